@@ -1,0 +1,43 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+namespace egg {
+
+/// Every failure that egg reports. The message is one line: the file or option, the cause, and
+/// what to do.
+class error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// An option whose value is out of range or contradicts another.
+class option_error : public error {
+ public:
+  using error::error;
+};
+
+namespace detail {
+
+inline void require(bool condition, const char* message) {
+  if (!condition) throw error(message);
+}
+
+template <class Value>
+void require_in_range(const std::string& option, Value value, Value lowest, Value highest) {
+  // Written so that a NaN fails.
+  if (value >= lowest && value <= highest) return;
+  const auto spell = [](Value number) {
+    std::string text = std::to_string(number);
+    if (text.find('.') == std::string::npos) return text;
+    text.erase(text.find_last_not_of('0') + 1);
+    if (text.back() == '.') text.pop_back();
+    return text;
+  };
+  throw option_error(option + " is " + spell(value) + ": choose a value from " + spell(lowest) +
+                     " to " + spell(highest));
+}
+
+}  // namespace detail
+}  // namespace egg
