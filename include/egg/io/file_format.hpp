@@ -1,0 +1,69 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "egg/io/file_error.hpp"
+
+// `head` is the start of a file. Each signature fixes 27 bits or more, so random bytes practically
+// never match one.
+namespace egg::detail {
+
+inline constexpr std::string_view zstd_signature = "\x28\xb5\x2f\xfd";
+
+inline bool is_zstd(std::string_view head) {
+  const bool skippable_frame =
+      head.size() >= 4 && (head[0] & 0xf0) == 0x50 && head.substr(1, 3) == "\x2a\x4d\x18";
+  return skippable_frame || head.starts_with(zstd_signature);
+}
+
+inline bool is_gzip(std::string_view head) {
+  constexpr int reserved_flags = 0xe0;
+  return head.size() >= 4 && head.starts_with("\x1f\x8b\x08") && (head[3] & reserved_flags) == 0;
+}
+
+inline bool is_xz(std::string_view head) {
+  return head.starts_with(std::string_view("\xfd\x37\x7a\x58\x5a\x00", 6));
+}
+
+inline bool is_zip(std::string_view head) {
+  return head.starts_with("PK\x03\x04") || head.starts_with("PK\x05\x06") ||
+         head.starts_with("PK\x07\x08");
+}
+
+inline bool is_bzip2(std::string_view head) {
+  if (head.size() < 10 || !head.starts_with("BZh")) return false;
+  // Text can start with "BZh", so the marker of a block or of the end must follow.
+  const std::string_view marker = head.substr(4, 6);
+  return marker == "1AY&SY" || marker == "\x17rE8P\x90";
+}
+
+/// A damaged signature would otherwise pass compressed bytes off as text. The name alone proves
+/// nothing, since plain text may be called anything.
+inline bool is_damaged_zstd(const std::filesystem::path& name, std::string_view head) {
+  if (name.extension() != ".zst" || head.empty() || is_zstd(head)) return false;
+  const auto is_binary = [](char byte) { return static_cast<std::uint8_t>(byte) < '\a'; };
+  return zstd_signature.starts_with(head) || std::ranges::any_of(head, is_binary);
+}
+
+/// Throws for a packed file that egg cannot unpack, rather than learn its packed bytes.
+inline void require_text_or_zstd(const std::filesystem::path& name, std::string_view head) {
+  const auto refuse = [&](const std::string& format, const std::string& command) {
+    throw_file_error(name, "this is " + format + " data, and only plain or zstd text is read: " +
+                               "unpack it first with `" + command + "`");
+  };
+  if (is_gzip(head)) refuse("gzip", "gzip -d");
+  if (is_xz(head)) refuse("xz", "xz -d");
+  if (is_zip(head)) refuse("zip", "unzip");
+  if (is_bzip2(head)) refuse("bzip2", "bzip2 -d");
+  if (is_damaged_zstd(name, head)) {
+    throw_file_error(name,
+                     "corrupt zstd data (no zstd signature): fetch or compress it again, or drop "
+                     "the .zst from its name if it is not compressed");
+  }
+}
+
+}  // namespace egg::detail

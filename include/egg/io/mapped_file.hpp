@@ -1,0 +1,42 @@
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "egg/io/file_error.hpp"
+#include "egg/io/input_file.hpp"
+
+namespace egg::detail {
+
+static_assert(sizeof(std::size_t) >= sizeof(std::uint64_t), "egg needs a 64-bit address space");
+
+/// A whole regular file, mapped read-only. It holds no descriptor, and its bytes keep their
+/// address when it moves.
+class mapped_file {
+ public:
+  explicit mapped_file(const input_file& file)
+      : mapping_(nullptr, unmapper{file.mappable_size().value_or(0)}) {
+    if (size() == 0) return;  // mmap refuses an empty range.
+    void* address = ::mmap(nullptr, size(), PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+    if (address == MAP_FAILED) throw_system_error(file.name(), "map it into memory");
+    mapping_.reset(static_cast<std::byte*>(address));
+  }
+
+  [[nodiscard]] std::span<const std::byte> bytes() const { return {mapping_.get(), size()}; }
+
+ private:
+  struct unmapper {
+    std::size_t size;
+    void operator()(std::byte* address) const { ::munmap(address, size); }
+  };
+
+  [[nodiscard]] std::size_t size() const { return mapping_.get_deleter().size; }
+
+  std::unique_ptr<std::byte, unmapper> mapping_;
+};
+
+}  // namespace egg::detail

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace egg::detail {
+
+/// The length of the printable UTF-8 character that the non-empty `bytes` starts with, or 0.
+inline std::size_t printable_character_length(std::string_view bytes) {
+  const auto lead = static_cast<std::uint8_t>(bytes.front());
+  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
+
+  const auto length = static_cast<std::size_t>(std::countl_one(lead));
+  if (length < 2 || length > 4 || length > bytes.size()) return 0;
+  std::uint32_t code = lead & (0x7fU >> length);
+  for (const char byte : bytes.substr(1, length - 1)) {
+    const auto continuation = static_cast<std::uint8_t>(byte);
+    if (std::countl_one(continuation) != 1) return 0;
+    code = (code << 6) | (continuation & 0x3fU);
+  }
+
+  constexpr std::array<std::uint32_t, 5> lowest_code_of_length{0, 0, 0x80, 0x800, 0x10000};
+  const bool overlong = code < lowest_code_of_length[length];
+  const bool not_a_character = (code >= 0xd800 && code <= 0xdfff) || code > 0x10ffff;
+  const bool control = code <= 0x9f;
+  const bool breaks_or_reorders_line =
+      (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+  return overlong || not_a_character || control || breaks_or_reorders_line ? 0 : length;
+}
+
+/// Makes any bytes harmless to a terminal. Printable UTF-8 passes; every other byte becomes \xNN,
+/// except tabs and newlines under `keep_newlines`.
+inline std::string printable(std::string_view bytes, bool keep_newlines) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string text;
+  while (!bytes.empty()) {
+    const auto lead = static_cast<std::uint8_t>(bytes.front());
+    const bool kept = keep_newlines && (lead == '\n' || lead == '\t');
+    const std::size_t length = kept ? 1 : printable_character_length(bytes);
+    if (length > 0) {
+      text += bytes.substr(0, length);
+    } else {
+      text += {'\\', 'x', digits[lead / 16U], digits[lead % 16U]};
+    }
+    bytes.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return text;
+}
+
+}  // namespace egg::detail
