@@ -1,0 +1,51 @@
+cmake_minimum_required(VERSION 3.22)
+
+set(egg_version_header ${CMAKE_CURRENT_LIST_DIR}/include/egg/core/config.hpp)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${egg_version_header})
+file(STRINGS ${egg_version_header} egg_version_line REGEX "^#define EGG_VERSION ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" egg_version "${egg_version_line}")
+
+project(egg VERSION ${egg_version} LANGUAGES CXX
+  DESCRIPTION "Exact int8 kernels, and the EGGROLL trainer built on them")
+
+option(EGG_BUILD_PROGRAM "Build the egg program" ${PROJECT_IS_TOP_LEVEL})
+option(EGG_BUILD_BENCHMARKS "Build egg-bench" ${PROJECT_IS_TOP_LEVEL})
+option(EGG_BUILD_TESTS "Build the tests, the examples and the program" ${PROJECT_IS_TOP_LEVEL})
+option(EGG_INSTALL "Add egg's install rules" ${PROJECT_IS_TOP_LEVEL})
+option(EGG_OPENMP "Use OpenMP where the compiler has it" ON)
+option(EGG_WARNINGS_AS_ERRORS "Stop at any warning in egg's own programs" OFF)
+
+# The Python tests drive the program.
+if(EGG_BUILD_TESTS)
+  set(EGG_BUILD_PROGRAM ON)
+endif()
+set(egg_builds_programs OFF)
+if(EGG_BUILD_PROGRAM OR EGG_BUILD_BENCHMARKS)
+  set(egg_builds_programs ON)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Debug, Release, RelWithDebInfo or MinSizeRel" FORCE)
+endif()
+
+include(cmake/dependencies.cmake)
+include(cmake/libraries.cmake)
+
+if(egg_builds_programs)
+  include(cmake/programs.cmake)
+  add_subdirectory(portable)
+endif()
+if(EGG_BUILD_PROGRAM)
+  add_subdirectory(cli)
+endif()
+if(EGG_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()
+if(EGG_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(examples)
+endif()
+if(EGG_INSTALL)
+  include(cmake/install.cmake)
+endif()

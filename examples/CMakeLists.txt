@@ -1,0 +1,12 @@
+file(GLOB examples CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS examples)
+  cmake_path(GET source STEM name)
+  egg_add_program(egg-example-${name} NATIVE SOURCES ${source} LIBRARIES egg::train)
+  add_dependencies(egg-test-programs egg-example-${name})
+
+  # Emptied first, since an example may refuse to overwrite what its last run wrote.
+  set(scratch ${CMAKE_CURRENT_BINARY_DIR}/scratch/${name})
+  add_test(NAME example.${name}
+    COMMAND sh -c [[rm -rf "$0" && mkdir -p "$0" && cd "$0" && exec "$@"]]
+      ${scratch} ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:egg-example-${name}>)
+endforeach()

@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# What every script starts with.
+
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+
+# Ninja's default is more compilers than cores, which only costs memory.
+jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)}
+export CMAKE_BUILD_PARALLEL_LEVEL=$jobs
+export EGG_PRESET=${EGG_PRESET:-release}
+
+say() { echo "${0##*/}: $*" >&2; }
+
+fail() {
+  say "$@"
+  exit 1
+}
+
+# The folder that CMakePresets.json gives to a preset.
+build_folder() {
+  if [[ $1 == release ]]; then echo "$root/build"; else echo "$root/build-$1"; fi
+}
+
+# Prints the checkout's files that match the patterns, committed or not, each ended by a zero byte.
+checkout_files() {
+  local file
+  git -C "$root" ls-files -z --cached --others --exclude-standard -- "$@" |
+    while IFS= read -r -d '' file; do
+      if [[ -e $root/$file ]]; then printf '%s\0' "$file"; fi
+    done
+}
+
+source "$root/scripts/lib/packages.sh"

@@ -1,0 +1,30 @@
+# shellcheck shell=bash
+
+# configure PRESET [benchmarks] [tests]
+# Installs what the program and the named parts need, and configures the preset's build folder.
+configure() {
+  local preset=$1 part
+  shift
+  # Where Debian's xsimd is too old, CMake downloads one, and needs the certificates to do so.
+  local packages=(g++ cmake ninja-build ca-certificates libxsimd-dev libzstd-dev nlohmann-json3-dev
+    libcli11-dev libfmt-dev)
+  local options=(--preset "$preset" -DEGG_BUILD_PROGRAM=ON)
+
+  # A part stays on once it has been asked for; until then its packages are not needed.
+  if [[ ! -f $(build_folder "$preset")/cmake_install.cmake ]]; then
+    options+=(-DEGG_BUILD_BENCHMARKS=OFF -DEGG_BUILD_TESTS=OFF)
+  fi
+  for part; do
+    case $part in
+      benchmarks) packages+=(libbenchmark-dev) options+=(-DEGG_BUILD_BENCHMARKS=ON) ;;
+      tests) packages+=(doctest-dev) options+=(-DEGG_BUILD_TESTS=ON) ;;
+    esac
+  done
+  case $preset in
+    clang) packages+=(clang-19 libomp-19-dev) ;;
+    neon) packages+=(g++-aarch64-linux-gnu qemu-user) ;;
+  esac
+
+  need "${packages[@]}"
+  (cd "${root:?}" && CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake "${options[@]}")
+}

@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# `need PACKAGE...` installs what is missing on Debian and Ubuntu, and elsewhere names it.
+
+has_command() { command -v "$1" >/dev/null; }
+
+has_header() {
+  printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" |
+    "${2:-${CXX:-c++}}" -E -x c++ - >/dev/null 2>&1
+}
+
+# Looks for the thing and not for the package, so that a copy from any source will do.
+is_present() {
+  case $1 in
+    g++) has_command "${CXX:-c++}" ;;
+    g++-aarch64-linux-gnu) has_command aarch64-linux-gnu-g++ ;;
+    ninja-build) has_command ninja ;;
+    qemu-user) has_command qemu-aarch64 ;;
+    python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
+    ca-certificates) [[ -s /etc/ssl/certs/ca-certificates.crt ]] || ! has_command apt-get ;;
+    doctest-dev) has_header doctest/doctest.h ;;
+    libbenchmark-dev) has_header benchmark/benchmark.h ;;
+    libcli11-dev) has_header CLI/CLI.hpp ;;
+    libfmt-dev) has_header fmt/format.h ;;
+    libomp-19-dev) has_header omp.h clang++-19 ;;
+    libxsimd-dev) has_header xsimd/xsimd.hpp ;;
+    libzstd-dev) has_header zstd.h ;;
+    nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
+    *) has_command "$1" ;;
+  esac
+}
+
+need() {
+  local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+  for package; do is_present "$package" || missing+=("$package"); done
+  ((${#missing[@]} > 0)) || return 0
+
+  if ! has_command apt-get; then
+    say "not found, by Debian's names: ${missing[*]}"
+    # CMake may yet find a library in a prefix that the compiler does not search.
+    for package in "${missing[@]}"; do
+      [[ $package == *-dev ]] || fail "install this system's equivalents, then run this again"
+    done
+    return 0
+  fi
+
+  if ((EUID != 0)); then
+    has_command sudo || fail "packages are missing: as root, run apt-get install ${missing[*]}"
+    apt=(sudo "${apt[@]}")
+  fi
+  say "installing ${missing[*]} with apt-get"
+  # One unreachable source fails the update, though the others may hold all that is needed.
+  "${apt[@]}" update >&2 || say "apt-get update failed; trying the lists at hand"
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >&2 ||
+    fail "could not install ${missing[*]}: install them, then run this again"
+}

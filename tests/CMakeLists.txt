@@ -1,0 +1,34 @@
+add_custom_target(egg-test-programs)
+
+add_library(egg_test_main OBJECT main.cpp)
+target_include_directories(egg_test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(egg_test_main PUBLIC doctest::doctest)
+
+egg_add_program(egg-kernel-tests NATIVE SOURCES kernels/*.cpp LIBRARIES egg_test_main egg::egg)
+egg_add_program(egg-tests
+  SOURCES core/*.cpp backend/*.cpp es/*.cpp models/*.cpp io/*.cpp train/*.cpp
+  LIBRARIES egg_test_main egg::train egg_portable)
+target_compile_definitions(egg-tests PRIVATE EGG_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+
+foreach(program egg-kernel-tests egg-tests)
+  add_dependencies(egg-test-programs ${program})
+  add_test(NAME ${program} COMMAND ${program})
+  # doctest succeeds when it has nothing to run.
+  set_tests_properties(${program} PROPERTIES
+    LABELS unit FAIL_REGULAR_EXPRESSION "test cases: +0 ")
+endforeach()
+
+get_property(variants TARGET egg_portable PROPERTY EGG_ISOLATED_VARIANTS)
+foreach(variant IN LISTS variants)
+  add_test(NAME isolation.${variant}
+    COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DVARIANT=${variant}
+      -DOBJECT=$<TARGET_OBJECTS:egg_variant_${variant}>
+      -P ${PROJECT_SOURCE_DIR}/cmake/check_weak_symbols.cmake)
+  # Only for ELF objects does nm mark the weak functions.
+  if(NOT CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+    set_tests_properties(isolation.${variant} PROPERTIES DISABLED ON)
+  endif()
+endforeach()
+
+add_subdirectory(headers)
+add_subdirectory(python)

@@ -1,0 +1,25 @@
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS
+  RELATIVE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/egg/*.hpp)
+
+set(include_all "")
+set(alone "")
+foreach(header IN LISTS headers)
+  string(APPEND include_all "#include <${header}>\n")
+  file(CONFIGURE OUTPUT alone/${header}.cpp CONTENT "#include <${header}>\n")
+  list(APPEND alone ${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp)
+endforeach()
+file(CONFIGURE OUTPUT all.cpp CONTENT "${include_all}")
+file(CONFIGURE OUTPUT all_with_main.cpp CONTENT "${include_all}int main() {}\n")
+
+# A definition that lacks `inline` stops this program from linking.
+egg_add_program(egg-headers-twice NATIVE LIBRARIES egg::train
+  SOURCES ${CMAKE_CURRENT_BINARY_DIR}/all.cpp ${CMAKE_CURRENT_BINARY_DIR}/all_with_main.cpp)
+add_dependencies(egg-test-programs egg-headers-twice)
+
+# Too slow for every build, so scripts/check-all asks for it. all.cpp goes without the native flags
+# here, to show that each instruction set's header guards itself.
+add_library(egg-headers-alone OBJECT EXCLUDE_FROM_ALL ${alone} ${CMAKE_CURRENT_BINARY_DIR}/all.cpp)
+target_link_libraries(egg-headers-alone PRIVATE egg::train)
+target_compile_options(egg-headers-alone PRIVATE -fsyntax-only)
+set_source_files_properties(${alone} PROPERTIES COMPILE_OPTIONS "${egg_native_flags}")
+set_target_properties(egg-headers-alone PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

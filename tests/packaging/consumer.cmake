@@ -1,0 +1,12 @@
+# What both consumers build once they have egg. COMPONENT is egg or train.
+
+set(examples ${CMAKE_CURRENT_LIST_DIR}/../../examples)
+
+if(COMPONENT STREQUAL "train")
+  add_executable(consumer ${examples}/train.cpp)
+else()
+  add_executable(consumer ${examples}/gemm.cpp)
+  # Hiding a package from CMake leaves its headers on the compiler's own path.
+  target_include_directories(consumer PRIVATE ${CMAKE_CURRENT_LIST_DIR}/forbidden)
+endif()
+target_link_libraries(consumer PRIVATE egg::${COMPONENT})

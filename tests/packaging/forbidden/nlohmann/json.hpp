@@ -1,0 +1,1 @@
+#error "egg::egg must not need nlohmann-json"

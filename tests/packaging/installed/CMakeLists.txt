@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.22)
+project(installed_consumer LANGUAGES CXX)
+
+find_package(egg 0.1 REQUIRED COMPONENTS ${COMPONENT})
+
+include(../consumer.cmake)

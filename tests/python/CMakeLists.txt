@@ -1,0 +1,17 @@
+egg_add_program(egg-probe SOURCES probe.cpp LIBRARIES egg::train egg_portable)
+add_dependencies(egg-test-programs egg egg-probe)
+
+file(GLOB files CONFIGURE_DEPENDS test_*.py)
+foreach(file IN LISTS files)
+  cmake_path(GET file STEM name)
+  string(REGEX REPLACE "^test_" "python." name ${name})
+  add_test(NAME ${name}
+    COMMAND ${CMAKE_COMMAND} -DFILE=${file} -DVENV=${PROJECT_SOURCE_DIR}/build/venv
+      -P ${PROJECT_SOURCE_DIR}/cmake/run_pytest.cmake)
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "EGG_PROGRAM=$<TARGET_FILE:egg>;EGG_PROBE=$<TARGET_FILE:egg-probe>"
+    # The second pattern is pytest's summary of a file whose every test was skipped.
+    SKIP_REGULAR_EXPRESSION "^Cannot run: ;\n=+ [0-9]+ skipped in "
+    # The host's Python cannot start a program that was built for another processor.
+    DISABLED ${CMAKE_CROSSCOMPILING})
+endforeach()
