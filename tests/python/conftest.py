@@ -1,0 +1,49 @@
+import contextlib
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import PATIENCE, command, prose, write  # noqa: E402
+
+
+def pytest_configure():
+    # Tests change folder, and ctest runs several files at once.
+    for variable in ("EGG_PROGRAM", "EGG_PROBE"):
+        if variable in os.environ:
+            os.environ[variable] = str(Path(os.environ[variable]).resolve())
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    os.environ.pop("EGG_BACKEND", None)
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def text(own_folder):
+    return write("text.txt", prose(6000))
+
+
+@pytest.fixture
+def start():
+    """Starts egg and returns once the file `until` exists. The process ends with the test."""
+    with contextlib.ExitStack() as cleanup:
+
+        def started(*arguments, until, **how):
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+            process = cleanup.enter_context(subprocess.Popen(command(*arguments), **(pipes | how)))
+            cleanup.callback(process.kill)
+            deadline = time.monotonic() + PATIENCE
+            while not Path(until).exists():
+                assert process.poll() is None, process.communicate()
+                assert time.monotonic() < deadline
+                time.sleep(0.002)
+            return process
+
+        yield started

@@ -1,0 +1,316 @@
+"""docs/numerics.md and docs/checkpoints.md in NumPy.
+
+Its purpose is to show that those pages suffice. When egg changes, change the page, and then change
+this file from the page, never from the C++.
+"""
+
+import math
+import struct
+from fractions import Fraction
+from statistics import NormalDist
+
+import numpy as np
+
+STRETCH = 2048
+FRACTION = "optimizer.fraction."
+STATES = "recurrent_states"
+FIRST_WEIGHTS, DATA_ORDER, NOISE = 1, 2, 3
+# The page bounds the error of the normal quantile, and does not give its bits.
+QUANTILE_ERRORS = (0, -1e-4, 1e-4)
+
+E = np.array([round(512 * 2 ** (-i / 16)) for i in range(16)], np.int64)
+L = np.array([round(2**16 * math.log2(1 + i / 256)) for i in range(257)], np.int64)
+
+
+def scales(options, name):
+    """A parameter's `sigma_scale` and `lr_scale`."""
+    return (options["embedding-scale"] if name == "embedding" else 1), 1
+
+
+def clip(v):
+    return np.clip(v, -127, 127)
+
+
+def sat16(v):
+    return np.clip(v, -32768, 32767)
+
+
+def q16(v):
+    return (math.floor(Fraction(v) * 2**17) + 1) // 2
+
+
+def matmul(left, right):
+    """Doubles hold these sums exactly, and NumPy multiplies them much faster than integers."""
+    return (left.astype(np.float64) @ right.astype(np.float64)).astype(np.int64)
+
+
+def parameters(options):
+    """Each parameter's shape, first mean and first deviation, by name and in order."""
+    d = options["width"]
+    table = {"embedding": ((256, d), 0, 16)}
+    for i in range(options["layers"]):
+        table[f"layers.{i}.gru.gain"] = ((d,), 16, 0)
+        for gate in ("forget", "candidate"):
+            table[f"layers.{i}.gru.{gate}_input"] = ((d, d), 0, 16)
+            table[f"layers.{i}.gru.{gate}_state"] = ((d, d), 0, 16)
+            table[f"layers.{i}.gru.{gate}_bias"] = ((d,), 0, 0)
+        table[f"layers.{i}.mlp.gain"] = ((d,), 16, 0)
+        table[f"layers.{i}.mlp.up"] = ((4 * d, d), 0, 16)
+        table[f"layers.{i}.mlp.down"] = ((d, 4 * d), 0, 16)
+    table["head.gain"] = ((d,), 16, 0)
+    table["head.weight"] = ((256, d), 0, options["head-deviation"])
+    if options["head-bias"]:
+        table["head.bias"] = ((256,), 0, 0)
+    return table
+
+
+def mix(state, field):
+    """On Python's integers, or on arrays of uint64."""
+    z = state ^ (((field + 1) * 0x9E3779B97F4A7C15) & (2**64 - 1))
+    z = ((z ^ (z >> 30)) * 0xBF58476D1CE4E5B9) & (2**64 - 1)
+    z = ((z ^ (z >> 27)) * 0x94D049BB133111EB) & (2**64 - 1)
+    return z ^ (z >> 31)
+
+
+def stream(options, purpose, step, parameter):
+    return mix(mix(mix(mix(0, options["seed"]), purpose), step), parameter)
+
+
+def log2q(v):
+    e = np.frexp(v)[1].astype(np.int64) - 1
+    i, j = (v >> (e - 8)) % 256, (v >> (e - 16)) % 256
+    return e * 2**16 + L[i] + (((L[i + 1] - L[i]) * j) >> 8)
+
+
+def first_weights(options, text):
+    weights = {}
+    for number, (name, (shape, mean, deviation)) in enumerate(parameters(options).items()):
+        elements = np.arange(math.prod(shape), dtype=np.uint64)
+        key = mix(stream(options, FIRST_WEIGHTS, 0, number), elements)
+        fields = np.stack([mix(key, i) for i in range(3)], axis=1).view(np.uint16)
+        n = fields.sum(axis=1, dtype=np.int64) - 6 * 65535
+        weights[name] = clip(mean + ((n * q16(deviation) + 2**31) >> 32)).reshape(shape)
+    if options["head-bias"]:
+        logs = log2q((16 * np.bincount(np.frombuffer(text, np.uint8), minlength=256) + 1) * 2**16)
+        weights["head.bias"] = clip(112 + ((logs - logs.max() + 2048) >> 12))
+    return weights
+
+
+def factor(options, key, side, length):
+    """Pairs by terms by elements."""
+    key = key[:, None, None]
+    e = np.arange(length, dtype=np.uint64)
+    j = e // 16 if options["noise"] == "sign" else e
+    r = np.arange(options["rank"], dtype=np.uint64)[:, None]
+    z = ((((2 * r + side) * 2**24 + j // 2) * 0x9E3779B9) ^ key) % 2**32
+    z = (((z ^ (z >> 16)) * 0x85EBCA6B) ^ (key >> 32)) % 2**32
+    z = ((z ^ (z >> 13)) * 0xC2B2AE35) % 2**32
+    u = (((z ^ (z >> 16)) >> (16 * (j % 2))) % 2**16).astype(np.int64)
+    if options["noise"] == "sign":
+        return 1 - 2 * ((u >> (15 - np.arange(length) % 16)) & 1)
+    if options["noise"] == "uniform":
+        return (28 * (u - (u >> 15) * 2**16) + 2**14) >> 15
+    return u % 32 + (u >> 5) % 32 + (u >> 10) % 32 - (u >> 15) - 46
+
+
+def noise(options, step):
+    """Each parameter's `a` and `b`, as the first member of each pair has them."""
+    pairs = np.arange(options["population"] // 2, dtype=np.uint64)
+    factors = {}
+    for number, (name, (shape, _, _)) in enumerate(parameters(options).items()):
+        key = mix(stream(options, NOISE, step, number), pairs)
+        factors[name] = factor(options, key, 0, shape[0]), factor(options, key, 1, shape[-1])
+    return factors
+
+
+def norm(x, gain):
+    total, width = np.abs(x).sum(axis=-1, keepdims=True), x.shape[-1]
+    r = np.where(total <= width, 32767, (width * 2**15) // np.maximum(total, 1))
+    return clip((x * gain * r) >> 15)
+
+
+def loss(logits, targets):
+    distance = logits.max(axis=-1, keepdims=True) - logits
+    terms = (E[distance % 16] * 2**16) >> np.minimum(distance // 16, 63)
+    missed = np.take_along_axis(distance, targets[..., None], axis=-1)[..., 0]
+    return log2q(terms.sum(axis=-1)) - 25 * 2**16 + 4096 * missed
+
+
+class Model:
+    """Several readers at once: a population if given its noise, and otherwise unperturbed."""
+
+    def __init__(self, checkpoint, factors=None):
+        self.options = checkpoint.options
+        self.weights = {name: value.astype(np.int64) for name, value in checkpoint.tensors.items()}
+        self.factors = {}
+        for name, (a, b) in (factors or {}).items():
+            a, b = np.repeat(a, 2, axis=0), np.repeat(b, 2, axis=0)
+            a[1::2] *= -1
+            self.factors[name] = a, b
+
+    def scaled(self, name, terms):
+        root = math.isqrt(self.options["rank"] * 2**32)
+        sigma = (q16(self.options["sigma"]) * q16(scales(self.options, name)[0])) >> 16
+        m = max(1, (sigma * 16 + root // 2) // root)
+        bits = 0 if self.options["noise"] == "sign" else 4
+        return (m * terms.sum(axis=1)) >> (4 + 2 * bits)
+
+    def embed(self, tokens):
+        rows = self.weights["embedding"][tokens]
+        if not self.factors:
+            return rows
+        a, b = self.factors["embedding"]
+        return clip(rows + self.scaled("embedding", a[np.arange(len(a)), :, tokens][..., None] * b))
+
+    def vector(self, name):
+        if not self.factors:
+            return self.weights[name]
+        a, b = self.factors[name]
+        return clip(self.weights[name] + self.scaled(name, a * b))
+
+    def product(self, name, x):
+        sums = matmul(x, self.weights[name].T)
+        if self.factors:
+            a, b = self.factors[name]
+            along_b = (x[:, None] * b).sum(axis=-1, keepdims=True)
+            sums += np.clip(self.scaled(name, along_b * a), -(2**30), 2**30)
+        d = 16 * math.isqrt(x.shape[-1])
+        s = d.bit_length() - 1
+        return (sat16(sums >> s) * ((2 ** (15 + s) + d // 2) // d) + 2**14) >> 15
+
+    def gate(self, name, n, h):
+        products = clip(self.product(f"{name}_input", n)) + clip(self.product(f"{name}_state", h))
+        return clip(products + self.vector(f"{name}_bias"))
+
+    def forward(self, tokens, states):
+        x = self.embed(tokens)
+        states[tokens == 0] = 0
+        for i in range(self.options["layers"]):
+            gru, mlp, h = f"layers.{i}.gru", f"layers.{i}.mlp", states[:, i]
+            n = norm(x, self.vector(f"{gru}.gain"))
+            f = self.gate(f"{gru}.forget", n, h)
+            c = self.gate(f"{gru}.candidate", n, ((f + 127) * h) >> 8)
+            states[:, i] = clip(h + (((f + 127) * (c - h)) >> 8))
+            x = clip(x + states[:, i])
+            u = clip(self.product(f"{mlp}.up", norm(x, self.vector(f"{mlp}.gain"))))
+            if self.options["activation"] == "relu":
+                u = np.maximum(u, 0)
+            x = clip(x + clip(self.product(f"{mlp}.down", u)))
+        y = self.product("head.weight", norm(x, self.vector("head.gain")))
+        bias = self.vector("head.bias") if self.options["head-bias"] else 0
+        return clip(clip(y) + bias) if self.options["int8-logits"] else sat16(y + bias)
+
+    def logits(self, tokens, states=None):
+        """For readers by tokens. `states` is advanced in place."""
+        if states is None:
+            shape = len(tokens), self.options["layers"], self.options["width"]
+            states = np.zeros(shape, np.int64)
+        return np.stack([self.forward(column, states) for column in tokens.T], axis=1)
+
+
+def tokens_and_targets(files):
+    tokens = b"".join(b"\0" + file[:-1] for file in files)
+    return (np.frombuffer(each, np.uint8).astype(np.int64) for each in (tokens, b"".join(files)))
+
+
+def step_data(options, step, files):
+    """Each member's tokens and targets."""
+    tokens, targets = tokens_and_targets(files)
+    size, order = len(targets), stream(options, DATA_ORDER, 0, 0)
+    groups = [member // options["group"] for member in range(options["population"])]
+    starts = np.array([(mix(order, group) * size) >> 64 for group in groups])
+    positions = (starts[:, None] + step * options["tokens"] + np.arange(options["tokens"])) % size
+    return tokens[positions], targets[positions]
+
+
+def shaped(options, fitness):
+    """Each pair's F, and the unit."""
+    d = fitness[0::2] - fitness[1::2]
+    if options["fitness"] == "sign" or not d.any():
+        return 64 * np.sign(d), 64
+    r = (32 * len(d) * 2**94) // int(np.abs(d).sum())
+    return np.sign(d) * [min(127, (abs(int(each)) * r + 2**93) >> 94) for each in d], 32
+
+
+def votes(options, values, a, b, is_vector):
+    credit = values[:, None, None] * a
+    if options["noise"] != "sign":
+        credit = (credit + 32) >> 6
+    if is_vector:
+        return (credit * b).sum(axis=(0, 1))
+    return matmul(np.concatenate(credit).T, np.concatenate(b))
+
+
+def threshold_rule(options, step, weights, z, deviation, quantile_error):
+    alpha = options["alpha"] or 1 / (0.015 * step + 1)
+    quantile = NormalDist().inv_cdf(1 - alpha / 2) + quantile_error
+    return clip(weights + np.sign(z) * (np.abs(z) >= math.ceil(deviation * quantile / 2**16)))
+
+
+def sgd_rule(options, step, name, weights, fractions, z, deviation):
+    decay = options["decay-steps"]
+    slowdown = math.isqrt(((step + decay) * 2**32) // decay) if decay else 2**16
+    rate = (q16(options["lr"]) * q16(scales(options, name)[1]) * 2**48) // (deviation * slowdown)
+    moves = ((z.astype(object) * rate + 2**31) >> 32).astype(np.int64)
+    hidden = np.clip(weights * 2**16 + fractions + moves, -127 * 2**16, 127 * 2**16)
+    weights = (hidden + 2**15) >> 16
+    return weights, hidden - weights * 2**16
+
+
+def training_step(checkpoint, files, quantile_error=0):
+    """Every tensor of the checkpoint one step later."""
+    options, step = checkpoint.options, checkpoint.step
+    factors = noise(options, step)
+    model = Model(checkpoint, factors)
+    tokens, targets = step_data(options, step, files)
+    after = {STATES: model.weights[STATES].copy()}
+    values, unit = shaped(options, -loss(model.logits(tokens, after[STATES]), targets).sum(axis=1))
+    root = math.isqrt(len(values) * options["rank"] * 2**32)
+    deviation = unit * (1 if options["noise"] == "sign" else 4) * root
+    for name, (a, b) in factors.items():
+        weights = model.weights[name]
+        z = votes(options, values, a, b, weights.ndim == 1)
+        if options["optimizer"] == "threshold":
+            after[name] = threshold_rule(options, step, weights, z, deviation, quantile_error)
+        else:
+            after[name], after[FRACTION + name] = sgd_rule(
+                options, step, name, weights, model.weights[FRACTION + name], z, deviation
+            )
+    return after
+
+
+def scored_stretches(size, limit):
+    total = -(-size // STRETCH)
+    count = max(1, limit // STRETCH) if limit < size else total
+    return [i * total // count for i in range(count)]
+
+
+def evaluation(checkpoint, files):
+    """The logits and the target for each byte, every stretch read from a zero state."""
+    tokens, targets = tokens_and_targets(files)
+    stretches = np.pad(tokens, (0, -len(tokens) % STRETCH)).reshape(-1, STRETCH)
+    return Model(checkpoint).logits(stretches).reshape(-1, 256)[: len(targets)], targets
+
+
+def digest(strings):
+    state = 0
+    for string in strings:
+        state = mix(state, len(string))
+        for (word,) in struct.iter_unpack("<Q", string + bytes(-len(string) % 8)):
+            state = mix(state, word)
+    return f"{state:016x}"
+
+
+def weights_hash(checkpoint):
+    return digest(checkpoint.tensors[name].tobytes() for name in parameters(checkpoint.options))
+
+
+def checksum(checkpoint):
+    strings = []
+    for key, value in sorted(checkpoint.metadata.items()):
+        if key != "checksum":
+            strings += [key.encode(), value.encode()]
+    for name, tensor in sorted(checkpoint.tensors.items()):
+        kind = {"int8": b"I8", "int16": b"I16"}[tensor.dtype.name]
+        strings += [name.encode(), kind, np.array(tensor.shape, "<u8").tobytes(), tensor.tobytes()]
+    return digest(strings)

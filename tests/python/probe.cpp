@@ -1,0 +1,100 @@
+// Writes what the egg program does not print to standard output, as raw integers:
+//
+//   egg-probe logits CHECKPOINT TEXT   int16, bytes × 256: the unperturbed model on one document
+//   egg-probe members CHECKPOINT TEXT  for each member in the next step of training on TEXT: int16
+//                                      logits, tokens × 256; after all of them, int64 losses
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <fstream>
+#include <iostream>
+#include <iterator>
+#include <string>
+#include <vector>
+
+#include "egg/train.hpp"
+
+namespace {
+
+namespace detail = egg::detail;
+
+template <class T>
+void print(const std::vector<T>& values) {
+  std::cout.write(reinterpret_cast<const char*>(values.data()),
+                  static_cast<std::streamsize>(values.size() * sizeof(T)));
+}
+
+void print_logits(const std::string& checkpoint, const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw egg::error("cannot open " + path);
+  const std::string text(std::istreambuf_iterator<char>(file), {});
+  print(egg::language_model::load(checkpoint, egg::native_backend()).logits(text));
+}
+
+void print_members(const std::string& checkpoint, const std::string& path) {
+  const detail::checkpoint file(checkpoint);
+  const egg::train_options& options = file.options();
+  const egg::corpus text = egg::corpus::load({path});
+  egg::optimizer weights(options.optimizer, egg::native_backend());
+  const detail::gru_model model(options.model, weights, {});
+  file.restore(weights);
+
+  const egg::population members = weights.ask();
+  const detail::data_order order(options, weights.steps(), text.size());
+  const auto block = detail::optimizer_access::device_of(weights).make_block();
+  detail::gru_model::workspace at(options.model, *block);
+  const std::size_t width = options.model.width;
+  const egg::matrix_view<const std::int8_t> states(file.states().data(), members.size(),
+                                                   options.model.layers * width);
+  const std::size_t classes = detail::byte_values;
+  std::vector<std::int16_t> logits(members.size() * options.tokens * classes);
+  const egg::matrix_view<std::int16_t> rows(logits.data(), members.size(),
+                                            options.tokens * classes);
+  std::vector<std::int64_t> losses;
+  std::vector<std::uint32_t> inputs(block->members());
+  std::vector<std::uint32_t> targets(block->members());
+
+  for (std::size_t first = 0; first < members.size(); first += block->members()) {
+    const std::size_t count = std::min(block->members(), members.size() - first);
+    block->begin(detail::optimizer_access::noise_of(members), first / 2);
+    for (std::size_t layer = 0; layer < options.model.layers; ++layer) {
+      block->write(at.states[layer], states.block(first, layer * width, count, width));
+    }
+    for (std::size_t t = 0; t < options.tokens; ++t) {
+      for (std::size_t m = 0; m < count; ++m) {
+        std::uint8_t input = 0;
+        std::uint8_t target = 0;
+        text.read(order.position((first + m) / options.group) + t, {&input, 1}, {&target, 1});
+        inputs[m] = input;
+        targets[m] = target;
+      }
+      model.forward(*block, at, inputs);
+      block->read(at.logits, rows.block(first, t * classes, count, classes));
+      block->cross_entropy(at.logits, targets);
+    }
+    std::ranges::copy(block->losses().first(count), std::back_inserter(losses));
+  }
+  print(logits);
+  print(losses);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    const std::vector<std::string> words(argv + 1, argv + argc);
+    if (words.size() == 3 && words[0] == "logits") {
+      print_logits(words[1], words[2]);
+    } else if (words.size() == 3 && words[0] == "members") {
+      print_members(words[1], words[2]);
+    } else {
+      throw egg::error("usage: egg-probe logits|members CHECKPOINT TEXT");
+    }
+    return std::cout.flush() ? 0 : 1;
+  } catch (const std::exception& cause) {
+    std::cerr << cause.what() << '\n';
+    return 1;
+  }
+}

@@ -1,0 +1,360 @@
+"""The egg program, used as intended."""
+
+import csv
+import json
+import os
+import random
+import re
+import select
+import shutil
+import signal
+import struct
+import subprocess
+import time
+import unicodedata
+from pathlib import Path
+
+import pytest
+from support import (
+    PATIENCE,
+    TINY,
+    Checkpoint,
+    command,
+    output,
+    prose,
+    report,
+    run,
+    trained,
+    write,
+    zstd,
+)
+
+# Several blocks of members for each thread count, and a last block that is partly empty.
+WIDE = "--preset tiny --population 250 --group 6"
+
+
+def weights_hash(*arguments, **how):
+    return report("train", *arguments, "--out scratch --force", **how)["weights_hash"]
+
+
+def log_rows():
+    with Path("log.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def control_characters(shown):
+    return {each for each in shown.decode() if unicodedata.category(each) == "Cc"} - {"\n", "\t"}
+
+
+def test_json_of_every_command(text):
+    result = report("train", text, TINY, "--steps 3 --out model")
+    machine, model = report("info"), report("info model")
+    assert (result["steps"], result["member_tokens"], result["threads"]) == (3, 3 * 4 * 8, 1)
+    assert result["member_tokens_per_second"] > 0
+    assert 0 < result["validation_bits_per_byte"] < 16
+    assert re.fullmatch("[0-9a-f]{16}", result["weights_hash"])
+    assert {result["backend"], "reference"} <= set(machine["backends"])
+
+    for key in ("steps", "weights_hash", "parameters"):
+        assert model[key] == result[key]
+    stored = Checkpoint.read("model")
+    assert model["options"] == stored.options
+    assert (stored.options["width"], stored.options["layers"]) == (32, 2)
+    for tensor in model["tensors"]:
+        assert tuple(tensor["shape"]) == stored.tensors[tensor["name"]].shape
+    assert sum(tensor["bytes"] for tensor in model["tensors"]) == model["parameters"]
+
+    score = report("eval model --threads 1", text)
+    assert score["bytes"] == text.stat().st_size
+    assert f"{score['bits_per_byte']:.4f}".encode() in output("eval model --threads 1", text)
+    assert result["weights_hash"].encode() in output("info model")
+    assert b"reference" in output("info")
+
+
+@pytest.mark.parametrize("name", ["train", "eval", "sample", "info", "parity"])
+def test_help(name):
+    assert name.encode() in output("--help")
+    assert f"Usage: egg {name}".encode() in output(name, "--help")
+
+
+def test_training_beats_the_unigram_and_keeps_standard_output_empty(text):
+    result = run("train", text, "--threads 1 --population 512 --steps 100 --out model")
+    assert (result.returncode, result.stdout) == (0, b"")
+    assert control_characters(result.stderr) == set()
+    unigram, bigram = re.search(rb"unigram ([\d.]+), bigram ([\d.]+)", result.stderr).groups()
+    assert float(bigram) < float(unigram)
+    assert float(re.search(rb"([\d.]+) held-out bits", result.stderr)[1]) < float(unigram)
+
+
+def test_random_bytes_cannot_be_learnt():
+    noise = write("noise", random.Random(0).randbytes(200_000))
+    result = report("train", noise, "--threads 1 --population 256 --steps 30 --out model")
+    assert result["validation_bits_per_byte"] >= 7.98
+
+
+def test_every_back_end_gives_the_same_weights(text):
+    flags = [text, WIDE, "--steps 2 --threads 1 --out model --force"]
+    expected = report("train", *flags)["weights_hash"]
+    for name in report("info")["backends"]:
+        result = report("train", *flags, "--backend", name)
+        assert (result["backend"], result["weights_hash"]) == (name, expected)
+    assert report("train", *flags, "--seed 1")["weights_hash"] != expected
+
+
+def test_the_environment_sets_the_default_back_end(text):
+    flags = [text, TINY, "--steps 0 --out model --force"]
+    environment = os.environ | {"EGG_BACKEND": "reference"}
+    assert report("train", *flags, env=environment)["backend"] == "reference"
+    best = report("train", *flags)["backend"]
+    assert report("train", *flags, "--backend auto", env=environment)["backend"] == best
+
+
+def test_every_thread_count_gives_the_same_checkpoint(text):
+    results = [report("train", text, WIDE, f"--steps 3 --threads {n} --out {n}") for n in (1, 2, 7)]
+    if results[1]["threads"] == 1:
+        pytest.skip("egg was built without OpenMP")
+    assert [result["threads"] for result in results] == [1, 2, 7]
+    assert len({result["weights_hash"] for result in results}) == 1
+    assert len({result["validation_bits_per_byte"] for result in results}) == 1
+    assert Path("1").read_bytes() == Path("2").read_bytes() == Path("7").read_bytes()
+
+
+def test_affinity_lowers_the_default_thread_count(text):
+    if shutil.which("taskset") is None or report("info")["threads"] == 1:
+        pytest.skip("this needs taskset, and two processors to choose from")
+    pinned = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    words = pinned + command("train", text, "--preset tiny --steps 1 --out model --json")
+    assert json.loads(subprocess.check_output(words, timeout=PATIENCE))["threads"] == 1
+
+
+@pytest.mark.parametrize("rule", ["sgd", "threshold"])
+def test_a_resumed_run_gives_the_same_checkpoint(text, rule):
+    flags = f"--preset tiny --optimizer {rule} --seed 3"
+    trained("whole", text, flags, "--steps 7")
+    trained("parts", text, flags, "--steps 0")
+    output("train", text, "--resume parts --steps 2 --threads 1 --backend reference")
+    output("train", text, flags, "--resume parts --steps 5 --threads 2")
+    assert trained("copy", text, "--resume parts --steps 7").step == 7
+    assert Checkpoint.read("parts").step == 5
+    assert Path("copy").read_bytes() == Path("whole").read_bytes()
+
+
+def test_seconds_and_steps_follow_one_trajectory(text):
+    timed = report("train", text, TINY, "--seconds 0.3 --out timed")
+    assert timed["steps"] > 0
+    assert weights_hash(text, TINY, "--steps", timed["steps"]) == timed["weights_hash"]
+
+
+def sized_frame(content):
+    return zstd(content, f"--stream-size={len(content)}")
+
+
+PACKINGS = {
+    "plain": lambda content: content,
+    "one frame": sized_frame,
+    "several frames": lambda content: sized_frame(content[:999]) + zstd(b"") + zstd(content[999:]),
+    "skippable frame": lambda content: struct.pack("<II3s", 0x184D2A53, 3, b"egg") + zstd(content),
+    "no content size": lambda content: zstd(content, "--no-content-size"),
+    "long window": lambda content: zstd(content, "--long=31"),
+}
+
+
+@pytest.mark.parametrize("packing", PACKINGS)
+def test_packing_and_names_do_not_change_the_checkpoint(packing):
+    content = prose(150_000)  # enough to be mapped, and to fill more than one zstd block
+    flags = [TINY, "--steps 3 --valid", write("valid", b"held out")]
+    output("train", write("plain.txt", content), *flags, "--out expected")
+    packed = write("mon dossier/déjà vu, 1", PACKINGS[packing](content))
+    Path("link").symlink_to(packed)
+    output("train", packed, *flags, "--out", Path("modèle un"))
+    output("train link", *flags, "--out linked")
+    output("train -", *flags, "--out piped", input=packed.read_bytes())
+    with packed.open("rb") as file:
+        output("train -", *flags, "--out redirected", stdin=file)
+    for name in ("modèle un", "linked", "piped", "redirected"):
+        assert Path(name).read_bytes() == Path("expected").read_bytes(), name
+
+
+def test_a_folder_is_its_files_in_sorted_order():
+    names = ["books/z.txt", "books/m/inner.txt", "books/a.txt"]
+    paths = [write(name, prose(400, seed)) for seed, name in enumerate(names)]
+    found = weights_hash("books", TINY, "--steps 3")
+    assert found == weights_hash(paths[::-1], TINY, "--steps 3")
+    assert found != weights_hash(paths, TINY, "--steps 3")
+
+
+def test_the_default_corpus():
+    write("input.txt", prose(2000, seed=1))
+    plain = weights_hash("input.txt", TINY, "--steps 3")
+    assert weights_hash(TINY, "--steps 3") == plain
+    write("input.txt.zst", zstd(prose(2000, seed=2)))
+    assert (
+        weights_hash(TINY, "--steps 3") == weights_hash("input.txt.zst", TINY, "--steps 3") != plain
+    )
+
+
+def test_the_default_output_is_a_new_name_each_time(text):
+    results = [report("train", text, TINY, "--steps", steps) for steps in (1, 2)]
+    paths = [Path(result["checkpoint"]) for result in results]
+    assert sorted(Path("checkpoints").iterdir()) == sorted(paths)
+    assert [Checkpoint.read(path).step for path in paths] == [1, 2]
+    assert {path.suffix for path in paths} == {".safetensors"}
+
+
+def test_force_replaces_a_checkpoint(text):
+    trained("model", text, "--preset tiny --steps 2")
+    assert trained("model", text, "--preset tiny --steps 1 --force").step == 1
+
+
+def test_eval_repeats_the_figure_of_train():
+    content = prose(100_000)
+    whole, tail = write("whole", content), write("tail", content[95_000:])
+    result = report("train", whole, TINY, "--steps 5 --out model")
+    expected = {"bits_per_byte": result["validation_bits_per_byte"], "bytes": 5000}
+    assert report("eval model --threads 1", tail) == expected
+    assert report("eval model - --threads 2", input=zstd(tail.read_bytes())) == expected
+    apart = report("train", write("head", content[:95_000]), TINY, "--steps 5 --valid", tail)
+    assert apart["validation_bits_per_byte"] == expected["bits_per_byte"]
+    assert apart["weights_hash"] == result["weights_hash"]
+
+
+def test_the_log_has_a_row_for_each_step_and_continues_on_resume(text):
+    result = report("train", text, TINY, "--steps 6 --out whole --log log.csv")
+    whole = log_rows()
+    counts = [(int(row["step"]), int(row["member_tokens"])) for row in whole]
+    assert counts == [(step, step * 4 * 8) for step in range(1, 7)]
+    last = float(whole[-1]["validation_bits_per_byte"])
+    assert last == pytest.approx(result["validation_bits_per_byte"], abs=1e-5)
+
+    output("train", text, TINY, "--steps 2 --out parts --log log.csv")
+    output("train", text, TINY, "--steps 6 --resume parts --log log.csv")
+    for key in ("step", "member_tokens", "train_bits_per_byte"):
+        assert [row[key] for row in log_rows()] == [row[key] for row in whole]
+
+
+def test_the_log_repeats_no_step_after_resuming_from_an_earlier_save(text):
+    """A crash leaves a log that is ahead of the checkpoint."""
+    output("train", text, TINY, "--steps 2 --out saved --log log.csv")
+    output("train", text, TINY, "--steps 4 --resume saved --out lost --log log.csv")
+    output("train", text, TINY, "--steps 5 --resume saved --log log.csv")
+    assert [int(row["step"]) for row in log_rows()] == [1, 2, 3, 4, 5]
+
+
+CONFIG = b"""seed = 7
+# A comment.
+preset = "tiny"
+sigma = 1.25
+noise = "uniform"
+head-bias = false
+int8-logits = true
+steps = 3
+"""
+CONFIG_FLAGS = "--seed 7 --preset tiny --sigma 1.25 --noise uniform --no-head-bias --int8-logits"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [CONFIG, CONFIG.replace(b"\n", b"\r\n"), b"\xef\xbb\xbf" + CONFIG],
+    ids=["LF", "CRLF", "BOM"],
+)
+def test_a_config_file_is_the_same_as_flags(text, content):
+    from_file = trained("from-file", text, "--config", write("run.toml", content))
+    assert from_file.metadata == trained("from-flags", text, CONFIG_FLAGS, "--steps 3").metadata
+
+
+def test_flags_override_a_config_file(text):
+    config = write("run.toml", CONFIG)
+    model = trained("model", text, "--seed 8 --head-bias --config", config, "--steps 1")
+    assert [model.options[key] for key in ("seed", "head-bias", "sigma")] == [8, True, 1.25]
+    assert model.step == 1
+
+
+def assert_resumes_exactly(text, step):
+    flags = [text, TINY, "--steps", step + 3]
+    assert report("train", *flags, "--resume model")["weights_hash"] == weights_hash(*flags)
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_saves_a_checkpoint(text, start, number, status):
+    # Rows reach the log only once signals are watched, and no periodic save is ever due.
+    flags = "--out model --log log.csv --save-every 1000000000 --json"
+    process = start("train", text, TINY, flags, until="log.csv")
+    while not log_rows():
+        assert process.poll() is None
+        time.sleep(0.002)
+    process.send_signal(number)
+    printed, _ = process.communicate(timeout=PATIENCE)
+    assert process.returncode == status
+    step = Checkpoint.read("model").step
+    assert step == json.loads(printed)["steps"] == int(log_rows()[-1]["step"]) > 0
+    assert_resumes_exactly(text, step)
+
+
+@pytest.mark.parametrize("delay", [0, 0.003, 0.007, 0.013, 0.029, 0.061])
+def test_a_kill_leaves_a_whole_checkpoint(text, start, delay):
+    """A tiny step is much shorter than a save, so most kills land inside one."""
+    process = start("train", text, TINY, "--out model --save-every 1", until="model")
+    time.sleep(delay)
+    process.kill()
+    assert process.wait(PATIENCE) == -signal.SIGKILL
+    assert_resumes_exactly(text, report("info model")["steps"])
+
+
+@pytest.mark.parametrize("columns", [120, 30])
+def test_the_live_line_on_a_terminal(text, start, columns):
+    fcntl, termios = pytest.importorskip("fcntl"), pytest.importorskip("termios")
+    ours, theirs = os.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
+    flags = "--seconds 1000 --out model --log log.csv"
+    environment = os.environ | {"TERM": "xterm"}
+    start("train", text, TINY, flags, until="log.csv", stderr=theirs, env=environment)
+    os.close(theirs)
+    # Each is erased by the next, with no newline between them.
+    shown, live = b"", re.compile(rb"\x1b\[K(step \d+  [^\r\n]*)(?=\r\x1b\[K)")
+    with os.fdopen(ours, "rb", buffering=0) as terminal:
+        while len(lines := live.findall(shown)) < 2:
+            assert len(shown) < 3000
+            assert select.select([terminal], [], [], PATIENCE)[0]
+            shown += terminal.read(4096)
+    assert max(map(len, lines)) < columns
+    fields = rb"train [\d.]+ +held-out \S+ bits/byte +\S+ tok/s +[\d:]+ left \[[#.]+\]"
+    assert bool(re.search(fields, lines[-1])) == (columns == 120)
+
+
+def test_samples_are_seeded(text):
+    trained("model", text, "--preset tiny --steps 3")
+
+    def sample(flags):
+        return output("sample model --threads 1 --raw --length 200", ["--prompt", "The é"], flags)
+
+    first = sample("--seed 1")
+    assert first.startswith("The é".encode())
+    assert len(first) == len("The é".encode()) + 200
+    assert first == sample("--seed 1") == sample("--seed 1 --backend reference")
+    assert first != sample("--seed 2")
+    assert sample("--temperature 0 --seed 1") == sample("--temperature 0 --seed 2") != first
+
+
+def test_samples_hold_no_control_bytes(text):
+    trained("model", text, "--preset tiny --no-head-bias --steps 0")
+    flags = ["sample model --length 3000 --temperature 5 --min-p 0 --prompt", ["\x1b[2J\x9b"]]
+    assert {0x00, 0x07, 0x0D, 0x1B, 0x7F, 0x9B} <= set(output(*flags, "--raw")[6:])
+    shown = output(*flags)
+    assert shown.startswith(rb"\x1b[2J")
+    assert control_characters(shown) == set()
+
+
+def test_parity():
+    digests = set()
+    for name in report("info")["backends"]:
+        (summary,) = output("parity --threads 1 --backend", name).decode().splitlines()
+        assert summary.startswith(f"{name} matches the reference")
+        digests.add(summary.split()[-1])
+    assert len(digests) == 1
+
+
+def test_parity_traces_every_operation():
+    *trace, summary = output("parity --threads 1 --trace").decode().splitlines()
+    assert f"all {len(trace)} operations" in summary
+    operations = {line.split()[2] for line in trace}
+    assert {"embed", "normalize", "product", "gate", "blend", "update"} <= operations
