@@ -1,0 +1,87 @@
+// What the kernels take besides plain matrices, and the limits that keep their sums exact.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "egg/core/error.hpp"
+#include "egg/core/fixed_point.hpp"
+#include "egg/core/matrix_view.hpp"
+
+namespace egg {
+
+/// 131,071 · 128² is the largest such sum that fits int32.
+inline constexpr std::size_t max_depth = 131'071;
+/// A perturbed product splits int32 between the plain sum and the low-rank term. A norm has the
+/// same limit on its width.
+inline constexpr std::size_t max_perturbed_depth = 65'535;
+inline constexpr std::size_t max_rank = 64;
+inline constexpr std::size_t max_classes = 262'144;
+/// A loss counts bits in Q16.
+inline constexpr std::int32_t loss_units_per_bit = 65'536;
+
+/// What follows a product. Both kinds clip to ±127; `relu` also turns negatives into zero.
+enum class activation : std::uint8_t { clip, relu };
+
+/// A `gemm` epilogue: out = activation(round(((sum + bias) >> shift) · multiplier / 2¹⁵)), with no
+/// intermediate overflow. The shift floors: add 2^(shift − 1) to the bias to round.
+struct requantize {
+  matrix_view<std::int8_t> out{};
+  int shift = 0;                         ///< 0 to 23
+  std::span<const std::int32_t> bias{};  ///< one for each column, or none
+  activation function = activation::clip;
+  std::int32_t multiplier = 32'768;  ///< 16,384 to 32,768, for divisors between powers of two
+};
+
+/// Finished sums that a callable epilogue is handed. They live only until it returns.
+struct tile {
+  std::size_t row = 0;  ///< where sums(0, 0) belongs in the whole result
+  std::size_t col = 0;
+  matrix_view<const std::int32_t> sums{};
+};
+
+/// Low-rank noise for a block of members. Member m sees W + multiplier · Σᵣ aᵣ bᵣᵀ / 2^shift, where
+/// row m of `a` holds its `rank` vectors aᵣ end to end, and row m of `b` its vectors bᵣ.
+struct perturbation {
+  matrix_view<const std::int8_t> a{};
+  matrix_view<const std::int8_t> b{};
+  std::size_t rank = 1;
+  std::int32_t multiplier = 1;  ///< 0 to 1,024
+  int shift = 0;                ///< 0 to 30
+};
+
+namespace detail {
+
+inline constexpr std::int32_t max_noise_multiplier = 1024;
+/// A product's low-rank term saturates here, which leaves room for 65,535 · 128².
+inline constexpr std::int64_t low_rank_limit = std::int64_t{1} << 30;
+/// While |x·b| · multiplier · rank stays within this, the term is exact in 32-bit lanes.
+inline constexpr std::int64_t narrow_projection_limit = low_rank_limit / 128;
+
+inline void require_valid(const perturbation& noise, std::size_t members, std::size_t a_size,
+                          std::size_t b_size) {
+  require(noise.rank >= 1 && noise.rank <= max_rank, "perturbation: the rank must be 1 to 64");
+  require(noise.multiplier >= 0 && noise.multiplier <= max_noise_multiplier,
+          "perturbation: the multiplier must be 0 to 1024");
+  require(noise.shift >= 0 && noise.shift <= 30, "perturbation: the shift must be 0 to 30");
+  require_shape("perturbation: a", noise.a, members, noise.rank * a_size);
+  require_shape("perturbation: b", noise.b, members, noise.rank * b_size);
+}
+
+inline void require_valid(const requantize& rule, std::size_t rows, std::size_t cols) {
+  require_shape("requantize: out", rule.out, rows, cols);
+  require(rule.shift >= 0 && rule.shift <= 23, "requantize: the shift must be 0 to 23");
+  require(rule.bias.empty() || rule.bias.size() == cols,
+          "requantize: the bias needs one value for each column");
+  require(rule.multiplier >= q15_one / 2 && rule.multiplier <= q15_one,
+          "requantize: the multiplier must be 16384 to 32768");
+}
+
+/// The lowest value that an activation lets through.
+EGG_INLINE constexpr int activation_floor(activation function) {
+  return function == activation::relu ? 0 : -int8_limit;
+}
+
+}  // namespace detail
+}  // namespace egg

@@ -1,0 +1,76 @@
+// Products, as plain loops. Activations are int8 values in any integer type.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "egg/core/fixed_point.hpp"
+#include "egg/core/matrix_view.hpp"
+#include "egg/core/operands.hpp"
+
+namespace egg::detail::reference {
+
+/// Σ x[k] · w[k]. Exact for a depth up to 131,071.
+template <class X>
+std::int32_t dot(const X* x, const std::int8_t* w, std::size_t depth) {
+  std::int32_t sum = 0;
+  for (std::size_t k = 0; k < depth; ++k) sum += x[k] * w[k];
+  return sum;
+}
+
+/// Adds to one member's sums the terms clip((multiplier · Σᵣ (x·bᵣ) · aᵣ[n]) >> shift, 2³⁰), for
+/// the `count` outputs from `first`. Before the shift a term is below 2¹⁰ · 2⁶ · 2³⁰ · 2⁷.
+template <class X>
+void add_low_rank(const X* x, const perturbation& noise, std::size_t member, std::size_t first,
+                  std::size_t count, std::int32_t* sums) {
+  const std::size_t outputs = noise.a.cols() / noise.rank;
+  const std::size_t depth = noise.b.cols() / noise.rank;
+  std::int64_t projections[max_rank];
+  for (std::size_t r = 0; r < noise.rank; ++r) {
+    projections[r] = dot(x, noise.b.row(member) + r * depth, depth);
+  }
+  for (std::size_t n = 0; n < count; ++n) {
+    std::int64_t term = 0;
+    for (std::size_t r = 0; r < noise.rank; ++r) {
+      term += projections[r] * noise.a(member, r * outputs + first + n);
+    }
+    sums[n] +=
+        static_cast<std::int32_t>(clip((term * noise.multiplier) >> noise.shift, low_rank_limit));
+  }
+}
+
+/// Hands `finish(member, first output, sums, count)` all of x wᵀ, with the low-rank terms if there
+/// is `noise`.
+template <class X, class Finish>
+void gemm(matrix_view<const X> x, matrix_view<const std::int8_t> w, const perturbation* noise,
+          Finish finish) {
+  constexpr std::size_t stretch = 256;
+  std::int32_t sums[stretch];
+  for (std::size_t member = 0; member < x.rows(); ++member) {
+    for (std::size_t first = 0; first < w.rows(); first += stretch) {
+      const std::size_t count = std::min(stretch, w.rows() - first);
+      for (std::size_t n = 0; n < count; ++n) {
+        sums[n] = dot(x.row(member), w.row(first + n), w.cols());
+      }
+      if (noise != nullptr) add_low_rank(x.row(member), *noise, member, first, count, sums);
+      finish(member, first, sums, count);
+    }
+  }
+}
+
+/// (saturate16(sum >> shift) · multiplier + 2¹⁴) >> 15.
+inline int rescale(std::int64_t sum, scale divisor) {
+  return (saturate16(sum >> divisor.shift) * divisor.multiplier + (1 << 14)) >> 15;
+}
+
+inline std::int8_t activated(int value, activation function) {
+  return clip8(std::max(value, activation_floor(function)));
+}
+
+inline std::int8_t requantized(std::int32_t sum, const requantize& rule, std::size_t col) {
+  const std::int64_t biased = std::int64_t{sum} + (rule.bias.empty() ? 0 : rule.bias[col]);
+  return activated(rescale(biased, {rule.shift, rule.multiplier}), rule.function);
+}
+
+}  // namespace egg::detail::reference
