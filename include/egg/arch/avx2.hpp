@@ -1,0 +1,129 @@
+// AVX2. The members of a tag are internal; docs/architecture.md says what each must do.
+#pragma once
+
+#ifdef __AVX2__
+
+#include <immintrin.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "egg/arch/batches.hpp"
+#include "egg/core/config.hpp"
+
+namespace egg::arch {
+inline namespace EGG_ISA_NAMESPACE {
+
+/// Unpacking works within 128-bit halves, so `wide::low` holds lanes 0–3 and 8–11, and
+/// `wide::high` lanes 4–7 and 12–15.
+struct avx2 : detail::batches<xsimd::avx2> {
+  static constexpr const char* name = "avx2";
+
+  // The atom is vpmaddwd + vpaddd: two terms for each of 16 lanes, in two registers.
+  //
+  //                        panel: (k, k+1) × lanes
+  //                        ┌──────────┬──────────┐
+  //   row 0: (k, k+1)  →   │ sums.low │ sums.high│   4 rows take 8 of the 16 registers
+  //                        └──────────┴──────────┘
+  static constexpr std::size_t step_depth = 2;
+  static constexpr std::size_t tile_rows = 4;
+
+  EGG_INLINE static void interleave(i16 (&step)[step_depth]) {
+    const __m256i low = _mm256_unpacklo_epi16(step[0], step[1]);
+    step[1] = _mm256_unpackhi_epi16(step[0], step[1]);
+    step[0] = low;
+  }
+
+  EGG_INLINE static void multiply_add(wide& sums, const std::int16_t* row,
+                                      const i16 (&step)[step_depth]) {
+    __m256i terms = broadcast_word(row);
+    __m256i product;
+    // Left to the compiler, unrolled steps are reassociated and shuffled, and Zen then sends adds
+    // to its two multiply pipes. This order is a fifth faster.
+    asm volatile(
+        "vpmaddwd %[step_low], %[terms], %[product]\n"
+        "vpmaddwd %[step_high], %[terms], %[terms]\n"
+        "vpaddd %[product], %[low], %[low]\n"
+        "vpaddd %[terms], %[high], %[high]"
+        : [low] "+x"(sums.low.data), [high] "+x"(sums.high.data), [terms] "+&x"(terms),
+          [product] "=&x"(product)
+        : [step_low] "x"(step[0].data), [step_high] "x"(step[1].data));
+  }
+
+  // The bounded atom is vpmaddubsw + vpaddw: four terms for each of 16 lanes, in the same
+  // registers.
+  static constexpr bool bounded_atom = true;
+
+  EGG_INLINE static void multiply_add_bytes(i16 (&sums)[2], const std::int8_t* row,
+                                            const i16 (&step)[2]) {
+    __m256i terms = broadcast_word(row);
+    __m256i product;
+    asm volatile(
+        "vpmaddubsw %[terms], %[step_low], %[product]\n"
+        "vpmaddubsw %[terms], %[step_high], %[terms]\n"
+        "vpaddw %[product], %[low], %[low]\n"
+        "vpaddw %[terms], %[high], %[high]"
+        : [low] "+x"(sums[0].data), [high] "+x"(sums[1].data), [terms] "+&x"(terms),
+          [product] "=&x"(product)
+        : [step_low] "x"(step[0].data), [step_high] "x"(step[1].data));
+  }
+
+  EGG_INLINE static i32 add_pairs(i16 values) {
+    return _mm256_madd_epi16(values, _mm256_set1_epi16(1));
+  }
+
+  EGG_INLINE static i16 load_bytes(const std::int8_t* bytes) {
+    return _mm256_cvtepi8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes)));
+  }
+
+  EGG_INLINE static void store_bytes(std::int8_t* bytes, i16 values) {
+    _mm_storeu_si128(
+        reinterpret_cast<__m128i*>(bytes),
+        _mm_packs_epi16(_mm256_castsi256_si128(values), _mm256_extracti128_si256(values, 1)));
+  }
+
+  EGG_INLINE static wide widen(i16 values) {
+    const __m256i signs = _mm256_srai_epi16(values, 15);
+    return {_mm256_unpacklo_epi16(values, signs), _mm256_unpackhi_epi16(values, signs)};
+  }
+
+  EGG_INLINE static i16 narrow(wide values) { return _mm256_packs_epi32(values.low, values.high); }
+
+  EGG_INLINE static constexpr std::size_t wide_position(std::size_t lane) {
+    return (lane & 3) | ((lane & 4) << 1) | ((lane & 8) >> 1);
+  }
+
+  EGG_INLINE static wide swap_lane_order(wide values) {
+    return {_mm256_permute2x128_si256(values.low, values.high, 0x20),
+            _mm256_permute2x128_si256(values.low, values.high, 0x31)};
+  }
+
+  EGG_INLINE static i16 multiply_high(i16 first, i16 second) {
+    return _mm256_mulhi_epi16(first, second);
+  }
+
+  EGG_INLINE static i16 multiply_rounded(i16 first, i16 second) {
+    return _mm256_mulhrs_epi16(first, second);
+  }
+
+  EGG_INLINE static i16 look_up(const std::uint8_t (&table)[16], i16 indices) {
+    const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(table));
+    return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(bytes), indices);
+  }
+
+  EGG_INLINE static u32 shift_right(u32 values, u32 counts) {
+    return _mm256_srlv_epi32(values, counts);
+  }
+
+ private:
+  EGG_INLINE static __m256i broadcast_word(const void* bytes) {
+    std::int32_t word = 0;
+    __builtin_memcpy(&word, bytes, sizeof(word));
+    return _mm256_set1_epi32(word);
+  }
+};
+
+}  // namespace EGG_ISA_NAMESPACE
+}  // namespace egg::arch
+
+#endif

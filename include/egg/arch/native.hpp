@@ -1,0 +1,21 @@
+#pragma once
+
+#include "egg/arch/avx2.hpp"
+#include "egg/arch/neon.hpp"
+#include "egg/arch/scalar.hpp"
+#include "egg/core/config.hpp"
+
+namespace egg::arch {
+inline namespace EGG_ISA_NAMESPACE {
+
+/// The best instruction set that the compiler's flags allow.
+#if defined(__AVX2__)
+using native = avx2;
+#elif defined(__aarch64__) && defined(__ARM_NEON)
+using native = neon;
+#else
+using native = scalar;
+#endif
+
+}  // namespace EGG_ISA_NAMESPACE
+}  // namespace egg::arch

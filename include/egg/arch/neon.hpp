@@ -1,0 +1,85 @@
+// Armv8.0 NEON. The members of a tag are internal; docs/architecture.md says what each must do.
+#pragma once
+
+#if defined(__aarch64__) && defined(__ARM_NEON)
+
+#include <arm_neon.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "egg/arch/batches.hpp"
+#include "egg/core/config.hpp"
+
+namespace egg::arch {
+inline namespace EGG_ISA_NAMESPACE {
+
+struct neon : detail::batches<xsimd::neon64> {
+  static constexpr const char* name = "neon";
+
+  // The atom is smlal and smlal2 by element: one load of a row serves four terms for each of 8
+  // lanes. 8 rows take 16 of the 32 registers.
+  static constexpr std::size_t step_depth = 4;
+  static constexpr std::size_t tile_rows = 8;
+
+  EGG_INLINE static void interleave(i16 (& /*step*/)[step_depth]) {}
+
+  EGG_INLINE static void multiply_add(wide& sums, const std::int16_t* row,
+                                      const i16 (&step)[step_depth]) {
+    const int16x4_t terms = vld1_s16(row);
+    add_term<0>(sums, step[0], terms);
+    add_term<1>(sums, step[1], terms);
+    add_term<2>(sums, step[2], terms);
+    add_term<3>(sums, step[3], terms);
+  }
+
+  EGG_INLINE static i16 load_bytes(const std::int8_t* bytes) { return vmovl_s8(vld1_s8(bytes)); }
+
+  EGG_INLINE static void store_bytes(std::int8_t* bytes, i16 values) {
+    vst1_s8(bytes, vqmovn_s16(values));
+  }
+
+  EGG_INLINE static wide widen(i16 values) {
+    return {vmovl_s16(vget_low_s16(values)), vmovl_high_s16(values)};
+  }
+
+  EGG_INLINE static i16 narrow(wide values) {
+    return vqmovn_high_s32(vqmovn_s32(values.low), values.high);
+  }
+
+  EGG_INLINE static constexpr std::size_t wide_position(std::size_t lane) { return lane; }
+
+  EGG_INLINE static wide swap_lane_order(wide values) { return values; }
+
+  EGG_INLINE static i16 multiply_high(i16 first, i16 second) {
+    const int32x4_t low = vmull_s16(vget_low_s16(first), vget_low_s16(second));
+    const int32x4_t high = vmull_high_s16(first, second);
+    return vuzp2q_s16(vreinterpretq_s16_s32(low), vreinterpretq_s16_s32(high));
+  }
+
+  EGG_INLINE static i16 multiply_rounded(i16 first, i16 second) {
+    return vqrdmulhq_s16(first, second);
+  }
+
+  EGG_INLINE static i16 look_up(const std::uint8_t (&table)[16], i16 indices) {
+    return vreinterpretq_s16_u8(vqtbl1q_u8(vld1q_u8(table), vreinterpretq_u8_s16(indices)));
+  }
+
+  EGG_INLINE static u32 shift_right(u32 values, u32 counts) {
+    // ushl reads only the low byte of a count.
+    const int32x4_t bounded = vreinterpretq_s32_u32(vminq_u32(counts, vdupq_n_u32(32)));
+    return vshlq_u32(values, vnegq_s32(bounded));
+  }
+
+ private:
+  template <int Term>
+  EGG_INLINE static void add_term(wide& sums, int16x8_t panel, int16x4_t terms) {
+    sums.low = vmlal_lane_s16(sums.low, vget_low_s16(panel), terms, Term);
+    sums.high = vmlal_high_lane_s16(sums.high, panel, terms, Term);
+  }
+};
+
+}  // namespace EGG_ISA_NAMESPACE
+}  // namespace egg::arch
+
+#endif

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "egg/arch/native.hpp"
+#include "egg/core/matrix_view.hpp"
+#include "egg/core/operands.hpp"
+#include "egg/kernels/elementwise.hpp"
+#include "egg/kernels/lanes.hpp"
+#include "egg/kernels/rules.hpp"
+#include "egg/reference/loss.hpp"
+
+namespace egg {
+namespace detail {
+
+template <class Arch, std::size_t N>
+std::int32_t row_cross_entropy(const std::int16_t* logits, extent<N> classes,
+                               std::uint32_t target) {
+  const std::size_t size = classes.size();
+  i16<Arch> tops = splat<Arch>(logits[0]);
+  for (std::size_t c = 0; c < size; c += Arch::lanes) {
+    tops = xsimd::max(tops, load_first<Arch>(logits + c, size - c, logits[0]));
+  }
+  const auto top = largest_lane<std::int32_t>(tops);
+
+  // Lanes past the end hold top + 1, whose distance wraps to 65,535 and whose term is zero.
+  const auto beyond = static_cast<std::int16_t>(top + 1);
+  constexpr std::size_t run = softmax_run * Arch::lanes;
+  std::uint64_t total = 0;
+  for (std::size_t first = 0; first < size; first += run) {
+    softmax_sums<Arch> sums;
+    for (std::size_t c = first; c < smaller(first + run, size); c += Arch::lanes) {
+      sums.add(splat<Arch>(top) - load_first<Arch>(logits + c, size - c, beyond));
+    }
+    total += sum_lanes<std::uint64_t>(sums.even) + sum_lanes<std::uint64_t>(sums.odd);
+  }
+  return loss_from_terms(total, top - logits[target]);
+}
+
+}  // namespace detail
+
+/// For each row of int16 logits l, in sixteenths of a bit: log₂ Σ 2^(l/16) − l[target]/16, in
+/// units of 1/`loss_units_per_bit`. It is within 0.002 + classes · 2⁻²⁴ bits of the real value.
+template <class Arch = arch::native, class T, std::size_t M, std::size_t N>
+void cross_entropy(matrix_view<T, M, N> logits, std::span<const std::uint32_t> targets,
+                   std::span<std::int32_t> losses) {
+  detail::require(logits.cols() <= max_classes,
+                  "cross_entropy: at most 262144 classes are allowed");
+  detail::require_indices("cross_entropy: targets", targets, logits.rows(), logits.cols());
+  detail::require(losses.size() == logits.rows(), "cross_entropy: losses: give one for each row");
+  for (std::size_t row = 0; row < logits.rows(); ++row) {
+    if constexpr (detail::is_scalar<Arch>) {
+      losses[row] = detail::reference::cross_entropy(logits.row(row), logits.cols(), targets[row]);
+    } else {
+      losses[row] = detail::row_cross_entropy<Arch>(logits.row(row),
+                                                    detail::extent<N>(logits.cols()), targets[row]);
+    }
+  }
+}
+
+}  // namespace egg

@@ -1,0 +1,116 @@
+// Row kernels that treat each element alone: activations, perturbed embeddings and vectors.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "egg/arch/native.hpp"
+#include "egg/core/matrix_view.hpp"
+#include "egg/core/operands.hpp"
+#include "egg/kernels/lanes.hpp"
+#include "egg/kernels/rules.hpp"
+#include "egg/reference/gemm.hpp"
+#include "egg/reference/perturb.hpp"
+
+namespace egg {
+namespace detail {
+
+/// Sets out[k] to `on_lanes` of the inputs at k, or where there are no lanes to `on_scalars`.
+template <class Arch, std::size_t Cols, class OnScalars, class OnLanes, class... Inputs>
+void map_row(std::int8_t* out, extent<Cols> cols, OnScalars on_scalars, OnLanes on_lanes,
+             const Inputs*... inputs) {
+  if constexpr (is_scalar<Arch>) {
+    for (std::size_t k = 0; k < cols.size(); ++k) out[k] = on_scalars(inputs[k]...);
+  } else {
+    for (std::size_t k = 0; k < cols.size(); k += Arch::lanes) {
+      const std::size_t count = cols.size() - k;
+      store_first<Arch>(out + k, count, on_lanes(load_first<Arch>(inputs + k, count)...));
+    }
+  }
+}
+
+/// One member's `values`, perturbed; `a(r, k, count)` gives the lanes of aᵣ that go with b from k.
+template <class Arch, std::size_t Cols, class FactorA>
+void perturb_row(std::int8_t* out, const std::int8_t* values, extent<Cols> cols,
+                 const perturbation& noise, std::size_t member, FactorA a) {
+  const std::int8_t* b = noise.b.row(member);
+  for (std::size_t k = 0; k < cols.size(); k += Arch::lanes) {
+    const std::size_t count = cols.size() - k;
+    const wide<Arch> products = sum_over_rank<Arch>(noise.rank, [&](std::size_t r) {
+      return a(r, k, count) * load_first<Arch>(b + r * cols.size() + k, count);
+    });
+    store_first<Arch>(out + k, count,
+                      perturbed_lanes<Arch>(load_first<Arch>(values + k, count), products,
+                                            noise.multiplier, noise.shift));
+  }
+}
+
+inline void require_indices(const char* what, std::span<const std::uint32_t> indices,
+                            std::size_t count, std::size_t limit) {
+  if (indices.size() != count) throw error(std::string(what) + ": give one for each row");
+  if (std::ranges::any_of(indices, [&](std::uint32_t index) { return index >= limit; })) {
+    throw error(std::string(what) + ": each must be less than " + std::to_string(limit));
+  }
+}
+
+}  // namespace detail
+
+/// Applies an activation in place. `requantize` does the same inside a product.
+template <class Arch = arch::native, std::size_t M, std::size_t N>
+void activate(matrix_view<std::int8_t, M, N> values, activation function) {
+  for (std::size_t row = 0; row < values.rows(); ++row) {
+    detail::map_row<Arch>(
+        values.row(row), detail::extent<N>(values.cols()),
+        [=](int x) { return detail::reference::activated(x, function); },
+        [=]<class A = Arch>(auto x) { return detail::activated_lanes<A>(x, function); },
+        values.row(row));
+  }
+}
+
+/// Row m of `out` becomes clip(table[token] + (multiplier · Σᵣ aᵣ[token] · bᵣ >> shift)), with
+/// member m's token and noise.
+template <class Arch = arch::native, std::size_t M, std::size_t N>
+void embed(matrix_view<const std::int8_t> table, std::span<const std::uint32_t> tokens,
+           const perturbation& noise, matrix_view<std::int8_t, M, N> out) {
+  detail::require_shape("embed: out", out, out.rows(), table.cols());
+  detail::require_indices("embed: tokens", tokens, out.rows(), table.rows());
+  detail::require_valid(noise, out.rows(), table.rows(), table.cols());
+  if constexpr (detail::is_scalar<Arch>) {
+    detail::reference::embed<std::int8_t>(table, tokens.data(), &noise, out);
+  } else {
+    for (std::size_t member = 0; member < out.rows(); ++member) {
+      const std::int8_t* a = noise.a.row(member) + tokens[member];
+      detail::perturb_row<Arch>(out.row(member), table.row(tokens[member]),
+                                detail::extent<N>(out.cols()), noise, member,
+                                [&](std::size_t r, std::size_t /*k*/, std::size_t /*count*/) {
+                                  return detail::splat<Arch>(a[r * table.rows()]);
+                                });
+    }
+  }
+}
+
+/// Row m of `out` becomes clip(values + (multiplier · Σᵣ aᵣ · bᵣ >> shift)), element by element,
+/// with member m's noise. `values` is one row.
+template <class Arch = arch::native, std::size_t M, std::size_t N>
+void perturb_vector(matrix_view<const std::int8_t> values, const perturbation& noise,
+                    matrix_view<std::int8_t, M, N> out) {
+  detail::require_shape("perturb_vector: values", values, 1, out.cols());
+  detail::require_valid(noise, out.rows(), out.cols(), out.cols());
+  if constexpr (detail::is_scalar<Arch>) {
+    detail::reference::perturb_vector<std::int8_t>(values.data(), &noise, out);
+  } else {
+    for (std::size_t member = 0; member < out.rows(); ++member) {
+      const std::int8_t* a = noise.a.row(member);
+      detail::perturb_row<Arch>(out.row(member), values.data(), detail::extent<N>(out.cols()),
+                                noise, member,
+                                [&](std::size_t r, std::size_t k, std::size_t count) {
+                                  return detail::load_first<Arch>(a + r * out.cols() + k, count);
+                                });
+    }
+  }
+}
+
+}  // namespace egg

@@ -1,0 +1,136 @@
+// Loads, stores and sums that every kernel builds from an instruction set's primitives.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "egg/arch/batches.hpp"
+#include "egg/core/config.hpp"
+#include "egg/core/fixed_point.hpp"
+
+namespace egg::detail {
+
+template <class Arch>
+using i16 = typename Arch::i16;
+template <class Arch>
+using u16 = typename Arch::u16;
+template <class Arch>
+using i32 = typename Arch::i32;
+template <class Arch>
+using u32 = typename Arch::u32;
+template <class Arch>
+using wide = typename Arch::wide;
+
+template <class Arch>
+EGG_INLINE i16<Arch> splat(int value) {
+  return i16<Arch>(static_cast<std::int16_t>(value));
+}
+
+template <class Arch>
+EGG_INLINE i16<Arch> clamp_lanes(i16<Arch> values, int lowest, int highest) {
+  return xsimd::min(xsimd::max(values, splat<Arch>(lowest)), splat<Arch>(highest));
+}
+
+template <class Arch>
+EGG_INLINE i16<Arch> clip_lanes(i16<Arch> values) {
+  return clamp_lanes<Arch>(values, -int8_limit, int8_limit);
+}
+
+template <class Arch>
+EGG_INLINE i16<Arch> load(const std::int16_t* values) {
+  return i16<Arch>::load_unaligned(values);
+}
+
+template <class Arch>
+EGG_INLINE i16<Arch> load(const std::int8_t* values) {
+  return Arch::load_bytes(values);
+}
+
+template <class Arch>
+EGG_INLINE wide<Arch> load(const std::int32_t* values) {
+  return Arch::swap_lane_order(
+      {i32<Arch>::load_unaligned(values), i32<Arch>::load_unaligned(values + Arch::lanes / 2)});
+}
+
+template <class Arch>
+EGG_INLINE void store(std::int16_t* out, i16<Arch> values) {
+  values.store_unaligned(out);
+}
+
+template <class Arch>
+EGG_INLINE void store(std::int8_t* out, i16<Arch> values) {
+  Arch::store_bytes(out, values);
+}
+
+template <class Arch>
+EGG_INLINE void store(std::int32_t* out, wide<Arch> values) {
+  const wide<Arch> in_order = Arch::swap_lane_order(values);
+  in_order.low.store_unaligned(out);
+  in_order.high.store_unaligned(out + Arch::lanes / 2);
+}
+
+/// Reads only the first `count` lanes from memory; the others are `fill`.
+template <class Arch, class T>
+EGG_INLINE auto load_first(const T* values, std::size_t count, T fill = 0) {
+  if (count >= Arch::lanes) [[likely]] {
+    return load<Arch>(values);
+  }
+  T padded[Arch::lanes];
+  for (T& value : padded) value = fill;
+  __builtin_memcpy(padded, values, count * sizeof(T));
+  return load<Arch>(padded);
+}
+
+/// Writes only the first `count` lanes to memory.
+template <class Arch, class T, class Lanes>
+EGG_INLINE void store_first(T* out, std::size_t count, Lanes values) {
+  if (count >= Arch::lanes) [[likely]] {
+    store<Arch>(out, values);
+    return;
+  }
+  T padded[Arch::lanes];
+  store<Arch>(padded, values);
+  __builtin_memcpy(out, padded, count * sizeof(T));
+}
+
+/// Calls `visit(i)` for each row of a tile, unrolled so that the sums stay in registers.
+template <std::size_t Rows, class Visit>
+EGG_INLINE void for_each_row(Visit visit) {
+#pragma GCC unroll 16
+  for (std::size_t i = 0; i < Rows; ++i) visit(i);
+}
+
+/// Σ term(i) for i < count in each lane. Runs of `Run` terms are added in 16 bits, so the caller
+/// must know that they fit.
+template <class Arch, std::size_t Run, class Term>
+EGG_INLINE wide<Arch> widening_sum(std::size_t count, Term term) {
+  const auto sum_run = [&](std::size_t first, std::size_t size) EGG_INLINE_LAMBDA {
+    i16<Arch> partial = splat<Arch>(0);
+#pragma GCC unroll 16
+    for (std::size_t i = 0; i < size; ++i) partial += term(first + i);
+    return Arch::widen(partial);
+  };
+  const std::size_t rest = count % Run;
+  wide<Arch> total = sum_run(count - rest, rest);
+  for (std::size_t first = 0; first < count - rest; first += Run)
+    total = total + sum_run(first, Run);
+  return total;
+}
+
+template <class Arch>
+EGG_INLINE std::int32_t sum_of(wide<Arch> values) {
+  return sum_lanes<std::int32_t>(values.low + values.high);
+}
+
+/// In a block, a lane is a pair. Activations are two planes of features × lanes: first that of the
+/// members which add their pair's perturbation, then that of those which subtract it. Sums over
+/// features are then vertical, and both planes read the same noise.
+inline constexpr std::size_t block_sides = 2;
+
+template <class Arch>
+EGG_INLINE constexpr std::size_t plane_offset(std::size_t side, std::size_t features,
+                                              std::size_t feature = 0) {
+  return (side * features + feature) * Arch::lanes;
+}
+
+}  // namespace egg::detail

@@ -1,0 +1,109 @@
+// reference::votes. Noise is remade from the seed, a chunk of pairs at a time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "egg/core/tasks.hpp"
+#include "egg/kernels/lanes.hpp"
+#include "egg/kernels/noise.hpp"
+#include "egg/kernels/tiling.hpp"
+
+namespace egg::detail {
+
+/// reference::credit for a vector of pairs. Pairs past the task's end have no fitness, so no
+/// credit.
+template <class Arch>
+class credit_lanes {
+ public:
+  EGG_INLINE credit_lanes(const vote_task& task, std::size_t pair)
+      : fitness_(load_first<Arch>(task.fitness + pair, task.pairs - pair)),
+        shifted_(credit_shift(task.spec.kind) != 0) {}
+
+  EGG_INLINE i16<Arch> operator()(i16<Arch> a) const {
+    constexpr int shift = credit_shift(noise_kind::gaussian);
+    return shifted_ ? (fitness_ * a + splat<Arch>(1 << (shift - 1))) >> shift : fitness_ * a;
+  }
+
+ private:
+  i16<Arch> fitness_;
+  bool shifted_;
+};
+
+/// Adds the votes of one rank-1 term of the pairs from `first` to the chunk's end.
+template <class Arch>
+void matrix_vote_chunk(const vote_task& task, std::size_t first, std::size_t term) {
+  const std::size_t pairs = smaller(vote_chunk_pairs, task.pairs - first);
+  std::int8_t* const credits = task.scratch->credits;
+  for (std::size_t pair = 0; pair < pairs; pair += Arch::lanes) {
+    const credit_lanes<Arch> credit(task, first + pair);
+    pair_noise<Arch>(task.spec, task.first_pair + first + pair)
+        .generate(factor::a, term, task.first_row, task.rows,
+                  [=](std::size_t row, i16<Arch> a) EGG_INLINE_LAMBDA {
+                    store<Arch>(credits + row * vote_chunk_pairs + pair, credit(a));
+                  });
+  }
+
+  noise_key keys[vote_chunk_pairs];
+  for (std::size_t pair = 0; pair < pairs; ++pair) {
+    keys[pair] = pair_key(task.spec.stream, task.first_pair + first + pair);
+  }
+  const std::size_t panels = divide_up(task.cols, Arch::lanes);
+  const noise_kind kind = task.spec.kind;
+  for (std::size_t panel = 0; panel < panels; ++panel) {
+    const std::size_t col = task.first_col + panel * Arch::lanes;
+    pack_panel<Arch>(
+        pairs,
+        [&](std::size_t pair) EGG_INLINE_LAMBDA {
+          return element_noise<Arch>(kind, keys[pair], first_counter(factor::b, term), col);
+        },
+        task.scratch->panels + panel * panel_size<Arch>(pairs));
+  }
+
+  const strided<std::int32_t> votes{task.votes, vote_stride(task.cols)};
+  multiply<Arch, 2048>({credits, vote_chunk_pairs}, task.rows, extent<>(pairs),
+                       task.scratch->panels, panels, zero_start<Arch>{},
+                       [=]<std::size_t Rows>(std::size_t row, std::size_t panel,
+                                             wide<Arch>(&sums)[Rows]) EGG_INLINE_LAMBDA {
+                         for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+                           std::int32_t* out = votes.row(row + i) + panel * Arch::lanes;
+                           store<Arch>(out, load<Arch>(out) + sums[i]);
+                         });
+                       });
+}
+
+/// Each lane sums its own pairs, and the lanes are added once at the end.
+template <class Arch>
+void vector_votes(const vote_task& task) {
+  wide<Arch> sums[vote_tile_size];
+  i16<Arch> credits[vote_tile_size];
+  for (std::size_t i = 0; i < task.cols; ++i) sums[i] = Arch::zero();
+  for (std::size_t pair = 0; pair < task.pairs; pair += Arch::lanes) {
+    const credit_lanes<Arch> credit(task, pair);
+    const pair_noise<Arch> noise(task.spec, task.first_pair + pair);
+    for (std::size_t term = 0; term < task.spec.rank; ++term) {
+      noise.generate(factor::a, term, task.first_col, task.cols,
+                     [&](std::size_t i, i16<Arch> a) EGG_INLINE_LAMBDA { credits[i] = credit(a); });
+      noise.generate(factor::b, term, task.first_col, task.cols,
+                     [&](std::size_t i, i16<Arch> b)
+                         EGG_INLINE_LAMBDA { sums[i] = sums[i] + Arch::widen(credits[i] * b); });
+    }
+  }
+  for (std::size_t i = 0; i < task.cols; ++i) task.votes[i] = sum_of<Arch>(sums[i]);
+}
+
+template <class Arch>
+void votes(const vote_task& task) {
+  if (task.is_vector) {
+    vector_votes<Arch>(task);
+    return;
+  }
+  __builtin_memset(task.votes, 0, task.rows * vote_stride(task.cols) * sizeof(std::int32_t));
+  for (std::size_t first = 0; first < task.pairs; first += vote_chunk_pairs) {
+    for (std::size_t term = 0; term < task.spec.rank; ++term) {
+      matrix_vote_chunk<Arch>(task, first, term);
+    }
+  }
+}
+
+}  // namespace egg::detail
