@@ -1,0 +1,91 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "egg/backend/checked_device.hpp"
+#include "egg/backend/cpu_device.hpp"
+#include "egg/backend/device.hpp"
+#include "egg/backend/kernel_table.hpp"
+#include "egg/backend/known_answer.hpp"
+#include "egg/backend/parallel.hpp"
+#include "egg/backend/reference_table.hpp"
+#include "egg/core/error.hpp"
+#include "egg/io/system.hpp"
+
+namespace egg {
+
+namespace detail {
+struct backend_access;
+}  // namespace detail
+
+/// Where an optimiser or a model runs: a set of kernels and a thread count. Neither changes a
+/// single bit of any result.
+class backend {
+ public:
+  [[nodiscard]] const std::string& name() const { return name_; }
+
+  /// By default, as many as CPU affinity and a container's quota allow. One without OpenMP.
+  [[nodiscard]] int threads() const {
+    if (!detail::has_threads) return 1;
+    return threads_ != 0 ? threads_
+                         : detail::smaller(detail::usable_threads(), detail::max_threads);
+  }
+
+  [[nodiscard]] backend with_threads(int threads) const {
+    detail::require_in_range("threads", threads, 1, detail::max_threads);
+    backend copy = *this;
+    copy.threads_ = threads;
+    return copy;
+  }
+
+ private:
+  friend detail::backend_access;
+  using factory = std::function<std::unique_ptr<detail::device>(int threads)>;
+
+  backend(std::string name, factory open) : name_(std::move(name)), open_(std::move(open)) {}
+
+  std::string name_;
+  factory open_;
+  int threads_ = 0;
+};
+
+namespace detail {
+
+struct backend_access {
+  static std::unique_ptr<device> open(const backend& where) { return where.open_(where.threads()); }
+
+  static backend unchecked(const kernel_table& kernels) {
+    return {kernels.name,
+            [kernels](int threads) { return std::make_unique<cpu_device>(kernels, threads); }};
+  }
+
+  /// `tested`, with the reference beside it for every operation.
+  static backend shadowed(const backend& tested, const parity_observer& observer) {
+    return {tested.name(), [=](int /*threads*/) {
+              return std::make_unique<checked_device>(open(tested), observer);
+            }};
+  }
+};
+
+/// A back end for kernels that pass the known-answer check.
+inline backend verified_backend(const kernel_table& kernels) {
+  try {
+    run_known_answer_check(std::make_unique<cpu_device>(kernels, 1));
+  } catch (const error& difference) {
+    throw error("back end " + std::string(kernels.name) + " failed its known-answer check (" +
+                difference.what() + "): use another back end, and report this");
+  }
+  return backend_access::unchecked(kernels);
+}
+
+}  // namespace detail
+
+/// The plain loops that specify every result.
+inline backend reference_backend() {
+  return detail::backend_access::unchecked(detail::reference_table);
+}
+
+}  // namespace egg

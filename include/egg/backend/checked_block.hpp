@@ -1,0 +1,149 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "egg/backend/device.hpp"
+#include "egg/core/error.hpp"
+
+namespace egg::detail {
+
+/// Is told the name of each operation that matched the reference.
+using parity_observer = std::function<void(const std::string& operation)>;
+
+/// Throws, naming the operation and the place, unless two row-major results are equal.
+template <class Values>
+void require_same(const std::string& operation, const Values& actual, const Values& expected,
+                  std::size_t cols, const parity_observer& observer) {
+  const auto [got, wanted] = std::ranges::mismatch(actual, expected);
+  if (got != actual.end()) {
+    const auto at = static_cast<std::size_t>(got - actual.begin());
+    throw error(operation + " differs from the reference at row " + std::to_string(at / cols) +
+                ", column " + std::to_string(at % cols) + ": " + std::to_string(*got) +
+                " instead of " + std::to_string(*wanted));
+  }
+  if (observer) observer(operation);
+}
+
+/// Runs every operation on a block under test and on as many reference blocks as cover the same
+/// members, and compares what it wrote.
+class checked_block final : public block {
+ public:
+  checked_block(const device& tested, const device& oracle, std::vector<tensor_info> tensors,
+                parity_observer observer)
+      : tested_(tested.make_block()), tensors_(std::move(tensors)), observer_(std::move(observer)) {
+    for (std::size_t covered = 0; covered < members(); covered += oracles_.back()->members()) {
+      oracles_.push_back(oracle.make_block());
+    }
+  }
+
+  [[nodiscard]] std::size_t members() const override { return tested_->members(); }
+
+  activations allocate(std::size_t features) override {
+    on_all([&](block& each, std::size_t /*first*/) { each.allocate(features); });
+    features_.push_back(features);
+    return {features_.size() - 1};
+  }
+
+  void begin(std::span<const noise_spec> noise, std::uint64_t first_pair) override {
+    on_all([&](block& each, std::size_t first) { each.begin(noise, first_pair + first / 2); });
+  }
+
+  void write(activations to, matrix_view<const std::int8_t> rows) override {
+    on_all([&](block& each, std::size_t first) {
+      if (first >= rows.rows()) return;
+      each.write(to,
+                 rows.block(first, 0, std::min(each.members(), rows.rows() - first), rows.cols()));
+    });
+    compare("write", to);
+  }
+
+  void read(activations from, matrix_view<std::int8_t> rows) override { tested_->read(from, rows); }
+  void read(activations from, matrix_view<std::int16_t> rows) override {
+    tested_->read(from, rows);
+  }
+
+  void embed(activations out, parameter_id table, std::span<const std::uint32_t> tokens) override {
+    on_all([&](block& each, std::size_t first) { each.embed(out, table, tokens.subspan(first)); });
+    compare("embed " + tensors_[table.index].name, out);
+  }
+
+  void normalize(activations out, activations in, parameter_id gain) override {
+    on_all([&](block& each, std::size_t /*first*/) { each.normalize(out, in, gain); });
+    compare("normalize " + tensors_[gain.index].name, out);
+  }
+
+  void product(activations out, activations in, parameter_id weights,
+               const product_options& options) override {
+    on_all([&](block& each, std::size_t /*first*/) { each.product(out, in, weights, options); });
+    compare("product " + tensors_[weights.index].name, out);
+  }
+
+  void reset(activations state, std::span<const std::uint32_t> tokens) override {
+    on_all([&](block& each, std::size_t first) { each.reset(state, tokens.subspan(first)); });
+    compare("reset", state);
+  }
+
+  void gate(activations out, activations forget, activations state) override {
+    on_all([&](block& each, std::size_t /*first*/) { each.gate(out, forget, state); });
+    compare("gate", out);
+  }
+
+  void blend(activations state, activations residual, activations forget,
+             activations candidate) override {
+    on_all([&](block& each, std::size_t /*first*/) {
+      each.blend(state, residual, forget, candidate);
+    });
+    compare("blend state", state);
+    compare("blend residual", residual);
+  }
+
+  void cross_entropy(activations logits, std::span<const std::uint32_t> targets) override {
+    on_all([&](block& each, std::size_t first) {
+      each.cross_entropy(logits, targets.subspan(first));
+    });
+    std::vector<std::int64_t> expected;
+    for (const auto& oracle : oracles_) {
+      expected.insert(expected.end(), oracle->losses().begin(), oracle->losses().end());
+    }
+    require_same<std::span<const std::int64_t>>("cross_entropy", losses(), expected, 1, observer_);
+  }
+
+  [[nodiscard]] std::span<const std::int64_t> losses() override { return tested_->losses(); }
+
+ private:
+  /// Calls `operation(block, its first member)`.
+  template <class Operation>
+  void on_all(const Operation& operation) {
+    operation(*tested_, 0);
+    for (std::size_t i = 0; i < oracles_.size(); ++i) {
+      operation(*oracles_[i], i * oracles_[i]->members());
+    }
+  }
+
+  void compare(const std::string& operation, activations result) {
+    const std::size_t cols = features_[result.index];
+    std::vector<std::int16_t> actual(members() * cols);
+    std::vector<std::int16_t> expected(actual.size());
+    on_all([&](block& each, std::size_t first) {
+      std::int16_t* rows = (&each == tested_.get() ? actual : expected).data() + first * cols;
+      each.read(result, matrix_view<std::int16_t>(rows, each.members(), cols));
+    });
+    require_same(operation, actual, expected, cols, observer_);
+  }
+
+  std::unique_ptr<block> tested_;
+  std::vector<std::unique_ptr<block>> oracles_;
+  std::vector<tensor_info> tensors_;
+  std::vector<std::size_t> features_;
+  parity_observer observer_;
+};
+
+}  // namespace egg::detail

@@ -1,0 +1,147 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "egg/backend/device.hpp"
+#include "egg/backend/kernel_table.hpp"
+#include "egg/core/aligned_buffer.hpp"
+#include "egg/core/tasks.hpp"
+
+namespace egg::detail {
+
+struct cpu_tensor {
+  tensor_info info;
+  aligned_buffer<std::int8_t> weights;
+  aligned_buffer<std::int16_t> fractions;
+  aligned_buffer<std::int16_t> segment_sums{};
+  std::unique_ptr<weight_summary> summary =
+      std::make_unique<weight_summary>();  // blocks point to it
+};
+
+/// A few dozen members, which stay in cache through a whole model.
+class cpu_block final : public block {
+ public:
+  cpu_block(const kernel_table& kernels, std::span<const cpu_tensor> tensors)
+      : kernels_(kernels), losses_(2 * kernels.block_pairs) {
+    for (const cpu_tensor& tensor : tensors) {
+      const tensor_info& info = tensor.info;
+      parameter& added = parameters_.emplace_back();
+      added.weights = {tensor.weights.data(), info.rows, info.cols,
+                       tensor.summary.get(),  {},        nullptr};
+      if (info.is_vector) added.perturbed.resize(info.cols * members());
+      scratch_.resize(std::max(scratch_.size(), info.is_vector ? 0 : info.cols * members()));
+    }
+  }
+
+  [[nodiscard]] std::size_t members() const override { return losses_.size(); }
+
+  activations allocate(std::size_t features) override {
+    require(features % feature_unit == 0, "a block's widths must be multiples of 16");
+    buffers_.push_back({aligned_buffer<std::int16_t>(features * members()), features});
+    return {buffers_.size() - 1};
+  }
+
+  void begin(std::span<const noise_spec> noise, std::uint64_t first_pair) override {
+    std::ranges::fill(losses_, 0);
+    for (std::size_t i = 0; i < parameters_.size(); ++i) {
+      parameter& each = parameters_[i];
+      const bool is_vector = !each.perturbed.empty();
+      each.weights.noise = nullptr;
+      if (!noise.empty()) {
+        // A vector's noise is spent at once, so all vectors share one buffer.
+        aligned_buffer<std::int16_t>& storage = is_vector ? vector_noise_ : each.noise;
+        const noise_spec& spec = noise[i];
+        const std::size_t size = block_noise_size(spec) * kernels_.block_pairs;
+        if (storage.size() < size) storage.resize(size);
+        kernels_.block_noise(spec, first_pair, storage.data());
+        each.weights.spec = spec;
+        each.weights.noise = storage.data();
+      }
+      if (is_vector) kernels_.vector(each.perturbed.data(), each.weights);
+    }
+  }
+
+  void write(activations to, matrix_view<const std::int8_t> rows) override {
+    kernels_.write(data(to), features(to), {rows.data(), rows.stride()}, rows.rows());
+  }
+
+  void read(activations from, matrix_view<std::int8_t> rows) override {
+    kernels_.read_bytes(data(from), features(from), {rows.data(), rows.stride()}, rows.rows());
+  }
+
+  void read(activations from, matrix_view<std::int16_t> rows) override {
+    kernels_.read(data(from), features(from), {rows.data(), rows.stride()}, rows.rows());
+  }
+
+  void embed(activations out, parameter_id table, std::span<const std::uint32_t> tokens) override {
+    kernels_.embed(data(out), parameters_[table.index].weights, tokens.data());
+  }
+
+  void normalize(activations out, activations in, parameter_id gain) override {
+    kernels_.normalize(data(out), data(in), perturbed(gain), features(in));
+  }
+
+  void product(activations out, activations in, parameter_id weights,
+               const product_options& options) override {
+    kernels_.product({.out = data(out),
+                      .in = data(in),
+                      .weights = &parameters_[weights.index].weights,
+                      .divisor = options.divisor,
+                      .function = options.function,
+                      .keep_int16 = options.keep_int16,
+                      .addend = options.addend ? data(*options.addend) : nullptr,
+                      .bias = options.bias ? perturbed(*options.bias) : nullptr,
+                      .scratch = scratch_.data()});
+  }
+
+  void reset(activations state, std::span<const std::uint32_t> tokens) override {
+    kernels_.reset(data(state), tokens.data(), features(state));
+  }
+
+  void gate(activations out, activations forget, activations state) override {
+    kernels_.gate(data(out), data(forget), data(state), features(state));
+  }
+
+  void blend(activations state, activations residual, activations forget,
+             activations candidate) override {
+    kernels_.blend(data(state), data(residual), data(forget), data(candidate), features(state));
+  }
+
+  void cross_entropy(activations logits, std::span<const std::uint32_t> targets) override {
+    kernels_.cross_entropy(data(logits), features(logits), targets.data(), losses_.data());
+  }
+
+  [[nodiscard]] std::span<const std::int64_t> losses() override { return losses_; }
+
+ private:
+  struct parameter {
+    block_weights weights{};
+    aligned_buffer<std::int16_t> noise;      // of a matrix
+    aligned_buffer<std::int16_t> perturbed;  // each member's copy of a vector
+  };
+
+  struct buffer {
+    aligned_buffer<std::int16_t> values;
+    std::size_t features;
+  };
+
+  std::int16_t* data(activations handle) { return buffers_[handle.index].values.data(); }
+  std::size_t features(activations handle) const { return buffers_[handle.index].features; }
+  const std::int16_t* perturbed(parameter_id vector) const {
+    return parameters_[vector.index].perturbed.data();
+  }
+
+  kernel_table kernels_;
+  aligned_buffer<std::int64_t> losses_;
+  std::vector<parameter> parameters_;
+  std::vector<buffer> buffers_;
+  aligned_buffer<std::int16_t> scratch_;
+  aligned_buffer<std::int16_t> vector_noise_;
+};
+
+}  // namespace egg::detail

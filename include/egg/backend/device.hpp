@@ -1,0 +1,118 @@
+// What the optimiser and the models are written against. A device owns the parameters, and each
+// of its blocks owns the activations and the noise of some members. Callers hold only handles.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "egg/core/fixed_point.hpp"
+#include "egg/core/matrix_view.hpp"
+#include "egg/core/operands.hpp"
+#include "egg/core/seed_law.hpp"
+
+namespace egg {
+
+/// A parameter, numbered in the order in which it was added.
+struct parameter_id {
+  std::size_t index = 0;
+};
+
+namespace detail {
+
+struct tensor_info {
+  std::string name;
+  std::size_t rows = 0;
+  std::size_t cols = 0;
+  bool is_vector = false;
+};
+
+/// Some features of every member of a block.
+struct activations {
+  std::size_t index = 0;
+};
+
+/// out = clip(function(sum / divisor) + addend + bias). With `keep_int16`, for logits, there is no
+/// function and no clip, and each operation saturates to int16.
+struct product_options {
+  scale divisor{};
+  activation function = activation::clip;
+  bool keep_int16 = false;
+  std::optional<activations> addend{};
+  std::optional<parameter_id> bias{};
+};
+
+/// Consecutive members, run through a model together. One thread uses a block at a time. Widths
+/// and class counts are multiples of `feature_unit`, and token spans have `members()` entries.
+class block {
+ public:
+  virtual ~block() = default;
+
+  [[nodiscard]] virtual std::size_t members() const = 0;
+  /// The new activations are zero.
+  virtual activations allocate(std::size_t features) = 0;
+
+  /// Becomes the members of the pairs from `first_pair` on, with the current weights and no losses.
+  /// `noise` has an entry for each parameter, or none for unperturbed members.
+  virtual void begin(std::span<const noise_spec> noise, std::uint64_t first_pair) = 0;
+
+  /// Copies between activations and rows, one for each of the first members.
+  virtual void write(activations to, matrix_view<const std::int8_t> rows) = 0;
+  virtual void read(activations from, matrix_view<std::int8_t> rows) = 0;
+  virtual void read(activations from, matrix_view<std::int16_t> rows) = 0;
+
+  virtual void embed(activations out, parameter_id table,
+                     std::span<const std::uint32_t> tokens) = 0;
+  virtual void normalize(activations out, activations in, parameter_id gain) = 0;
+  /// `out` must differ from `in`.
+  virtual void product(activations out, activations in, parameter_id weights,
+                       const product_options& options) = 0;
+  /// Zeroes the state of each member whose token is zero, which starts a document.
+  virtual void reset(activations state, std::span<const std::uint32_t> tokens) = 0;
+  /// out = (forget + 127) · state >> 8.
+  virtual void gate(activations out, activations forget, activations state) = 0;
+  /// state += (forget + 127) · (candidate − state) >> 8; residual = clip(residual + state).
+  virtual void blend(activations state, activations residual, activations forget,
+                     activations candidate) = 0;
+  /// Adds each member's cross-entropy to its loss.
+  virtual void cross_entropy(activations logits, std::span<const std::uint32_t> targets) = 0;
+  [[nodiscard]] virtual std::span<const std::int64_t> losses() = 0;
+};
+
+/// How one parameter moves in one step; see `update_task` for the amount.
+struct parameter_update {
+  noise_spec noise;
+  std::int64_t amount;
+};
+
+class device {
+ public:
+  virtual ~device() = default;
+
+  /// The new weights are zero. With fractions they follow the sgd rule, else the threshold rule.
+  virtual parameter_id add(const tensor_info& info, bool with_fractions) = 0;
+  virtual void assign(parameter_id id, std::span<const std::int8_t> weights,
+                      std::span<const std::int16_t> fractions) = 0;
+  /// Valid until the next change to the device.
+  [[nodiscard]] virtual std::span<const std::int8_t> weights(parameter_id id) const = 0;
+  [[nodiscard]] virtual std::span<const std::int16_t> fractions(parameter_id id) const = 0;
+
+  /// Blocks that can usefully run at once.
+  [[nodiscard]] virtual int threads() const = 0;
+  /// A block over the parameters added so far. The device must outlive it.
+  [[nodiscard]] virtual std::unique_ptr<block> make_block() const = 0;
+
+  /// One factor of the noise of the members from `first_member` on, a row for each.
+  virtual void member_noise(const noise_spec& spec, factor side, std::uint64_t first_member,
+                            matrix_view<std::int8_t> out) const = 0;
+
+  /// Sums the votes of all pairs, given each one's shaped fitness, and moves every parameter.
+  virtual void update(std::span<const parameter_update> updates,
+                      std::span<const std::int8_t> fitness) = 0;
+};
+
+}  // namespace detail
+}  // namespace egg

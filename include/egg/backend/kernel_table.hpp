@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "egg/core/matrix_view.hpp"
+#include "egg/core/seed_law.hpp"
+#include "egg/core/tasks.hpp"
+
+namespace egg::detail {
+
+/// All that a CPU instruction set exports. core/tasks.hpp describes the data, and the operations
+/// of the same names in device.hpp what each entry computes.
+struct kernel_table {
+  const char* name;
+  std::size_t block_pairs;
+
+  void (*write)(std::int16_t* block, std::size_t features, strided<const std::int8_t> rows,
+                std::size_t members);
+  void (*read_bytes)(const std::int16_t* block, std::size_t features, strided<std::int8_t> rows,
+                     std::size_t members);
+  void (*read)(const std::int16_t* block, std::size_t features, strided<std::int16_t> rows,
+               std::size_t members);
+
+  /// Null where products need no summary.
+  void (*summarize)(const std::int8_t* weights, std::size_t rows, std::size_t cols,
+                    weight_summary& summary);
+  void (*member_noise)(const noise_spec& spec, factor side, std::uint64_t first_member,
+                       std::size_t members, strided<std::int8_t> out);
+  void (*block_noise)(const noise_spec& spec, std::uint64_t first_pair, std::int16_t* out);
+  void (*vector)(std::int16_t* out, const block_weights& vector);
+  void (*embed)(std::int16_t* out, const block_weights& table, const std::uint32_t* tokens);
+  void (*normalize)(std::int16_t* out, const std::int16_t* in, const std::int16_t* gain,
+                    std::size_t features);
+  void (*product)(const product_task& task);
+  void (*reset)(std::int16_t* state, const std::uint32_t* tokens, std::size_t features);
+  void (*gate)(std::int16_t* out, const std::int16_t* forget, const std::int16_t* state,
+               std::size_t features);
+  void (*blend)(std::int16_t* state, std::int16_t* residual, const std::int16_t* forget,
+                const std::int16_t* candidate, std::size_t features);
+  void (*cross_entropy)(const std::int16_t* logits, std::size_t classes,
+                        const std::uint32_t* targets, std::int64_t* losses);
+  void (*votes)(const vote_task& task);
+  void (*update)(const update_task& task);
+};
+
+}  // namespace egg::detail

@@ -1,0 +1,72 @@
+// The check that a back end passes before its first use: every operation once for each kind of
+// noise, on full-range values, against the reference.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "egg/backend/checked_device.hpp"
+#include "egg/backend/device.hpp"
+#include "egg/core/mix.hpp"
+
+namespace egg::detail {
+
+inline std::vector<std::int8_t> scrambled_bytes(std::uint64_t key, std::size_t count) {
+  std::vector<std::int8_t> bytes(count);
+  for (std::size_t i = 0; i < count; ++i) bytes[i] = clip8(static_cast<std::int8_t>(mix(key, i)));
+  return bytes;
+}
+
+/// Throws an error that names the first operation to differ.
+inline void run_known_answer_check(std::unique_ptr<device> tested) {
+  constexpr std::size_t narrow = 16;
+  constexpr std::size_t broad = 48;
+  const std::vector<tensor_info> tensors = {
+      {"up", broad, narrow, false}, {"down", narrow, broad, false}, {"vector", 1, narrow, true}};
+  checked_device checked(std::move(tested));
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    checked.assign(checked.add(tensors[i], i != 1),
+                   scrambled_bytes(i, tensors[i].rows * tensors[i].cols), {});
+  }
+  const parameter_id up{0};
+  const parameter_id down{1};
+  const parameter_id vector{2};
+
+  const std::unique_ptr<block> members = checked.make_block();
+  const activations x = members->allocate(narrow);
+  const activations y = members->allocate(narrow);
+  const activations state = members->allocate(narrow);
+  const activations hidden = members->allocate(broad);
+  std::vector<std::int8_t> rows = scrambled_bytes(3, members->members() * narrow);
+  members->write(state, {rows.data(), members->members(), narrow});
+  std::vector<std::uint32_t> tokens(members->members());
+  for (std::size_t m = 0; m < tokens.size(); ++m)
+    tokens[m] = static_cast<std::uint32_t>(7 * m % broad);
+
+  for (const noise_kind kind : {noise_kind::sign, noise_kind::uniform, noise_kind::gaussian}) {
+    std::vector<noise_spec> noise;
+    std::vector<parameter_update> updates;
+    for (const tensor_info& info : tensors) {
+      noise.push_back({mix(4, noise.size()), kind, kind == noise_kind::uniform ? 2U : 1U,
+                       info.is_vector ? info.cols : info.rows, info.cols, 3, 2 * noise_bits(kind)});
+      updates.push_back({noise.back(), updates.size() == 1 ? 100 : std::int64_t{1} << 38});
+    }
+    members->begin(noise, 5);
+    members->embed(x, up, tokens);
+    members->reset(state, tokens);
+    members->normalize(y, x, vector);
+    members->product(hidden, y, up, {.divisor = scale_for_divisor(80), .keep_int16 = true});
+    members->cross_entropy(hidden, tokens);
+    members->product(hidden, x, up, {.divisor = {7}, .function = activation::relu});
+    members->product(y, hidden, down, {.divisor = {9}, .addend = x, .bias = vector});
+    members->gate(x, y, state);
+    members->blend(state, y, x, y);
+    checked.member_noise(noise[2], factor::a, 1, {rows.data(), 2, noise[2].rank * narrow});
+    checked.update(updates, scrambled_bytes(5, 19));
+  }
+}
+
+}  // namespace egg::detail

@@ -1,0 +1,162 @@
+// The loops of reference/ as a kernel table. Its blocks are plain rows, one for each member.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "egg/arch/scalar.hpp"
+#include "egg/backend/kernel_table.hpp"
+#include "egg/reference/gemm.hpp"
+#include "egg/reference/gru.hpp"
+#include "egg/reference/layernorm.hpp"
+#include "egg/reference/loss.hpp"
+#include "egg/reference/noise.hpp"
+#include "egg/reference/perturb.hpp"
+#include "egg/reference/update.hpp"
+#include "egg/reference/votes.hpp"
+
+namespace egg::detail {
+namespace reference_block {
+
+inline constexpr std::size_t pairs = 2;
+inline constexpr std::size_t members = 2 * pairs;
+
+inline void write(std::int16_t* block, std::size_t features, strided<const std::int8_t> rows,
+                  std::size_t count) {
+  for (std::size_t m = 0; m < count; ++m) std::copy_n(rows.row(m), features, block + m * features);
+}
+
+template <class T>
+void read(const std::int16_t* block, std::size_t features, strided<T> rows, std::size_t count) {
+  for (std::size_t i = 0; i < count * features; ++i) {
+    rows.row(i / features)[i % features] = static_cast<T>(block[i]);
+  }
+}
+
+inline void member_noise(const noise_spec& spec, factor side, std::uint64_t first_member,
+                         std::size_t count, strided<std::int8_t> out) {
+  const std::size_t size = side == factor::a ? spec.a_size : spec.b_size;
+  reference::member_noise(spec, side, first_member,
+                          {out.data, count, spec.rank * size, out.stride});
+}
+
+/// A byte for each member: all of a, then all of b.
+inline void block_noise(const noise_spec& spec, std::uint64_t first_pair, std::int16_t* out) {
+  auto* a = reinterpret_cast<std::int8_t*>(out);
+  const std::size_t a_cols = spec.rank * spec.a_size;
+  member_noise(spec, factor::a, 2 * first_pair, members, {a, a_cols});
+  member_noise(spec, factor::b, 2 * first_pair, members,
+               {a + members * a_cols, spec.rank * spec.b_size});
+}
+
+/// Calls `use` with a pointer to the block's perturbation, or with null.
+template <class Use>
+void with_noise(const block_weights& weights, Use use) {
+  if (weights.noise == nullptr) {
+    use(nullptr);
+    return;
+  }
+  const noise_spec& spec = weights.spec;
+  const auto* a = reinterpret_cast<const std::int8_t*>(weights.noise);
+  const std::size_t a_cols = spec.rank * spec.a_size;
+  const perturbation noise{{a, members, a_cols},
+                           {a + members * a_cols, members, spec.rank * spec.b_size},
+                           spec.rank,
+                           spec.multiplier,
+                           spec.shift};
+  use(&noise);
+}
+
+inline void vector(std::int16_t* out, const block_weights& weights) {
+  const matrix_view<std::int16_t> rows(out, members, weights.cols);
+  with_noise(weights, [&](const perturbation* noise) {
+    reference::perturb_vector(weights.values, noise, rows);
+  });
+}
+
+inline void embed(std::int16_t* out, const block_weights& table, const std::uint32_t* tokens) {
+  const matrix_view<std::int16_t> rows(out, members, table.cols);
+  with_noise(table, [&](const perturbation* noise) {
+    reference::embed({table.values, table.rows, table.cols}, tokens, noise, rows);
+  });
+}
+
+inline void normalize(std::int16_t* out, const std::int16_t* in, const std::int16_t* gain,
+                      std::size_t features) {
+  for (std::size_t at = 0; at < members * features; at += features) {
+    reference::layernorm(in + at, gain + at, features, out + at);
+  }
+}
+
+inline void product(const product_task& task) {
+  const block_weights& weights = *task.weights;
+  const auto finish = [&](std::size_t member, std::size_t first, const std::int32_t* sums,
+                          std::size_t count) {
+    for (std::size_t n = 0; n < count; ++n) {
+      const std::size_t at = member * weights.rows + first + n;
+      int value = reference::rescale(sums[n], task.divisor);
+      if (!task.keep_int16) value = reference::activated(value, task.function);
+      if (task.addend != nullptr) value = saturate16(value + task.addend[at]);
+      if (task.bias != nullptr) value = saturate16(value + task.bias[at]);
+      task.out[at] = task.keep_int16 ? saturate16(value) : std::int16_t{clip8(value)};
+    }
+  };
+  with_noise(weights, [&](const perturbation* noise) {
+    reference::gemm<std::int16_t>({task.in, members, weights.cols},
+                                  {weights.values, weights.rows, weights.cols}, noise, finish);
+  });
+}
+
+inline void reset(std::int16_t* state, const std::uint32_t* tokens, std::size_t features) {
+  for (std::size_t m = 0; m < members; ++m) {
+    if (tokens[m] == 0) std::fill_n(state + m * features, features, 0);
+  }
+}
+
+inline void gate(std::int16_t* out, const std::int16_t* forget, const std::int16_t* state,
+                 std::size_t features) {
+  for (std::size_t i = 0; i < members * features; ++i) {
+    out[i] = reference::gated_state(forget[i], state[i]);
+  }
+}
+
+inline void blend(std::int16_t* state, std::int16_t* residual, const std::int16_t* forget,
+                  const std::int16_t* candidate, std::size_t features) {
+  for (std::size_t i = 0; i < members * features; ++i) {
+    state[i] = reference::blended_state(forget[i], candidate[i], state[i]);
+    residual[i] = clip8(residual[i] + state[i]);
+  }
+}
+
+inline void cross_entropy(const std::int16_t* logits, std::size_t classes,
+                          const std::uint32_t* targets, std::int64_t* losses) {
+  for (std::size_t m = 0; m < members; ++m) {
+    losses[m] += reference::cross_entropy(logits + m * classes, classes, targets[m]);
+  }
+}
+
+}  // namespace reference_block
+
+inline constexpr kernel_table reference_table = {
+    .name = arch::scalar::name,
+    .block_pairs = reference_block::pairs,
+    .write = reference_block::write,
+    .read_bytes = reference_block::read<std::int8_t>,
+    .read = reference_block::read<std::int16_t>,
+    .summarize = nullptr,
+    .member_noise = reference_block::member_noise,
+    .block_noise = reference_block::block_noise,
+    .vector = reference_block::vector,
+    .embed = reference_block::embed,
+    .normalize = reference_block::normalize,
+    .product = reference_block::product,
+    .reset = reference_block::reset,
+    .gate = reference_block::gate,
+    .blend = reference_block::blend,
+    .cross_entropy = reference_block::cross_entropy,
+    .votes = reference::votes,
+    .update = [](const update_task& task) { reference::update(task); },
+};
+
+}  // namespace egg::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+
+#include "egg/backend/kernel_table.hpp"
+#include "egg/kernels/block_features.hpp"
+#include "egg/kernels/block_product.hpp"
+#include "egg/kernels/bounded_product.hpp"
+#include "egg/kernels/noise.hpp"
+#include "egg/kernels/votes.hpp"
+#include "egg/reference/update.hpp"
+
+namespace egg::detail {
+
+template <class Arch>
+void update_weights(const update_task& task) {
+  reference::update(task);
+}
+
+template <class Arch>
+inline constexpr kernel_table simd_table = {
+    .name = Arch::name,
+    .block_pairs = Arch::lanes,
+    .write = write_block<Arch>,
+    .read_bytes = read_block<Arch, std::int8_t>,
+    .read = read_block<Arch, std::int16_t>,
+    .summarize = has_bounded_atom<Arch> ? summarize_weights<Arch> : nullptr,
+    .member_noise = member_noise<Arch>,
+    .block_noise = noise_planes<Arch>::fill,
+    .vector = block_vector<Arch>,
+    .embed = block_embed<Arch>,
+    .normalize = block_normalize<Arch>,
+    .product = block_product<Arch>,
+    .reset = block_reset<Arch>,
+    .gate = block_gate<Arch>,
+    .blend = block_blend<Arch>,
+    .cross_entropy = block_cross_entropy<Arch>,
+    .votes = votes<Arch>,
+    .update = update_weights<Arch>,
+};
+
+}  // namespace egg::detail

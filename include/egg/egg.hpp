@@ -1,0 +1,10 @@
+// The kernels and the optimiser. They need only xsimd.
+#pragma once
+
+#include "egg/backend/native.hpp"
+#include "egg/es/optimizer.hpp"
+#include "egg/kernels/cross_entropy.hpp"
+#include "egg/kernels/elementwise.hpp"
+#include "egg/kernels/gemm.hpp"
+#include "egg/kernels/gru.hpp"
+#include "egg/kernels/layernorm.hpp"

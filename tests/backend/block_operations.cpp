@@ -1,0 +1,197 @@
+// Every block operation of every vector back end, with the reference beside it. A checked device
+// throws at the first difference.
+
+#include <doctest/doctest.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "egg/backend/backend.hpp"
+#include "support/backends.hpp"
+#include "support/random_data.hpp"
+
+namespace egg::test {
+namespace {
+
+using namespace detail;
+
+class checked_case {
+ public:
+  checked_case(const backend& where, std::uint64_t seed)
+      : random(seed), tested(backend_access::open(where), [this](const std::string& /*operation*/) {
+          ++compared;
+        }) {}
+
+  parameter_id add(std::size_t rows, std::size_t cols, bool is_vector = false) {
+    const parameter_id id = tested.add({"tensor", rows, cols, is_vector}, random.coin());
+    tested.assign(id, random.bytes(rows * cols, some_pattern(), -127), {});
+    noise.push_back({random.bits(),
+                     random.one_of({noise_kind::sign, noise_kind::uniform, noise_kind::gaussian}),
+                     random.one_of<std::size_t>({1, 1, 1, 3}), is_vector ? cols : rows, cols,
+                     random.one_of({1, 3, 3, 1024}), random.one_of({0, 0, 4, 8})});
+    return id;
+  }
+
+  void begin() {
+    members = tested.make_block();
+    members->begin(random.below(5) == 0 ? std::vector<noise_spec>{} : noise, random.below(1 << 22));
+  }
+
+  activations filled(std::size_t features) {
+    const activations handle = members->allocate(features);
+    const auto rows = random.bytes(members->members() * features, some_pattern(), -127);
+    members->write(handle, {rows.data(), members->members(), features});
+    return handle;
+  }
+
+  /// Half the time the members of a pair share their token, as they do in training.
+  std::vector<std::uint32_t> tokens(std::size_t end) {
+    std::vector<std::uint32_t> drawn = random.indices(members->members(), end);
+    const bool shared = random.coin();
+    for (std::size_t m = 0; shared && m < drawn.size(); m += 2) drawn[m + 1] = drawn[m];
+    return drawn;
+  }
+
+  /// Small values often, since only they take the 16-bit path.
+  pattern some_pattern() { return random.coin() ? pattern::small : random.any_pattern(); }
+
+  std::size_t width() { return 16 * random.one_of<std::size_t>({1, 1, 2, 3, 4, 9, 17}); }
+
+  random_source random;
+  std::size_t compared = 0;
+  checked_device tested;
+  std::vector<noise_spec> noise;
+  std::unique_ptr<block> members;
+};
+
+template <class Check>
+void for_each_vector_backend(std::uint64_t seeds, Check check) {
+  for (const backend& where : all_backends()) {
+    for (std::uint64_t seed = 0; seed < seeds && where.name() != "reference"; ++seed) {
+      INFO(where.name(), ", seed ", seed);
+      checked_case in(where.with_threads(1 + static_cast<int>(seed % 3)), seed);
+      REQUIRE_NOTHROW(check(in));
+      REQUIRE(in.compared > 0);
+    }
+  }
+}
+
+void check_product(checked_case& in, std::size_t outputs, std::size_t depth) {
+  const parameter_id weights = in.add(outputs, depth);
+  const parameter_id bias = in.add(1, outputs, true);
+  in.begin();
+  const activations x = in.filled(depth);
+  const activations y = in.filled(outputs);
+  product_options options{
+      scale_for_divisor(in.random.one_of<std::uint64_t>({1, 64, 80, 256, 5000})),
+      in.random.one_of({activation::clip, activation::relu}), in.random.coin()};
+  if (in.random.coin()) options.addend = y;
+  if (in.random.coin()) options.bias = bias;
+  in.members->product(y, x, weights, options);
+  in.members->cross_entropy(y, in.tokens(outputs));
+}
+
+TEST_CASE("block products and losses match the reference" * doctest::skip(!has_vector_backend())) {
+  for_each_vector_backend(150, [](checked_case& in) {
+    const std::size_t outputs = in.width();
+    check_product(in, outputs, in.width());
+  });
+  for_each_vector_backend(8, [](checked_case& in) { check_product(in, 16, 8208); });
+}
+
+TEST_CASE("the other block operations match the reference" * doctest::skip(!has_vector_backend())) {
+  for_each_vector_backend(100, [](checked_case& in) {
+    const std::size_t width = in.width();
+    const std::size_t vocabulary = 1 + in.random.below(70);
+    const parameter_id table = in.add(vocabulary, width);
+    const parameter_id gain = in.add(1, width, true);
+    in.begin();
+    const activations state = in.filled(width);
+    const activations forget = in.filled(width);
+    const activations x = in.filled(width);
+    const activations y = in.filled(width);
+    in.members->blend(state, x, forget, y);
+    in.members->gate(y, forget, state);
+    in.members->normalize(y, in.filled(width), gain);
+    in.members->reset(state, in.tokens(4));
+    in.members->embed(x, table, in.tokens(vocabulary));
+  });
+}
+
+void check_update(checked_case& in, std::size_t pairs) {
+  std::vector<parameter_update> updates;
+  for (std::size_t i = 0; i < in.noise.size(); ++i) {
+    // A rate of 2³² adds the votes themselves to the fractions, so that all their bits are
+    // compared.
+    const bool is_sgd = !in.tested.fractions({i}).empty();
+    updates.push_back({in.noise[i], is_sgd ? std::int64_t{1} << 32 : in.random.between(0, 3000)});
+  }
+  in.tested.update(updates, in.random.bytes(pairs, in.random.any_pattern(), -127));
+}
+
+TEST_CASE("votes, updates and members' noise match the reference" *
+          doctest::skip(!has_vector_backend())) {
+  for_each_vector_backend(60, [](checked_case& in) {
+    const auto size = [&] { return in.random.one_of<std::size_t>({1, 3, 16, 17, 33, 70, 257}); };
+    const std::size_t rows = size();
+    in.add(rows, size());
+    in.add(1, size(), true);
+    check_update(in, in.random.one_of<std::size_t>({1, 2, 15, 16, 17, 129, 300}));
+
+    const noise_spec& spec = in.noise[0];
+    std::vector<std::int8_t> values(3 * spec.rank * (spec.a_size + spec.b_size));
+    in.tested.member_noise(spec, factor::a, in.random.below(9),
+                           {values.data(), 3, spec.rank * spec.a_size});
+    in.tested.member_noise(spec, factor::b, in.random.below(9),
+                           {values.data(), 3, spec.rank * spec.b_size});
+  });
+  for_each_vector_backend(6, [](checked_case& in) {
+    in.add(3, 5);
+    in.add(1, 5, true);
+    check_update(in, 9001);
+  });
+}
+
+TEST_CASE("the known-answer check refuses kernels that are one unit off, and names them") {
+  CHECK(verified_backend(reference_table).name() == "reference");
+
+  kernel_table wrong_product = reference_table;
+  wrong_product.product = [](const product_task& task) {
+    reference_table.product(task);
+    task.out[5] ^= 1;
+  };
+  const std::string message = error_from([&] { verified_backend(wrong_product); });
+  CHECK(mentions(message, "known-answer check"));
+  CHECK(mentions(message, "product up differs from the reference at row 0, column 5"));
+
+  kernel_table wrong_votes = reference_table;
+  wrong_votes.votes = [](const vote_task& task) {
+    reference_table.votes(task);
+    ++task.votes[0];
+  };
+  CHECK(mentions(error_from([&] { verified_backend(wrong_votes); }), "update"));
+}
+
+TEST_CASE("an unknown back end is refused with the names that work") {
+  CHECK(mentions(error_from([] { find_backend("abacus"); }), "reference"));
+}
+
+TEST_CASE("parallel_for visits each index once, and passes an exception on") {
+  for (const int threads : {1, 2, 7}) {
+    std::vector<std::atomic<int>> visits(1000);
+    parallel_for(threads, visits.size(),
+                 [&](std::size_t index, std::size_t /*worker*/) { ++visits[index]; });
+    for (const std::atomic<int>& count : visits) REQUIRE(count == 1);
+    const auto fail = [](std::size_t index, std::size_t /*worker*/) {
+      require(index != 50, "fifty");
+    };
+    CHECK_THROWS_WITH(parallel_for(threads, 100, fail), "fifty");
+  }
+}
+
+}  // namespace
+}  // namespace egg::test
