@@ -1,0 +1,189 @@
+// A run as one safetensors file. docs/checkpoints.md gives the format.
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <exception>
+#include <filesystem>
+#include <map>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "egg/core/digest.hpp"
+#include "egg/es/optimizer.hpp"
+#include "egg/io/file_error.hpp"
+#include "egg/io/printable.hpp"
+#include "egg/io/safetensors.hpp"
+#include "egg/io/strict_json.hpp"
+#include "egg/train/options_json.hpp"
+
+namespace egg::detail {
+
+/// Raised when the file's layout changes, and when the same options would give other bits.
+inline constexpr std::uint64_t format_version = 1;
+inline constexpr std::uint64_t numerics_version = 1;
+
+inline constexpr const char* fraction_prefix = "optimizer.fraction.";
+inline constexpr const char* states_name = "recurrent_states";
+
+using checkpoint_metadata = std::map<std::string, std::string>;
+
+/// The digest of all metadata but the checksum, then of each tensor, both in order of name.
+inline std::string checkpoint_checksum(const checkpoint_metadata& metadata,
+                                       std::vector<tensor_record> tensors) {
+  digest hash;
+  const auto add = [&](const auto& values) { hash.add(std::as_bytes(std::span(values))); };
+  for (const auto& [key, value] : metadata) {
+    if (key == "checksum") continue;
+    add(key);
+    add(value);
+  }
+  std::ranges::sort(tensors, {}, &tensor_record::name);
+  for (const tensor_record& tensor : tensors) {
+    add(tensor.name);
+    add(tensor.dtype);
+    add(tensor.shape);
+    add(tensor.bytes);
+  }
+  return hash.hex();
+}
+
+inline std::vector<std::uint64_t> stored_shape(const parameter& spec) {
+  if (spec.kind == parameter_kind::vector) return {spec.cols};
+  return {spec.rows, spec.cols};
+}
+
+inline std::vector<std::uint64_t> states_shape(const train_options& options) {
+  return {options.optimizer.population, options.model.layers, options.model.width};
+}
+
+inline void save_checkpoint(const std::filesystem::path& path, const train_options& options,
+                            const optimizer& weights, std::span<const std::int8_t> states,
+                            const std::string& fingerprint) {
+  const device& where = optimizer_access::device_of(weights);
+  std::vector<tensor_record> tensors = {
+      {states_name, "I8", states_shape(options), std::as_bytes(states)}};
+  for (std::size_t i = 0; i < weights.parameters().size(); ++i) {
+    const parameter& spec = weights.parameters()[i];
+    tensors.push_back({spec.name, "I8", stored_shape(spec), std::as_bytes(where.weights({i}))});
+    if (options.optimizer.rule == update_rule::sgd) {
+      tensors.push_back({fraction_prefix + spec.name, "I16", stored_shape(spec),
+                         std::as_bytes(where.fractions({i}))});
+    }
+  }
+  checkpoint_metadata metadata = {{"format", "egg"},
+                                  {"format_version", std::to_string(format_version)},
+                                  {"numerics_version", std::to_string(numerics_version)},
+                                  {"options", options_to_json(options).dump()},
+                                  {"step", std::to_string(weights.steps())},
+                                  {"corpus_fingerprint", fingerprint}};
+  metadata["checksum"] = checkpoint_checksum(metadata, tensors);
+  write_safetensors(path, metadata, tensors);
+}
+
+/// An open checkpoint whose versions, checksum and options have been checked.
+class checkpoint {
+ public:
+  explicit checkpoint(std::filesystem::path path) : path_(std::move(path)), file_(path_) {
+    const auto format = file_.metadata().find("format");
+    if (format == file_.metadata().end() || format->second != "egg") {
+      throw_file_error(path_, "it is not an egg checkpoint: give a file that `egg train` wrote");
+    }
+    // Versions come first, because a newer format may compute its checksum differently.
+    require_known("format_version", format_version);
+    require_known("numerics_version", numerics_version);
+    if (text("checksum") != checkpoint_checksum(file_.metadata(), file_.tensors())) {
+      throw_damaged("its checksum does not match");
+    }
+    const std::string& options = text("options");
+    try {
+      options_ = options_from_json(parse_strict_json(options, 1));
+    } catch (const std::exception& cause) {
+      throw_damaged("its options are invalid: " + printable(cause.what(), false));
+    }
+    steps_ = number("step");
+    if (steps_ > max_steps) throw_damaged("its step is out of range");
+  }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] const train_options& options() const { return options_; }
+  [[nodiscard]] const std::string& corpus_fingerprint() const { return text("corpus_fingerprint"); }
+
+  /// Sets the weights, the fractions and the step of an optimiser that holds this model.
+  void restore(optimizer& weights) const {
+    for (std::size_t i = 0; i < weights.parameters().size(); ++i) {
+      const parameter& spec = weights.parameters()[i];
+      std::vector<std::int16_t> fractions;
+      if (options_.optimizer.rule == update_rule::sgd) {
+        const auto stored = bytes(fraction_prefix + spec.name, "I16", stored_shape(spec));
+        fractions.resize(spec.rows * spec.cols);
+        std::memcpy(fractions.data(), stored.data(), stored.size());  // they may be unaligned
+      }
+      optimizer_access::device_of(weights).assign({i}, int8_values(spec.name, stored_shape(spec)),
+                                                  fractions);
+    }
+    optimizer_access::set_steps(weights, steps_);
+  }
+
+  [[nodiscard]] std::span<const std::int8_t> states() const {
+    return int8_values(states_name, states_shape(options_));
+  }
+
+ private:
+  /// Far beyond any run, and low enough that no schedule overflows.
+  static constexpr std::uint64_t max_steps = std::uint64_t{1} << 48;
+
+  [[noreturn]] void throw_damaged(const std::string& cause) const {
+    throw_file_error(path_, "it was damaged or altered (" + cause + "): use another copy");
+  }
+
+  [[nodiscard]] const std::string& text(const std::string& key) const {
+    const auto found = file_.metadata().find(key);
+    if (found == file_.metadata().end()) throw_damaged("it has no " + key);
+    return found->second;
+  }
+
+  [[nodiscard]] std::uint64_t number(const std::string& key) const {
+    const std::string& digits = text(key);
+    const char* end = digits.data() + digits.size();
+    std::uint64_t value = 0;
+    const auto result = std::from_chars(digits.data(), end, value);
+    if (result.ec != std::errc{} || result.ptr != end)
+      throw_damaged("its " + key + " is no number");
+    return value;
+  }
+
+  void require_known(const std::string& key, std::uint64_t newest) const {
+    if (number(key) <= newest) return;
+    throw_file_error(path_, "a newer egg wrote it (" + key + " " + text(key) +
+                                ", and this one reads " + std::to_string(newest) +
+                                "): upgrade egg");
+  }
+
+  [[nodiscard]] std::span<const std::byte> bytes(const std::string& name, const char* dtype,
+                                                 const std::vector<std::uint64_t>& shape) const {
+    const tensor_record& tensor = file_.at(name);
+    if (tensor.dtype != dtype || tensor.shape != shape) {
+      throw_damaged(name + " does not have the type and shape that its options call for");
+    }
+    return tensor.bytes;
+  }
+
+  [[nodiscard]] std::span<const std::int8_t> int8_values(
+      const std::string& name, const std::vector<std::uint64_t>& shape) const {
+    const std::span<const std::byte> stored = bytes(name, "I8", shape);
+    return {reinterpret_cast<const std::int8_t*>(stored.data()), stored.size()};
+  }
+
+  std::filesystem::path path_;
+  safetensors_file file_;
+  train_options options_;
+  std::uint64_t steps_ = 0;
+};
+
+}  // namespace egg::detail

@@ -1,0 +1,45 @@
+// How much memory a run takes, so that one that cannot fit is refused before it starts.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "egg/core/error.hpp"
+#include "egg/io/system.hpp"
+#include "egg/models/gru.hpp"
+#include "egg/train/options.hpp"
+
+namespace egg::detail {
+
+/// Weights, and for sgd their 16-bit fractions: what a checkpoint stores of them.
+inline std::uint64_t parameter_bytes(const train_options& options) {
+  return gru_model::parameter_count(options.model) *
+         (options.optimizer.rule == update_rule::sgd ? 3 : 1);
+}
+
+inline std::uint64_t state_bytes(const train_options& options) {
+  return std::uint64_t{options.optimizer.population} * options.model.layers * options.model.width;
+}
+
+/// All but the corpus. A thread's block is taken as 16 pairs.
+inline std::uint64_t training_bytes(const train_options& options, int threads) {
+  const std::uint64_t width = options.model.width;
+  const std::uint64_t layers = options.model.layers;
+  const std::uint64_t noise = options.optimizer.rank * (27 * layers * width + 4 * width + 2048);
+  const std::uint64_t features = (5 * layers + 13) * width + 512;
+  const std::uint64_t block = 32 * noise + 64 * features + 256 * options.tokens + (1 << 19);
+  const std::uint64_t fitness = 9 * std::uint64_t{options.optimizer.population};
+  const std::uint64_t votes = 1 << 24;
+  const std::uint64_t summaries = gru_model::parameter_count(options.model) / 4;
+  return parameter_bytes(options) + summaries + state_bytes(options) + fitness + votes +
+         static_cast<std::uint64_t>(threads) * block;
+}
+
+inline void require_memory(std::uint64_t needed) {
+  const std::uint64_t usable = usable_memory();
+  if (needed <= usable) return;
+  throw error("this size needs " + format_bytes(needed) + " of memory, and only " +
+              format_bytes(usable) + " can be used here: lower width, layers or population");
+}
+
+}  // namespace egg::detail

@@ -1,0 +1,120 @@
+// Everything that decides a training run's weights, and the presets.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "egg/core/error.hpp"
+#include "egg/es/options.hpp"
+#include "egg/io/printable.hpp"
+#include "egg/models/gru.hpp"
+
+namespace egg {
+
+/// The defaults are the `small` preset.
+struct train_options {
+  model_options model{};
+  optimizer_options optimizer{};
+  std::size_t tokens = 8;  ///< that each member reads in a step
+  std::size_t group = 2;   ///< members that share one stream of text; even
+};
+
+/// "small" learns fastest on a laptop, "paper" is the recipe of arXiv 2511.16652, and "tiny" is for
+/// parity checks.
+inline train_options preset(std::string_view name) {
+  train_options options;
+  if (name == "paper") {
+    options.model = {.width = 256,
+                     .layers = 6,
+                     .mlp = activation::clip,
+                     .head_bias = false,
+                     .int8_logits = true,
+                     .head_deviation = 16,
+                     .embedding_scale = 1,
+                     .vector_scale = 1};
+    options.optimizer = {.population = 1024,
+                         .noise = noise_kind::gaussian,
+                         .sigma = 1,
+                         .fitness = fitness_shaping::sign,
+                         .rule = update_rule::threshold};
+    options.tokens = 100;
+  } else if (name == "tiny") {
+    options.model.width = 32;
+    options.model.layers = 2;
+    options.optimizer.population = 4;
+    options.tokens = 8;
+  } else if (name != "small") {
+    throw option_error("there is no preset '" + detail::printable(name, false) +
+                       "': choose small, paper or tiny");
+  }
+  return options;
+}
+
+namespace detail {
+
+// Each enumeration's names, in the order of its values.
+constexpr auto names_of(model_kind /*type*/) { return std::array{"gru"}; }
+constexpr auto names_of(activation /*type*/) { return std::array{"clip", "relu"}; }
+constexpr auto names_of(noise_kind /*type*/) { return std::array{"sign", "uniform", "gaussian"}; }
+constexpr auto names_of(fitness_shaping /*type*/) { return std::array{"sign", "magnitude"}; }
+constexpr auto names_of(update_rule /*type*/) { return std::array{"threshold", "sgd"}; }
+
+template <class Enum>
+Enum enum_named(const std::string& option, std::string_view name) {
+  const auto names = names_of(Enum{});
+  std::string choices;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (name == names[i]) return static_cast<Enum>(i);
+    choices += (i == 0 ? "" : ", ") + std::string(names[i]);
+  }
+  throw option_error(option + " is '" + printable(name, false) + "': choose from " + choices);
+}
+
+/// The one list of options, from which flags, config keys and checkpoint metadata all come. Calls
+/// `visit(name, description, field of each of all...)`.
+template <class Visit, class... Options>
+void for_each_option(Visit visit, Options&... all) {
+  visit("model", "The architecture", all.model.kind...);
+  visit("width", "Features in each layer, a multiple of 16", all.model.width...);
+  visit("layers", "GRU and MLP layers", all.model.layers...);
+  visit("activation", "The MLP's non-linearity", all.model.mlp...);
+  visit("head-bias", "Give the head a bias, started at byte frequencies", all.model.head_bias...);
+  visit("int8-logits", "Clip logits to int8", all.model.int8_logits...);
+  visit("head-deviation", "Deviation of the head's first weights", all.model.head_deviation...);
+  visit("embedding-scale", "Multiplies sigma and lr for the embedding",
+        all.model.embedding_scale...);
+  visit("vector-scale", "Multiplies sigma and lr for gains and biases", all.model.vector_scale...);
+  visit("population", "Members, an even number", all.optimizer.population...);
+  visit("tokens", "Tokens that each member reads in a step", all.tokens...);
+  visit("group", "Members that share one stream of text, an even number", all.group...);
+  visit("noise", "Distribution of the noise factors", all.optimizer.noise...);
+  visit("sigma", "Deviation of a perturbation, in weight units", all.optimizer.sigma...);
+  visit("rank", "Rank of a perturbation", all.optimizer.rank...);
+  visit("fitness", "What is kept of a pair's difference", all.optimizer.fitness...);
+  visit("optimizer", "The update rule", all.optimizer.rule...);
+  visit("lr", "sgd: weight units moved for each deviation of the vote", all.optimizer.lr...);
+  visit("decay-steps", "sgd: lr falls as 1/sqrt(1 + step/N); 0 keeps it",
+        all.optimizer.decay_steps...);
+  visit("alpha", "threshold: share of weights moved in a step; 0 is 1/(0.015 step + 1)",
+        all.optimizer.alpha...);
+  visit("seed", "Decides first weights, data order and noise", all.optimizer.seed...);
+}
+
+inline void require_valid(const train_options& options) {
+  require_valid(options.model);
+  require_valid(options.optimizer);
+  require_in_range(
+      "sigma times the larger of embedding-scale and vector-scale",
+      options.optimizer.sigma * std::max(options.model.embedding_scale, options.model.vector_scale),
+      0.0, largest_sigma);
+  require_in_range<std::size_t>("tokens", options.tokens, 1, 16'384);
+  require_in_range<std::size_t>("group", options.group, 2, max_population);
+  require_even("group", options.group);
+}
+
+}  // namespace detail
+}  // namespace egg

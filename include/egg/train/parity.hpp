@@ -1,0 +1,51 @@
+// Short training runs with the reference beside every operation.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "egg/backend/backend.hpp"
+#include "egg/core/mix.hpp"
+#include "egg/io/corpus.hpp"
+#include "egg/train/trainer.hpp"
+
+namespace egg::detail {
+
+/// Between them: every kind of noise, both rules and shapings, a rank above one, divisors that are
+/// and are not powers of two, and a last block that is partly empty.
+inline std::vector<train_options> parity_cases() {
+  std::vector<train_options> cases = {preset("tiny"), preset("paper"), preset("small")};
+  cases[1].model.width = 64;
+  cases[1].model.layers = 1;
+  cases[1].optimizer.population = 38;
+  cases[1].tokens = 5;
+  cases[2].model.width = 16;
+  cases[2].optimizer.population = 70;
+  cases[2].optimizer.noise = noise_kind::uniform;
+  cases[2].optimizer.rank = 3;
+  cases[2].group = 6;
+  return cases;
+}
+
+/// Returns a digest of the weights that the cases end with. Throws at the first operation that
+/// differs from the reference, and names it.
+inline std::string check_parity(const backend& tested, const parity_observer& observer) {
+  // Sixty-four letters, one of them the zero byte that resets the state.
+  std::string bytes;
+  for (std::uint64_t i = 0; i < 4096; ++i) bytes += static_cast<char>(mix(1, i) % 64 * 4);
+  const corpus text = corpus::from_bytes(bytes);
+
+  digest all;
+  for (const train_options& options : parity_cases()) {
+    trainer run(options, text, backend_access::shadowed(tested, observer));
+    for (int step = 0; step < 3; ++step) run.step();
+    static_cast<void>(run.evaluate(text.slice(0, 8)));
+    const std::string hash = run.weights_hash();
+    all.add(std::as_bytes(std::span(hash)));
+  }
+  return all.hex();
+}
+
+}  // namespace egg::detail

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "egg/backend/native.hpp"
+#include "egg/core/aligned_buffer.hpp"
+#include "egg/core/seed_law.hpp"
+#include "egg/io/corpus.hpp"
+#include "egg/train/baselines.hpp"
+#include "egg/train/checkpoint.hpp"
+#include "egg/train/language_model.hpp"
+#include "egg/train/memory.hpp"
+#include "egg/train/model_runner.hpp"
+#include "egg/train/options.hpp"
+
+namespace egg {
+
+namespace detail {
+
+/// Where a group reads in a step: its own start, then `tokens` further each step, wrapping.
+class data_order {
+ public:
+  data_order(const train_options& options, std::uint64_t step, std::uint64_t text_size)
+      : stream_(random_stream(options.optimizer.seed, purpose::data_order, 0, 0)),
+        size_(text_size),
+        advance_(static_cast<std::uint64_t>(int128{step} * options.tokens % text_size)) {}
+
+  [[nodiscard]] std::uint64_t position(std::uint64_t group) const {
+    const auto start = static_cast<std::uint64_t>((int128{mix(stream_, group)} * size_) >> 64);
+    return start + advance_ - (start + advance_ >= size_ ? size_ : 0);
+  }
+
+ private:
+  std::uint64_t stream_;
+  std::uint64_t size_;
+  std::uint64_t advance_;
+};
+
+}  // namespace detail
+
+struct step_statistics {
+  double bits_per_byte = 0;  ///< the mean over the perturbed members, on the text that they read
+};
+
+/// Trains a language model. The options and the text alone decide the weights after any step.
+class trainer {
+ public:
+  trainer(const train_options& options, corpus text, const backend& where = native_backend())
+      : text_(std::move(text)),
+        model_(new_model(options, text_, where)),
+        fingerprint_(text_.fingerprint()),
+        states_(detail::state_bytes(options)),
+        fitness_(options.optimizer.population),
+        runners_(*model_.network_, model_.device(), options.tokens) {}
+
+  /// Resumes a run exactly. `text` must be the text that it was trained on.
+  static trainer load(const std::filesystem::path& path, corpus text,
+                      const backend& where = native_backend()) {
+    const detail::checkpoint file(path);
+    trainer resumed(file.options(), std::move(text), where);
+    if (resumed.fingerprint_ != file.corpus_fingerprint()) {
+      detail::throw_file_error(path,
+                               "it was trained on another corpus: give the same training text, and "
+                               "hold out the same part");
+    }
+    file.restore(resumed.model_.optimizer_);
+    std::ranges::copy(file.states(), resumed.states_.begin());
+    return resumed;
+  }
+
+  /// Every member reads its tokens; its fitness is minus its loss; the optimiser does the rest.
+  step_statistics step() {
+    const train_options& options = model_.options();
+    const population members = model_.optimizer_.ask();
+    const detail::data_order order(options, steps(), text_.size());
+    const std::size_t state_size = options.model.layers * options.model.width;
+
+    runners_.cover(
+        members.size(), [&](detail::model_runner& runner, std::size_t first, std::size_t count) {
+          for (std::size_t m = 0; m < count; m += 2) {
+            runner.assign_text(m, 2, text_, order.position((first + m) / options.group));
+          }
+          const matrix_view<std::int8_t> states(&states_[first * state_size], count, state_size);
+          runner.members().begin(detail::optimizer_access::noise_of(members), first / 2);
+          runner.load_states(states);
+          for (std::size_t t = 0; t < options.tokens; ++t) runner.score_token(t);
+          runner.store_states(states);
+          const std::span<const std::int64_t> losses = runner.members().losses();
+          for (std::size_t m = 0; m < count; ++m) fitness_[first + m] = -losses[m];
+        });
+
+    model_.optimizer_.tell(fitness_);
+    return {-detail::bits_per_token(fitness_, members.size() * options.tokens)};
+  }
+
+  [[nodiscard]] evaluation evaluate(const corpus& text,
+                                    std::uint64_t max_bytes = whole_text) const {
+    return model_.evaluate(text, max_bytes);
+  }
+
+  /// Replaces `path` in one step, so that a crash or a full disk leaves the old file whole.
+  void save(const std::filesystem::path& path) const {
+    detail::save_checkpoint(path, model_.options(), model_.optimizer(), states_, fingerprint_);
+  }
+
+  [[nodiscard]] const language_model& model() const { return model_; }
+  [[nodiscard]] std::uint64_t steps() const { return model_.optimizer().steps(); }
+  [[nodiscard]] std::string weights_hash() const { return model_.optimizer().weights_hash(); }
+
+ private:
+  static language_model new_model(const train_options& options, const corpus& text,
+                                  const backend& where) {
+    detail::require_valid(options);
+    detail::require(text.size() > 0, "trainer: the corpus is empty");
+    detail::require_memory(detail::training_bytes(options, where.threads()));
+    return {options, where,
+            options.model.head_bias ? detail::frequency_bias(text) : std::vector<std::int8_t>{}};
+  }
+
+  corpus text_;
+  language_model model_;
+  std::string fingerprint_;
+  detail::aligned_buffer<std::int8_t> states_;  // members × layers × width
+  detail::aligned_buffer<std::int64_t> fitness_;
+  detail::runner_pool runners_;
+};
+
+}  // namespace egg

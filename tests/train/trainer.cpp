@@ -1,0 +1,234 @@
+#include "egg/train/trainer.hpp"
+
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "egg/train/parity.hpp"
+#include "support/backends.hpp"
+#include "support/random_data.hpp"
+#include "support/temporary_folder.hpp"
+
+namespace egg::test {
+namespace {
+
+corpus salad() { return corpus::from_bytes(word_salad(5000)); }
+
+trainer trained(const train_options& options, const backend& where, int steps,
+                const corpus& text = salad()) {
+  trainer run(options, text, where);
+  for (int step = 0; step < steps; ++step) run.step();
+  return run;
+}
+
+TEST_CASE("the weights do not depend on the back end or the threads") {
+  for (train_options options : detail::parity_cases()) {
+    options.optimizer.population += 260;
+    options.tokens = 2;
+    const std::string expected =
+        trained(options, reference_backend().with_threads(1), 2).weights_hash();
+    CHECK(expected != trained(options, best_backend(), 1).weights_hash());
+    for (const backend& where : all_backends()) {
+      for (const int threads : {1, 2, 7}) {
+        INFO(where.name(), " on ", threads);
+        CHECK(trained(options, where.with_threads(threads), 2).weights_hash() == expected);
+      }
+    }
+  }
+}
+
+TEST_CASE("every operation of a run matches the reference") {
+  std::set<std::string> kinds;
+  detail::check_parity(best_backend(), [&](const std::string& name) {
+    kinds.insert(name.substr(0, name.find(' ')));
+  });
+  CHECK(kinds == std::set<std::string>{"blend", "cross_entropy", "embed", "gate", "normalize",
+                                       "product", "reset", "update", "write"});
+}
+
+TEST_CASE("a run that is saved and resumed elsewhere ends in the same file") {
+  const temporary_folder folder;
+  for (const train_options& options : detail::parity_cases()) {
+    trained(options, best_backend(), 4).save(folder / "straight");
+    trained(options, best_backend(), 2).save(folder / "halves");
+    trainer resumed =
+        trainer::load(folder / "halves", salad(), reference_backend().with_threads(2));
+    CHECK(resumed.steps() == 2);
+    resumed.step();
+    resumed.step();
+    resumed.save(folder / "halves");
+    CHECK((read_file(folder / "halves") == read_file(folder / "straight")));
+    CHECK(language_model::load(folder / "halves", best_backend()).optimizer().weights_hash() ==
+          resumed.weights_hash());
+  }
+}
+
+TEST_CASE("the seed changes the run, and every tensor is trained") {
+  train_options options = preset("tiny");
+  options.optimizer.lr = 4;
+  const trainer before = trained(options, best_backend(), 0);
+  const trainer after = trained(options, best_backend(), 5);
+  for (std::size_t i = 0; i < before.model().optimizer().parameters().size(); ++i) {
+    const auto first = before.model().optimizer().weights({i});
+    CHECK(!std::equal(first.data(), first.data() + first.rows() * first.cols(),
+                      after.model().optimizer().weights({i}).data()));
+  }
+  options.optimizer.seed = 1;
+  CHECK(trained(options, best_backend(), 5).weights_hash() != after.weights_hash());
+}
+
+TEST_CASE("training beats the bigram on text that has more structure") {
+  train_options options;
+  options.optimizer.population = 256;
+  const corpus held_out = corpus::from_bytes(word_salad(2000, 2));
+  const baselines to_beat = score_baselines(salad(), held_out);
+  CHECK(trained(options, best_backend(), 0).evaluate(held_out).bits_per_byte >
+        to_beat.unigram - 0.1);
+  const trainer run = trained(options, best_backend(), 300);
+  CHECK(run.evaluate(held_out).bits_per_byte < to_beat.bigram);
+
+  const std::string text = run.model().sample({.prompt = "the yo", .length = 50, .temperature = 0});
+  CHECK(text.size() == 50);
+  CHECK(text.starts_with("lk "));
+}
+
+TEST_CASE("a group's stream moves on by its tokens, and wraps") {
+  const train_options options = preset("tiny");
+  std::set<std::uint64_t> starts;
+  for (std::uint64_t group = 0; group < 50; ++group) {
+    const std::uint64_t start = detail::data_order(options, 0, 1001).position(group);
+    CHECK(detail::data_order(options, 500, 1001).position(group) == (start + 500 * 8) % 1001);
+    starts.insert(start);
+  }
+  CHECK(starts.size() > 45);
+  CHECK(trained(options, best_backend(), 3, corpus::from_bytes("ab")).steps() == 3);
+}
+
+TEST_CASE("evaluation is the cross-entropy of the logits, a fresh state for each stretch") {
+  const trainer run = trained(preset("tiny"), best_backend(), 2);
+  // A zero before each stretch makes it a document of its own, as `logits` reads one.
+  std::string text = word_salad(2 * 2048 + 100, 3);
+  text[2047] = text[4095] = '\0';
+  double bits = 0;
+  for (std::size_t start = 0; start < text.size(); start += 2048) {
+    const std::string stretch = text.substr(start, 2048);
+    const std::vector<std::int16_t> logits = run.model().logits(stretch);
+    for (std::size_t i = 0; i < stretch.size(); ++i) {
+      double total = 0;
+      for (std::size_t c = 0; c < 256; ++c) total += std::exp2(logits[256 * i + c] / 16.0);
+      bits += std::log2(total) - logits[256 * i + static_cast<std::uint8_t>(stretch[i])] / 16.0;
+    }
+  }
+  const evaluation score = run.evaluate(corpus::from_bytes(text));
+  CHECK(score.bytes == text.size());
+  CHECK(std::abs(score.bits_per_byte - bits / static_cast<double>(text.size())) < 0.002);
+  CHECK(run.evaluate(corpus::from_bytes(text), 4100).bytes == 4096);
+}
+
+TEST_CASE("baselines are smoothed counts") {
+  const baselines scores = score_baselines(corpus::from_bytes("aab"), corpus::from_bytes("ab"));
+  CHECK(scores.unigram == doctest::Approx(-(std::log2(2.01 / 5.56) + std::log2(1.01 / 5.56)) / 2));
+  CHECK(scores.bigram == doctest::Approx(-(std::log2(1.01 / 3.56) + std::log2(1.01 / 4.56)) / 2));
+}
+
+TEST_CASE("tokens are drawn in proportion, after temperature and min-p") {
+  const std::vector<std::int16_t> logits = {0, 16, -32'768, 32};  // odds of 1 : 2 : 0 : 4
+  const auto shares = [&](const sample_options& options) {
+    std::vector<double> found(logits.size());
+    for (std::uint64_t i = 0; i < 10'000; ++i)
+      found[detail::draw_token(logits, options, i)] += 1e-4;
+    return found;
+  };
+  CHECK(std::abs(shares({.temperature = 1, .min_p = 0})[1] - 2.0 / 7) < 0.02);
+  CHECK(shares({.temperature = 1, .min_p = 0})[2] == 0);
+  CHECK(std::abs(shares({.temperature = 0.5, .min_p = 0})[3] - 16.0 / 21) < 0.02);
+  CHECK(shares({.temperature = 1, .min_p = 0.3})[0] == 0);
+  CHECK(shares({.temperature = 0})[3] == doctest::Approx(1));
+}
+
+TEST_CASE("bad options and sizes are refused before any work") {
+  const auto refusal = [](const std::function<void(train_options&)>& change) {
+    train_options options;
+    change(options);
+    return error_from([&] { const trainer run(options, salad(), reference_backend()); });
+  };
+  CHECK(mentions(refusal([](train_options& o) { o.model.width = 24; }), "multiple of 16"));
+  CHECK(mentions(refusal([](train_options& o) { o.model.layers = 0; }), "layers"));
+  CHECK(mentions(refusal([](train_options& o) { o.group = 3; }), "group"));
+  CHECK(mentions(refusal([](train_options& o) { o.tokens = 0; }), "tokens"));
+  CHECK(mentions(refusal([](train_options& o) {
+                   o.model.width = 8192;
+                   o.model.layers = 256;
+                   o.optimizer.population = max_population;
+                 }),
+                 "TiB of memory"));
+  CHECK(mentions(error_from([] { preset("huge"); }), "small, paper or tiny"));
+  CHECK(mentions(error_from([] { const trainer run({}, corpus()); }), "empty"));
+}
+
+/// Rewrites a checkpoint's metadata, with a checksum that fits.
+void rewrite(const std::filesystem::path& path, const std::string& key, const std::string& value) {
+  const detail::safetensors_file file(path);
+  std::map<std::string, std::string> metadata = file.metadata();
+  metadata[key] = value;
+  metadata["checksum"] = detail::checkpoint_checksum(metadata, file.tensors());
+  detail::write_safetensors(path, metadata, file.tensors());
+}
+
+TEST_CASE("a checkpoint that is cut, altered, newer or from other text is refused") {
+  const temporary_folder folder;
+  const auto path = folder / "model";
+  trained(preset("tiny"), best_backend(), 1).save(path);
+  const std::string whole = read_file(path);
+  const auto refusal = [&] {
+    return error_from([&] { language_model::load(path, reference_backend()); });
+  };
+  REQUIRE(refusal().empty());
+  CHECK(
+      mentions(error_from([&] { trainer::load(path, salad().slice(0, 4999)); }), "another corpus"));
+
+  random_source random(0);
+  for (int trial = 0; trial < 60; ++trial) {
+    const std::size_t at = random.below(random.coin() ? 2000 : whole.size());
+    CAPTURE(at);
+    std::string altered = whole;
+    altered[at] ^= 1;
+    write_file(path, trial % 4 == 0 ? whole.substr(0, at) : altered);
+    CHECK(mentions(refusal(), path.native()));
+  }
+
+  nlohmann::json wider = detail::options_to_json(preset("tiny"));
+  wider["width"] = 48;
+  const std::vector<std::vector<std::string>> changes = {
+      {"format_version", "2", "newer"}, {"numerics_version", "2", "newer"},
+      {"format", "pt", "not an egg"},   {"step", "-1", "step"},
+      {"options", "{}", "options"},     {"options", wider.dump(), "shape"}};
+  for (const auto& change : changes) {
+    write_file(path, whole);
+    rewrite(path, change[0], change[1]);
+    CHECK(mentions(refusal(), change[2]));
+  }
+}
+
+// The file was written by an x86 build. Its hashes pin the format and the numerics on every
+// platform.
+TEST_CASE("a checkpoint of format 1 opens, and continues as it always has") {
+  trainer run = trainer::load(EGG_TEST_DATA "/format-1.safetensors",
+                              corpus::from_bytes(word_salad(1000)), best_backend());
+  CHECK(run.steps() == 3);
+  CHECK(run.weights_hash() == "b45e776be1dc8baf");
+  run.step();
+  run.step();
+  CHECK(run.weights_hash() == "cab44402d82ff402");
+}
+
+}  // namespace
+}  // namespace egg::test
