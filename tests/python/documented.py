@@ -4,10 +4,10 @@ Its purpose is to show that those pages suffice. When egg changes, change the pa
 this file from the page, never from the C++.
 """
 
+import functools
 import math
 import struct
 from fractions import Fraction
-from statistics import NormalDist
 
 import numpy as np
 
@@ -15,8 +15,6 @@ STRETCH = 2048
 FRACTION = "optimizer.fraction."
 STATES = "recurrent_states"
 FIRST_WEIGHTS, DATA_ORDER, NOISE = 1, 2, 3
-# The page bounds the error of the normal quantile, and does not give its bits.
-QUANTILE_ERRORS = (0, -1e-4, 1e-4)
 
 E = np.array([round(512 * 2 ** (-i / 16)) for i in range(16)], np.int64)
 L = np.array([round(2**16 * math.log2(1 + i / 256)) for i in range(257)], np.int64)
@@ -24,7 +22,11 @@ L = np.array([round(2**16 * math.log2(1 + i / 256)) for i in range(257)], np.int
 
 def scales(options, name):
     """A parameter's `sigma_scale` and `lr_scale`."""
-    return (options["embedding-scale"] if name == "embedding" else 1), 1
+    if name == "embedding":
+        return options["embedding-scale"], options["embedding-scale"]
+    if name.endswith(("gain", "bias")):
+        return options["vector-scale"], options["vector-scale"]
+    return 1, 1
 
 
 def clip(v):
@@ -241,10 +243,22 @@ def votes(options, values, a, b, is_vector):
     return matmul(np.concatenate(credit).T, np.concatenate(b))
 
 
-def threshold_rule(options, step, weights, z, deviation, quantile_error):
-    alpha = options["alpha"] or 1 / (0.015 * step + 1)
-    quantile = NormalDist().inv_cdf(1 - alpha / 2) + quantile_error
-    return clip(weights + np.sign(z) * (np.abs(z) >= math.ceil(deviation * quantile / 2**16)))
+@functools.cache
+def quantile(alpha, step):
+    h = 2**48 - 2**33 + 2**17
+    f, p = h, [2**48]
+    for _ in range(1024):
+        p.append((p[-1] * f) >> 48)
+        f = (f * ((h * h) >> 48)) >> 48
+    tail = [sum(p[i:-1]) + sum(p[i + 1 :]) for i in range(1025)]
+    w = (tail[0] * max(1, q16(alpha))) >> 16 if alpha else (tail[0] * 200) // (3 * step + 200)
+    i = next(i for i in range(1024) if tail[i + 1] <= w)
+    return 512 * i + ((tail[i] - w) * 512) // (tail[i] - tail[i + 1])
+
+
+def threshold_rule(options, step, weights, z, deviation):
+    threshold = -(-deviation * quantile(options["alpha"], step) // 2**32)
+    return clip(weights + np.sign(z) * (np.abs(z) >= threshold))
 
 
 def sgd_rule(options, step, name, weights, fractions, z, deviation):
@@ -257,7 +271,7 @@ def sgd_rule(options, step, name, weights, fractions, z, deviation):
     return weights, hidden - weights * 2**16
 
 
-def training_step(checkpoint, files, quantile_error=0):
+def training_step(checkpoint, files):
     """Every tensor of the checkpoint one step later."""
     options, step = checkpoint.options, checkpoint.step
     factors = noise(options, step)
@@ -271,7 +285,7 @@ def training_step(checkpoint, files, quantile_error=0):
         weights = model.weights[name]
         z = votes(options, values, a, b, weights.ndim == 1)
         if options["optimizer"] == "threshold":
-            after[name] = threshold_rule(options, step, weights, z, deviation, quantile_error)
+            after[name] = threshold_rule(options, step, weights, z, deviation)
         else:
             after[name], after[FRACTION + name] = sgd_rule(
                 options, step, name, weights, model.weights[FRACTION + name], z, deviation

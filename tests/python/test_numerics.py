@@ -37,9 +37,7 @@ def assert_same_logits(checkpoint, path):
 def assert_same_step(before, after):
     assert after.step == before.step + 1
     assert "head.weight" in differing(after.tensors, before.tensors)
-    errors = documented.QUANTILE_ERRORS if before.options["optimizer"] == "threshold" else [0]
-    candidates = (documented.training_step(before, FILES, error) for error in errors)
-    assert min((differing(after.tensors, each) for each in candidates), key=len) == []
+    assert differing(after.tensors, documented.training_step(before, FILES)) == []
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,102 @@
+// The commands that change no file: eval, sample, info and parity.
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cstdio>
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "cli/requests.hpp"
+#include "egg/io/printable.hpp"
+#include "egg/io/system.hpp"
+#include "egg/train/language_model.hpp"
+#include "egg/train/options_json.hpp"
+#include "egg/train/parity.hpp"
+
+namespace egg::cli {
+namespace {
+
+nlohmann::json describe_model(const language_model& model) {
+  nlohmann::json tensors = nlohmann::json::array();
+  for (const parameter& spec : model.optimizer().parameters()) {
+    tensors.push_back({{"name", spec.name},
+                       {"shape", detail::stored_shape(spec)},
+                       {"bytes", spec.rows * spec.cols}});
+  }
+  return {{"steps", model.optimizer().steps()},
+          {"weights_hash", model.optimizer().weights_hash()},
+          {"parameters", model.parameter_count()},
+          {"options", detail::options_to_json(model.options())},
+          {"tensors", tensors}};
+}
+
+void print_model(const language_model& model) {
+  fmt::print("steps         {}\nweights hash  {}\nparameters    {}\n\n", model.optimizer().steps(),
+             model.optimizer().weights_hash(), model.parameter_count());
+  detail::for_each_option(
+      [](const char* name, const char* /*description*/, const auto& field) {
+        fmt::print("{} = {}\n", name, detail::option_to_json(field).dump());
+      },
+      model.options());
+  fmt::print("\n");
+  for (const parameter& spec : model.optimizer().parameters()) {
+    fmt::print("{:<32} int8 {:>13} {:>11}\n", spec.name,
+               fmt::format("{}", fmt::join(detail::stored_shape(spec), " x ")),
+               detail::format_bytes(spec.rows * spec.cols));
+  }
+}
+
+}  // namespace
+
+int run(const eval_request& request) {
+  const language_model model = language_model::load(request.checkpoint, request.backend.open());
+  const evaluation score =
+      model.evaluate(corpus::load({request.paths.begin(), request.paths.end()}), request.max_bytes);
+  if (request.json) {
+    const nlohmann::json result = {{"bits_per_byte", score.bits_per_byte}, {"bytes", score.bytes}};
+    fmt::print("{}\n", result.dump());
+  } else {
+    fmt::print("{:.4f} bits per byte over {} bytes\n", score.bits_per_byte, score.bytes);
+  }
+  return 0;
+}
+
+int run(const sample_request& request) {
+  detail::require_valid(request.options);
+  const language_model model = language_model::load(request.checkpoint, request.backend.open());
+  const std::string text = request.options.prompt + model.sample(request.options);
+  const std::string shown = request.raw ? text : detail::printable(text, true) + "\n";
+  std::fwrite(shown.data(), 1, shown.size(), stdout);
+  return 0;
+}
+
+int run(const info_request& request) {
+  nlohmann::json result = {{"version", EGG_VERSION},
+                           {"backends", detail::usable_backends()},
+                           {"threads", reference_backend().threads()}};
+  if (request.checkpoint) {
+    const language_model model = language_model::load(*request.checkpoint, reference_backend());
+    result.update(describe_model(model));
+    if (!request.json) print_model(model);
+  } else if (!request.json) {
+    fmt::print("egg {}\nback ends  {}\nthreads    {}\n", EGG_VERSION,
+               fmt::join(detail::usable_backends(), ", "), reference_backend().threads());
+  }
+  if (request.json) fmt::print("{}\n", result.dump());
+  return 0;
+}
+
+int run(const parity_request& request) {
+  const backend tested = request.backend.open();
+  std::uint64_t operations = 0;
+  const std::string digest = detail::check_parity(tested, [&](const std::string& operation) {
+    ++operations;
+    if (request.trace) fmt::print("{:>6} same  {}\n", operations, operation);
+  });
+  fmt::print("{} matches the reference in all {} operations; the weights' digest is {}\n",
+             tested.name(), operations, digest);
+  return 0;
+}
+
+}  // namespace egg::cli

@@ -1,0 +1,231 @@
+// The egg program's arguments and exit status.
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <csignal>
+#include <cstdint>
+#include <cstdio>
+#include <exception>
+#include <iostream>
+#include <memory>
+#include <new>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "cli/requests.hpp"
+#include "egg/io/printable.hpp"
+
+namespace egg::cli {
+namespace {
+
+constexpr int failure_status = 1;
+constexpr int usage_status = 2;
+constexpr const char* lost_output = "cannot write to standard output: check where it is redirected";
+
+/// CLI11 alone would wrap -2 around, read 010 as octal, and saturate what is too large.
+std::string require_decimal(std::string& text) {
+  std::uint64_t value = 0;
+  const auto result = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (result.ec != std::errc{} || result.ptr != text.data() + text.size()) {
+    return "'" + text + "' is not a whole number from 0 to 2^64 - 1";
+  }
+  text = std::to_string(value);
+  return "";
+}
+
+template <class Value>
+CLI::Option* add_count(CLI::App& app, const std::string& flag, Value& value,
+                       const std::string& help) {
+  return app.add_option(flag, value, help)
+      ->transform(CLI::Validator(require_decimal, ""))
+      ->type_name("N");
+}
+
+/// Windows editors start a UTF-8 file with a byte-order mark, which CLI11 would read as a name.
+class config_format : public CLI::ConfigTOML {
+ public:
+  std::vector<CLI::ConfigItem> from_config(std::istream& input) const override {
+    if (input.peek() == 0xef) input.ignore(3);
+    return CLI::ConfigTOML::from_config(input);
+  }
+};
+
+void add_backend(CLI::App& app, backend_request& request) {
+  app.add_option("--backend", request.name, "auto, or a name from `egg info`")
+      ->envname("EGG_BACKEND")
+      ->type_name("NAME");
+  add_count(app, "--threads", request.threads, "By default, as many as the CPU limits allow");
+}
+
+void add_json(CLI::App& app, bool& json) {
+  app.add_flag("--json", json, "Print the result as one JSON object");
+}
+
+template <class Value>
+CLI::Option* add_train_option(CLI::App& app, const std::string& name, const char* help,
+                              Value& field) {
+  if constexpr (std::is_enum_v<Value>) {
+    const auto set = [&field, name](const std::string& text) {
+      field = detail::enum_named<Value>(name, text);
+    };
+    return app.add_option_function<std::string>("--" + name, set, help)
+        ->type_name(CLI::detail::join(detail::names_of(field), "|"));
+  } else if constexpr (std::is_same_v<Value, bool>) {
+    return app.add_flag("--" + name + ",!--no-" + name, field, help);
+  } else if constexpr (std::is_integral_v<Value>) {
+    return add_count(app, "--" + name, field, help);
+  } else {
+    return app.add_option("--" + name, field, help)->type_name("X");
+  }
+}
+
+void describe(CLI::App& app, train_request& request) {
+  app.add_option("PATH", request.paths, "Files, folders or -; else ./input.txt.zst or ./input.txt");
+  app.add_option("--valid", request.valid, "Held-out text; else the last 5% of the corpus")
+      ->allow_extra_args(false)
+      ->type_name("PATH");
+  app.add_option("--preset", request.preset, "Flags override it; small is the default")
+      ->type_name("small|paper|tiny");
+  add_count(app, "--steps", request.steps, "Stop at step N");
+  app.add_option("--seconds", request.seconds, "Stop after S seconds")->type_name("S");
+  app.add_option("--out", request.out, "Else the resumed file, or a new one under ./checkpoints/")
+      ->type_name("FILE");
+  app.add_flag("--force", request.force, "Replace an existing --out or --log");
+  add_count(app, "--save-every", request.save_every, "Steps between saves; else about a minute");
+  app.add_option("--resume", request.resume, "Continue from a checkpoint")->type_name("FILE");
+  app.add_option("--log", request.log, "Write a CSV row for each step")->type_name("FILE");
+  app.set_config("--config", "", "Read options from a TOML file; flags override it")
+      ->type_name("FILE");
+  app.config_formatter(std::make_shared<config_format>());
+  app.allow_config_extras(CLI::config_extras_mode::error);
+  add_backend(app, request.backend);
+  add_json(app, request.json);
+  detail::for_each_option(
+      [&](const char* name, const char* help, auto& field) {
+        add_train_option(app, name, help, field)
+            ->group("Options that decide the weights")
+            ->each([&request, name](const std::string& /*text*/) { request.given.insert(name); });
+      },
+      request.flags);
+  app.callback([&] {
+    const CLI::Option& config = *app.get_config_ptr();
+    if (config.count() > 0) request.config = config.as<std::string>();
+  });
+}
+
+void describe(CLI::App& app, eval_request& request) {
+  app.add_option("CHECKPOINT", request.checkpoint, "A file that `egg train` wrote")->required();
+  app.add_option("PATH", request.paths, "Files, folders or -")->required();
+  add_count(app, "--max-bytes", request.max_bytes,
+            "Score evenly spaced stretches of a longer text");
+  add_backend(app, request.backend);
+  add_json(app, request.json);
+}
+
+void describe(CLI::App& app, sample_request& request) {
+  sample_options& options = request.options;
+  app.add_option("CHECKPOINT", request.checkpoint, "A file that `egg train` wrote")->required();
+  app.add_option("--prompt", options.prompt, "Text to continue");
+  app.option_defaults()->always_capture_default();
+  add_count(app, "--length", options.length, "Bytes to add");
+  app.add_option("--temperature", options.temperature, "0 takes the likeliest byte")
+      ->type_name("X");
+  app.add_option("--min-p", options.min_p, "Drop bytes below this share of the likeliest")
+      ->type_name("X");
+  add_count(app, "--seed", options.seed, "The same seed gives the same text");
+  app.option_defaults()->always_capture_default(false);
+  app.add_flag("--raw", request.raw, "Write the bytes as they are, control bytes too");
+  add_backend(app, request.backend);
+}
+
+void describe(CLI::App& app, info_request& request) {
+  app.add_option("CHECKPOINT", request.checkpoint, "Without one, list the usable back ends");
+  add_json(app, request.json);
+}
+
+void describe(CLI::App& app, parity_request& request) {
+  app.add_flag("--trace", request.trace, "Name every operation as it is compared");
+  add_backend(app, request.backend);
+}
+
+/// Each command is an application of its own, because CLI11 before 2.3 reads a config file only
+/// for the outermost one.
+template <class Request>
+int parse_and_run(CLI::App& app, int argc, char** argv) {
+  Request request;
+  describe(app, request);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& help) {
+    return app.exit(help);
+  } catch (const CLI::FileError& cause) {
+    throw error("--config: " + std::string(cause.what()) + ": check the path");
+  } catch (const CLI::ConfigError& cause) {
+    throw option_error("--config: " + std::string(cause.what()) +
+                       ": write `name = value`, with a flag's name from `egg train --help`");
+  } catch (const CLI::ParseError& cause) {
+    throw option_error(std::string(cause.what()) + ": see `" + app.get_name() + " --help`");
+  }
+  return run(request);
+}
+
+struct command {
+  const char* name;
+  const char* summary;
+  int (*run)(CLI::App&, int, char**);
+};
+
+constexpr command commands[] = {
+    {"train", "Train a language model on text", parse_and_run<train_request>},
+    {"eval", "Score a checkpoint on text, in bits per byte", parse_and_run<eval_request>},
+    {"sample", "Write text with a checkpoint", parse_and_run<sample_request>},
+    {"info", "List the usable back ends, or a checkpoint's tensors", parse_and_run<info_request>},
+    {"parity", "Compare a back end with the reference", parse_and_run<parity_request>},
+};
+
+int dispatch(int argc, char** argv) {
+  const std::string name = argc > 1 ? argv[1] : "";
+  CLI::App overview("Integer-only training by low-rank evolution strategies", "egg");
+  overview.set_version_flag("--version", "egg " EGG_VERSION);
+  for (const command& each : commands) {
+    if (name == each.name) {
+      CLI::App app(each.summary, "egg " + name);
+      return each.run(app, argc - 1, argv + 1);
+    }
+    overview.add_subcommand(each.name, each.summary);
+  }
+  try {
+    overview.allow_extras()->parse(argc, argv);
+  } catch (const CLI::Success& help) {
+    return overview.exit(help);
+  }
+  throw option_error((name.empty() ? "no command was given" : "'" + name + "' is not a command") +
+                     ": choose train, eval, sample, info or parity, or see `egg --help`");
+}
+
+int report(const char* message, int status) {
+  std::cerr << "egg: " << detail::printable(message, false) << '\n';
+  return status;
+}
+
+}  // namespace
+}  // namespace egg::cli
+
+int main(int argc, char** argv) {
+  using namespace egg::cli;
+  // A write past `ulimit -f` must fail like any other, not kill the program.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    const int status = dispatch(argc, argv);
+    return std::fflush(stdout) == 0 && std::ferror(stdout) == 0
+               ? status
+               : report(lost_output, failure_status);
+  } catch (const egg::option_error& cause) {
+    return report(cause.what(), usage_status);
+  } catch (const std::bad_alloc&) {
+    return report("out of memory: lower width, layers or population", failure_status);
+  } catch (const std::exception& cause) {
+    return report(std::ferror(stdout) == 0 ? cause.what() : lost_output, failure_status);
+  }
+}

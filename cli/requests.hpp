@@ -1,0 +1,77 @@
+// What the command line asked for, and the commands that carry it out. Each returns an exit status.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "egg/backend/backend.hpp"
+#include "egg/train/options.hpp"
+#include "egg/train/sampling.hpp"
+#include "egg/train/stretches.hpp"
+#include "portable/registry.hpp"
+
+namespace egg::cli {
+
+struct backend_request {
+  std::string name = "auto";
+  std::optional<int> threads;
+
+  [[nodiscard]] backend open() const {
+    const backend found = detail::find_backend(name);
+    return threads ? found.with_threads(*threads) : found;
+  }
+};
+
+struct train_request {
+  std::vector<std::string> paths;
+  std::vector<std::string> valid;
+  std::optional<std::string> preset;
+  train_options flags;  ///< only the fields named in `given` mean anything
+  std::set<std::string> given;
+  std::optional<std::uint64_t> steps;
+  std::optional<double> seconds;
+  std::optional<std::uint64_t> save_every;
+  std::optional<std::string> out;
+  std::optional<std::string> resume;
+  std::optional<std::string> log;
+  std::optional<std::string> config;
+  bool force = false;
+  bool json = false;
+  backend_request backend;
+};
+
+struct eval_request {
+  std::string checkpoint;
+  std::vector<std::string> paths;
+  std::uint64_t max_bytes = whole_text;
+  bool json = false;
+  backend_request backend;
+};
+
+struct sample_request {
+  std::string checkpoint;
+  sample_options options;
+  bool raw = false;
+  backend_request backend;
+};
+
+struct info_request {
+  std::optional<std::string> checkpoint;
+  bool json = false;
+};
+
+struct parity_request {
+  bool trace = false;
+  backend_request backend;
+};
+
+int run(const train_request& request);
+int run(const eval_request& request);
+int run(const sample_request& request);
+int run(const info_request& request);
+int run(const parity_request& request);
+
+}  // namespace egg::cli

@@ -1,0 +1,248 @@
+// `egg train`: steps until a limit or a signal, with checks, samples and saves along the way.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "cli/interruption.hpp"
+#include "cli/progress.hpp"
+#include "cli/requests.hpp"
+#include "cli/train_setup.hpp"
+#include "cli/training_log.hpp"
+#include "egg/io/printable.hpp"
+#include "egg/train/baselines.hpp"
+#include "egg/train/trainer.hpp"
+
+namespace egg::cli {
+namespace {
+
+/// Held-out bytes scored during training, and at its end.
+constexpr std::uint64_t check_bytes = 1 << 16;
+constexpr std::uint64_t final_bytes = 1 << 22;
+constexpr std::size_t sample_bytes = 160;
+/// Training runs this many times longer than each check, sample or save that follows it.
+constexpr double work_per_pause = 40;
+
+class stopwatch {
+ public:
+  [[nodiscard]] double seconds() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+class session {
+ public:
+  session(const train_request& request, trainer run, texts inputs, backend where, fs::path out)
+      : request_(&request),
+        run_(std::move(run)),
+        inputs_(std::move(inputs)),
+        where_(std::move(where)),
+        out_(std::move(out)),
+        first_step_(run_.steps()) {
+    if (request.log) log_.emplace(*request.log, first_step_);
+  }
+
+  void introduce() const {
+    const train_options& options = run_.model().options();
+    const baselines scores = score_baselines(inputs_.training, inputs_.held_out, final_bytes);
+    display_.say(fmt::format("text     {} to train on, {} held out",
+                             detail::format_bytes(inputs_.training.size()),
+                             detail::format_bytes(inputs_.held_out.size())));
+    display_.say(fmt::format("to beat  unigram {:.3f}, bigram {:.3f} bits per byte", scores.unigram,
+                             scores.bigram));
+    display_.say(fmt::format("model    GRU, width {}, layers {}, parameters {}",
+                             options.model.width, options.model.layers,
+                             run_.model().parameter_count()));
+    display_.say(fmt::format("step     members {}, tokens {}, back end {}, threads {}",
+                             options.optimizer.population, options.tokens, where_.name(),
+                             where_.threads()));
+    display_.say("out      " + detail::printable(out_.native(), false));
+    for (const std::string& warning : warnings(*request_, options, out_)) {
+      display_.say("warning  " + detail::printable(warning, false));
+    }
+    if (!request_->steps && !request_->seconds) display_.say("Ctrl-C saves and stops.");
+  }
+
+  void train() {
+    clock_ = {};
+    while (!finished()) {
+      try {
+        write_row();
+      } catch (const error&) {
+        run_.save(out_);  // a failed log must not cost the training so far
+        throw;
+      }
+      if (save_is_due()) save();
+      step();
+      if (finished()) break;
+      if (clock_.seconds() >= next_check_) check();
+      if (clock_.seconds() >= next_sample_) show_sample();
+      if (clock_.seconds() >= next_display_) show_progress();
+    }
+    save();
+  }
+
+  void conclude() {
+    // After a signal, someone is waiting.
+    const evaluation score =
+        run_.evaluate(inputs_.held_out, interruption::signal() != 0 ? check_bytes : final_bytes);
+    if (row_) row_->held_out_bits = score.bits_per_byte;
+    write_row();
+    display_.say(fmt::format("step {}: {:.4f} held-out bits per byte, at {} member-tokens a second",
+                             run_.steps(), score.bits_per_byte, format_count(rate())));
+    display_.say(fmt::format("saved {} (weights {})", detail::printable(out_.native(), false),
+                             run_.weights_hash()));
+    if (!request_->json) return;
+    const nlohmann::json result = {{"steps", run_.steps()},
+                                   {"member_tokens", run_.steps() * step_tokens()},
+                                   {"member_tokens_per_second", rate()},
+                                   {"validation_bits_per_byte", score.bits_per_byte},
+                                   {"validation_bytes", score.bytes},
+                                   {"weights_hash", run_.weights_hash()},
+                                   {"parameters", run_.model().parameter_count()},
+                                   {"backend", where_.name()},
+                                   {"threads", where_.threads()},
+                                   {"checkpoint", out_.native()}};
+    fmt::print("{}\n", result.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace));
+  }
+
+ private:
+  [[nodiscard]] bool finished() const {
+    return interruption::signal() != 0 || (request_->steps && run_.steps() >= *request_->steps) ||
+           (request_->seconds && clock_.seconds() >= *request_->seconds);
+  }
+
+  [[nodiscard]] std::uint64_t step_tokens() const {
+    return run_.model().options().optimizer.population * run_.model().options().tokens;
+  }
+
+  /// Member-tokens a second, over whole steps alone.
+  [[nodiscard]] double rate() const {
+    const auto done = static_cast<double>((run_.steps() - first_step_) * step_tokens());
+    return step_seconds_ > 0 ? done / step_seconds_ : 0;
+  }
+
+  /// When a pause that runs `member_tokens` on one thread may next be taken.
+  [[nodiscard]] double affordable_at(std::uint64_t member_tokens, double least_wait) const {
+    const double cost = static_cast<double>(member_tokens) * where_.threads() / rate();
+    return clock_.seconds() + std::max(least_wait, work_per_pause * cost);
+  }
+
+  void step() {
+    const stopwatch timer;
+    const double bits = run_.step().bits_per_byte;
+    step_seconds_ += timer.seconds();
+    recent_bits_ += bits;
+    ++recent_steps_;
+    row_ = {run_.steps(), clock_.seconds(), run_.steps() * step_tokens(), rate(), bits, {}};
+    if (run_.steps() == first_step_ + 1) {
+      next_check_ = affordable_at(check_bytes, 0.5);
+      next_sample_ = affordable_at(32 * sample_bytes, 5);
+    }
+  }
+
+  void check() {
+    const stopwatch timer;
+    held_out_bits_ = run_.evaluate(inputs_.held_out, check_bytes).bits_per_byte;
+    if (row_) row_->held_out_bits = held_out_bits_;
+    next_check_ = clock_.seconds() + std::max(1.0, work_per_pause * timer.seconds());
+  }
+
+  void show_sample() {
+    const std::string text = run_.model().sample({.length = sample_bytes, .seed = run_.steps()});
+    // The margin keeps a sample from passing for one of egg's own lines.
+    std::string quoted = "  | ";
+    for (const char byte : detail::printable(text, true))
+      quoted += byte == '\n' ? "\n  | " : std::string(1, byte);
+    display_.say(fmt::format("sample at step {}:\n{}", run_.steps(), quoted));
+    next_sample_ = affordable_at(32 * sample_bytes, std::clamp(clock_.seconds(), 15.0, 600.0));
+  }
+
+  [[nodiscard]] std::optional<double> seconds_left() const {
+    const double elapsed = clock_.seconds();
+    std::optional<double> left;
+    if (request_->seconds) left = std::max(*request_->seconds - elapsed, 0.0);
+    if (request_->steps) {
+      const double by_steps = elapsed * static_cast<double>(*request_->steps - run_.steps()) /
+                              static_cast<double>(run_.steps() - first_step_);
+      left = std::min(left.value_or(by_steps), by_steps);
+    }
+    return left;
+  }
+
+  void show_progress() {
+    const double bits = std::exchange(recent_bits_, 0) / std::exchange(recent_steps_, 0);
+    display_.show({run_.steps(), bits, held_out_bits_, rate(), clock_.seconds(), seconds_left()});
+    next_display_ = clock_.seconds() + display_.interval(clock_.seconds());
+  }
+
+  /// A step's row waits until it is known whether a held-out score goes with it.
+  void write_row() {
+    if (log_ && row_) log_->add(*row_);
+    row_.reset();
+  }
+
+  [[nodiscard]] bool save_is_due() const {
+    if (run_.steps() == first_step_) return false;
+    return request_->save_every ? run_.steps() % *request_->save_every == 0
+                                : clock_.seconds() >= next_save_;
+  }
+
+  void save() {
+    const stopwatch timer;
+    run_.save(out_);
+    next_save_ = clock_.seconds() + std::max(60.0, work_per_pause * timer.seconds());
+  }
+
+  const train_request* request_;
+  trainer run_;
+  texts inputs_;
+  backend where_;
+  fs::path out_;
+  progress_display display_;
+  std::optional<training_log> log_;
+  std::optional<training_log::row> row_;
+
+  std::uint64_t first_step_;
+  stopwatch clock_;
+  double step_seconds_ = 0;
+  double recent_bits_ = 0;
+  int recent_steps_ = 0;
+  std::optional<double> held_out_bits_;
+  double next_display_ = 0;
+  double next_check_ = 0;
+  double next_sample_ = 0;
+  double next_save_ = 60;
+};
+
+}  // namespace
+
+int run(const train_request& request) {
+  const train_options options = resolve_options(request);
+  const backend where = request.backend.open();
+  detail::require_memory(detail::training_bytes(options, where.threads()));
+  const texts inputs = load_texts(request, options);
+  if (request.log) check_log(*request.log, request, inputs);
+  const fs::path out = checked_output(request, options, inputs);
+
+  session active(request,
+                 request.resume ? trainer::load(*request.resume, inputs.training, where)
+                                : trainer(options, inputs.training, where),
+                 inputs, where, out);
+  interruption::watch();
+  active.introduce();
+  active.train();
+  active.conclude();
+  return interruption::signal() != 0 ? 128 + interruption::signal() : 0;
+}
+
+}  // namespace egg::cli

@@ -1,0 +1,190 @@
+// All that `egg train` decides and checks before its first step: options, texts and output files.
+#pragma once
+
+#include <fmt/chrono.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <ctime>
+#include <filesystem>
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include "cli/requests.hpp"
+#include "cli/training_log.hpp"
+#include "egg/io/atomic_file.hpp"
+#include "egg/io/corpus.hpp"
+#include "egg/io/file_error.hpp"
+#include "egg/train/checkpoint.hpp"
+#include "egg/train/memory.hpp"
+#include "egg/train/options_json.hpp"
+
+namespace egg::cli {
+
+namespace fs = std::filesystem;
+
+/// `base`, with the options that were given as flags or in the config file.
+inline train_options with_flags(train_options base, const train_request& request) {
+  detail::for_each_option(
+      [&](const char* name, const char* /*description*/, auto& field, const auto& flag) {
+        if (request.given.contains(name)) field = flag;
+      },
+      base, request.flags);
+  return base;
+}
+
+/// A resumed run keeps its checkpoint's options, and the command line may only repeat them.
+inline train_options resumed_options(const train_request& request, const std::string& checkpoint) {
+  const train_options stored = detail::checkpoint(checkpoint).options();
+  train_options base = request.preset ? preset(*request.preset) : stored;
+  base.optimizer.seed = stored.optimizer.seed;  // no preset chooses a seed
+  const train_options asked = with_flags(base, request);
+  detail::for_each_option(
+      [&](const char* name, const char* /*description*/, const auto& was, const auto& now) {
+        if (was == now) return;
+        throw option_error(fmt::format(
+            "{} was trained with {} {}, not {}: leave out --{} to resume it", checkpoint, name,
+            detail::option_to_json(was).dump(), detail::option_to_json(now).dump(),
+            request.given.contains(name) ? name : "preset"));
+      },
+      stored, asked);
+  return stored;
+}
+
+inline train_options resolve_options(const train_request& request) {
+  if (request.seconds) detail::require_in_range("seconds", *request.seconds, 0.0, 1e9);
+  if (request.save_every == 0) throw option_error("save-every is 0: choose 1 or more");
+  if (request.resume) return resumed_options(request, *request.resume);
+  const train_options options = with_flags(preset(request.preset.value_or("small")), request);
+  detail::require_valid(options);
+  return options;
+}
+
+inline std::vector<fs::path> corpus_paths(const train_request& request) {
+  if (!request.paths.empty()) return {request.paths.begin(), request.paths.end()};
+  for (const char* name : {"input.txt.zst", "input.txt"}) {
+    if (fs::exists(name)) return {name};
+  }
+  throw error("there is no ./input.txt.zst or ./input.txt: name the text to train on");
+}
+
+struct texts {
+  corpus training;
+  corpus held_out;
+};
+
+inline texts load_texts(const train_request& request, const train_options& options) {
+  const std::vector<fs::path> paths = corpus_paths(request);
+  const corpus whole = corpus::load(paths);
+  const std::uint64_t least = std::max<std::uint64_t>(100, 2 * options.tokens);
+  if (whole.size() < least) {
+    detail::throw_file_error(
+        paths.front() == "-" ? "standard input" : paths.front(),
+        fmt::format("the corpus is too short, at {} bytes: give at least {}", whole.size(), least));
+  }
+  if (!request.valid.empty()) {
+    return {whole, corpus::load({request.valid.begin(), request.valid.end()})};
+  }
+  const std::uint64_t held_out = whole.size() / 20;
+  const std::uint64_t kept = whole.size() - held_out;
+  return {whole.slice(0, kept), whole.slice(kept, held_out)};
+}
+
+/// Also for files that do not exist yet.
+inline bool same_file(const fs::path& first, const fs::path& second) {
+  std::error_code ignored;
+  if (fs::exists(first, ignored)) return fs::equivalent(first, second, ignored);
+  const fs::path resolved = fs::weakly_canonical(fs::absolute(first, ignored), ignored);
+  return !resolved.empty() &&
+         resolved == fs::weakly_canonical(fs::absolute(second, ignored), ignored);
+}
+
+/// Not even `--force` allows it.
+inline void refuse_input_as_output(const char* flag, const fs::path& output, const texts& inputs,
+                                   const train_request& request) {
+  std::error_code ignored;
+  if (!fs::exists(output, ignored)) return;
+  const auto is_output = [&](const fs::path& input) { return same_file(output, input); };
+  if (std::ranges::any_of(inputs.training.files(), is_output) ||
+      std::ranges::any_of(inputs.held_out.files(), is_output) ||
+      (request.config && is_output(*request.config))) {
+    detail::throw_file_error(
+        output, fmt::format("{} is one of this run's inputs: choose another file", flag));
+  }
+}
+
+inline fs::path new_checkpoint_name() {
+  const fs::path folder = "checkpoints";
+  std::error_code failure;
+  fs::create_directories(folder, failure);
+  if (failure) detail::throw_system_error(folder, "create the folder for --out", failure.value());
+  // The process number keeps runs that start in the same second apart.
+  const std::time_t now = std::time(nullptr);
+  const std::string stem = fmt::format("egg-{:%Y%m%d-%H%M%S}-{}", *std::localtime(&now), getpid());
+  fs::path name = folder / (stem + ".safetensors");
+  for (int copy = 2; fs::exists(name); ++copy)
+    name = folder / fmt::format("{}-{}.safetensors", stem, copy);
+  return name;
+}
+
+/// Where the run will be saved. Throws if saving there would fail, or would harm a file.
+inline fs::path checked_output(const train_request& request, const train_options& options,
+                               const texts& inputs) {
+  const std::optional<std::string>& named = request.out ? request.out : request.resume;
+  fs::path out = named ? fs::path(*named) : new_checkpoint_name();
+  refuse_input_as_output("--out", out, inputs, request);
+  const std::uint64_t header_bytes = 4096 * (options.model.layers + 1);
+  detail::require_writable(
+      out, detail::parameter_bytes(options) + detail::state_bytes(options) + header_bytes);
+  if (fs::exists(out) && !request.force && !(request.resume && same_file(out, *request.resume))) {
+    detail::throw_file_error(out,
+                             "--out exists already: continue it with --resume, replace it with "
+                             "--force, or choose another file");
+  }
+  return out;
+}
+
+inline void check_log(const fs::path& log, const train_request& request, const texts& inputs) {
+  refuse_input_as_output("--log", log, inputs, request);
+  if ((request.out && same_file(log, *request.out)) ||
+      (request.resume && same_file(log, *request.resume))) {
+    detail::throw_file_error(log, "--log is this run's checkpoint: choose another file");
+  }
+  std::error_code ignored;
+  if (!fs::exists(log, ignored)) detail::require_writable(log, 0);
+  if (!request.force && fs::is_regular_file(log, ignored) && fs::file_size(log) > 0 &&
+      !training_log::is_log(log)) {
+    detail::throw_file_error(
+        log,
+        "--log exists and is not a training log: replace it with --force, or choose another file");
+  }
+}
+
+/// What is allowed, but is unlikely to be what was meant.
+inline std::vector<std::string> warnings(const train_request& request, const train_options& options,
+                                         const fs::path& out) {
+  std::vector<std::string> found;
+  const bool is_sgd = options.optimizer.rule == update_rule::sgd;
+  for (const std::string name : {"lr", "decay-steps", "alpha"}) {
+    if (request.given.contains(name) && is_sgd == (name == "alpha")) {
+      found.push_back(fmt::format("--{} has no effect without --optimizer {}", name,
+                                  is_sgd ? "threshold" : "sgd"));
+    }
+  }
+  for (const std::string& folder : request.paths) {
+    std::error_code ignored;
+    const fs::path inside = fs::relative(fs::absolute(out), folder, ignored);
+    if (fs::is_directory(folder, ignored) && !inside.empty() && !inside.native().starts_with('.')) {
+      found.push_back(
+          fmt::format("the checkpoint is inside {}, where a later run would read it as "
+                      "text: move it out before resuming",
+                      folder));
+    }
+  }
+  return found;
+}
+
+}  // namespace egg::cli
