@@ -15,6 +15,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from support import probe, prose, trained, write
 
+# How far egg's integer quantile may lie from the true one.
+QUANTILE_ERRORS = (0, -1e-4, 1e-4)
 MEMBERS, TOKENS, WIDTH = 128, 100, 64
 TEXT = prose(1500) + b"\0" + prose(1500, seed=1)
 
@@ -174,7 +176,7 @@ def test_every_bit_agrees_under_the_stated_roundings(run):
     assert_array_equal(run.logits, logits)
     losses = table_loss(logits, run.targets)
     assert_array_equal(run.losses, losses)
-    candidates = (updated(run, losses, error) for error in documented.QUANTILE_ERRORS)
+    candidates = (updated(run, losses, error) for error in QUANTILE_ERRORS)
     assert min(np.count_nonzero(run.updated != each) for each in candidates) == 0
 
 
