@@ -20,7 +20,7 @@ void for_many_shapes(Check check) {
   for (std::uint64_t seed = 0; seed < 120; ++seed) {
     CAPTURE(seed);
     random_source random(seed);
-    const std::size_t rows = random.one_of<std::size_t>({1, 2, 5, 9});
+    const auto rows = random.one_of<std::size_t>({1, 2, 5, 9});
     check(random, rows, awkward_size(random));
   }
 }

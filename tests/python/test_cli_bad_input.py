@@ -222,7 +222,7 @@ def test_an_output_that_exists(text, model):
 
 
 def test_a_refused_run_leaves_no_checkpoints_folder(text):
-    assert_refused(FAILURE, "absent/log.csv: .*No such file", TRAIN, text, "--log absent/log.csv")
+    assert_refused(FAILURE, "absent/log.csv: .*does not exist", TRAIN, text, "--log absent/log.csv")
 
 
 def assert_no_command_loads(text, path, cause):

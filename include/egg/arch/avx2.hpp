@@ -11,8 +11,7 @@
 #include "egg/arch/batches.hpp"
 #include "egg/core/config.hpp"
 
-namespace egg::arch {
-inline namespace EGG_ISA_NAMESPACE {
+namespace egg::arch::inline EGG_ISA_NAMESPACE {
 
 /// Unpacking works within 128-bit halves, so `wide::low` holds lanes 0–3 and 8–11, and
 /// `wide::high` lanes 4–7 and 12–15.
@@ -36,7 +35,7 @@ struct avx2 : detail::batches<xsimd::avx2> {
 
   EGG_INLINE static void multiply_add(wide& sums, const std::int16_t* row,
                                       const i16 (&step)[step_depth]) {
-    __m256i terms = broadcast_word(row);
+    __m256i terms = broadcast_word(row);  // NOLINT(misc-const-correctness): the asm writes it
     __m256i product;
     // Left to the compiler, unrolled steps are reassociated and shuffled, and Zen then sends adds
     // to its two multiply pipes. This order is a fifth faster.
@@ -56,7 +55,7 @@ struct avx2 : detail::batches<xsimd::avx2> {
 
   EGG_INLINE static void multiply_add_bytes(i16 (&sums)[2], const std::int8_t* row,
                                             const i16 (&step)[2]) {
-    __m256i terms = broadcast_word(row);
+    __m256i terms = broadcast_word(row);  // NOLINT(misc-const-correctness): the asm writes it
     __m256i product;
     asm volatile(
         "vpmaddubsw %[terms], %[step_low], %[product]\n"
@@ -123,7 +122,6 @@ struct avx2 : detail::batches<xsimd::avx2> {
   }
 };
 
-}  // namespace EGG_ISA_NAMESPACE
-}  // namespace egg::arch
+}  // namespace egg::arch::inline EGG_ISA_NAMESPACE
 
 #endif

@@ -9,8 +9,7 @@
 
 #include "egg/core/config.hpp"
 
-namespace egg::detail {
-inline namespace EGG_ISA_NAMESPACE {
+namespace egg::detail::inline EGG_ISA_NAMESPACE {
 
 template <class XsimdArch>
 struct batches {
@@ -67,5 +66,4 @@ EGG_INLINE Result largest_lane(const Batch& batch) {
   });
 }
 
-}  // namespace EGG_ISA_NAMESPACE
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_ISA_NAMESPACE

@@ -6,7 +6,7 @@ namespace egg::detail {
 /// The compiler's check includes the operating system's support for the wider registers.
 inline bool cpu_has_avx2() {
 #ifdef __x86_64__
-  return static_cast<bool>(__builtin_cpu_supports("avx2"));
+  return __builtin_cpu_supports("avx2");
 #else
   return false;
 #endif

@@ -5,8 +5,7 @@
 #include "egg/arch/scalar.hpp"
 #include "egg/core/config.hpp"
 
-namespace egg::arch {
-inline namespace EGG_ISA_NAMESPACE {
+namespace egg::arch::inline EGG_ISA_NAMESPACE {
 
 /// The best instruction set that the compiler's flags allow.
 #if defined(__AVX2__)
@@ -17,5 +16,4 @@ using native = neon;
 using native = scalar;
 #endif
 
-}  // namespace EGG_ISA_NAMESPACE
-}  // namespace egg::arch
+}  // namespace egg::arch::inline EGG_ISA_NAMESPACE

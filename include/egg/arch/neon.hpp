@@ -11,8 +11,7 @@
 #include "egg/arch/batches.hpp"
 #include "egg/core/config.hpp"
 
-namespace egg::arch {
-inline namespace EGG_ISA_NAMESPACE {
+namespace egg::arch::inline EGG_ISA_NAMESPACE {
 
 struct neon : detail::batches<xsimd::neon64> {
   static constexpr const char* name = "neon";
@@ -79,7 +78,6 @@ struct neon : detail::batches<xsimd::neon64> {
   }
 };
 
-}  // namespace EGG_ISA_NAMESPACE
-}  // namespace egg::arch
+}  // namespace egg::arch::inline EGG_ISA_NAMESPACE
 
 #endif

@@ -59,7 +59,7 @@ struct backend_access {
 
   static backend unchecked(const kernel_table& kernels) {
     return {kernels.name,
-            [kernels](int threads) { return std::make_unique<cpu_device>(kernels, threads); }};
+            [&kernels](int threads) { return std::make_unique<cpu_device>(kernels, threads); }};
   }
 
   /// `tested`, with the reference beside it for every operation.
@@ -70,7 +70,7 @@ struct backend_access {
   }
 };
 
-/// A back end for kernels that pass the known-answer check.
+/// A back end for kernels that pass the known-answer check. The table must outlive it.
 inline backend verified_backend(const kernel_table& kernels) {
   try {
     run_known_answer_check(std::make_unique<cpu_device>(kernels, 1));

@@ -23,7 +23,7 @@ inline noise_spec noise_for(const optimizer_options& options, std::uint64_t step
                             const parameter& spec) {
   const std::int64_t sigma = (to_q16(options.sigma) * to_q16(spec.sigma_scale)) >> 16;
   const std::int64_t root = sqrt_q16(options.rank);
-  std::int64_t multiplier = larger<std::int64_t>((sigma * q4_one + root / 2) / root, 1);
+  auto multiplier = larger<std::int64_t>((sigma * q4_one + root / 2) / root, 1);
   int shift = 4 + 2 * noise_bits(options.noise);
   for (; shift > 0 && multiplier % 2 == 0; --shift) multiplier /= 2;
   return {.stream = random_stream(options.seed, purpose::noise, step, index),

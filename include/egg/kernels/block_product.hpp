@@ -101,10 +101,7 @@ template <class Arch, std::size_t Depth>
 void block_product_at_depth(const product_task& task) {
   const block_weights& weights = *task.weights;
   const extent<Depth> depth(weights.cols);
-  int byte_offset = -1;
-  if constexpr (has_bounded_atom<Arch>) {
-    byte_offset = pack_bounded<Arch>(task.in, depth, *weights.summary, task.scratch);
-  }
+  const int byte_offset = pack_bounded<Arch>(task.in, depth, *weights.summary, task.scratch);
   for (std::size_t side = 0; byte_offset < 0 && side < block_sides; ++side) {
     const std::size_t offset = plane_offset<Arch>(side, depth.size());
     const std::int16_t* x = task.in + offset;

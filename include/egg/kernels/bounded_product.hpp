@@ -104,7 +104,7 @@ EGG_INLINE int safe_offset(const std::int16_t* in, std::size_t features, std::in
 
 /// Packs both planes as bytes, four terms to a 32-bit lane, and returns their offset. Returns −1
 /// where the bounds do not hold.
-template <class Arch, std::size_t Depth>
+template <has_bounded_atom Arch, std::size_t Depth>
 EGG_INLINE int pack_bounded(const std::int16_t* in, extent<Depth> depth,
                             const weight_summary& summary, std::int16_t* panels) {
   const std::size_t features = block_sides * depth.size();
@@ -124,6 +124,13 @@ EGG_INLINE int pack_bounded(const std::int16_t* in, extent<Depth> depth,
     store<Arch>(panels + (k / 2 + 1) * Arch::lanes, step[1]);
   }
   return offset;
+}
+
+template <class Arch, std::size_t Depth>
+  requires(!has_bounded_atom<Arch>)
+EGG_INLINE int pack_bounded(const std::int16_t* /*in*/, extent<Depth> /*depth*/,
+                            const weight_summary& /*summary*/, std::int16_t* /*panels*/) {
+  return -1;
 }
 
 /// As `multiply`, for a block's weights and the panels that `pack_bounded` made. Staying out of

@@ -38,7 +38,7 @@ template <class T, std::size_t M, std::size_t K, class Weights, std::size_t Stat
 void gru_step(matrix_view<T, M, K> x, const gru_cell<Weights>& cell,
               matrix_view<std::int8_t, StateM, N> state, matrix_view<std::int8_t> workspace) {
   static_assert(detail::extents_agree(M, StateM), "gru_step: x and the state need the same rows");
-  using Arch = typename Weights::architecture;
+  using architecture = typename Weights::architecture;
   const std::size_t members = x.rows();
   const std::size_t width = state.cols();
   detail::require_shape("gru_step: state", state, members, width);
@@ -54,9 +54,11 @@ void gru_step(matrix_view<T, M, K> x, const gru_cell<Weights>& cell,
     gemm(in, weights, requantize{.out = out, .shift = cell.shift, .multiplier = cell.multiplier});
   };
   const auto add_products = [&](matrix_view<std::int8_t> out, const auto& bias, std::size_t m) {
-    detail::map_row<Arch>(
+    detail::map_row<architecture>(
         out.row(m), cols, [](int p, int q, int b) { return detail::clip8(p + q + b); },
-        []<class A = Arch>(auto p, auto q, auto b) { return detail::clip_lanes<A>(p + q + b); },
+        []<class Arch = architecture>(auto p, auto q, auto b) {
+          return detail::clip_lanes<Arch>(p + q + b);
+        },
         first.row(m), second.row(m), detail::shared_or_own_row(bias, m));
   };
 
@@ -64,19 +66,21 @@ void gru_step(matrix_view<T, M, K> x, const gru_cell<Weights>& cell,
   product(state, cell.forget_state, second);
   for (std::size_t m = 0; m < members; ++m) {
     add_products(forget, cell.forget_bias, m);
-    detail::map_row<Arch>(
+    detail::map_row<architecture>(
         first.row(m), cols, [](int f, int h) { return detail::reference::gated_state(f, h); },
-        []<class A = Arch>(auto f, auto h) { return detail::gated_lanes<A>(f, h); }, forget.row(m),
-        state.row(m));
+        []<class Arch = architecture>(auto f, auto h) { return detail::gated_lanes<Arch>(f, h); },
+        forget.row(m), state.row(m));
   }
   product(first, cell.candidate_state, second);
   product(x, cell.candidate_input, first);
   for (std::size_t m = 0; m < members; ++m) {
     add_products(first, cell.candidate_bias, m);
-    detail::map_row<Arch>(
+    detail::map_row<architecture>(
         state.row(m), cols,
         [](int f, int c, int h) { return detail::reference::blended_state(f, c, h); },
-        []<class A = Arch>(auto f, auto c, auto h) { return detail::blended_lanes<A>(f, c, h); },
+        []<class Arch = architecture>(auto f, auto c, auto h) {
+          return detail::blended_lanes<Arch>(f, c, h);
+        },
         forget.row(m), first.row(m), state.row(m));
   }
 }

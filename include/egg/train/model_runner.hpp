@@ -103,10 +103,10 @@ class runner_pool {
   /// Calls `work(runner, first member, count)` until `members` are covered, in parallel.
   template <class Work>
   void cover(std::size_t members, const Work& work) {
-    const std::size_t size = of(0).size();
-    parallel_for(device_->threads(), divide_up(members, size),
+    const std::size_t unit = of(0).size();
+    parallel_for(device_->threads(), divide_up(members, unit),
                  [&](std::size_t index, std::size_t thread) {
-                   work(of(thread), index * size, std::min(size, members - index * size));
+                   work(of(thread), index * unit, std::min(unit, members - index * unit));
                  });
   }
 
