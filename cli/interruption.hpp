@@ -19,6 +19,12 @@ class interruption {
     std::signal(SIGPIPE, SIG_IGN);
   }
 
+  /// Once all is saved, a first signal may end the program as it usually does.
+  static void stop_watching() {
+    if (received != 0) return;
+    for (const int number : {SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
+  }
+
   /// The first signal's number, or zero.
   static int signal() { return received; }
 

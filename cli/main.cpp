@@ -25,6 +25,7 @@ constexpr const char* lost_output = "cannot write to standard output: check wher
 
 /// CLI11 alone would wrap -2 around, read 010 as octal, and saturate what is too large.
 std::string require_decimal(std::string& text) {
+  std::erase(text, '_');  // TOML's separator of digits
   std::uint64_t value = 0;
   const auto result = std::from_chars(text.data(), text.data() + text.size(), value);
   if (result.ec != std::errc{} || result.ptr != text.data() + text.size()) {
@@ -40,6 +41,16 @@ CLI::Option* add_count(CLI::App& app, const std::string& flag, Value& value,
   return app.add_option(flag, value, help)
       ->transform(CLI::Validator(require_decimal, ""))
       ->type_name("N");
+}
+
+/// CLI11 alone would read an empty value, such as an unset shell variable, as zero.
+template <class Value>
+CLI::Option* add_real(CLI::App& app, const std::string& flag, Value& value,
+                      const std::string& help) {
+  const auto require_text = [](const std::string& text) {
+    return std::string(text.empty() ? "the value is empty" : "");
+  };
+  return app.add_option(flag, value, help)->check(require_text)->type_name("X");
 }
 
 /// Windows editors start a UTF-8 file with a byte-order mark, which CLI11 would read as a name.
@@ -70,13 +81,14 @@ CLI::Option* add_train_option(CLI::App& app, const std::string& name, const char
       field = detail::enum_named<Value>(name, text);
     };
     return app.add_option_function<std::string>("--" + name, set, help)
-        ->type_name(CLI::detail::join(detail::names_of(field), "|"));
+        ->type_name(CLI::detail::join(detail::names_of(field), "|"))
+        ->default_str(detail::names_of(field).at(static_cast<std::size_t>(field)));
   } else if constexpr (std::is_same_v<Value, bool>) {
     return app.add_flag("--" + name + ",!--no-" + name, field, help);
   } else if constexpr (std::is_integral_v<Value>) {
-    return add_count(app, "--" + name, field, help);
+    return add_count(app, "--" + name, field, help)->capture_default_str();
   } else {
-    return app.add_option("--" + name, field, help)->type_name("X");
+    return add_real(app, "--" + name, field, help)->capture_default_str();
   }
 }
 
@@ -88,7 +100,7 @@ void describe(CLI::App& app, train_request& request) {
   app.add_option("--preset", request.preset, "Flags override it; small is the default")
       ->type_name("small|paper|tiny");
   add_count(app, "--steps", request.steps, "Stop at step N");
-  app.add_option("--seconds", request.seconds, "Stop after S seconds")->type_name("S");
+  add_real(app, "--seconds", request.seconds, "Stop after S seconds")->type_name("S");
   app.add_option("--out", request.out, "Else the resumed file, or a new one under ./checkpoints/")
       ->type_name("FILE");
   app.add_flag("--force", request.force, "Replace an existing --out or --log");
@@ -104,7 +116,7 @@ void describe(CLI::App& app, train_request& request) {
   detail::for_each_option(
       [&](const char* name, const char* help, auto& field) {
         add_train_option(app, name, help, field)
-            ->group("Options that decide the weights")
+            ->group("Options that decide the weights (values are the small preset's)")
             ->each([&request, name](const std::string& /*text*/) { request.given.insert(name); });
       },
       request.flags);
@@ -129,10 +141,8 @@ void describe(CLI::App& app, sample_request& request) {
   app.add_option("--prompt", options.prompt, "Text to continue");
   app.option_defaults()->always_capture_default();
   add_count(app, "--length", options.length, "Bytes to add");
-  app.add_option("--temperature", options.temperature, "0 takes the likeliest byte")
-      ->type_name("X");
-  app.add_option("--min-p", options.min_p, "Drop bytes below this share of the likeliest")
-      ->type_name("X");
+  add_real(app, "--temperature", options.temperature, "0 takes the likeliest byte");
+  add_real(app, "--min-p", options.min_p, "Drop bytes below this share of the likeliest");
   add_count(app, "--seed", options.seed, "The same seed gives the same text");
   app.option_defaults()->always_capture_default(false);
   app.add_flag("--raw", request.raw, "Write the bytes as they are, control bytes too");
@@ -163,7 +173,8 @@ int parse_and_run(CLI::App& app, int argc, char** argv) {
     throw error("--config: " + std::string(cause.what()) + ": check the path");
   } catch (const CLI::ConfigError& cause) {
     throw option_error("--config: " + std::string(cause.what()) +
-                       ": write `name = value`, with a flag's name from `egg train --help`");
+                       ": write `name = value` lines with no [section], each name spelled as its "
+                       "flag in `egg train --help`");
   } catch (const CLI::ParseError& cause) {
     throw option_error(std::string(cause.what()) + ": see `" + app.get_name() + " --help`");
   }
@@ -195,6 +206,7 @@ int dispatch(int argc, char** argv) {
     }
     overview.add_subcommand(each.name, each.summary);
   }
+  if (name == "help") return overview.exit(CLI::CallForHelp());
   try {
     overview.allow_extras()->parse(argc, argv);
   } catch (const CLI::Success& help) {

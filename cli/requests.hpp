@@ -29,7 +29,7 @@ struct train_request {
   std::vector<std::string> paths;
   std::vector<std::string> valid;
   std::optional<std::string> preset;
-  train_options flags;  ///< only the fields named in `given` mean anything
+  train_options flags = egg::preset("small");  ///< only the fields named in `given` mean anything
   std::set<std::string> given;
   std::optional<std::uint64_t> steps;
   std::optional<double> seconds;

@@ -92,15 +92,21 @@ class session {
   }
 
   void conclude() {
-    // After a signal, someone is waiting.
-    const evaluation score =
-        run_.evaluate(inputs_.held_out, interruption::signal() != 0 ? check_bytes : final_bytes);
-    if (row_) row_->held_out_bits = score.bits_per_byte;
-    write_row();
-    display_.say(fmt::format("step {}: {:.4f} held-out bits per byte, at {} member-tokens a second",
-                             run_.steps(), score.bits_per_byte, format_count(rate())));
     display_.say(fmt::format("saved {} (weights {})", detail::printable(out_.native(), false),
                              run_.weights_hash()));
+    interruption::stop_watching();
+    // After a signal, someone is waiting.
+    const std::uint64_t limit = interruption::signal() != 0 ? check_bytes : final_bytes;
+    display_.say(fmt::format("scoring {} of held-out text",
+                             detail::format_bytes(std::min(limit, inputs_.held_out.size()))));
+    const evaluation score = run_.evaluate(inputs_.held_out, limit);
+    if (row_) row_->held_out_bits = score.bits_per_byte;
+    write_row();
+    const std::string speed = run_.steps() == first_step_
+                                  ? "with no new step"
+                                  : "at " + format_count(rate()) + " member-tokens a second";
+    display_.say(fmt::format("step {}: {:.4f} held-out bits per byte, {}", run_.steps(),
+                             score.bits_per_byte, speed));
     if (!request_->json) return;
     const nlohmann::json result = {{"steps", run_.steps()},
                                    {"member_tokens", run_.steps() * step_tokens()},

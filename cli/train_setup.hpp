@@ -155,12 +155,10 @@ inline void check_log(const fs::path& log, const train_request& request, const t
   }
   std::error_code ignored;
   if (!fs::exists(log, ignored)) detail::require_writable(log, 0);
-  if (!request.force && fs::is_regular_file(log, ignored) && fs::file_size(log) > 0 &&
-      !training_log::is_log(log)) {
-    detail::throw_file_error(
-        log,
-        "--log exists and is not a training log: replace it with --force, or choose another file");
-  }
+  if (request.force || !fs::is_regular_file(log, ignored) || fs::file_size(log) == 0) return;
+  if (request.resume && training_log::is_log(log)) return;
+  detail::throw_file_error(log,
+                           "--log exists already: replace it with --force, or choose another file");
 }
 
 /// What is allowed, but is unlikely to be what was meant.
@@ -174,14 +172,18 @@ inline std::vector<std::string> warnings(const train_request& request, const tra
                                   is_sgd ? "threshold" : "sgd"));
     }
   }
+  std::vector<fs::path> outputs = {out};
+  if (request.log) outputs.emplace_back(*request.log);
   for (const std::string& folder : request.paths) {
-    std::error_code ignored;
-    const fs::path inside = fs::relative(fs::absolute(out), folder, ignored);
-    if (fs::is_directory(folder, ignored) && !inside.empty() && !inside.native().starts_with('.')) {
-      found.push_back(
-          fmt::format("the checkpoint is inside {}, where a later run would read it as "
-                      "text: move it out before resuming",
-                      folder));
+    for (const fs::path& output : outputs) {
+      std::error_code ignored;
+      const fs::path inside = fs::relative(fs::absolute(output), folder, ignored);
+      if (fs::is_directory(folder, ignored) && !inside.empty() &&
+          !inside.native().starts_with('.')) {
+        found.push_back(fmt::format(
+            "{} is inside {}, where a later run would read it as text: move it out before resuming",
+            output.native(), folder));
+      }
     }
   }
   return found;

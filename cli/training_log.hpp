@@ -27,7 +27,7 @@ class training_log {
     std::optional<double> held_out_bits;
   };
 
-  /// Whether the file starts as a log does, so that replacing it loses nothing else.
+  /// Whether the file starts as a log does, so that a resumed run may continue it.
   static bool is_log(const std::filesystem::path& path) {
     std::string start(header.size(), '\0');
     std::ifstream(path, std::ios::binary)

@@ -77,6 +77,15 @@ TEST_CASE("perturbations have deviation sigma, for each kind of noise and rank")
   }
 }
 
+TEST_CASE("a parameter whose scales are zero is neither perturbed nor moved") {
+  optimizer search({.population = 8, .lr = 9}, best_backend());
+  const parameter_id id = search.add({.cols = 9, .deviation = 0, .sigma_scale = 0, .lr_scale = 0});
+  const noise_block made = search.ask().noise(id, 0, 8);
+  CHECK(made.view().multiplier == 0);
+  search.tell(random_fitness(8));
+  CHECK(copy_of(search.weights(id)) == bytes(9, 0));
+}
+
 TEST_CASE("on fitness that is pure noise, the threshold rule moves the share alpha") {
   for (const double alpha : {0.05, 0.5}) {
     optimizer search({.population = 512,

@@ -46,7 +46,9 @@ void print_members(const std::string& checkpoint, const std::string& path) {
   const auto block = detail::optimizer_access::device_of(weights).make_block();
   detail::gru_model::workspace at(options.model, *block);
   const std::size_t width = options.model.width;
-  const egg::matrix_view<const std::int8_t> states(file.states().data(), members.size(),
+  std::vector<std::int8_t> stored_states(detail::state_bytes(options));
+  file.restore_states(stored_states.data());
+  const egg::matrix_view<const std::int8_t> states(stored_states.data(), members.size(),
                                                    options.model.layers * width);
   const std::size_t classes = detail::byte_values;
   std::vector<std::int16_t> logits(members.size() * options.tokens * classes);

@@ -226,7 +226,7 @@ def test_the_log_has_a_row_for_each_step_and_continues_on_resume(text):
     last = float(whole[-1]["validation_bits_per_byte"])
     assert last == pytest.approx(result["validation_bits_per_byte"], abs=1e-5)
 
-    output("train", text, TINY, "--steps 2 --out parts --log log.csv")
+    output("train", text, TINY, "--steps 2 --out parts --log log.csv --force")
     output("train", text, TINY, "--steps 6 --resume parts --log log.csv")
     for key in ("step", "member_tokens", "train_bits_per_byte"):
         assert [row[key] for row in log_rows()] == [row[key] for row in whole]

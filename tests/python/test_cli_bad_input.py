@@ -305,6 +305,18 @@ def test_a_disk_that_fills_during_training(text, start):
     assert set(files_here()) == {text, Path("model")}
 
 
+def test_a_new_run_keeps_an_earlier_log(text):
+    report("train", text, "--preset tiny --steps 3 --out first --log log.csv")
+    assert_refused(FAILURE, "log.csv: --log exists", TRAIN, text, "--out new --log log.csv")
+
+
+@pytest.mark.parametrize("name", ["lr", "seconds", "population"])
+def test_an_empty_number(text, name):
+    assert_refused(
+        USAGE, name, TRAIN, text, "--config", write("empty.toml", f'{name} = ""'.encode())
+    )
+
+
 @needs_dev_full
 def test_a_log_on_a_full_disk(text):
     assert_refused(FAILURE, "/dev/full: .*No space", TRAIN, text, "--out new --log /dev/full")

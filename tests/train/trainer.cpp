@@ -45,6 +45,26 @@ TEST_CASE("the weights do not depend on the back end or the threads") {
   }
 }
 
+TEST_CASE("noise that is too large to keep is remade, with the same result") {
+  train_options options = preset("tiny");
+  options.optimizer.population = 70;
+  options.optimizer.rank = 64;
+  CHECK(trained(options, best_backend().with_threads(12), 2).weights_hash() ==
+        trained(options, best_backend(), 2).weights_hash());
+}
+
+TEST_CASE("a tensor larger than one piece of a checkpoint is checked and read whole") {
+  const temporary_folder folder;
+  train_options options = preset("small");
+  options.optimizer.population = 600'002;
+  const auto states = random_source(0).bytes(detail::state_bytes(options), pattern::small);
+  detail::save_checkpoint(folder / "model", options,
+                          trained(options, best_backend(), 0).model().optimizer(), states, "");
+  std::vector<std::int8_t> loaded(states.size());
+  detail::checkpoint(folder / "model").restore_states(loaded.data());
+  CHECK((loaded == states));
+}
+
 TEST_CASE("every operation of a run matches the reference") {
   std::set<std::string> kinds;
   detail::check_parity(best_backend(), [&](const std::string& name) {

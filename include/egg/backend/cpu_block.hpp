@@ -26,8 +26,12 @@ struct cpu_tensor {
 /// A few dozen members, which stay in cache through a whole model.
 class cpu_block final : public block {
  public:
-  cpu_block(const kernel_table& kernels, std::span<const cpu_tensor> tensors)
-      : kernels_(kernels), losses_(2 * kernels.block_pairs) {
+  /// At most `noise_bytes` of noise are kept from token to token. The rest is remade for each use.
+  cpu_block(const kernel_table& kernels, std::span<const cpu_tensor> tensors,
+            std::size_t noise_bytes)
+      : kernels_(kernels),
+        noise_room_(noise_bytes / sizeof(std::int16_t)),
+        losses_(2 * kernels.block_pairs) {
     for (const cpu_tensor& tensor : tensors) {
       const tensor_info& info = tensor.info;
       parameter& added = parameters_.emplace_back();
@@ -48,21 +52,23 @@ class cpu_block final : public block {
 
   void begin(std::span<const noise_spec> noise, std::uint64_t first_pair) override {
     std::ranges::fill(losses_, 0);
+    first_pair_ = first_pair;
+    std::size_t room = noise_room_;
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
       parameter& each = parameters_[i];
       const bool is_vector = !each.perturbed.empty();
       each.weights.noise = nullptr;
+      each.remakes_noise = false;
       if (!noise.empty()) {
-        // A vector's noise is spent at once, so all vectors share one buffer.
-        aligned_buffer<std::int16_t>& storage = is_vector ? vector_noise_ : each.noise;
-        const noise_spec& spec = noise[i];
-        const std::size_t size = block_noise_size(spec) * kernels_.block_pairs;
-        if (storage.size() < size) storage.resize(size);
-        kernels_.block_noise(spec, first_pair, storage.data());
-        each.weights.spec = spec;
-        each.weights.noise = storage.data();
+        each.weights.spec = noise[i];
+        // A vector's noise is spent at once, so it is never kept.
+        each.remakes_noise = is_vector || noise_size(noise[i]) > room;
+        if (!each.remakes_noise) {
+          room -= noise_size(noise[i]);
+          make_noise(each.weights, each.noise);
+        }
       }
-      if (is_vector) kernels_.vector(each.perturbed.data(), each.weights);
+      if (is_vector) kernels_.vector(each.perturbed.data(), with_noise({i}));
     }
   }
 
@@ -79,7 +85,7 @@ class cpu_block final : public block {
   }
 
   void embed(activations out, parameter_id table, std::span<const std::uint32_t> tokens) override {
-    kernels_.embed(data(out), parameters_[table.index].weights, tokens.data());
+    kernels_.embed(data(out), with_noise(table), tokens.data());
   }
 
   void normalize(activations out, activations in, parameter_id gain) override {
@@ -90,7 +96,7 @@ class cpu_block final : public block {
                const product_options& options) override {
     kernels_.product({.out = data(out),
                       .in = data(in),
-                      .weights = &parameters_[weights.index].weights,
+                      .weights = &with_noise(weights),
                       .divisor = options.divisor,
                       .function = options.function,
                       .keep_int16 = options.keep_int16,
@@ -121,14 +127,32 @@ class cpu_block final : public block {
  private:
   struct parameter {
     block_weights weights{};
-    aligned_buffer<std::int16_t> noise;      // of a matrix
+    aligned_buffer<std::int16_t> noise;      // of a matrix, where there is room to keep it
     aligned_buffer<std::int16_t> perturbed;  // each member's copy of a vector
+    bool remakes_noise = false;
   };
 
   struct buffer {
     aligned_buffer<std::int16_t> values;
     std::size_t features;
   };
+
+  std::size_t noise_size(const noise_spec& spec) const {
+    return block_noise_size(spec) * kernels_.block_pairs;
+  }
+
+  void make_noise(block_weights& weights, aligned_buffer<std::int16_t>& storage) const {
+    if (storage.size() < noise_size(weights.spec)) storage.resize(noise_size(weights.spec));
+    kernels_.block_noise(weights.spec, first_pair_, storage.data());
+    weights.noise = storage.data();
+  }
+
+  /// Valid until the next call.
+  const block_weights& with_noise(parameter_id id) {
+    parameter& chosen = parameters_[id.index];
+    if (chosen.remakes_noise) make_noise(chosen.weights, shared_noise_);
+    return chosen.weights;
+  }
 
   std::int16_t* data(activations handle) { return buffers_[handle.index].values.data(); }
   std::size_t features(activations handle) const { return buffers_[handle.index].features; }
@@ -137,11 +161,13 @@ class cpu_block final : public block {
   }
 
   kernel_table kernels_;
+  std::size_t noise_room_;
   aligned_buffer<std::int64_t> losses_;
   std::vector<parameter> parameters_;
   std::vector<buffer> buffers_;
   aligned_buffer<std::int16_t> scratch_;
-  aligned_buffer<std::int16_t> vector_noise_;
+  aligned_buffer<std::int16_t> shared_noise_;
+  std::uint64_t first_pair_ = 0;
 };
 
 }  // namespace egg::detail

@@ -14,6 +14,9 @@
 
 namespace egg::detail {
 
+/// All threads' blocks together keep at most this much noise.
+inline constexpr std::size_t kept_noise_bytes = std::size_t{24} << 20;
+
 /// Any kernel table as a device. Products read the row-major weights themselves, so an update
 /// is followed only by a summary of them, not by a packed copy.
 class cpu_device final : public device {
@@ -47,7 +50,8 @@ class cpu_device final : public device {
   [[nodiscard]] int threads() const override { return threads_; }
 
   [[nodiscard]] std::unique_ptr<block> make_block() const override {
-    return std::make_unique<cpu_block>(kernels_, tensors_);
+    return std::make_unique<cpu_block>(kernels_, tensors_,
+                                       kept_noise_bytes / static_cast<std::size_t>(threads_));
   }
 
   void member_noise(const noise_spec& spec, factor side, std::uint64_t first_member,

@@ -19,8 +19,15 @@ static_assert(std::endian::native == std::endian::little, "egg needs a little-en
 class digest {
  public:
   void add(std::span<const std::byte> bytes) {
+    start_string(bytes.size());
+    add_piece(bytes);
+  }
+
+  void start_string(std::size_t length) { state_ = mix(state_, length); }
+
+  /// Every piece of a string but its last must be whole words.
+  void add_piece(std::span<const std::byte> bytes) {
     constexpr std::size_t word_size = sizeof(std::uint64_t);
-    state_ = mix(state_, bytes.size());
     std::size_t done = 0;
     for (; done + word_size <= bytes.size(); done += word_size) add_word(&bytes[done], word_size);
     if (done < bytes.size()) add_word(&bytes[done], bytes.size() - done);

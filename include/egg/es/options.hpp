@@ -48,7 +48,7 @@ struct parameter {
   std::span<const std::int8_t> values{};
   int mean = 0;
   double deviation = 16;
-  double sigma_scale = 1;  ///< multiplies `sigma` for this parameter
+  double sigma_scale = 1;  ///< multiplies `sigma`; with both scales 0 a parameter is frozen
   double lr_scale = 1;     ///< multiplies `lr` for this parameter
 };
 

@@ -17,13 +17,13 @@ constexpr std::int64_t sqrt_q16(std::uint64_t value) {
   return static_cast<std::int64_t>(integer_sqrt(value << 32));
 }
 
-/// Each rank-1 term gets sigma / √rank, in sixteenths and at least one. The fraction
-/// multiplier / 2^shift is in lowest terms, so a whole number of ±1 noise needs no shift.
+/// Each rank-1 term gets sigma / √rank, in sixteenths and at least one unless sigma is 0. The
+/// fraction multiplier / 2^shift is in lowest terms, so a whole number of ±1 noise needs no shift.
 inline noise_spec noise_for(const optimizer_options& options, std::uint64_t step, std::size_t index,
                             const parameter& spec) {
   const std::int64_t sigma = (to_q16(options.sigma) * to_q16(spec.sigma_scale)) >> 16;
   const std::int64_t root = sqrt_q16(options.rank);
-  auto multiplier = larger<std::int64_t>((sigma * q4_one + root / 2) / root, 1);
+  auto multiplier = larger<std::int64_t>((sigma * q4_one + root / 2) / root, sigma > 0 ? 1 : 0);
   int shift = 4 + 2 * noise_bits(options.noise);
   for (; shift > 0 && multiplier % 2 == 0; --shift) multiplier /= 2;
   return {.stream = random_stream(options.seed, purpose::noise, step, index),

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -27,6 +28,17 @@ class mapped_file {
   }
 
   [[nodiscard]] std::span<const std::byte> bytes() const { return {mapping_.get(), size()}; }
+
+  /// Hands `take` a part of `bytes()` in pieces of 8 MiB, and lets each leave memory afterwards, so
+  /// that reading a large file does not make it resident.
+  template <class Take>
+  void read_once(std::span<const std::byte> part, Take take) const {
+    constexpr std::size_t piece_size = std::size_t{8} << 20;
+    for (std::size_t done = 0; done < part.size(); done += piece_size) {
+      take(part.subspan(done, std::min(piece_size, part.size() - done)));
+      ::madvise(mapping_.get(), size(), MADV_DONTNEED);
+    }
+  }
 
  private:
   struct unmapper {

@@ -150,6 +150,9 @@ class safetensors_file {
     return *found;
   }
 
+  /// Where the tensors' bytes lie.
+  [[nodiscard]] const mapped_file& mapping() const { return mapping_; }
+
  private:
   using byte_range = std::pair<std::uint64_t, std::uint64_t>;
   static constexpr std::size_t length_size = sizeof(std::uint64_t);

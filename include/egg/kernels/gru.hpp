@@ -20,8 +20,8 @@ struct gru_cell {
   Weights candidate_input;  ///< Wh
   Weights candidate_state;  ///< Uh
   /// bf and bh: one row, or one for each member.
-  matrix_view<const std::int8_t> forget_bias{};
-  matrix_view<const std::int8_t> candidate_bias{};
+  matrix_view<const std::int8_t> forget_bias;
+  matrix_view<const std::int8_t> candidate_bias;
   /// How each of the four products is scaled, as in `requantize`.
   int shift = 8;
   std::int32_t multiplier = 32'768;

@@ -22,7 +22,7 @@ struct model_options {
   model_kind kind = model_kind::gru;
   std::size_t width = 16;  ///< a multiple of 16
   std::size_t layers = 1;
-  activation mlp = activation::relu;
+  activation mlp_activation = activation::relu;
   bool head_bias = true;          ///< starts at the training text's byte frequencies
   bool int8_logits = false;       ///< clips logits to ±127, as the paper does
   double head_deviation = 4;      ///< of the head's first weights; other matrices start at 16
@@ -155,7 +155,7 @@ class gru_model {
 
       // x += down·activation(up·x)
       members.normalize(at.normed, at.x, weights.mlp_gain);
-      members.product(at.hidden, at.normed, weights.up, {per_width_, options_.mlp});
+      members.product(at.hidden, at.normed, weights.up, {per_width_, options_.mlp_activation});
       members.product(at.x, at.hidden, weights.down, {.divisor = per_hidden_, .addend = at.x});
     }
     members.normalize(at.normed, at.x, head_gain_);

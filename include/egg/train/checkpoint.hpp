@@ -5,7 +5,6 @@
 #include <charconv>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <exception>
 #include <filesystem>
 #include <map>
@@ -34,8 +33,10 @@ inline constexpr const char* states_name = "recurrent_states";
 using checkpoint_metadata = std::map<std::string, std::string>;
 
 /// The digest of all metadata but the checksum, then of each tensor, both in order of name.
+/// `source` is the file that the tensors lie in, if any.
 inline std::string checkpoint_checksum(const checkpoint_metadata& metadata,
-                                       std::vector<tensor_record> tensors) {
+                                       std::vector<tensor_record> tensors,
+                                       const mapped_file* source = nullptr) {
   digest hash;
   const auto add = [&](const auto& values) { hash.add(std::as_bytes(std::span(values))); };
   for (const auto& [key, value] : metadata) {
@@ -48,7 +49,12 @@ inline std::string checkpoint_checksum(const checkpoint_metadata& metadata,
     add(tensor.name);
     add(tensor.dtype);
     add(tensor.shape);
-    add(tensor.bytes);
+    if (source == nullptr) {
+      add(tensor.bytes);
+    } else {
+      hash.start_string(tensor.bytes.size());
+      source->read_once(tensor.bytes, [&](auto piece) { hash.add_piece(piece); });
+    }
   }
   return hash.hex();
 }
@@ -97,7 +103,8 @@ class checkpoint {
     // Versions come first, because a newer format may compute its checksum differently.
     require_known("format_version", format_version);
     require_known("numerics_version", numerics_version);
-    if (text("checksum") != checkpoint_checksum(file_.metadata(), file_.tensors())) {
+    if (text("checksum") !=
+        checkpoint_checksum(file_.metadata(), file_.tensors(), &file_.mapping())) {
       throw_damaged("its checksum does not match");
     }
     const std::string& options = text("options");
@@ -110,7 +117,6 @@ class checkpoint {
     if (steps_ > max_steps) throw_damaged("its step is out of range");
   }
 
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] const train_options& options() const { return options_; }
   [[nodiscard]] const std::string& corpus_fingerprint() const { return text("corpus_fingerprint"); }
 
@@ -118,20 +124,21 @@ class checkpoint {
   void restore(optimizer& weights) const {
     for (std::size_t i = 0; i < weights.parameters().size(); ++i) {
       const parameter& spec = weights.parameters()[i];
+      std::vector<std::int8_t> values(spec.rows * spec.cols);
       std::vector<std::int16_t> fractions;
+      copy(spec.name, "I8", stored_shape(spec), values.data());
       if (options_.optimizer.rule == update_rule::sgd) {
-        const auto stored = bytes(fraction_prefix + spec.name, "I16", stored_shape(spec));
-        fractions.resize(spec.rows * spec.cols);
-        std::memcpy(fractions.data(), stored.data(), stored.size());  // they may be unaligned
+        fractions.resize(values.size());
+        copy(fraction_prefix + spec.name, "I16", stored_shape(spec), fractions.data());
       }
-      optimizer_access::device_of(weights).assign({i}, int8_values(spec.name, stored_shape(spec)),
-                                                  fractions);
+      optimizer_access::device_of(weights).assign({i}, values, fractions);
     }
     optimizer_access::set_steps(weights, steps_);
   }
 
-  [[nodiscard]] std::span<const std::int8_t> states() const {
-    return int8_values(states_name, states_shape(options_));
+  /// `states` has room for population × layers × width values.
+  void restore_states(std::int8_t* states) const {
+    copy(states_name, "I8", states_shape(options_), states);
   }
 
  private:
@@ -165,19 +172,15 @@ class checkpoint {
                                 "): upgrade egg");
   }
 
-  [[nodiscard]] std::span<const std::byte> bytes(const std::string& name, const char* dtype,
-                                                 const std::vector<std::uint64_t>& shape) const {
+  void copy(const std::string& name, const char* dtype, const std::vector<std::uint64_t>& shape,
+            void* out) const {
     const tensor_record& tensor = file_.at(name);
     if (tensor.dtype != dtype || tensor.shape != shape) {
       throw_damaged(name + " does not have the type and shape that its options call for");
     }
-    return tensor.bytes;
-  }
-
-  [[nodiscard]] std::span<const std::int8_t> int8_values(
-      const std::string& name, const std::vector<std::uint64_t>& shape) const {
-    const std::span<const std::byte> stored = bytes(name, "I8", shape);
-    return {reinterpret_cast<const std::int8_t*>(stored.data()), stored.size()};
+    auto* next = static_cast<std::byte*>(out);
+    file_.mapping().read_once(tensor.bytes,
+                              [&](auto piece) { next = std::ranges::copy(piece, next).out; });
   }
 
   std::filesystem::path path_;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include "egg/backend/cpu_device.hpp"
 #include "egg/core/error.hpp"
 #include "egg/io/system.hpp"
 #include "egg/models/gru.hpp"
@@ -25,14 +26,14 @@ inline std::uint64_t state_bytes(const train_options& options) {
 inline std::uint64_t training_bytes(const train_options& options, int threads) {
   const std::uint64_t width = options.model.width;
   const std::uint64_t layers = options.model.layers;
-  const std::uint64_t noise = options.optimizer.rank * (27 * layers * width + 4 * width + 2048);
+  const std::uint64_t noise = options.optimizer.rank * (9 * width + 768);  // of one tensor
   const std::uint64_t features = (5 * layers + 13) * width + 512;
   const std::uint64_t block = 32 * noise + 64 * features + 256 * options.tokens + (1 << 19);
   const std::uint64_t fitness = 9 * std::uint64_t{options.optimizer.population};
   const std::uint64_t votes = 1 << 24;
   const std::uint64_t summaries = gru_model::parameter_count(options.model) / 4;
   return parameter_bytes(options) + summaries + state_bytes(options) + fitness + votes +
-         static_cast<std::uint64_t>(threads) * block;
+         kept_noise_bytes + static_cast<std::uint64_t>(threads) * block;
 }
 
 inline void require_memory(std::uint64_t needed) {

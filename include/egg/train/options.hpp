@@ -15,7 +15,7 @@
 
 namespace egg {
 
-/// The defaults are the `small` preset.
+/// The defaults stay as they are; a preset may be retuned.
 struct train_options {
   model_options model{};
   optimizer_options optimizer{};
@@ -26,11 +26,18 @@ struct train_options {
 /// "small" learns fastest on a laptop, "paper" is the recipe of arXiv 2511.16652, and "tiny" is for
 /// parity checks.
 inline train_options preset(std::string_view name) {
-  train_options options;
+  train_options options = {
+      .model = {.width = 16,
+                .layers = 1,
+                .head_deviation = 4,
+                .embedding_scale = 2,
+                .vector_scale = 1.0 / 3},
+      .optimizer = {.population = 2048, .sigma = 3, .lr = 0.6, .decay_steps = 120},
+      .tokens = 8};
   if (name == "paper") {
     options.model = {.width = 256,
                      .layers = 6,
-                     .mlp = activation::clip,
+                     .mlp_activation = activation::clip,
                      .head_bias = false,
                      .int8_logits = true,
                      .head_deviation = 16,
@@ -81,7 +88,7 @@ void for_each_option(Visit visit, Options&... all) {
   visit("model", "The architecture", all.model.kind...);
   visit("width", "Features in each layer, a multiple of 16", all.model.width...);
   visit("layers", "GRU and MLP layers", all.model.layers...);
-  visit("activation", "The MLP's non-linearity", all.model.mlp...);
+  visit("activation", "The MLP's non-linearity", all.model.mlp_activation...);
   visit("head-bias", "Give the head a bias, started at byte frequencies", all.model.head_bias...);
   visit("int8-logits", "Clip logits to int8", all.model.int8_logits...);
   visit("head-deviation", "Deviation of the head's first weights", all.model.head_deviation...);

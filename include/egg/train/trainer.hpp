@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -71,7 +70,7 @@ class trainer {
                                "hold out the same part");
     }
     file.restore(resumed.model_.optimizer_);
-    std::ranges::copy(file.states(), resumed.states_.begin());
+    file.restore_states(resumed.states_.data());
     return resumed;
   }
 
