@@ -55,8 +55,10 @@ struct product_inputs {
   bytes w = typical(n, k, 2);
 };
 
-void gemm_int32(benchmark::State& state) {
+void gemm_int32(benchmark::State& state, int x_deviation, int w_deviation) {
   product_inputs in(state);
+  in.x = typical(in.m, in.k, 1, x_deviation);
+  in.w = typical(in.n, in.k, 2, w_deviation);
   check_and_time(state, matrix<std::int32_t>(in.m, in.n), in.macs(), [&](auto tag, auto& y) {
     return [&, packed = packed_for<decltype(tag)>(in.w.view())] {
       gemm(in.x.view(), packed, y.view());
@@ -93,7 +95,9 @@ void model_shapes(benchmark::internal::Benchmark* cases) {
       ->Args({256, 2048, 512})
       ->Unit(benchmark::kMicrosecond);
 }
-BENCHMARK(gemm_int32)->Apply(model_shapes);
+BENCHMARK_CAPTURE(gemm_int32, typical, 16, 16)->Apply(model_shapes);
+BENCHMARK_CAPTURE(gemm_int32, spread, 16, 40)->Apply(model_shapes);
+BENCHMARK_CAPTURE(gemm_int32, full_range, 100, 100)->Apply(model_shapes);
 BENCHMARK(gemm_requantize)->Apply(model_shapes);
 BENCHMARK(gemm_perturbed)->Apply(model_shapes);
 

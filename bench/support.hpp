@@ -47,12 +47,13 @@ struct matrix {
   detail::aligned_buffer<T> values;
 };
 
-/// Values of deviation 16, as a model's are.
+/// Normal values. A new model's have deviation 16, and trained weights spread toward 40.
 template <class T = std::int8_t>
-matrix<T> typical(std::size_t rows, std::size_t cols, std::uint64_t seed) {
+matrix<T> typical(std::size_t rows, std::size_t cols, std::uint64_t seed, int deviation = 16) {
   matrix<T> result(rows, cols);
   for (std::size_t i = 0; i < result.values.size(); ++i) {
-    result.values[i] = detail::reference::initial_weight(detail::mix(0, seed), i, 0, 16 << 16);
+    result.values[i] =
+        detail::reference::initial_weight(detail::mix(0, seed), i, 0, deviation << 16);
   }
   return result;
 }

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -167,6 +168,13 @@ TEST_CASE("the known-answer check refuses kernels that are one unit off, and nam
   const std::string message = error_from([&] { verified_backend(wrong_product); });
   CHECK(mentions(message, "known-answer check"));
   CHECK(mentions(message, "product up differs from the reference at row 0, column 5"));
+
+  std::ostringstream warnings;
+  kernel_table sound = reference_table;
+  sound.name = "sound";
+  const kernel_table* const by_preference[] = {&wrong_product, &sound};
+  CHECK(first_sound_backend(by_preference, warnings).name() == "sound");
+  CHECK(mentions(warnings.str(), message));
 
   kernel_table wrong_votes = reference_table;
   wrong_votes.votes = [](const vote_task& task) {

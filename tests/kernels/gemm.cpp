@@ -91,6 +91,26 @@ TEST_CASE_TEMPLATE("gemm is exact across row blocks, deep pieces and empty sizes
   }
 }
 
+TEST_CASE_TEMPLATE("gemm is exact where only some rows are small enough for 16-bit sums", Arch,
+                   EGG_ARCHITECTURES) {
+  for (std::uint64_t seed = 0; seed < 60; ++seed) {
+    CAPTURE(seed);
+    random_source sizes(seed);
+    product_case in(seed, 1 + sizes.below(140), 1 + sizes.below(40), 1 + sizes.below(600));
+    const int spread = sizes.one_of({20, 50, 90});
+    for (std::size_t i = 0; i < in.n * in.k; ++i)
+      in.w(i / in.k, i % in.k) = static_cast<std::int8_t>(sizes.between(-spread, spread));
+    for (std::size_t row = 0; row < in.m; ++row) {
+      const pattern kind = sizes.below(12) == 0 ? pattern::extremes : pattern::small;
+      for (std::size_t k = 0; k < in.k; ++k)
+        in.x(row, k) = static_cast<std::int8_t>(sizes.value(kind));
+    }
+    REQUIRE(is_exact<Arch>(in));
+    const random_perturbation noise(in.random, in.m, in.n, in.k);
+    REQUIRE(is_exact_when_perturbed<Arch>(in, noise.view));
+  }
+}
+
 TEST_CASE_TEMPLATE("gemm holds the largest sums at its depth limit, and refuses more", Arch,
                    EGG_ARCHITECTURES) {
   random_source random(0);

@@ -1,4 +1,4 @@
-// AVX2. The members of a tag are internal; docs/architecture.md says what each must do.
+// AVX2. The members of a tag are internal; docs/backends.md says what each must do.
 #pragma once
 
 #ifdef __AVX2__
@@ -35,7 +35,7 @@ struct avx2 : detail::batches<xsimd::avx2> {
 
   EGG_INLINE static void multiply_add(wide& sums, const std::int16_t* row,
                                       const i16 (&step)[step_depth]) {
-    __m256i terms = broadcast_word(row);  // NOLINT(misc-const-correctness): the asm writes it
+    __m256i terms = i32(word_at(row));  // NOLINT(misc-const-correctness): the asm writes it
     __m256i product;
     // Left to the compiler, unrolled steps are reassociated and shuffled, and Zen then sends adds
     // to its two multiply pipes. This order is a fifth faster.
@@ -53,18 +53,25 @@ struct avx2 : detail::batches<xsimd::avx2> {
   // registers.
   static constexpr bool bounded_atom = true;
 
+  template <bool RowIsUnsigned>
   EGG_INLINE static void multiply_add_bytes(i16 (&sums)[2], const std::int8_t* row,
                                             const i16 (&step)[2]) {
-    __m256i terms = broadcast_word(row);  // NOLINT(misc-const-correctness): the asm writes it
+    __m256i terms = i32(word_at(row));  // NOLINT(misc-const-correctness): the asm writes it
     __m256i product;
     asm volatile(
+        ".if %c[row_is_unsigned]\n"
+        "vpmaddubsw %[step_low], %[terms], %[product]\n"
+        "vpmaddubsw %[step_high], %[terms], %[terms]\n"
+        ".else\n"
         "vpmaddubsw %[terms], %[step_low], %[product]\n"
         "vpmaddubsw %[terms], %[step_high], %[terms]\n"
+        ".endif\n"
         "vpaddw %[product], %[low], %[low]\n"
         "vpaddw %[terms], %[high], %[high]"
         : [low] "+x"(sums[0].data), [high] "+x"(sums[1].data), [terms] "+&x"(terms),
           [product] "=&x"(product)
-        : [step_low] "x"(step[0].data), [step_high] "x"(step[1].data));
+        : [step_low] "x"(step[0].data), [step_high] "x"(step[1].data),
+          [row_is_unsigned] "i"(int{RowIsUnsigned}));
   }
 
   EGG_INLINE static i32 add_pairs(i16 values) {
@@ -112,13 +119,6 @@ struct avx2 : detail::batches<xsimd::avx2> {
 
   EGG_INLINE static u32 shift_right(u32 values, u32 counts) {
     return _mm256_srlv_epi32(values, counts);
-  }
-
- private:
-  EGG_INLINE static __m256i broadcast_word(const void* bytes) {
-    std::int32_t word = 0;
-    __builtin_memcpy(&word, bytes, sizeof(word));
-    return _mm256_set1_epi32(word);
   }
 };
 

@@ -13,10 +13,12 @@ namespace egg::detail::inline EGG_ISA_NAMESPACE {
 
 template <class XsimdArch>
 struct batches {
+  using i8 = xsimd::batch<std::int8_t, XsimdArch>;
   using i16 = xsimd::batch<std::int16_t, XsimdArch>;
   using u16 = xsimd::batch<std::uint16_t, XsimdArch>;
   using i32 = xsimd::batch<std::int32_t, XsimdArch>;
   using u32 = xsimd::batch<std::uint32_t, XsimdArch>;
+  using u64 = xsimd::batch<std::uint64_t, XsimdArch>;
 
   static constexpr std::size_t lanes = i16::size;
 
@@ -32,11 +34,42 @@ struct batches {
       return {low * other.low, high * other.high};
     }
     EGG_INLINE wide operator*(const i32& factor) const { return {low * factor, high * factor}; }
-    EGG_INLINE wide operator>>(const i32& counts) const { return {low >> counts, high >> counts}; }
   };
 
   EGG_INLINE static wide zero() { return {i32(0), i32(0)}; }
+
+  /// The low bytes of two vectors, side by side in each lane.
+  EGG_INLINE static i16 byte_pairs(i16 low, i16 high) { return (low & i16(0xff)) | (high << 8); }
+
+  EGG_INLINE static std::int32_t word_at(const void* bytes) {
+    std::int32_t word = 0;
+    __builtin_memcpy(&word, bytes, sizeof(word));
+    return word;
+  }
+
+  // What most instruction sets leave as it is.
+  using term = std::int16_t;
+  static constexpr int row_offset = 0;
+  static constexpr bool multiplies_tiles = false;
+  static constexpr bool bounded_atom = false;
+
+  struct product_scope {
+    EGG_INLINE explicit product_scope(std::size_t /*depth*/) {}
+  };
+
+  EGG_INLINE static constexpr std::size_t wide_position(std::size_t lane) { return lane; }
+  EGG_INLINE static wide swap_lane_order(wide values) { return values; }
+  EGG_INLINE static wide shift_sums(wide values, i32 count) {
+    return {values.low >> count, values.high >> count};
+  }
 };
+
+/// Calls `visit(i)` for i < Rows, unrolled so that a tile's sums stay in registers.
+template <std::size_t Rows, class Visit>
+EGG_INLINE void for_each_row(Visit visit) {
+#pragma GCC unroll 16
+  for (std::size_t i = 0; i < Rows; ++i) visit(i);
+}
 
 /// The same bits as lanes of another type.
 template <class To, class From>

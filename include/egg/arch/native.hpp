@@ -1,15 +1,47 @@
 #pragma once
 
+#include "egg/arch/amx.hpp"
 #include "egg/arch/avx2.hpp"
 #include "egg/arch/neon.hpp"
+#include "egg/arch/neon_dotprod.hpp"
+#include "egg/arch/neon_i8mm.hpp"
 #include "egg/arch/scalar.hpp"
+#include "egg/arch/sse4.hpp"
+#include "egg/arch/sve.hpp"
+#include "egg/arch/vnni.hpp"
 #include "egg/core/config.hpp"
+
+#if defined(EGG_FORCE_SCALAR) + defined(EGG_FORCE_AVX2) + defined(EGG_FORCE_NEON) > 1
+#error "define only one of EGG_FORCE_SCALAR, EGG_FORCE_AVX2 and EGG_FORCE_NEON"
+#elif defined(EGG_FORCE_AVX2) && !defined(__AVX2__)
+#error "EGG_FORCE_AVX2 needs an x86 target and -mavx2"
+#elif defined(EGG_FORCE_NEON) && !defined(__aarch64__)
+#error "EGG_FORCE_NEON needs a 64-bit Arm target"
+#endif
 
 namespace egg::arch::inline EGG_ISA_NAMESPACE {
 
-/// The best instruction set that the compiler's flags allow.
-#if defined(__AVX2__)
+/// The best instruction set that the compiler's flags allow, unless an EGG_FORCE_ macro pins one.
+#if defined(EGG_FORCE_SCALAR)
+using native = scalar;
+#elif defined(EGG_FORCE_AVX2)
 using native = avx2;
+#elif defined(EGG_FORCE_NEON)
+using native = neon;
+#elif defined(__AVX512VNNI__)
+using native = avx512_vnni;
+#elif defined(__AVXVNNI__)
+using native = avx_vnni;
+#elif defined(__AVX2__)
+using native = avx2;
+#elif defined(__SSE4_1__)
+using native = sse4;
+#elif defined(__aarch64__) && defined(__ARM_FEATURE_MATMUL_INT8)
+using native = neon_i8mm;
+#elif defined(EGG_HAS_SVE)
+using native = sve;
+#elif defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
+using native = neon_dotprod;
 #elif defined(__aarch64__) && defined(__ARM_NEON)
 using native = neon;
 #else

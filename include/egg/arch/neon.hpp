@@ -1,4 +1,4 @@
-// Armv8.0 NEON. The members of a tag are internal; docs/architecture.md says what each must do.
+// Armv8.0 NEON. The members of a tag are internal; docs/backends.md says what each must do.
 #pragma once
 
 #if defined(__aarch64__) && defined(__ARM_NEON)
@@ -46,10 +46,6 @@ struct neon : detail::batches<xsimd::neon64> {
     return vqmovn_high_s32(vqmovn_s32(values.low), values.high);
   }
 
-  EGG_INLINE static constexpr std::size_t wide_position(std::size_t lane) { return lane; }
-
-  EGG_INLINE static wide swap_lane_order(wide values) { return values; }
-
   EGG_INLINE static i16 multiply_high(i16 first, i16 second) {
     const int32x4_t low = vmull_s16(vget_low_s16(first), vget_low_s16(second));
     const int32x4_t high = vmull_high_s16(first, second);
@@ -79,5 +75,38 @@ struct neon : detail::batches<xsimd::neon64> {
 };
 
 }  // namespace egg::arch::inline EGG_ISA_NAMESPACE
+
+namespace egg::detail::inline EGG_ISA_NAMESPACE {
+
+/// What the extensions that multiply bytes share: a step of eight terms, in four vectors.
+struct neon_bytes : arch::neon {
+  using term = std::int8_t;
+  static constexpr std::size_t step_depth = 8;
+
+  /// Terms 0–3 of lanes 0–3 and of lanes 4–7, then the same for terms 4–7.
+  EGG_INLINE static void group_by_fours(i16 (&step)[step_depth]) {
+    for_each_row<2>([&](std::size_t half) EGG_INLINE_LAMBDA {
+      const i16 first = byte_pairs(step[4 * half], step[4 * half + 1]);
+      const i16 second = byte_pairs(step[4 * half + 2], step[4 * half + 3]);
+      step[2 * half] = vzip1q_s16(first, second);
+      step[2 * half + 1] = vzip2q_s16(first, second);
+    });
+  }
+
+  /// All eight terms of lane 0, then of lane 1, and so on.
+  EGG_INLINE static void group_by_eights(i16 (&step)[step_depth]) {
+    group_by_fours(step);
+    const int32x4x2_t low =
+        vzipq_s32(vreinterpretq_s32_s16(step[0]), vreinterpretq_s32_s16(step[2]));
+    const int32x4x2_t high =
+        vzipq_s32(vreinterpretq_s32_s16(step[1]), vreinterpretq_s32_s16(step[3]));
+    for_each_row<2>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      step[i] = vreinterpretq_s16_s32(low.val[i]);
+      step[2 + i] = vreinterpretq_s16_s32(high.val[i]);
+    });
+  }
+};
+
+}  // namespace egg::detail::inline EGG_ISA_NAMESPACE
 
 #endif

@@ -7,6 +7,7 @@ namespace egg::arch {
 /// No vector instructions: every kernel runs the loops in reference/.
 struct scalar {
   static constexpr const char* name = "reference";
+  static constexpr bool bounded_atom = false;
 };
 
 }  // namespace egg::arch

@@ -1,5 +1,5 @@
 // The check that a back end passes before its first use: every operation once for each kind of
-// noise, on full-range values, against the reference.
+// noise, on full-range and on small values, against the reference.
 #pragma once
 
 #include <cstddef>
@@ -14,26 +14,33 @@
 
 namespace egg::detail {
 
-inline std::vector<std::int8_t> scrambled_bytes(std::uint64_t key, std::size_t count) {
+inline std::vector<std::int8_t> scrambled_bytes(std::uint64_t key, std::size_t count,
+                                                int shift = 0) {
   std::vector<std::int8_t> bytes(count);
-  for (std::size_t i = 0; i < count; ++i) bytes[i] = clip8(static_cast<std::int8_t>(mix(key, i)));
+  for (std::size_t i = 0; i < count; ++i)
+    bytes[i] = clip8(static_cast<std::int8_t>(mix(key, i)) >> shift);
   return bytes;
 }
 
 /// Throws an error that names the first operation to differ.
 inline void run_known_answer_check(std::unique_ptr<device> tested) {
   constexpr std::size_t narrow = 16;
-  constexpr std::size_t broad = 48;
-  const std::vector<tensor_info> tensors = {
-      {"up", broad, narrow, false}, {"down", narrow, broad, false}, {"vector", 1, narrow, true}};
+  constexpr std::size_t broad = 80;  // a whole AMX tile, and some more
+  const std::vector<tensor_info> tensors = {{"up", broad, narrow, false},
+                                            {"down", narrow, broad, false},
+                                            {"vector", 1, narrow, true},
+                                            {"gentle", narrow, broad, false}};
   checked_device checked(std::move(tested));
   for (std::size_t i = 0; i < tensors.size(); ++i) {
+    // Only small weights and activations reach the bounded 16-bit sums.
+    const int shift = tensors[i].name == "gentle" ? 2 : 0;
     checked.assign(checked.add(tensors[i], i != 1),
-                   scrambled_bytes(i, tensors[i].rows * tensors[i].cols), {});
+                   scrambled_bytes(i, tensors[i].rows * tensors[i].cols, shift), {});
   }
   const parameter_id up{0};
   const parameter_id down{1};
   const parameter_id vector{2};
+  const parameter_id gentle{3};
 
   const std::unique_ptr<block> members = checked.make_block();
   const activations x = members->allocate(narrow);
@@ -62,6 +69,8 @@ inline void run_known_answer_check(std::unique_ptr<device> tested) {
     members->cross_entropy(hidden, tokens);
     members->product(hidden, x, up, {.divisor = {7}, .function = activation::relu});
     members->product(y, hidden, down, {.divisor = {9}, .addend = x, .bias = vector});
+    members->product(hidden, x, up, {.divisor = {11}});
+    members->product(x, hidden, gentle, {.divisor = {6}});
     members->gate(x, y, state);
     members->blend(state, y, x, y);
     checked.member_noise(noise[2], factor::a, 1, {rows.data(), 2, noise[2].rank * narrow});

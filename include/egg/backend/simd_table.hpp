@@ -5,7 +5,7 @@
 #include "egg/backend/kernel_table.hpp"
 #include "egg/kernels/block_features.hpp"
 #include "egg/kernels/block_product.hpp"
-#include "egg/kernels/bounded_product.hpp"
+#include "egg/kernels/bounded_sums.hpp"
 #include "egg/kernels/noise.hpp"
 #include "egg/kernels/votes.hpp"
 #include "egg/reference/update.hpp"

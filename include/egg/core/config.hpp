@@ -8,11 +8,34 @@
 #define EGG_INLINE [[gnu::always_inline]] inline
 #define EGG_INLINE_LAMBDA __attribute__((always_inline))
 
-// Whatever depends on the compiler's flags lives in an inline namespace named after them.
+// Whatever depends on the compiler's flags lives in an inline namespace named after them. The
+// portable build names its variants' namespaces itself.
+#ifndef EGG_ISA_NAMESPACE
+
 #if defined(__AVX512F__)
-#define EGG_ISA_NAMESPACE isa_avx512
+#define EGG_ISA_WIDTH avx512
 #elif defined(__AVX2__)
-#define EGG_ISA_NAMESPACE isa_avx2
+#define EGG_ISA_WIDTH avx2
+#elif defined(__AVX__)
+#define EGG_ISA_WIDTH avx
+#elif defined(__SSE4_1__)
+#define EGG_ISA_WIDTH sse4
+#elif defined(__ARM_FEATURE_SVE_BITS)
+#define EGG_ISA_WIDTH __ARM_FEATURE_SVE_BITS
 #else
-#define EGG_ISA_NAMESPACE isa_baseline
+#define EGG_ISA_WIDTH baseline
+#endif
+
+#if defined(__AMX_INT8__) || defined(__ARM_FEATURE_MATMUL_INT8)
+#define EGG_ISA_PRODUCTS matrix
+#elif defined(__AVX512VNNI__) || defined(__AVXVNNI__) || defined(__ARM_FEATURE_DOTPROD)
+#define EGG_ISA_PRODUCTS dot
+#else
+#define EGG_ISA_PRODUCTS plain
+#endif
+
+#define EGG_ISA_PASTE(width, products) isa_##width##_##products
+#define EGG_ISA_NAME(width, products) EGG_ISA_PASTE(width, products)
+#define EGG_ISA_NAMESPACE EGG_ISA_NAME(EGG_ISA_WIDTH, EGG_ISA_PRODUCTS)
+
 #endif

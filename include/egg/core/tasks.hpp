@@ -25,7 +25,7 @@ EGG_INLINE constexpr std::size_t block_noise_size(const noise_spec& spec) {
   return spec.rank * (2 * spec.a_size + spec.b_size);
 }
 
-/// What kernels/bounded_product.hpp needs to know of a matrix. It is remade when the weights
+/// What kernels/bounded_sums.hpp needs to know of a matrix. It is remade when the weights
 /// change.
 struct weight_summary {
   std::int16_t* sums;  ///< two for each segment of each row

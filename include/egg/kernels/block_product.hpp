@@ -7,7 +7,7 @@
 
 #include "egg/core/extent.hpp"
 #include "egg/core/tasks.hpp"
-#include "egg/kernels/bounded_product.hpp"
+#include "egg/kernels/bounded_block.hpp"
 #include "egg/kernels/lanes.hpp"
 #include "egg/kernels/noise.hpp"
 #include "egg/kernels/rules.hpp"
@@ -102,24 +102,23 @@ void block_product_at_depth(const product_task& task) {
   const block_weights& weights = *task.weights;
   const extent<Depth> depth(weights.cols);
   const int byte_offset = pack_bounded<Arch>(task.in, depth, *weights.summary, task.scratch);
-  for (std::size_t side = 0; byte_offset < 0 && side < block_sides; ++side) {
-    const std::size_t offset = plane_offset<Arch>(side, depth.size());
-    const std::int16_t* x = task.in + offset;
+  for (std::size_t side = 0; byte_offset == no_offset && side < block_sides; ++side) {
+    const std::int16_t* x = task.in + plane_offset<Arch>(side, depth.size());
     pack_panel<Arch>(
         depth.size(),
         [x](std::size_t k) EGG_INLINE_LAMBDA { return load<Arch>(x + k * Arch::lanes); },
-        task.scratch + offset);
+        task.scratch + side * panel_size<Arch>(depth.size()));
   }
   const block_epilogue<Arch> finish{task, weights.rows};
   const auto run = [&]<std::size_t RunDepth>(extent<RunDepth> run_depth,
                                              auto start) EGG_INLINE_LAMBDA {
     if constexpr (has_bounded_atom<Arch>) {
-      if (byte_offset >= 0) {
+      if (byte_offset != no_offset) {
         multiply_bounded<Arch>(weights, run_depth, task.scratch, byte_offset, start, finish);
         return;
       }
     }
-    multiply<Arch, 1024>({weights.values, run_depth.size()}, weights.rows, run_depth, task.scratch,
+    multiply<Arch, 2048>({weights.values, run_depth.size()}, weights.rows, run_depth, task.scratch,
                          block_sides, start, finish);
   };
   if (weights.noise == nullptr) {

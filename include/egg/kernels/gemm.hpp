@@ -51,13 +51,31 @@ low_rank_rule project_rows(matrix_view<const std::int8_t> x, const perturbation&
 template <std::size_t N, std::size_t K, class Arch, class Start, class Epilogue>
 void gemm_rows(matrix_view<const std::int8_t> x, const packed_weights<N, K, Arch>& weights,
                std::size_t first, std::size_t count, Start start, const Epilogue& epilogue) {
-  multiply<Arch, widened_capacity>(
-      {x.row(first), x.stride()}, count, extent<K>(weights.cols()), packed_access::values(weights),
-      divide_up(weights.rows(), Arch::lanes), start,
-      [=]<std::size_t Rows>(std::size_t row, std::size_t panel, wide<Arch>(&sums)[Rows])
-          EGG_INLINE_LAMBDA {
-            epilogue.template take<Arch>(first + row, panel * Arch::lanes, sums);
-          });
+  const std::size_t panels = divide_up(weights.rows(), Arch::lanes);
+  const auto finish_from = [&](std::size_t skipped) {
+    return [epilogue, skipped]<std::size_t Rows>(std::size_t row, std::size_t panel,
+                                                 wide<Arch>(&sums)[Rows]) EGG_INLINE_LAMBDA {
+      epilogue.template take<Arch>(skipped + row, panel * Arch::lanes, sums);
+    };
+  };
+  const auto widening = [&](std::size_t skipped, std::size_t size) {
+    multiply<Arch, staging_bytes>(
+        {x.row(first + skipped), x.stride()}, size, extent<K>(weights.cols()),
+        packed_access::values(weights), panels,
+        [start, skipped]<std::size_t Rows>(std::size_t row, std::size_t panel,
+                                           wide<Arch>(&sums)[Rows])
+            EGG_INLINE_LAMBDA { start(skipped + row, panel, sums); },
+        finish_from(first + skipped));
+  };
+  if constexpr (has_bounded_atom<Arch>) {
+    const bounded_panels<Arch>& bytes = packed_access::bounded(weights);
+    if (!bytes.empty()) {
+      multiply_bounded_rows<Arch>({x.row(first), x.stride()}, count, weights.cols(), bytes, panels,
+                                  start, finish_from(first), widening);
+      return;
+    }
+  }
+  widening(0, count);
 }
 
 template <std::size_t N, std::size_t K, class Arch, class Epilogue>

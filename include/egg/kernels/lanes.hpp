@@ -93,11 +93,17 @@ EGG_INLINE void store_first(T* out, std::size_t count, Lanes values) {
   __builtin_memcpy(out, padded, count * sizeof(T));
 }
 
-/// Calls `visit(i)` for each row of a tile, unrolled so that the sums stay in registers.
-template <std::size_t Rows, class Visit>
-EGG_INLINE void for_each_row(Visit visit) {
-#pragma GCC unroll 16
-  for (std::size_t i = 0; i < Rows; ++i) visit(i);
+/// A `wide` in a panel or a noise plane, in its own order.
+template <class Arch>
+EGG_INLINE wide<Arch> load_wide(const std::int16_t* halves) {
+  return {reinterpret_lanes<i32<Arch>>(load<Arch>(halves)),
+          reinterpret_lanes<i32<Arch>>(load<Arch>(halves + Arch::lanes))};
+}
+
+template <class Arch>
+EGG_INLINE void store_wide(std::int16_t* halves, wide<Arch> values) {
+  store<Arch>(halves, reinterpret_lanes<i16<Arch>>(values.low));
+  store<Arch>(halves + Arch::lanes, reinterpret_lanes<i16<Arch>>(values.high));
 }
 
 /// Σ term(i) for i < count in each lane. Runs of `Run` terms are added in 16 bits, so the caller

@@ -148,9 +148,7 @@ class noise_planes {
       : values_(weights.noise), a_size_(weights.spec.a_size), b_size_(weights.spec.b_size) {}
 
   [[nodiscard]] EGG_INLINE wide<Arch> a(std::size_t term, std::size_t element) const {
-    const std::int16_t* halves = values_ + a_offset(a_size_, b_size_, term, element);
-    return {reinterpret_lanes<i32<Arch>>(load<Arch>(halves)),
-            reinterpret_lanes<i32<Arch>>(load<Arch>(halves + Arch::lanes))};
+    return load_wide<Arch>(values_ + a_offset(a_size_, b_size_, term, element));
   }
 
   /// One pair's a: the low half of its int32.
@@ -168,12 +166,10 @@ class noise_planes {
     for (std::size_t term = 0; term < spec.rank; ++term) {
       std::int16_t* a = out + a_offset(spec.a_size, spec.b_size, term, 0);
       std::int16_t* b = out + a_offset(spec.a_size, spec.b_size, term, spec.a_size);
-      noise.generate(
-          factor::a, term, 0, spec.a_size, [a](std::size_t i, i16<Arch> values) EGG_INLINE_LAMBDA {
-            const wide<Arch> widened = Arch::widen(values);
-            store<Arch>(a + 2 * i * Arch::lanes, reinterpret_lanes<i16<Arch>>(widened.low));
-            store<Arch>(a + (2 * i + 1) * Arch::lanes, reinterpret_lanes<i16<Arch>>(widened.high));
-          });
+      noise.generate(factor::a, term, 0, spec.a_size,
+                     [a](std::size_t i, i16<Arch> values) EGG_INLINE_LAMBDA {
+                       store_wide<Arch>(a + 2 * i * Arch::lanes, Arch::widen(values));
+                     });
       noise.generate(factor::b, term, 0, spec.b_size,
                      [b](std::size_t i, i16<Arch> values)
                          EGG_INLINE_LAMBDA { store<Arch>(b + i * Arch::lanes, values); });

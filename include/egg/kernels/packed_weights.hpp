@@ -9,6 +9,7 @@
 #include "egg/core/error.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
+#include "egg/kernels/bounded_rows.hpp"
 #include "egg/kernels/tiling.hpp"
 
 namespace egg {
@@ -28,7 +29,7 @@ class packed_weights {
   static constexpr std::size_t static_cols = K;
 
   explicit packed_weights(matrix_view<const std::int8_t, N, K> weights)
-      : rows_(weights.rows()), cols_(weights.cols()) {
+      : bounded_(weights), rows_(weights.rows()), cols_(weights.cols()) {
     detail::require(cols() <= max_depth,
                     "packed_weights: more than 131071 columns could overflow a 32-bit sum");
     if constexpr (detail::is_scalar<Arch>) {
@@ -59,6 +60,7 @@ class packed_weights {
 
   detail::aligned_buffer<std::conditional_t<detail::is_scalar<Arch>, std::int8_t, std::int16_t>>
       values_;
+  detail::bounded_panels<Arch> bounded_;
   [[no_unique_address]] detail::extent<N> rows_;
   [[no_unique_address]] detail::extent<K> cols_;
 };
@@ -94,6 +96,11 @@ struct packed_access {
   template <class Packed>
   static const auto* values(const Packed& weights) {
     return weights.values_.data();
+  }
+
+  template <class Packed>
+  static const auto& bounded(const Packed& weights) {
+    return weights.bounded_;
   }
 };
 

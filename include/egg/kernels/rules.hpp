@@ -23,8 +23,9 @@ class rescaler {
 
   template <std::size_t Rows>
   EGG_INLINE void operator()(const wide<Arch> (&sums)[Rows], i16<Arch> (&out)[Rows]) const {
-    for_each_row<Rows>([&](std::size_t i)
-                           EGG_INLINE_LAMBDA { out[i] = Arch::narrow(sums[i] >> shift_); });
+    for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      out[i] = Arch::narrow(Arch::shift_sums(sums[i], shift_));
+    });
     if (!multiplies_) return;
     for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
       out[i] = Arch::multiply_rounded(out[i], multiplier_);
@@ -81,7 +82,7 @@ EGG_INLINE wide<Arch> low_rank_terms(const low_rank_rule& rule, Projection proje
     for (std::size_t r = 1; r < rule.rank; ++r) {
       terms = terms + projection(r) * factor(r);
     }
-    return rule.shift == 0 ? terms : terms >> i32<Arch>(rule.shift);
+    return rule.shift == 0 ? terms : Arch::shift_sums(terms, i32<Arch>(rule.shift));
   }
   std::int32_t projections[max_rank * Arch::lanes];
   std::int32_t factors[max_rank * Arch::lanes];
@@ -106,7 +107,8 @@ EGG_INLINE wide<Arch> sum_over_rank(std::size_t rank, Product product) {
 template <class Arch>
 EGG_INLINE i16<Arch> perturbed_lanes(i16<Arch> values, wide<Arch> products, std::int32_t multiplier,
                                      int shift) {
-  const i16<Arch> term = Arch::narrow((products * i32<Arch>(multiplier)) >> i32<Arch>(shift));
+  const i16<Arch> term =
+      Arch::narrow(Arch::shift_sums(products * i32<Arch>(multiplier), i32<Arch>(shift)));
   return clip_lanes<Arch>(xsimd::sadd(values, term));
 }
 

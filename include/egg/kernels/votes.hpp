@@ -61,7 +61,7 @@ void matrix_vote_chunk(const vote_task& task, std::size_t first, std::size_t ter
   }
 
   const strided<std::int32_t> votes{task.votes, vote_stride(task.cols)};
-  multiply<Arch, 2048>({credits, vote_chunk_pairs}, task.rows, extent<>(pairs),
+  multiply<Arch, 4096>({credits, vote_chunk_pairs}, task.rows, extent<>(pairs),
                        task.scratch->panels, panels, zero_start<Arch>{},
                        [=]<std::size_t Rows>(std::size_t row, std::size_t panel,
                                              wide<Arch>(&sums)[Rows]) EGG_INLINE_LAMBDA {

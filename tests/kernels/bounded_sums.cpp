@@ -1,7 +1,5 @@
 // The 16-bit path just inside and just outside each of its bounds.
 
-#include "egg/kernels/bounded_product.hpp"
-
 #include <doctest/doctest.h>
 
 #include <algorithm>
@@ -9,7 +7,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "egg/egg.hpp"
+#include "egg/kernels/bounded_block.hpp"
+#include "kernels/formulas.hpp"
 
 namespace egg::test {
 namespace {
@@ -19,8 +18,9 @@ using bytes = std::vector<std::int8_t>;
 
 constexpr std::size_t outputs = 16;
 
-/// Whether a product takes the 16-bit path. Every output has the weights `row`, the last member has
-/// the activations `last`, and the others `rest`. Throws unless the result is the reference's.
+/// Whether a block's product, and gemm alike, take the 16-bit path. Every output has the weights
+/// `row`, the last member has the activations `last`, and the others `rest`. Throws unless the
+/// result is the reference's.
 template <class Arch = arch::native>
 bool takes_bounded_path(const bytes& row, const bytes& last, const bytes& rest) {
   if constexpr (has_bounded_atom<Arch>) {
@@ -41,13 +41,20 @@ bool takes_bounded_path(const bytes& row, const bytes& last, const bytes& rest) 
     members_block->product(members_block->allocate(outputs), in, {0},
                            {.divisor = {3}, .keep_int16 = true});
 
-    std::vector<std::int16_t> sums(2 * weights.size() / feature_unit);
-    weight_summary summary{sums.data(), 0, 0, 0};
-    summarize_weights<Arch>(weights.data(), outputs, depth, summary);
+    const packed_weights<dynamic, dynamic, Arch> packed({weights.data(), outputs, depth});
+    std::vector<std::int32_t> y(members * outputs);
+    gemm(const_bytes(x.data(), members, depth), packed,
+         matrix_view<std::int32_t>(y.data(), members, outputs));
+    CHECK(y.front() == exact_dot(rest.data(), row.data(), depth));
+    CHECK(y.back() == exact_dot(last.data(), row.data(), depth));
+
+    const weight_summary& summary = packed_access::bounded(packed).summary();
     std::vector<std::int16_t> planes(x.size());
     std::vector<std::int16_t> panels(x.size());
     write_block<Arch>(planes.data(), depth, {x.data(), depth}, members);
-    return pack_bounded<Arch>(planes.data(), extent<>(depth), summary, panels.data()) >= 0;
+    const int offset = pack_bounded<Arch>(planes.data(), extent<>(depth), summary, panels.data());
+    CHECK(offset_for_rows<Arch>({&x[(members - 2) * depth], depth}, 2, depth, summary) == offset);
+    return offset != no_offset;
   }
   return false;
 }

@@ -1,0 +1,104 @@
+// The VNNI and AMX variants, with their instructions replaced by models that follow the pseudocode
+// in Intel's manual. That tests all of their packing and tiling on any processor with AVX2.
+
+#include <doctest/doctest.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+
+#include "kernels/formulas.hpp"
+
+#ifndef __AVX2__
+
+TEST_CASE("the VNNI and AMX variants are exact on models of their instructions" * doctest::skip()) {
+}
+
+#else
+
+namespace egg::test {
+namespace {
+
+/// One 32-bit lane of vpdpbusd or tdpbusd: four unsigned bytes by four signed ones, wrapping.
+std::uint32_t four_products(const void* unsigned_bytes, const void* signed_bytes) {
+  int sum = 0;
+  for (int i = 0; i < 4; ++i) {
+    sum += static_cast<const std::uint8_t*>(unsigned_bytes)[i] *
+           static_cast<const std::int8_t*>(signed_bytes)[i];
+  }
+  return static_cast<std::uint32_t>(sum);
+}
+
+struct vnni_model : detail::two_registers {
+  static constexpr const char* name = "vnni-model";
+
+  [[gnu::noinline]] static sixteen_lanes dot(sixteen_lanes sums, std::int32_t row,
+                                             sixteen_lanes step) {
+    std::uint32_t lanes[16];
+    std::uint32_t terms[16];
+    std::memcpy(lanes, &sums, sizeof(lanes));
+    std::memcpy(terms, &step, sizeof(terms));
+    for (int lane = 0; lane < 16; ++lane) lanes[lane] += four_products(&row, &terms[lane]);
+    std::int16_t halves[32];
+    std::memcpy(halves, lanes, sizeof(halves));
+    return load(halves);
+  }
+};
+
+struct tiles_model {
+  static inline bool configured = false;
+  static inline std::size_t multiplies = 0;
+  static inline std::uint32_t sums[16][16];
+
+  static void configure() { configured = true; }
+  static void release() { configured = false; }
+  static void load_sums(const void* from) { std::memcpy(sums, from, sizeof(sums)); }
+  static void store_sums(void* to) { std::memcpy(to, sums, sizeof(sums)); }
+
+  [[gnu::noinline]] static void multiply_add(const std::int8_t* rows, std::size_t stride,
+                                             const std::int16_t* panel) {
+    detail::require(configured, "a tile instruction would fault: the tiles are not configured");
+    ++multiplies;
+    for (std::size_t m = 0; m < 16; ++m) {
+      for (std::size_t i = 0; i < 16 * 16; ++i) {
+        sums[m][i % 16] += four_products(rows + m * stride + i / 16 * 4, panel + 2 * i);
+      }
+    }
+  }
+};
+
+using modelled_vnni = detail::vnni_products<vnni_model>;
+using modelled_amx = detail::amx_products<vnni_model, tiles_model>;
+
+TEST_CASE_TEMPLATE("gemm is exact on models of VNNI and AMX, and on SSE4", Arch, modelled_vnni,
+                   modelled_amx, arch::sse4) {
+  for (std::uint64_t seed = 0; seed < 100; ++seed) {
+    CAPTURE(seed);
+    random_source random(seed);
+    const std::size_t m = awkward_size(random);
+    const std::size_t n = awkward_size(random);
+    const std::size_t k = seed < 3 ? 4200 : awkward_size(random);
+    const guarded_bytes x(random, m, k);
+    const guarded_bytes w(random, n, k);
+    const guarded_matrix<std::int32_t> y(random, m, n);
+    gemm(x.view(), packed_weights<dynamic, dynamic, Arch>(w.view()), y.view());
+    REQUIRE(y.holds([&](std::size_t i, std::size_t j) {
+      return exact_sum(x.view(), w.view(), nullptr, i, j);
+    }));
+  }
+}
+
+TEST_CASE(
+    "block operations pass the known-answer check on a model of AMX, and of the VNNI under it") {
+  const std::size_t before = tiles_model::multiplies;
+  CHECK_NOTHROW(detail::run_known_answer_check(
+      std::make_unique<detail::cpu_device>(detail::simd_table<modelled_amx>, 1)));
+  CHECK(tiles_model::multiplies > before);
+  CHECK_FALSE(tiles_model::configured);
+}
+
+}  // namespace
+}  // namespace egg::test
+
+#endif
