@@ -15,6 +15,9 @@ is_present() {
     g++-aarch64-linux-gnu) has_command aarch64-linux-gnu-g++ ;;
     ninja-build) has_command ninja ;;
     qemu-user) has_command qemu-aarch64 ;;
+    bochsbios) [[ -e /usr/share/bochs/BIOS-bochs-latest ]] ;;
+    bochs-term) compgen -G '/usr/lib/*/bochs/plugins/libbx_term*' >/dev/null ;;
+    vgabios) [[ -d /usr/share/vgabios ]] ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     ca-certificates) [[ -s /etc/ssl/certs/ca-certificates.crt ]] || ! has_command apt-get ;;
     doctest-dev) has_header doctest/doctest.h ;;

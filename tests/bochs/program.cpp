@@ -1,0 +1,90 @@
+// Runs the shipped AVX-512 VNNI kernels on a bare emulated machine, beside the reference. A
+// difference throws, which stops the machine before it can report success.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <new>
+#include <string_view>
+
+#include "egg/backend/known_answer.hpp"
+
+namespace egg::detail::tables {
+extern const kernel_table avx512_vnni;
+}  // namespace egg::detail::tables
+
+namespace {
+
+void send(std::uint16_t port, std::string_view text) {
+  for (const char byte : text) asm volatile("outb %0, %1" ::"a"(byte), "d"(port));
+}
+
+/// Nothing is ever freed.
+void* allocate(std::size_t size) {
+  alignas(64) static std::byte heap[std::size_t{48} << 20];
+  static std::size_t used = 0;
+  void* block = heap + used;
+  used += egg::detail::round_up(size, 64);
+  return block;
+}
+
+}  // namespace
+
+// NOLINTBEGIN: the names and signatures are the standard library's.
+void* operator new(std::size_t size) { return allocate(size); }
+void* operator new(std::size_t size, std::align_val_t) { return allocate(size); }
+void operator delete(void*) noexcept {}
+void operator delete(void*, std::size_t) noexcept {}
+void operator delete(void*, std::align_val_t) noexcept {}
+void operator delete(void*, std::size_t, std::align_val_t) noexcept {}
+
+// The C library chooses its versions of these in start-up code, which does not run here.
+extern "C" {
+
+void* memmove(void* to, const void* from, std::size_t size) noexcept {
+  auto* out = static_cast<volatile char*>(to);
+  const auto* in = static_cast<const char*>(from);
+  for (std::size_t i = 0; i < size; ++i) {
+    const std::size_t at = to < from ? i : size - 1 - i;
+    out[at] = in[at];
+  }
+  return to;
+}
+
+void* memcpy(void* to, const void* from, std::size_t size) noexcept {
+  return memmove(to, from, size);
+}
+
+void* memset(void* to, int value, std::size_t size) noexcept {
+  for (std::size_t i = 0; i < size; ++i)
+    static_cast<volatile char*>(to)[i] = static_cast<char>(value);
+  return to;
+}
+
+int memcmp(const void* first, const void* second, std::size_t size) noexcept {
+  for (std::size_t i = 0; i < size; ++i) {
+    const int difference = static_cast<const volatile unsigned char*>(first)[i] -
+                           static_cast<const unsigned char*>(second)[i];
+    if (difference != 0) return difference;
+  }
+  return 0;
+}
+
+std::size_t strlen(const char* text) noexcept {
+  std::size_t size = 0;
+  while (static_cast<const volatile char*>(text)[size] != 0) ++size;
+  return size;
+}
+}
+// NOLINTEND
+
+// The boot sector calls this directly.
+int main() {  // NOLINT(bugprone-exception-escape): that is how a difference is reported
+  using namespace egg::detail;
+  constexpr std::uint16_t console = 0xe9;
+  constexpr std::uint16_t power = 0x8900;
+  run_known_answer_check(std::make_unique<cpu_device>(tables::avx512_vnni, 1));
+  send(console, tables::avx512_vnni.name);
+  send(console, " matches the reference\n");
+  send(power, "Shutdown");
+}
