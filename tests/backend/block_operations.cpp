@@ -33,7 +33,7 @@ class checked_case {
     noise.push_back({random.bits(),
                      random.one_of({noise_kind::sign, noise_kind::uniform, noise_kind::gaussian}),
                      random.one_of<std::size_t>({1, 1, 1, 3}), is_vector ? cols : rows, cols,
-                     random.one_of({1, 3, 3, 1024}), random.one_of({0, 0, 4, 8})});
+                     random.one_of({1, 3, 3, 1024}), random.one_of({0, 0, 4, 8, 12, 14, 15})});
     return id;
   }
 

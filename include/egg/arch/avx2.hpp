@@ -74,8 +74,8 @@ struct avx2 : detail::batches<xsimd::avx2> {
           [row_is_unsigned] "i"(int{RowIsUnsigned}));
   }
 
-  EGG_INLINE static i32 add_pairs(i16 values) {
-    return _mm256_madd_epi16(values, _mm256_set1_epi16(1));
+  EGG_INLINE static i32 add_pairs(i16 values, i16 factor) {
+    return _mm256_madd_epi16(values, factor);
   }
 
   EGG_INLINE static i16 load_bytes(const std::int8_t* bytes) {

@@ -45,7 +45,7 @@ struct sse4 : detail::batches<xsimd::sse4_1> {
     asm("" : "+x"(sums[0].data), "+x"(sums[1].data));
   }
 
-  EGG_INLINE static i32 add_pairs(i16 values) { return _mm_madd_epi16(values, _mm_set1_epi16(1)); }
+  EGG_INLINE static i32 add_pairs(i16 values, i16 factor) { return _mm_madd_epi16(values, factor); }
 
   EGG_INLINE static i16 load_bytes(const std::int8_t* bytes) {
     return _mm_cvtepi8_epi16(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(bytes)));

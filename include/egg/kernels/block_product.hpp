@@ -63,7 +63,7 @@ template <class Arch>
 struct block_epilogue {
   product_task task;
   std::size_t features;
-  rescaler<Arch> rescale{task.divisor};
+  rescaler<Arch> rescale;
   i16<Arch> activation_lowest = splat<Arch>(activation_floor(task.function));
   i16<Arch> lowest = splat<Arch>(-int8_limit);
   i16<Arch> highest = splat<Arch>(int8_limit);
@@ -109,12 +109,14 @@ void block_product_at_depth(const product_task& task) {
         [x](std::size_t k) EGG_INLINE_LAMBDA { return load<Arch>(x + k * Arch::lanes); },
         task.scratch + side * panel_size<Arch>(depth.size()));
   }
-  const block_epilogue<Arch> finish{task, weights.rows};
+  int raise = 0;
   const auto run = [&]<std::size_t RunDepth>(extent<RunDepth> run_depth,
                                              auto start) EGG_INLINE_LAMBDA {
+    const block_epilogue<Arch> finish{
+        task, weights.rows, rescaler<Arch>({task.divisor.shift + raise, task.divisor.multiplier})};
     if constexpr (has_bounded_atom<Arch>) {
       if (byte_offset != no_offset) {
-        multiply_bounded<Arch>(weights, run_depth, task.scratch, byte_offset, start, finish);
+        multiply_bounded<Arch>(weights, run_depth, task.scratch, byte_offset, raise, start, finish);
         return;
       }
     }
@@ -143,7 +145,13 @@ void block_product_at_depth(const product_task& task) {
     };
   };
   const bool usual = rule.narrow && rule.rank == 1;
-  if (usual && rule.shift == 0) {
+  // (sum + (term >> s)) >> d equals (sum · 2^s + term) >> (s + d), and 16-bit sums are multiplied
+  // for free as they are widened. That saves shifting every term.
+  if (usual && byte_offset != no_offset && task.divisor.shift + rule.shift < 32 &&
+      can_raise(rule.shift, depth.size(), *weights.summary)) {
+    raise = rule.shift;
+  }
+  if (usual && rule.shift == raise) {
     run(depth, start_with([] { return low_rank_rule{1, 1, 0, true}; }));
   } else if (usual) {
     run(depth, start_with([shift = rule.shift] {

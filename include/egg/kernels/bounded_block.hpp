@@ -71,13 +71,20 @@ EGG_INLINE int pack_bounded(const std::int16_t* /*in*/, extent<Depth> /*depth*/,
   return no_offset;
 }
 
-/// As `multiply`, for a block's weights and the panels that `pack_bounded` made. Staying out of
+/// Whether the products can be widened times 2^shift. A segment adds less than 2¹⁶, so they then
+/// stay within 2³⁰, and leave the other half of int32 to a low-rank term.
+EGG_INLINE bool can_raise(int shift, std::size_t depth, const weight_summary& summary) {
+  return shift <= 14 && (depth << shift) <= (summary.segment << 14);
+}
+
+/// As `multiply`, for a block's weights and the panels that `pack_bounded` made, with the products
+/// times 2^raise. Staying out of
 /// line with `finish` in memory keeps its constants from crowding the sums out of the registers.
 template <class Arch, std::size_t Depth, class Start, class Finish>
 [[gnu::noinline]] void multiply_bounded(const block_weights& weights,
                                         const extent<Depth> depth_extent,
                                         const std::int16_t* const panels, const int offset,
-                                        const Start start, const Finish& finish) {
+                                        const int raise, const Start start, const Finish& finish) {
   constexpr std::size_t tile_rows = Arch::tile_rows;
   const std::size_t depth = depth_extent.size();
   const std::size_t segment = Depth == feature_unit ? Depth : weights.summary->segment;
@@ -85,6 +92,7 @@ template <class Arch, std::size_t Depth, class Start, class Finish>
   const std::size_t row_count = weights.rows;
   const std::int8_t* const values = weights.values;
   const std::int16_t* const weight_sums = weights.summary->sums;
+  const i16<Arch> factor = splat<Arch>(1 << raise);
   const i16<Arch> minus_offset = splat<Arch>(-offset);
 
   for (std::size_t first_row = 0; first_row < row_count; first_row += feature_unit) {
@@ -103,7 +111,7 @@ template <class Arch, std::size_t Depth, class Start, class Finish>
                                           panel + index * segment / 2 * Arch::lanes, segment);
           // With one segment, starting late keeps the wide sums out of the registers until now.
           if constexpr (Depth == feature_unit) start(row, side, sums);
-          widen_segment<Arch>(sums, partial);
+          widen_segment<Arch>(sums, partial, factor);
         }
         finish(row, side, sums);
       }

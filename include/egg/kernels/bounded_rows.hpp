@@ -93,7 +93,7 @@ int offset_for_rows(strided<const std::int8_t> rows, std::size_t count, std::siz
         const i16<Arch> x = load_first<Arch>(rows.row(row) + k, depth - k);
         lowest = xsimd::min(lowest, x);
         highest = xsimd::max(highest, x);
-        squares += Arch::add_pairs(x * x);
+        squares += Arch::add_pairs(x, x);
       }
       // Even and odd 32-bit lanes belong to the two sums, and are added up without a carry.
       const auto both = sum_lanes<std::uint64_t>(reinterpret_lanes<typename Arch::u64>(squares));
@@ -153,7 +153,7 @@ template <class Arch, class Start, class Finish, class Widening>
               });
               accumulate_segment<Arch, true>(partial, {buffer + row * stride + k, stride},
                                              terms + 2 * Arch::lanes, segment);
-              widen_segment<Arch>(sums, partial);
+              widen_segment<Arch>(sums, partial, splat<Arch>(1));
             }
             finish(first + row, panel, sums);
           });

@@ -109,10 +109,13 @@ EGG_INLINE void accumulate_segment(i16<Arch> (&partial)[Rows][2], strided<const 
   }
 }
 
+/// Adds `factor` times the 16-bit sums to the wide ones.
 template <class Arch, std::size_t Rows>
-EGG_INLINE void widen_segment(wide<Arch> (&sums)[Rows], const i16<Arch> (&partial)[Rows][2]) {
+EGG_INLINE void widen_segment(wide<Arch> (&sums)[Rows], const i16<Arch> (&partial)[Rows][2],
+                              i16<Arch> factor) {
   for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
-    sums[i] = sums[i] + wide<Arch>{Arch::add_pairs(partial[i][0]), Arch::add_pairs(partial[i][1])};
+    sums[i] = sums[i] + wide<Arch>{Arch::add_pairs(partial[i][0], factor),
+                                   Arch::add_pairs(partial[i][1], factor)};
   });
 }
 
