@@ -30,5 +30,9 @@ foreach(variant IN LISTS variants)
   endif()
 endforeach()
 
+# tests/bochs/check links this itself. The target gives clang-tidy its flags.
+add_library(egg_bochs_program OBJECT EXCLUDE_FROM_ALL bochs/program.cpp)
+target_link_libraries(egg_bochs_program PRIVATE egg::egg)
+
 add_subdirectory(headers)
 add_subdirectory(python)

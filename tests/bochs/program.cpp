@@ -15,8 +15,10 @@ extern const kernel_table avx512_vnni;
 
 namespace {
 
-void send(std::uint16_t port, std::string_view text) {
+void send([[maybe_unused]] std::uint16_t port, [[maybe_unused]] std::string_view text) {
+#ifdef __x86_64__  // clang-tidy reads this file on Arm machines too
   for (const char byte : text) asm volatile("outb %0, %1" ::"a"(byte), "d"(port));
+#endif
 }
 
 /// Nothing is ever freed.

@@ -31,7 +31,7 @@ std::uint32_t four_products(const void* unsigned_bytes, const void* signed_bytes
 }
 
 struct vnni_model : detail::two_registers {
-  static constexpr const char* name = "vnni-model";
+  [[maybe_unused]] static constexpr const char* name = "vnni-model";
 
   [[gnu::noinline]] static sixteen_lanes dot(sixteen_lanes sums, std::int32_t row,
                                              sixteen_lanes step) {

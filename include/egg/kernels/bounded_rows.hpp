@@ -104,6 +104,31 @@ int offset_for_rows(strided<const std::int8_t> rows, std::size_t count, std::siz
   return offset_for_range<Arch>(lowest, highest, summary.pair_limit);
 }
 
+/// Sets each tile's offset, and stages its rows with it. Runs of tiles that have none go to
+/// `widening(row, size)` together, so that they share their panels. Returns whether any was staged.
+template <class Arch, std::size_t Tiles, class Widening>
+EGG_INLINE bool stage_bounded_rows(strided<const std::int8_t> rows, std::size_t count,
+                                   std::size_t depth, const weight_summary& summary,
+                                   strided<std::int8_t> staged, int (&offsets)[Tiles],
+                                   Widening widening) {
+  std::size_t refused = 0;
+  for (std::size_t row = 0; row < count; row += Arch::tile_rows) {
+    const strided<const std::int8_t> tile{rows.row(row), rows.stride};
+    const std::size_t size = smaller(Arch::tile_rows, count - row);
+    const int offset = offset_for_rows<Arch>(tile, size, depth, summary);
+    offsets[row / Arch::tile_rows] = offset;
+    if (offset == no_offset) {
+      refused += size;
+      continue;
+    }
+    stage_rows<Arch, std::int8_t>(tile, size, depth, offset, {staged.row(row), staged.stride});
+    if (refused > 0) widening(row - refused, refused);
+    refused = 0;
+  }
+  if (refused > 0) widening(count - refused, refused);
+  return refused < count;
+}
+
 /// As `multiply`. Rows for which the bounds do not hold go to `widening(first, count)`.
 template <class Arch, class Start, class Finish, class Widening>
 [[gnu::noinline]] void multiply_bounded_rows(const strided<const std::int8_t> rows,
@@ -124,22 +149,10 @@ template <class Arch, class Start, class Finish, class Widening>
 
   for (std::size_t first = 0; first < row_count; first += block_rows) {
     const std::size_t count = smaller(block_rows, row_count - first);
-    std::size_t refused =
-        0;  // rows just before this tile, gathered so that they share their panels
-    for (std::size_t row = 0; row < count; row += tile_rows) {
-      const strided<const std::int8_t> tile{rows.row(first + row), rows.stride};
-      const std::size_t size = smaller(tile_rows, count - row);
-      const int offset = offset_for_rows<Arch>(tile, size, depth, weights.summary());
-      offsets[row / tile_rows] = offset;
-      if (offset != no_offset) {
-        stage_rows<Arch, std::int8_t>(tile, size, depth, offset, {buffer + row * stride, stride});
-        if (refused > 0) widening(first + row - refused, refused);
-      }
-      refused = offset == no_offset ? refused + size : 0;
-    }
-    if (refused > 0) widening(first + count - refused, refused);
-
-    for (std::size_t panel = 0; panel < panel_count && refused < count; ++panel) {
+    const bool any_staged = stage_bounded_rows<Arch>(
+        {rows.row(first), rows.stride}, count, depth, weights.summary(), {buffer, stride}, offsets,
+        [&](std::size_t row, std::size_t size) { widening(first + row, size); });
+    for (std::size_t panel = 0; panel < panel_count && any_staged; ++panel) {
       for_each_tile<Arch>(
           count, [&]<std::size_t Rows>(wide<Arch>(&sums)[Rows], std::size_t row) EGG_INLINE_LAMBDA {
             if (offsets[row / tile_rows] == no_offset) return;
