@@ -1,0 +1,61 @@
+// What the summary, the charts and the tables know of kernels and shapes.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "bench/report/benchmark_run.hpp"
+
+namespace egg::report {
+
+inline constexpr std::array model_shapes{"1024x256x256", "1024x1024x256", "1024x256x1024",
+                                         "256x2048x512"};
+
+/// Whether a kernel's items are member-tokens, whose rate matters beside its GMAC/s.
+inline bool counts_member_tokens(const std::string& kernel) {
+  return kernel == "step" || kernel == "inference";
+}
+
+/// The GMAC/s of one thread that only multiplies registers; 0 if the run did not measure it.
+inline double peak_gmacs(const benchmark_run& run) {
+  double peak = 0;
+  for (const auto& [work, row] : run.cases) {
+    if (work.kernel != "peak") continue;
+    for (const auto& [name, result] : row) {
+      if (!result.failure) peak = std::max(peak, result.gmacs() / work.threads);
+    }
+  }
+  return peak;
+}
+
+/// Nothing where a case that it needs is missing or failed.
+using figure = std::optional<double>;
+
+inline std::vector<std::string> kinds_of_inputs(const benchmark_run& run, const char* kernel) {
+  std::vector<std::string> kinds;
+  std::set<std::string> seen;
+  for (const workload& work : run.workloads) {
+    if (work.kernel == kernel && seen.insert(work.inputs).second) kinds.push_back(work.inputs);
+  }
+  return kinds;
+}
+
+/// The geometric mean over `gemm`'s model shapes, on one thread. It needs all of them.
+inline figure model_mean(const std::string& inputs,
+                         const std::function<figure(const workload&)>& value_of) {
+  double logarithms = 0;
+  for (const char* shape : model_shapes) {
+    const figure value = value_of({"gemm", shape, inputs});
+    if (!value) return std::nullopt;
+    logarithms += std::log(*value);
+  }
+  return std::exp(logarithms / model_shapes.size());
+}
+
+}  // namespace egg::report

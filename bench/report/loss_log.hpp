@@ -1,0 +1,166 @@
+// Reads a training log, also one that a spreadsheet has saved or that a job is still writing.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdlib>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "bench/report/log_format.hpp"
+#include "egg/io/input_file.hpp"
+
+namespace egg::report {
+
+struct loss {
+  double step = 0;
+  double seconds = 0;  ///< since the first start, not counting the time between resumes
+  double bits = 0;
+};
+
+struct loss_log {
+  std::string name;
+  std::vector<loss> training{};  ///< never empty
+  std::vector<loss> held_out{};
+  double member_tokens_per_second = 0;  ///< as the last row gives it
+  bool last_row_cut = false;
+};
+
+class loss_log_reader {
+ public:
+  static loss_log read(const std::filesystem::path& path) {
+    detail::input_file file(path);
+    loss_log_reader reader(path);
+    std::vector<char> buffer(1 << 16);
+    for (std::span<char> part; !(part = file.read(buffer)).empty();) {
+      for (const char byte : part) reader.take(byte);
+    }
+    return std::move(reader).finish();
+  }
+
+ private:
+  static constexpr std::size_t line_byte_limit = 1 << 16;
+  static constexpr std::size_t line_limit = 50'000'000;
+
+  explicit loss_log_reader(const std::filesystem::path& path) : log_{path.native()} {}
+
+  /// Quotes only hide commas: no field of a log holds a quote or a line break.
+  static std::vector<std::string> split(std::string_view line) {
+    std::vector<std::string> fields(1);
+    bool quoted = false;
+    for (const char byte : line) {
+      if (byte == '"') {
+        quoted = !quoted;
+      } else if (byte == ',' && !quoted) {
+        fields.emplace_back();
+      } else {
+        fields.back() += byte;
+      }
+    }
+    return fields;
+  }
+
+  /// -1 unless the whole field is a number from 0 to 1e20.
+  static double parse_number(const std::string& field) {
+    char* end = nullptr;
+    const double value = std::strtod(field.c_str(), &end);
+    const bool whole = !field.empty() && end == field.c_str() + field.size();
+    return whole && value >= 0 && value <= 1e20 ? value : -1;
+  }
+
+  [[noreturn]] void fail(const std::string& problem) const {
+    detail::throw_file_error(log_.name, problem + ": give a CSV that `egg train --log` wrote");
+  }
+
+  void take(char byte) {
+    const bool after_return = std::exchange(previous_byte_, byte) == '\r';
+    if (byte == '\n' && after_return) return;
+    if (byte == '\n' || byte == '\r') {
+      if (line_number_ == 1) as_written_ = line_ + byte == log_header;
+      end_line();
+    } else if (line_.size() < line_byte_limit) {
+      line_ += byte;
+    } else {
+      fail(fmt::format("line {} is longer than {} bytes", line_number_, line_byte_limit));
+    }
+  }
+
+  void end_line() {
+    if (line_number_ > line_limit) fail(fmt::format("it has more than {} lines", line_limit));
+    if (line_number_ == 1) {
+      check_header();
+    } else if (line_.find_first_not_of(",\" ") != std::string::npos) {
+      if (!bad_row_.empty()) fail(bad_row_);
+      add_row(split(line_));
+    }
+    line_.clear();
+    ++line_number_;
+  }
+
+  /// Columns that someone has added on the right do no harm.
+  void check_header() {
+    if (line_.starts_with("\xef\xbb\xbf")) line_.erase(0, 3);
+    std::vector<std::string> names = split(line_);
+    names.resize(columns_.size());
+    if (names != columns_) fail(fmt::format("its first line is not {}", header_line));
+  }
+
+  void add_row(std::vector<std::string> fields) {
+    // Some spreadsheets drop an empty last field.
+    fields.resize(columns_.size());
+    const bool checked = !fields[held_out_column].empty();
+    std::vector<double> values(fields.size());
+    for (const std::size_t column :
+         {step_column, seconds_column, rate_column, training_column, held_out_column}) {
+      values[column] = parse_number(fields[column]);
+      if (values[column] >= 0 || (column == held_out_column && !checked)) continue;
+      bad_row_ =
+          fmt::format("line {}: {} is not a number from 0 to 1e20", line_number_, columns_[column]);
+      return;
+    }
+    const double step = values[step_column];
+    if (!log_.training.empty() && step <= log_.training.back().step) {
+      fail(fmt::format("line {}: the steps do not rise", line_number_));
+    }
+    // The clock of a resumed run starts again from zero.
+    if (values[seconds_column] < clock_) earlier_seconds_ += clock_;
+    clock_ = values[seconds_column];
+    log_.training.push_back({step, earlier_seconds_ + clock_, values[training_column]});
+    if (checked) {
+      log_.held_out.push_back({step, earlier_seconds_ + clock_, values[held_out_column]});
+    }
+    log_.member_tokens_per_second = values[rate_column];
+  }
+
+  loss_log finish() && {
+    // egg ends every row, so one without an end may have lost digits. Spreadsheets do not.
+    const bool unfinished = as_written_ && !line_.empty();
+    if (!unfinished) end_line();
+    if (!bad_row_.empty() && (unfinished || log_.training.empty())) fail(bad_row_);
+    if (log_.training.empty()) {
+      detail::throw_file_error(log_.name, "it has no whole row: wait for the run's first step");
+    }
+    log_.last_row_cut = unfinished || !bad_row_.empty();
+    return std::move(log_);
+  }
+
+  static constexpr std::string_view header_line = log_header.substr(0, log_header.size() - 1);
+
+  std::vector<std::string> columns_ = split(header_line);
+  loss_log log_;
+  std::string line_;
+  std::size_t line_number_ = 1;
+  char previous_byte_ = 0;
+  bool as_written_ = false;
+  std::string bad_row_;  ///< an error, unless that row turns out to be the last
+  double clock_ = 0;
+  double earlier_seconds_ = 0;
+};
+
+}  // namespace egg::report

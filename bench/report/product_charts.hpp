@@ -1,0 +1,69 @@
+// Charts of `gemm` at the model shapes.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "bench/report/benchmark_run.hpp"
+#include "bench/report/document.hpp"
+#include "bench/report/figures.hpp"
+#include "bench/report/numbers.hpp"
+
+namespace egg::report {
+
+/// A group for each kind of inputs, and a bar for each implementation with dynamic dimensions.
+inline std::vector<bar_group> model_bars(
+    const benchmark_run& run, std::string (*format)(double),
+    const std::function<figure(const workload&, const implementation&)>& value_of) {
+  std::vector<bar_group> groups;
+  for (const std::string& inputs : kinds_of_inputs(run, "gemm")) {
+    bar_group group{inputs + " inputs"};
+    for (const implementation& each : run.implementations) {
+      const figure mean =
+          model_mean(inputs, [&](const workload& work) { return value_of(work, each); });
+      if (!mean || each.name.ends_with("/static")) continue;
+      group.bars.push_back({each.name, *mean, format(*mean), each.peer, !each.exact});
+    }
+    if (!group.bars.empty()) groups.push_back(std::move(group));
+  }
+  return groups;
+}
+
+inline std::vector<bar_group> model_speeds(const benchmark_run& run, std::string (*format)(double),
+                                           double unit) {
+  return model_bars(run, format, [&](const workload& work, const implementation& each) -> figure {
+    const measurement* result = run.timed(work, each.name);
+    return result != nullptr ? figure(result->gmacs() / unit) : std::nullopt;
+  });
+}
+
+inline constexpr const char* model_subtitle = "One thread; geometric mean of the four model shapes";
+
+/// It has no groups if the run lacks the model shapes.
+inline bar_chart headline_chart(const benchmark_run& run) {
+  return {"gemm: GMAC/s", model_subtitle, std::nullopt, model_speeds(run, format_number, 1)};
+}
+
+inline section headline_section(const benchmark_run& run) {
+  section result{"Products at the model shapes"};
+  const auto add = [&](bar_chart drawn) {
+    if (!drawn.groups.empty()) result.charts.emplace_back(std::move(drawn));
+  };
+  add(headline_chart(run));
+  if (const double peak = peak_gmacs(run); peak > 0) {
+    add({"gemm: share of peak", model_subtitle, 1, model_speeds(run, format_share, peak)});
+  }
+  for (const bool exact : {false, true}) {
+    add({exact ? "gemm: ratio to the fastest exact peer" : "gemm: ratio to the fastest peer",
+         model_subtitle, 1,
+         model_bars(run, format_ratio, [&](const workload& work, const implementation& each) {
+           return run.over_best_peer(work, each.name, exact);
+         })});
+  }
+  return result;
+}
+
+}  // namespace egg::report

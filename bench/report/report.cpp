@@ -1,0 +1,56 @@
+#include "bench/report/report.hpp"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "bench/report/changes.hpp"
+#include "bench/report/html.hpp"
+#include "bench/report/kernel_sections.hpp"
+#include "bench/report/product_charts.hpp"
+#include "bench/report/run_facts.hpp"
+#include "bench/report/summary.hpp"
+#include "bench/report/svg.hpp"
+#include "bench/report/text_formats.hpp"
+#include "bench/report/training_section.hpp"
+
+namespace egg::report {
+namespace {
+
+document compose(const std::vector<benchmark_run>& runs, const std::vector<loss_log>& logs) {
+  if (runs.empty()) return {training_section(logs)};
+
+  const benchmark_run& newest = runs.back();
+  document sections = {summary_section(newest), failures_section(newest)};
+  if (runs.size() == 2) sections.push_back(comparison(runs.front(), newest).finish());
+  sections.push_back(machine_section(runs));
+  sections.push_back(headline_section(newest));
+  sections.push_back(exactness_section(newest));
+  if (!logs.empty()) sections.push_back(training_section(logs));
+  std::ranges::move(kernel_sections(newest), std::back_inserter(sections));
+  std::erase_if(sections,
+                [](const section& each) { return !has_text(each) && each.charts.empty(); });
+  return sections;
+}
+
+}  // namespace
+
+formats make_report(const std::vector<std::string>& run_paths,
+                    const std::vector<std::string>& log_paths) {
+  std::vector<benchmark_run> runs;
+  std::ranges::transform(run_paths, std::back_inserter(runs), read_benchmark_run);
+  std::vector<loss_log> logs;
+  std::ranges::transform(log_paths, std::back_inserter(logs), loss_log_reader::read);
+
+  const document sections = compose(runs, logs);
+  const std::string start(signature);
+  formats result{to_terminal(sections), start + to_markdown(sections), start + to_html(sections),
+                 ""};
+  if (!runs.empty()) {
+    const bar_chart headline = headline_chart(runs.back());
+    if (!headline.groups.empty()) result.svg = start + to_svg(headline);
+  }
+  return result;
+}
+
+}  // namespace egg::report

@@ -1,0 +1,190 @@
+// The ratios that a run is judged by.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "bench/report/benchmark_run.hpp"
+#include "bench/report/document.hpp"
+#include "bench/report/figures.hpp"
+#include "bench/report/numbers.hpp"
+
+namespace egg::report {
+
+inline figure speed_ratio(const measurement* own, const measurement* other) {
+  if (own == nullptr || other == nullptr) return std::nullopt;
+  return own->throughput() / other->throughput();
+}
+
+/// A line for each figure, and a column for each of egg's implementations.
+class summary_table {
+ public:
+  explicit summary_table(const benchmark_run& run) : run_(&run) {
+    for (const implementation& each : run.implementations) {
+      if (!each.peer) columns_.push_back(each.name);
+    }
+    add_products();
+    add_lowest_product();
+    add_perturbation();
+    add_steps();
+    add_dispatch();
+    add_scaling();
+  }
+
+  /// Without the columns that no line fills.
+  [[nodiscard]] table finish() const {
+    table result{.header = {"ratio"}};
+    for (const line& each : lines_) result.rows.push_back({{each.label}});
+    for (std::size_t column = 0; column < columns_.size(); ++column) {
+      const auto is_blank = [&](const line& each) { return each.cells[column].text.empty(); };
+      if (std::ranges::all_of(lines_, is_blank)) continue;
+      result.header.push_back(columns_[column]);
+      for (std::size_t row = 0; row < lines_.size(); ++row) {
+        result.rows[row].push_back(lines_[row].cells[column]);
+      }
+    }
+    return result;
+  }
+
+ private:
+  struct line {
+    std::string label;
+    std::vector<cell> cells{};
+  };
+
+  void keep_unless_blank(line added) {
+    const auto is_blank = [](const cell& each) { return each.text.empty(); };
+    if (!std::ranges::all_of(added.cells, is_blank)) lines_.push_back(std::move(added));
+  }
+
+  void add(std::string label, const std::function<figure(const std::string&)>& ratio_of) {
+    line added{std::move(label)};
+    for (const std::string& name : columns_) {
+      const figure ratio = ratio_of(name);
+      added.cells.push_back({ratio ? format_ratio(*ratio) : ""});
+    }
+    keep_unless_blank(std::move(added));
+  }
+
+  void add_products() {
+    for (const std::string& inputs : kinds_of_inputs(*run_, "gemm")) {
+      for (const bool exact : {false, true}) {
+        add((exact ? "gemm / fastest exact peer, " : "gemm / fastest peer, ") + inputs,
+            [&](const std::string& name) {
+              return model_mean(inputs, [&](const workload& work) {
+                return run_->over_best_peer(work, name, exact);
+              });
+            });
+      }
+    }
+  }
+
+  void add_lowest_product() {
+    line ratios{"gemm / fastest exact peer, lowest"};
+    line shapes{"shape of the lowest"};
+    line inputs{"inputs of the lowest"};
+    for (const std::string& name : columns_) {
+      figure lowest;
+      workload where;
+      for (const workload& work : run_->workloads) {
+        if (work.kernel != "gemm" || work.threads != 1) continue;
+        const figure ratio = run_->over_best_peer(work, name, true);
+        if (!ratio || (lowest && *lowest <= *ratio)) continue;
+        lowest = ratio;
+        where = work;
+      }
+      ratios.cells.push_back({lowest ? format_ratio(*lowest) : ""});
+      shapes.cells.push_back({where.shape});
+      inputs.cells.push_back({where.inputs});
+    }
+    for (const line& each : {ratios, shapes, inputs}) keep_unless_blank(each);
+  }
+
+  void add_perturbation() {
+    for (const std::string& inputs : kinds_of_inputs(*run_, "gemm-perturbed")) {
+      add("gemm-perturbed / gemm-requantize, " + inputs, [&](const std::string& name) {
+        return model_mean(inputs, [&](const workload& work) {
+          return speed_ratio(run_->timed({"gemm-perturbed", work.shape, inputs}, name),
+                             run_->timed({"gemm-requantize", work.shape, inputs}, name));
+        });
+      });
+    }
+  }
+
+  [[nodiscard]] const measurement* fastest_onednn(const workload& work) const {
+    const measurement* fastest = nullptr;
+    for (const auto& [name, result] : run_->cases.at(work)) {
+      if (!name.starts_with("onednn") || result.failure) continue;
+      if (fastest == nullptr || result.throughput() > fastest->throughput()) fastest = &result;
+    }
+    return fastest;
+  }
+
+  void add_steps() {
+    std::vector<workload> steps = run_->workloads;
+    std::erase_if(steps,
+                  [](const workload& work) { return work.kernel != "step" || work.threads != 1; });
+    for (const workload& step : steps) {
+      add("step / oneDNN's products, " + step.shape + ", " + step.inputs,
+          [&](const std::string& name) {
+            return speed_ratio(run_->timed(step, name), fastest_onednn(step));
+          });
+    }
+    // By member-tokens, since a step has multiply-adds that inference lacks.
+    for (const workload& step : steps) {
+      add("step / inference, " + step.shape + ", " + step.inputs,
+          [&](const std::string& name) -> figure {
+            const measurement* own = run_->timed(step, name);
+            const measurement* other = run_->timed({"inference", step.shape, step.inputs}, name);
+            if (own == nullptr || other == nullptr || other->items == 0) return std::nullopt;
+            return own->item_rate() / other->item_rate();
+          });
+    }
+  }
+
+  void add_dispatch() {
+    const auto native = run_->context.find("native");
+    if (native == run_->context.end()) return;
+    const auto over_native = [&](const workload& work) {
+      return speed_ratio(run_->timed(work, native->second), run_->timed(work, "native"));
+    };
+    add("dispatched / native, gemm, typical", [&](const std::string& name) {
+      return name == native->second ? model_mean("typical", over_native) : std::nullopt;
+    });
+    add("dispatched / native, step, paper, fresh", [&](const std::string& name) {
+      return name == native->second ? over_native({"step", "paper", "fresh"}) : std::nullopt;
+    });
+  }
+
+  void add_scaling() {
+    for (const std::string& inputs : kinds_of_inputs(*run_, "step")) {
+      add("time of step small-x10 / small, " + inputs, [&](const std::string& name) -> figure {
+        const measurement* large = run_->timed({"step", "small-x10", inputs}, name);
+        const measurement* small = run_->timed({"step", "small", inputs}, name);
+        if (large == nullptr || small == nullptr) return std::nullopt;
+        return large->seconds / small->seconds;
+      });
+    }
+  }
+
+  const benchmark_run* run_;
+  std::vector<std::string> columns_;
+  std::vector<line> lines_;
+};
+
+inline section summary_section(const benchmark_run& run) {
+  table ratios = summary_table(run).finish();
+  if (ratios.rows.empty()) return {"Summary", {"This run has none of the summary's cases."}};
+  return {.title = "Summary",
+          .paragraphs = {"Ratios of speed on one thread. Products are geometric means over the "
+                         "four model shapes. An exact "
+                         "peer has no wrong output anywhere in the run."},
+          .tables = {std::move(ratios)}};
+}
+
+}  // namespace egg::report

@@ -1,0 +1,75 @@
+// Training logs as a table and as loss curves.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "bench/report/document.hpp"
+#include "bench/report/loss_log.hpp"
+#include "bench/report/numbers.hpp"
+
+namespace egg::report {
+
+/// The first and the last point, and between them the means of equal runs of rows: about a point
+/// for each pixel. Means keep the level of a noisy curve, which every n-th row would not.
+inline std::vector<point> thinned(std::span<const loss> losses, double loss::* axis) {
+  constexpr std::size_t most_points = 400;
+  const std::size_t stride = losses.size() / most_points + 1;
+  std::vector<point> points;
+  while (!losses.empty()) {
+    const bool alone = points.empty() || losses.size() == 1;
+    const std::size_t count = alone ? 1 : std::min(stride, losses.size() - 1);
+    point sum;
+    for (const loss& each : losses.first(count)) sum = {sum.x + each.*axis, sum.y + each.bits};
+    points.push_back({sum.x / static_cast<double>(count), sum.y / static_cast<double>(count)});
+    losses = losses.subspan(count);
+  }
+  return points;
+}
+
+inline line_chart loss_chart(std::span<const loss_log> logs, const char* title, const char* x_label,
+                             double loss::* axis) {
+  line_chart result{title, "Bits per byte: held-out in bold, training faint", x_label};
+  for (const loss_log& log : logs) {
+    result.curves.push_back({log.name, thinned(log.training, axis), thinned(log.held_out, axis)});
+  }
+  return result;
+}
+
+inline section training_section(std::span<const loss_log> logs) {
+  section result{"Training"};
+  table ends{
+      "Where each log ends; losses are in bits per byte",
+      {"log", "steps", "seconds", "member-tokens/s", "training", "held-out", "best held-out"}};
+  for (const loss_log& log : logs) {
+    const loss& last = log.training.back();
+    std::vector<cell> row = {{log.name},
+                             {fmt::format("{:.0f}", last.step)},
+                             {fmt::format("{:.1f}", last.seconds)},
+                             {format_scaled(log.member_tokens_per_second)},
+                             {fmt::format("{:.4f}", last.bits)}};
+    if (!log.held_out.empty()) {
+      for (const loss& check :
+           {log.held_out.back(), std::ranges::min(log.held_out, {}, &loss::bits)}) {
+        row.push_back({fmt::format("{:.4f}", check.bits), fmt::format("at {:.0f}", check.step)});
+      }
+    }
+    row.resize(ends.header.size());
+    ends.rows.push_back(std::move(row));
+    if (log.last_row_cut) {
+      result.paragraphs.push_back("The last row of " + log.name + " is incomplete, and left out.");
+    }
+  }
+  result.charts = {loss_chart(logs, "Loss against steps", "step", &loss::step),
+                   loss_chart(logs, "Loss against time", "seconds", &loss::seconds)};
+  result.tables = {std::move(ends)};
+  return result;
+}
+
+}  // namespace egg::report
