@@ -6,3 +6,10 @@ else()
 endif()
 
 egg_add_program(egg SOURCES *.cpp LIBRARIES egg::train egg_portable CLI11::CLI11 ${fmt_target})
+
+set(report_sources benchmark_run.cpp report.cpp)
+list(TRANSFORM report_sources PREPEND ${PROJECT_SOURCE_DIR}/bench/report/)
+target_sources(egg PRIVATE ${report_sources})
+# Formatting text gains nothing from more, and takes much longer to compile.
+set_source_files_properties(report.cpp ${report_sources}
+  PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O1>)

@@ -159,6 +159,17 @@ void describe(CLI::App& app, parity_request& request) {
   add_backend(app, request.backend);
 }
 
+void describe(CLI::App& app, report_request& request) {
+  app.add_option("RUN", request.runs, "A benchmark's JSON; or two, the older first, to compare");
+  app.add_option("--log", request.logs, "A CSV from `egg train --log`; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("FILE");
+  app.add_option("--markdown", request.markdown, "Write the tables as Markdown")->type_name("FILE");
+  app.add_option("--html", request.html, "Write one page with charts")->type_name("FILE");
+  app.add_option("--svg", request.svg, "Write the headline chart alone")->type_name("FILE");
+  app.add_flag("--force", request.force, "Replace files that are not earlier reports");
+}
+
 /// Each command is an application of its own, because CLI11 before 2.3 reads a config file only
 /// for the outermost one.
 template <class Request>
@@ -193,6 +204,7 @@ constexpr command commands[] = {
     {"sample", "Write text with a checkpoint", parse_and_run<sample_request>},
     {"info", "List the usable back ends, or a checkpoint's tensors", parse_and_run<info_request>},
     {"parity", "Compare a back end with the reference", parse_and_run<parity_request>},
+    {"report", "Show benchmark runs and training logs", parse_and_run<report_request>},
 };
 
 int dispatch(int argc, char** argv) {
@@ -213,10 +225,10 @@ int dispatch(int argc, char** argv) {
     return overview.exit(help);
   }
   throw option_error((name.empty() ? "no command was given" : "'" + name + "' is not a command") +
-                     ": choose train, eval, sample, info or parity, or see `egg --help`");
+                     ": choose train, eval, sample, info, parity or report, or see `egg --help`");
 }
 
-int report(const char* message, int status) {
+int complain(const char* message, int status) {
   std::cerr << "egg: " << detail::printable(message, false) << '\n';
   return status;
 }
@@ -232,12 +244,12 @@ int main(int argc, char** argv) {
     const int status = dispatch(argc, argv);
     return std::fflush(stdout) == 0 && std::ferror(stdout) == 0
                ? status
-               : report(lost_output, failure_status);
+               : complain(lost_output, failure_status);
   } catch (const egg::option_error& cause) {
-    return report(cause.what(), usage_status);
+    return complain(cause.what(), usage_status);
   } catch (const std::bad_alloc&) {
-    return report("out of memory: lower width, layers or population", failure_status);
+    return complain("out of memory: lower width, layers or population", failure_status);
   } catch (const std::exception& cause) {
-    return report(std::ferror(stdout) == 0 ? cause.what() : lost_output, failure_status);
+    return complain(std::ferror(stdout) == 0 ? cause.what() : lost_output, failure_status);
   }
 }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/report_request.hpp"
 #include "egg/backend/backend.hpp"
 #include "egg/train/options.hpp"
 #include "egg/train/sampling.hpp"

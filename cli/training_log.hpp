@@ -11,6 +11,7 @@
 #include <string_view>
 #include <utility>
 
+#include "bench/report/log_format.hpp"
 #include "egg/io/file_error.hpp"
 
 namespace egg::cli {
@@ -53,9 +54,7 @@ class training_log {
   }
 
  private:
-  static constexpr std::string_view header =
-      "step,seconds,member_tokens,member_tokens_per_second,train_bits_per_byte,"
-      "validation_bits_per_byte\n";
+  static constexpr std::string_view header = report::log_header;
 
   /// After a crash the log is ahead of the checkpoint, and those steps are about to run again.
   void drop_rows_after(std::uint64_t step) const {
