@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from safetensors import safe_open
 
 # Only a hung program takes this long.
 PATIENCE = 300
+FAILURE, USAGE = 1, 2
 TINY = "--preset tiny --threads 1"
 
 
@@ -45,6 +47,21 @@ def output(*arguments, **how):
 
 def report(*arguments, **how):
     return json.loads(output(*arguments, "--json", **how))
+
+
+def files_here():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+def assert_refused(status, cause, *arguments, **how):
+    before = files_here()
+    result = run(*arguments, timeout=30, **how)
+    message = result.stderr.decode()
+    assert re.fullmatch(r"egg: [^\x00-\x1f]+\n", message)
+    assert re.search(cause, message)
+    assert result.returncode == status, message
+    assert not result.stdout
+    assert files_here() == before
 
 
 def probe(*arguments):

@@ -71,7 +71,7 @@ def test_json_of_every_command(text):
     assert b"reference" in output("info")
 
 
-@pytest.mark.parametrize("name", ["train", "eval", "sample", "info", "parity"])
+@pytest.mark.parametrize("name", ["train", "eval", "sample", "info", "parity", "report"])
 def test_help(name):
     assert name.encode() in output("--help")
     assert f"Usage: egg {name}".encode() in output(name, "--help")

@@ -18,26 +18,23 @@ from pathlib import Path
 import documented
 import pytest
 from safetensors.numpy import save_file
-from support import PATIENCE, TINY, Checkpoint, prose, report, run, trained, write, zstd
+from support import (
+    FAILURE,
+    PATIENCE,
+    TINY,
+    USAGE,
+    Checkpoint,
+    assert_refused,
+    files_here,
+    prose,
+    report,
+    trained,
+    write,
+    zstd,
+)
 
-FAILURE, USAGE = 1, 2
 TRAIN = f"train {TINY}"
 needs_dev_full = pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
-
-
-def files_here():
-    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
-
-
-def assert_refused(status, cause, *arguments, **how):
-    before = files_here()
-    result = run(*arguments, timeout=30, **how)
-    message = result.stderr.decode()
-    assert re.fullmatch(r"egg: [^\x00-\x1f]+\n", message)
-    assert re.search(cause, message)
-    assert result.returncode == status, message
-    assert not result.stdout
-    assert files_here() == before
 
 
 @pytest.fixture
