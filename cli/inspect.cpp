@@ -73,7 +73,7 @@ int run(const sample_request& request) {
 
 int run(const info_request& request) {
   nlohmann::json result = {{"version", EGG_VERSION},
-                           {"backends", detail::usable_backends()},
+                           {"backends", usable_backends()},
                            {"threads", reference_backend().threads()}};
   if (request.checkpoint) {
     const language_model model = language_model::load(*request.checkpoint, reference_backend());
@@ -81,7 +81,7 @@ int run(const info_request& request) {
     if (!request.json) print_model(model);
   } else if (!request.json) {
     fmt::print("egg {}\nback ends  {}\nthreads    {}\n", EGG_VERSION,
-               fmt::join(detail::usable_backends(), ", "), reference_backend().threads());
+               fmt::join(usable_backends(), ", "), reference_backend().threads());
   }
   if (request.json) fmt::print("{}\n", result.dump());
   return 0;

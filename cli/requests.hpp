@@ -9,10 +9,10 @@
 
 #include "cli/report_request.hpp"
 #include "egg/backend/backend.hpp"
+#include "egg/portable.hpp"
 #include "egg/train/options.hpp"
 #include "egg/train/sampling.hpp"
 #include "egg/train/stretches.hpp"
-#include "portable/registry.hpp"
 
 namespace egg::cli {
 
@@ -21,7 +21,7 @@ struct backend_request {
   std::optional<int> threads;
 
   [[nodiscard]] backend open() const {
-    const backend found = detail::find_backend(name);
+    const backend found = find_backend(name);
     return threads ? found.with_threads(*threads) : found;
   }
 };

@@ -6,6 +6,7 @@ include(GNUInstallDirs)
 set(egg_package_dir ${CMAKE_INSTALL_DATADIR}/cmake/egg)
 
 install(DIRECTORY include/egg TYPE INCLUDE)
+install(DIRECTORY portable DESTINATION ${egg_package_dir})
 install(TARGETS egg_egg EXPORT egg-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT egg-targets NAMESPACE egg:: DESTINATION ${egg_package_dir})
 if(TARGET egg_train)

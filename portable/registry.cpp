@@ -1,65 +1,96 @@
-#include "portable/registry.hpp"
+#include "registry.hpp"
 
+#include <cstdlib>
 #include <iostream>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "egg/arch/cpu.hpp"
+#include "egg/backend/known_answer_rows.hpp"
 #include "egg/io/printable.hpp"
+#include "egg/portable.hpp"
 #include "egg_variants.hpp"
 
-namespace egg::detail {
+namespace egg {
+namespace detail {
 
-namespace tables {
-#define EGG_DECLARE(variant) extern const kernel_table variant;
+namespace variants {
+#define EGG_DECLARE(name) extern const variant name;
 EGG_FOR_EACH_VARIANT(EGG_DECLARE)
-}  // namespace tables
+}  // namespace variants
 
 namespace {
 
-std::vector<const kernel_table*> usable_tables() {
-  std::vector<const kernel_table*> usable;
-#define EGG_ADD_IF_USABLE(variant) \
-  if (cpu::has_##variant()) usable.push_back(&tables::variant);
-  EGG_FOR_EACH_VARIANT(EGG_ADD_IF_USABLE)
-  usable.push_back(&reference_table);
-  return usable;
+constexpr variant reference_variant = {reference_table, row_table<arch::scalar>};
+
+const variant& verified(const variant& tested) {
+  if (&tested == &reference_variant) return tested;
+  verified_backend(tested.blocks);
+  refuse_if_wrong(tested.blocks.name, [&] { run_known_answer_check(tested.rows); });
+  return tested;
 }
 
-backend open(const kernel_table& kernels) {
-  return &kernels == &reference_table ? reference_backend() : verified_backend(kernels);
+const variant& process_variant() {
+  static const variant& chosen = []() -> const variant& {
+    const char* name = std::getenv("EGG_BACKEND");
+    return find_variant(name == nullptr || *name == '\0' ? "auto" : name);
+  }();
+  return chosen;
 }
 
 }  // namespace
 
-std::vector<std::string> usable_backends() {
-  std::vector<std::string> names;
-  for (const kernel_table* kernels : usable_tables()) names.emplace_back(kernels->name);
-  return names;
+std::vector<const variant*> usable_variants() {
+  std::vector<const variant*> usable;
+#define EGG_ADD_IF_USABLE(name) \
+  if (cpu::has_##name()) usable.push_back(&variants::name);
+  EGG_FOR_EACH_VARIANT(EGG_ADD_IF_USABLE)
+  usable.push_back(&reference_variant);
+  return usable;
 }
 
-backend first_sound_backend(std::span<const kernel_table* const> tables, std::ostream& warnings) {
-  for (const kernel_table* kernels : tables) {
+const variant& first_sound_variant(std::span<const variant* const> variants,
+                                   std::ostream& warnings) {
+  for (const variant* each : variants) {
     try {
-      return open(*kernels);
+      return verified(*each);
     } catch (const error& refusal) {
       warnings << "egg: warning: " << refusal.what() << '\n';
     }
   }
-  return reference_backend();
+  return reference_variant;
 }
 
-backend find_backend(const std::string& name) {
-  const std::vector<const kernel_table*> usable = usable_tables();
-  if (name == "auto") return first_sound_backend(usable, std::cerr);
+const variant& find_variant(const std::string& name) {
+  const std::vector<const variant*> usable = usable_variants();
+  if (name == "auto") return first_sound_variant(usable, std::cerr);
   std::string choices = "auto";
-  for (const kernel_table* kernels : usable) {
-    if (name == kernels->name) return open(*kernels);
-    choices += std::string(", ") + kernels->name;
+  for (const variant* each : usable) {
+    if (name == each->blocks.name) return verified(*each);
+    choices += std::string(", ") + each->blocks.name;
   }
   throw option_error("back end '" + printable(name, false) + "' cannot run here: choose from " +
                      choices);
 }
 
-}  // namespace egg::detail
+}  // namespace detail
+
+std::vector<std::string> usable_backends() {
+  std::vector<std::string> names;
+  for (const detail::variant* each : detail::usable_variants())
+    names.emplace_back(each->blocks.name);
+  return names;
+}
+
+backend find_backend(const std::string& name) {
+  return detail::backend_access::unchecked(detail::find_variant(name).blocks);
+}
+
+backend portable_backend() {
+  return detail::backend_access::unchecked(detail::process_variant().blocks);
+}
+
+const detail::row_kernels& arch::portable::kernels() { return detail::process_variant().rows; }
+
+}  // namespace egg

@@ -1,4 +1,4 @@
-// The back ends of a binary that was built for any processor of its family.
+// The variants of a binary that was built for any processor of its family.
 #pragma once
 
 #include <ostream>
@@ -6,18 +6,26 @@
 #include <string>
 #include <vector>
 
-#include "egg/backend/backend.hpp"
+#include "egg/backend/kernel_table.hpp"
+#include "egg/core/row_kernels.hpp"
 
 namespace egg::detail {
 
-/// The names of those that can run here, in order of preference. The last is "reference".
-std::vector<std::string> usable_backends();
+/// All that one instruction set's object exports.
+struct variant {
+  kernel_table blocks;
+  row_kernels rows;
+};
 
-/// The first table that passes the known-answer check. Each that fails gets a line of warning.
-backend first_sound_backend(std::span<const kernel_table* const> tables, std::ostream& warnings);
+/// Those that can run here, in order of preference. The last is the reference.
+std::vector<const variant*> usable_variants();
 
-/// The back end of that name, or the first sound one for "auto", once it has passed the
-/// known-answer check.
-backend find_backend(const std::string& name);
+/// The first that passes the known-answer check, or else the reference. Each that fails gets a line
+/// of warning.
+const variant& first_sound_variant(std::span<const variant* const> variants,
+                                   std::ostream& warnings);
+
+/// The one of that name, or the first sound one for "auto", once it has passed the check.
+const variant& find_variant(const std::string& name);
 
 }  // namespace egg::detail

@@ -3,9 +3,12 @@
 
 #include "egg/arch/native.hpp"
 #include "egg/backend/simd_table.hpp"
+#include "egg/kernels/row_table.hpp"
+#include "registry.hpp"
 
-namespace egg::detail::tables {
+namespace egg::detail::variants {
 
-extern constinit const kernel_table EGG_VARIANT = simd_table<arch::EGG_VARIANT_TAG>;
+extern constinit const variant EGG_VARIANT = {simd_table<arch::EGG_VARIANT_TAG>,
+                                              row_table<arch::EGG_VARIANT_TAG>};
 
-}  // namespace egg::detail::tables
+}  // namespace egg::detail::variants

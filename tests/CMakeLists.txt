@@ -4,10 +4,10 @@ add_library(egg_test_main OBJECT main.cpp)
 target_include_directories(egg_test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(egg_test_main PUBLIC doctest::doctest)
 
-egg_add_program(egg-kernel-tests NATIVE SOURCES kernels/*.cpp LIBRARIES egg_test_main egg::egg)
+egg_add_program(egg-kernel-tests NATIVE SOURCES kernels/*.cpp LIBRARIES egg_test_main egg::portable)
 egg_add_program(egg-tests
   SOURCES core/*.cpp backend/*.cpp es/*.cpp models/*.cpp io/*.cpp train/*.cpp
-  LIBRARIES egg_test_main egg::train egg_portable)
+  LIBRARIES egg_test_main egg::train egg::portable)
 target_compile_definitions(egg-tests PRIVATE EGG_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
 foreach(program egg-kernel-tests egg-tests)
@@ -16,6 +16,14 @@ foreach(program egg-kernel-tests egg-tests)
   # doctest succeeds when it has nothing to run.
   set_tests_properties(${program} PROPERTIES
     LABELS unit FAIL_REGULAR_EXPRESSION "test cases: +0 ")
+endforeach()
+
+get_property(backends TARGET egg_portable PROPERTY EGG_BACKENDS)
+list(REMOVE_DUPLICATES backends)
+foreach(backend IN LISTS backends ITEMS reference)
+  add_test(NAME kernels.${backend} COMMAND egg-kernel-tests --test-case=*portable*)
+  set_tests_properties(kernels.${backend} PROPERTIES LABELS unit ENVIRONMENT EGG_BACKEND=${backend}
+    SKIP_REGULAR_EXPRESSION "cannot run here" FAIL_REGULAR_EXPRESSION "test cases: +[01] ")
 endforeach()
 
 get_property(variants TARGET egg_portable PROPERTY EGG_ISOLATED_VARIANTS)

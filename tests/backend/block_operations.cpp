@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "egg/backend/backend.hpp"
+#include "portable/registry.hpp"
 #include "support/backends.hpp"
 #include "support/random_data.hpp"
 
@@ -164,17 +165,22 @@ TEST_CASE("the known-answer check refuses kernels that are one unit off, and nam
   wrong_product.product = [](const product_task& task) {
     reference_table.product(task);
     task.out[5] ^= 1;
+    return false;
   };
   const std::string message = error_from([&] { verified_backend(wrong_product); });
   CHECK(mentions(message, "known-answer check"));
   CHECK(mentions(message, "product up differs from the reference at row 0, column 5"));
 
   std::ostringstream warnings;
-  kernel_table sound = reference_table;
-  sound.name = "sound";
-  const kernel_table* const by_preference[] = {&wrong_product, &sound};
-  CHECK(first_sound_backend(by_preference, warnings).name() == "sound");
+  variant sound = find_variant("reference");
+  sound.blocks.name = "sound";
+  const variant wrong_blocks = {wrong_product, sound.rows};
+  variant wrong_rows = sound;
+  wrong_rows.rows.activate = [](const byte_rows& /*values*/, activation /*function*/) {};
+  const variant* const by_preference[] = {&wrong_blocks, &wrong_rows, &sound};
+  CHECK(&first_sound_variant(by_preference, warnings) == &sound);
   CHECK(mentions(warnings.str(), message));
+  CHECK(mentions(warnings.str(), "activate differs from the reference"));
 
   kernel_table wrong_votes = reference_table;
   wrong_votes.votes = [](const vote_task& task) {

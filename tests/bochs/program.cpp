@@ -7,11 +7,12 @@
 #include <new>
 #include <string_view>
 
-#include "egg/backend/known_answer.hpp"
+#include "egg/backend/known_answer_rows.hpp"
+#include "portable/registry.hpp"
 
-namespace egg::detail::tables {
-extern const kernel_table avx512_vnni;
-}  // namespace egg::detail::tables
+namespace egg::detail::variants {
+extern const variant avx512_vnni;
+}  // namespace egg::detail::variants
 
 namespace {
 
@@ -85,8 +86,9 @@ int main() {  // NOLINT(bugprone-exception-escape): that is how a difference is 
   using namespace egg::detail;
   constexpr std::uint16_t console = 0xe9;
   constexpr std::uint16_t power = 0x8900;
-  run_known_answer_check(std::make_unique<cpu_device>(tables::avx512_vnni, 1));
-  send(console, tables::avx512_vnni.name);
+  run_known_answer_check(std::make_unique<cpu_device>(variants::avx512_vnni.blocks, 1));
+  run_known_answer_check(variants::avx512_vnni.rows);
+  send(console, variants::avx512_vnni.blocks.name);
   send(console, " matches the reference\n");
   send(power, "Shutdown");
 }

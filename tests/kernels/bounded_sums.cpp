@@ -1,4 +1,4 @@
-// The 16-bit path just inside and just outside each of its bounds.
+// The 16-bit path just inside and just outside each of its bounds, on every back end that has one.
 
 #include <doctest/doctest.h>
 
@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "egg/kernels/bounded_block.hpp"
 #include "kernels/formulas.hpp"
+#include "portable/registry.hpp"
 
 namespace egg::test {
 namespace {
@@ -18,83 +18,105 @@ using bytes = std::vector<std::int8_t>;
 
 constexpr std::size_t outputs = 16;
 
-/// Whether a block's product, and gemm alike, take the 16-bit path. Every output has the weights
-/// `row`, the last member has the activations `last`, and the others `rest`. Throws unless the
-/// result is the reference's.
-template <class Arch = arch::native>
-bool takes_bounded_path(const bytes& row, const bytes& last, const bytes& rest) {
-  if constexpr (has_bounded_atom<Arch>) {
-    constexpr std::size_t members = block_sides * Arch::lanes;
-    const std::size_t depth = row.size();
-    bytes weights;
-    bytes x;
-    for (std::size_t n = 0; n < outputs; ++n) weights.insert(weights.end(), row.begin(), row.end());
-    for (std::size_t m = 1; m < members; ++m) x.insert(x.end(), rest.begin(), rest.end());
-    x.insert(x.end(), last.begin(), last.end());
+std::vector<const variant*> bounded_variants() {
+  std::vector<const variant*> found = usable_variants();
+  std::erase_if(found, [](const variant* each) { return !each->blocks.bounded_sums; });
+  return found;
+}
 
-    checked_device checked(backend_access::open(native_backend<Arch>()));
-    checked.assign(checked.add({"weights", outputs, depth, false}, false), weights, {});
-    const auto members_block = checked.make_block();
-    const activations in = members_block->allocate(depth);
-    members_block->begin({}, 0);
-    members_block->write(in, {x.data(), members, depth});
-    members_block->product(members_block->allocate(outputs), in, {0},
-                           {.divisor = {3}, .keep_int16 = true});
+bytes repeated(const bytes& row, std::size_t times, const bytes& last) {
+  bytes all;
+  for (std::size_t i = 1; i < times; ++i) all.insert(all.end(), row.begin(), row.end());
+  all.insert(all.end(), last.begin(), last.end());
+  return all;
+}
 
-    const packed_weights<dynamic, dynamic, Arch> packed({weights.data(), outputs, depth});
-    std::vector<std::int32_t> y(members * outputs);
-    gemm(const_bytes(x.data(), members, depth), packed,
-         matrix_view<std::int32_t>(y.data(), members, outputs));
-    CHECK(y.front() == exact_dot(rest.data(), row.data(), depth));
-    CHECK(y.back() == exact_dot(last.data(), row.data(), depth));
-
-    const weight_summary& summary = packed_access::bounded(packed).summary();
-    std::vector<std::int16_t> planes(x.size());
-    std::vector<std::int16_t> panels(x.size());
-    write_block<Arch>(planes.data(), depth, {x.data(), depth}, members);
-    const int offset = pack_bounded<Arch>(planes.data(), extent<>(depth), summary, panels.data());
-    CHECK(offset_for_rows<Arch>({&x[(members - 2) * depth], depth}, 2, depth, summary) == offset);
-    return offset != no_offset;
+/// gemm with the roles that a block gives its operands: `rows` are broadcast, `lanes` packed.
+void check_gemm(const row_kernels& kernels, const_bytes rows, const_bytes lanes) {
+  aligned_buffer<std::int8_t> packed(kernels.packed_size(lanes.rows(), lanes.cols()));
+  kernels.pack(lanes, packed.data());
+  std::vector<std::int32_t> y(rows.rows() * lanes.rows());
+  kernels.gemm({rows, packed.data(), lanes.rows(), nullptr, {.sums = {y.data(), lanes.rows()}}});
+  for (std::size_t i = 0; i < y.size(); ++i) {
+    REQUIRE(y[i] == exact_sum(rows, lanes, nullptr, i / lanes.rows(), i % lanes.rows()));
   }
-  return false;
 }
 
-constexpr bool cannot_run = !has_bounded_atom<arch::native>;
+/// Whether a block's product takes the 16-bit path, where the last output has the weights `row` and
+/// the last member the activations `x`, and all else is zero. Every result must be exact.
+bool takes_bounded_path(const variant& tested, const bytes& row, const bytes& x) {
+  static bool (*product)(const product_task&) = nullptr;
+  static bool bounded = false;
+  product = tested.blocks.product;
+  kernel_table watched = tested.blocks;
+  watched.product = [](const product_task& task) { return bounded = product(task); };
 
-TEST_CASE("a sum that could wrap takes the widening path" * doctest::skip(cannot_run)) {
-  // Eight terms of 64 · 64 are 32,768, one more than 16 bits hold.
-  const bytes sixty_fours(16, 64);
-  const bytes zeros(16, 0);
-  bytes smaller_in_both_sums = sixty_fours;
-  smaller_in_both_sums[0] = 63;
-  CHECK_FALSE(takes_bounded_path(sixty_fours, smaller_in_both_sums, zeros));
-  smaller_in_both_sums[15] = 63;
-  CHECK(takes_bounded_path(sixty_fours, smaller_in_both_sums, zeros));
-  CHECK(takes_bounded_path(bytes(16, -64), smaller_in_both_sums, zeros));
-  CHECK_FALSE(takes_bounded_path(sixty_fours, sixty_fours, zeros));
+  const std::size_t members = 2 * watched.block_pairs;
+  const std::size_t depth = row.size();
+  const bytes weights = repeated(bytes(depth), outputs, row);
+  const bytes all_x = repeated(bytes(depth), members, x);
+  checked_device checked(std::make_unique<cpu_device>(watched, 1));
+  checked.assign(checked.add({"weights", outputs, depth, false}, false), weights, {});
+  const auto members_block = checked.make_block();
+  const activations in = members_block->allocate(depth);
+  members_block->begin({}, 0);
+  members_block->write(in, {all_x.data(), members, depth});
+  members_block->product(members_block->allocate(outputs), in, {0},
+                         {.divisor = {3}, .keep_int16 = true});
+
+  check_gemm(tested.rows, {weights.data(), outputs, depth}, {all_x.data(), members, depth});
+  check_gemm(tested.rows, {row.data(), 1, depth}, {all_x.data(), members, depth});
+  return bounded;
 }
 
-TEST_CASE("the bound holds for each segment of a deep product" * doctest::skip(cannot_run)) {
-  // Weights of 25 get segments of 64, so a sum has 32 terms: 25 · 40 · 32 fits, and 25 · 41 · 32
-  // not.
-  const bytes weights(128, 25);
-  bytes x(128, 40);
-  CHECK(takes_bounded_path(weights, x, x));
-  std::fill(x.begin() + 64, x.end(), 41);
-  CHECK_FALSE(takes_bounded_path(weights, x, bytes(128, 0)));
+TEST_CASE("a sum that could wrap takes the widening path" *
+          doctest::skip(bounded_variants().empty())) {
+  for (const variant* each : bounded_variants()) {
+    CAPTURE(each->blocks.name);
+    for (const std::size_t depth : {16U, 48U}) {
+      // Eight terms of 64 · 64 are 32,768, one more than 16 bits hold.
+      const bytes sixty_fours(depth, 64);
+      bytes x = sixty_fours;
+      CHECK_FALSE(takes_bounded_path(*each, sixty_fours, x));
+      for (std::size_t k = 0; k < depth; k += 16) x[k] = 63;
+      CHECK_FALSE(takes_bounded_path(*each, sixty_fours, x));
+      for (std::size_t k = 15; k < depth; k += 16) x[k] = 63;
+      CHECK(takes_bounded_path(*each, sixty_fours, x));
+      CHECK(takes_bounded_path(*each, bytes(depth, -64), x));
+    }
+  }
 }
 
-TEST_CASE("a pair that could saturate takes the widening path" * doctest::skip(cannot_run)) {
-  const auto pair_of = [](int value) {
-    bytes values(16, 0);
-    values[0] = values[1] = static_cast<std::int8_t>(value);
-    return values;
-  };
-  CHECK(takes_bounded_path(pair_of(64), pair_of(127), pair_of(-127)));
-  // 130 · 252 fits 16 bits, and 130 · 253 does not.
-  for (const int weight : {65, -65}) {
-    CHECK(takes_bounded_path(pair_of(weight), pair_of(127), pair_of(-125)));
-    CHECK_FALSE(takes_bounded_path(pair_of(weight), pair_of(127), pair_of(-126)));
+TEST_CASE("segments shorten before their sums could wrap" *
+          doctest::skip(bounded_variants().empty())) {
+  // Equal terms make Cauchy–Schwarz tight. With weights of 32, sums of 64, 32, 16 and 8 terms reach
+  // 32,768 at activations of 16, 32, 64 and 128.
+  for (const variant* each : bounded_variants()) {
+    for (const std::size_t depth : {128U, 208U}) {
+      for (int value = -127; value <= 127; ++value) {
+        INFO(each->blocks.name, ", ", value);
+        CHECK(takes_bounded_path(*each, bytes(depth, 32),
+                                 bytes(depth, static_cast<std::int8_t>(value))));
+      }
+    }
+  }
+}
+
+TEST_CASE("a pair that could saturate is split, wherever it lies" *
+          doctest::skip(bounded_variants().empty())) {
+  for (const variant* each : bounded_variants()) {
+    // 255 · 128 fits 16 bits, and 255 · 129 does not.
+    for (const int second : {64, 65, 127, -64, -65, -127}) {
+      for (std::size_t k = 0; k < 144; k += 2) {
+        INFO(each->blocks.name, ", ", second, " at ", k);
+        bytes row(k < 16 ? 16 : 144);
+        bytes x(row.size());
+        row[k] = static_cast<std::int8_t>(second < 0 ? -64 : 64);
+        row[k + 1] = static_cast<std::int8_t>(second);
+        x[k] = x[k + 1] = 127;
+        CHECK(takes_bounded_path(*each, row, x));
+      }
+    }
   }
 }
 

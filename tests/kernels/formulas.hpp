@@ -2,15 +2,19 @@
 // tested along with the vector kernels.
 #pragma once
 
+#include <doctest/doctest.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
-#include "egg/egg.hpp"
+#include "egg/portable.hpp"
 #include "support/guarded_matrix.hpp"
 
-/// Every kernel test runs on the reference loops and on this machine's vector kernels.
-#define EGG_ARCHITECTURES egg::arch::scalar, egg::arch::native
+/// Every kernel test runs on the kernels as they are included directly, and on those that
+/// EGG_BACKEND chooses. CTest tries each back end, the reference among them.
+#define EGG_ARCHITECTURES egg::arch::native, egg::arch::portable
+TYPE_TO_STRING(egg::arch::portable);
 
 namespace egg::test {
 

@@ -2,10 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
+#include <string>
 #include <type_traits>
 #include <vector>
 
 #include "kernels/formulas.hpp"
+#include "portable/registry.hpp"
 
 namespace egg::test {
 namespace {
@@ -58,6 +61,13 @@ TEST_CASE("the vector kernels are among those tested" *
   CHECK(native_backend().name() != reference_backend().name());
 }
 
+TEST_CASE("the portable kernels are those that EGG_BACKEND names") {
+  const char* named = std::getenv("EGG_BACKEND");
+  const std::string name = named != nullptr ? named : usable_backends().front();
+  CHECK(portable_backend().name() == name);
+  CHECK(&arch::portable::kernels() == &detail::find_variant(name).rows);
+}
+
 TEST_CASE("gemm gives a result worked by hand") {
   const std::int8_t x_data[] = {1, 2, 3, -128, 127, 0};
   const std::int8_t w_data[] = {4, 5, 6, -128, -128, 1};
@@ -78,8 +88,9 @@ TEST_CASE_TEMPLATE("gemm is exact for any size, stride and values", Arch, EGG_AR
 
 TEST_CASE_TEMPLATE("gemm is exact across row blocks, deep pieces and empty sizes", Arch,
                    EGG_ARCHITECTURES) {
-  const std::size_t shapes[][3] = {{301, 19, 250}, {19, 17, 4096}, {19, 17, 4097}, {9, 3, 9001},
-                                   {2, 300, 5},    {0, 5, 5},      {5, 0, 5},      {5, 5, 0}};
+  const std::size_t shapes[][3] = {{301, 19, 250}, {19, 17, 2048}, {19, 170, 2049}, {9, 3, 9001},
+                                   {35, 70, 1024}, {1, 2100, 9},   {2, 300, 5},     {0, 5, 5},
+                                   {5, 0, 5},      {5, 5, 0}};
   for (const auto& shape : shapes) {
     for (std::uint64_t seed = 0; seed < 3; ++seed) {
       CAPTURE(shape[2]);

@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <memory>
 
 #include "kernels/formulas.hpp"
 
@@ -20,7 +19,7 @@ TEST_CASE("the VNNI and AMX variants are exact on models of their instructions" 
 namespace egg::test {
 namespace {
 
-/// One 32-bit lane of vpdpbusd or tdpbusd: four unsigned bytes by four signed ones, wrapping.
+/// One 32-bit lane of vpdpbusd or tdpbsud: four unsigned bytes by four signed ones, wrapping.
 std::uint32_t four_products(const void* unsigned_bytes, const void* signed_bytes) {
   int sum = 0;
   for (int i = 0; i < 4; ++i) {
@@ -30,26 +29,36 @@ std::uint32_t four_products(const void* unsigned_bytes, const void* signed_bytes
   return static_cast<std::uint32_t>(sum);
 }
 
-struct vnni_model : detail::two_registers {
+struct vnni_model {
   [[maybe_unused]] static constexpr const char* name = "vnni-model";
 
-  [[gnu::noinline]] static sixteen_lanes dot(sixteen_lanes sums, std::int32_t row,
-                                             sixteen_lanes step) {
-    std::uint32_t lanes[16];
-    std::uint32_t terms[16];
+  template <class Words, class Bytes>
+  [[gnu::noinline]] static Words dot(Words sums, Bytes panel, Words row) {
+    std::uint32_t lanes[Words::size];
+    std::uint32_t unsigned_terms[Words::size];
+    std::uint32_t signed_terms[Words::size];
     std::memcpy(lanes, &sums, sizeof(lanes));
-    std::memcpy(terms, &step, sizeof(terms));
-    for (int lane = 0; lane < 16; ++lane) lanes[lane] += four_products(&row, &terms[lane]);
-    std::int16_t halves[32];
-    std::memcpy(halves, lanes, sizeof(halves));
-    return load(halves);
+    std::memcpy(unsigned_terms, &panel, sizeof(lanes));
+    std::memcpy(signed_terms, &row, sizeof(lanes));
+    for (std::size_t i = 0; i < Words::size; ++i) {
+      lanes[i] += four_products(&unsigned_terms[i], &signed_terms[i]);
+    }
+    std::memcpy(&sums.data, lanes, sizeof(lanes));
+    return sums;
   }
 };
+
+// AMX builds on AVX-512. Without that, its tiles are modelled at half their width.
+#ifdef EGG_HAS_AVX512
+using widest = arch::avx512;
+#else
+using widest = arch::avx2;
+#endif
 
 struct tiles_model {
   static inline bool configured = false;
   static inline std::size_t multiplies = 0;
-  static inline std::uint32_t sums[16][16];
+  static inline std::uint32_t sums[16][widest::lanes];
 
   static void configure() { configured = true; }
   static void release() { configured = false; }
@@ -57,22 +66,22 @@ struct tiles_model {
   static void store_sums(void* to) { std::memcpy(to, sums, sizeof(sums)); }
 
   [[gnu::noinline]] static void multiply_add(const std::int8_t* rows, std::size_t stride,
-                                             const std::int16_t* panel) {
+                                             const std::int8_t* panel) {
     detail::require(configured, "a tile instruction would fault: the tiles are not configured");
     ++multiplies;
     for (std::size_t m = 0; m < 16; ++m) {
-      for (std::size_t i = 0; i < 16 * 16; ++i) {
-        sums[m][i % 16] += four_products(rows + m * stride + i / 16 * 4, panel + 2 * i);
+      for (std::size_t i = 0; i < 16 * widest::lanes; ++i) {
+        sums[m][i % widest::lanes] +=
+            four_products(panel + 4 * i, rows + m * stride + i / widest::lanes * 4);
       }
     }
   }
 };
 
-using modelled_vnni = detail::vnni_products<vnni_model>;
-using modelled_amx = detail::amx_products<vnni_model, tiles_model>;
+using modelled_vnni = detail::vnni_products<arch::avx2, vnni_model>;
+using modelled_amx = detail::amx_products<detail::vnni_products<widest, vnni_model>, tiles_model>;
 
-TEST_CASE_TEMPLATE("gemm is exact on models of VNNI and AMX, and on SSE4", Arch, modelled_vnni,
-                   modelled_amx, arch::sse4) {
+TEST_CASE_TEMPLATE("gemm is exact on models of VNNI and AMX", Arch, modelled_vnni, modelled_amx) {
   for (std::uint64_t seed = 0; seed < 100; ++seed) {
     CAPTURE(seed);
     random_source random(seed);
@@ -89,11 +98,10 @@ TEST_CASE_TEMPLATE("gemm is exact on models of VNNI and AMX, and on SSE4", Arch,
   }
 }
 
-TEST_CASE(
-    "block operations pass the known-answer check on a model of AMX, and of the VNNI under it") {
+TEST_CASE("block operations pass the known-answer check on models of VNNI and AMX") {
+  CHECK_NOTHROW(native_backend<modelled_vnni>());
   const std::size_t before = tiles_model::multiplies;
-  CHECK_NOTHROW(detail::run_known_answer_check(
-      std::make_unique<detail::cpu_device>(detail::simd_table<modelled_amx>, 1)));
+  CHECK_NOTHROW(native_backend<modelled_amx>());
   CHECK(tiles_model::multiplies > before);
   CHECK_FALSE(tiles_model::configured);
 }

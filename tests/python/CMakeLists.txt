@@ -1,4 +1,4 @@
-egg_add_program(egg-probe SOURCES probe.cpp LIBRARIES egg::train egg_portable)
+egg_add_program(egg-probe SOURCES probe.cpp LIBRARIES egg::train egg::portable)
 add_dependencies(egg-test-programs egg egg-probe)
 
 file(GLOB files CONFIGURE_DEPENDS test_*.py)

@@ -3,22 +3,22 @@
 #include <string>
 #include <vector>
 
-#include "portable/registry.hpp"
+#include "egg/portable.hpp"
 
 namespace egg::test {
 
 /// Every back end that can run here, the reference last, each with one thread.
 inline std::vector<backend> all_backends() {
   std::vector<backend> found;
-  for (const std::string& name : detail::usable_backends()) {
-    found.push_back(detail::find_backend(name).with_threads(1));
+  for (const std::string& name : usable_backends()) {
+    found.push_back(find_backend(name).with_threads(1));
   }
   return found;
 }
 
-inline backend best_backend() { return detail::find_backend("auto").with_threads(1); }
+inline backend best_backend() { return find_backend("auto").with_threads(1); }
 
-inline bool has_vector_backend() { return detail::usable_backends().size() > 1; }
+inline bool has_vector_backend() { return usable_backends().size() > 1; }
 
 /// The message of the `egg::error` that `action` throws; empty if it throws none.
 template <class Action>

@@ -3,8 +3,6 @@
 
 #ifdef __AVX2__
 
-#include <immintrin.h>
-
 #include <cstddef>
 #include <cstdint>
 
@@ -18,23 +16,25 @@ namespace egg::arch::inline EGG_ISA_NAMESPACE {
 struct avx2 : detail::batches<xsimd::avx2> {
   static constexpr const char* name = "avx2";
 
-  // The atom is vpmaddwd + vpaddd: two terms for each of 16 lanes, in two registers.
-  //
-  //                        panel: (k, k+1) × lanes
-  //                        ┌──────────┬──────────┐
-  //   row 0: (k, k+1)  →   │ sums.low │ sums.high│   4 rows take 8 of the 16 registers
-  //                        └──────────┴──────────┘
-  static constexpr std::size_t step_depth = 2;
-  static constexpr std::size_t tile_rows = 4;
+  static constexpr bool unsigned_panels = true;
+  static constexpr bool bounded_atom = true;
+  static constexpr std::size_t step_depth = 4;
+  static constexpr std::size_t tile_rows = 6;
 
   EGG_INLINE static void interleave(i16 (&step)[step_depth]) {
-    const __m256i low = _mm256_unpacklo_epi16(step[0], step[1]);
-    step[1] = _mm256_unpackhi_epi16(step[0], step[1]);
-    step[0] = low;
+    const i16 first = byte_pairs(step[0], step[1]);
+    const i16 second = byte_pairs(step[2], step[3]);
+    step[0] = _mm256_unpacklo_epi16(first, second);
+    step[1] = _mm256_unpackhi_epi16(first, second);
   }
 
-  EGG_INLINE static void multiply_add(wide& sums, const std::int16_t* row,
-                                      const i16 (&step)[step_depth]) {
+  // The widening atom is vpmaddwd + vpaddd: two int16 terms for each of 16 lanes.
+  //
+  //                        panel: two terms × lanes
+  //                        ┌──────────┬──────────┐
+  //   row 0: two terms →   │ sums.low │ sums.high│   6 rows take 12 of the 16 registers
+  //                        └──────────┴──────────┘
+  EGG_INLINE static void multiply_add(wide& sums, const std::int8_t* row, const i16 (&step)[2]) {
     __m256i terms = i32(word_at(row));  // NOLINT(misc-const-correctness): the asm writes it
     __m256i product;
     // Left to the compiler, unrolled steps are reassociated and shuffled, and Zen then sends adds
@@ -49,37 +49,43 @@ struct avx2 : detail::batches<xsimd::avx2> {
         : [step_low] "x"(step[0].data), [step_high] "x"(step[1].data));
   }
 
-  // The bounded atom is vpmaddubsw + vpaddw: four terms for each of 16 lanes, in the same
-  // registers.
-  static constexpr bool bounded_atom = true;
-
-  template <bool RowIsUnsigned>
+  // The bounded atom is vpmaddubsw + vpaddw: four byte terms for each of 16 lanes.
   EGG_INLINE static void multiply_add_bytes(i16 (&sums)[2], const std::int8_t* row,
                                             const i16 (&step)[2]) {
     __m256i terms = i32(word_at(row));  // NOLINT(misc-const-correctness): the asm writes it
     __m256i product;
     asm volatile(
-        ".if %c[row_is_unsigned]\n"
-        "vpmaddubsw %[step_low], %[terms], %[product]\n"
-        "vpmaddubsw %[step_high], %[terms], %[terms]\n"
-        ".else\n"
         "vpmaddubsw %[terms], %[step_low], %[product]\n"
         "vpmaddubsw %[terms], %[step_high], %[terms]\n"
-        ".endif\n"
         "vpaddw %[product], %[low], %[low]\n"
         "vpaddw %[terms], %[high], %[high]"
         : [low] "+x"(sums[0].data), [high] "+x"(sums[1].data), [terms] "+&x"(terms),
           [product] "=&x"(product)
-        : [step_low] "x"(step[0].data), [step_high] "x"(step[1].data),
-          [row_is_unsigned] "i"(int{RowIsUnsigned}));
+        : [step_low] "x"(step[0].data), [step_high] "x"(step[1].data));
   }
 
-  EGG_INLINE static i32 add_pairs(i16 values, i16 factor) {
-    return _mm256_madd_epi16(values, factor);
+  EGG_INLINE static i16 dot_bytes(i8 as_unsigned, i8 as_signed) {
+    return _mm256_maddubs_epi16(as_unsigned, as_signed);
+  }
+
+  EGG_INLINE static i32 dot_pairs(i16 first, i16 second) {
+    return _mm256_madd_epi16(first, second);
+  }
+
+  EGG_INLINE static i16 add_neighbouring_words(i16 first, i16 second) {
+    const __m256 left = _mm256_castsi256_ps(first);
+    const __m256 right = _mm256_castsi256_ps(second);
+    return _mm256_add_epi16(_mm256_castps_si256(_mm256_shuffle_ps(left, right, 0x88)),
+                            _mm256_castps_si256(_mm256_shuffle_ps(left, right, 0xdd)));
   }
 
   EGG_INLINE static i16 load_bytes(const std::int8_t* bytes) {
     return _mm256_cvtepi8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes)));
+  }
+
+  EGG_INLINE static wide load_widened(const std::int8_t* bytes) {
+    return {_mm256_cvtepi8_epi32(_mm_loadu_si64(bytes)),
+            _mm256_cvtepi8_epi32(_mm_loadu_si64(bytes + 8))};
   }
 
   EGG_INLINE static void store_bytes(std::int8_t* bytes, i16 values) {
@@ -99,9 +105,13 @@ struct avx2 : detail::batches<xsimd::avx2> {
     return (lane & 3) | ((lane & 4) << 1) | ((lane & 8) >> 1);
   }
 
-  EGG_INLINE static wide swap_lane_order(wide values) {
+  EGG_INLINE static wide to_memory_order(wide values) {
     return {_mm256_permute2x128_si256(values.low, values.high, 0x20),
             _mm256_permute2x128_si256(values.low, values.high, 0x31)};
+  }
+
+  EGG_INLINE static i16 in_lane_order(i16 narrowed) {
+    return _mm256_permute4x64_epi64(narrowed, 0xd8);
   }
 
   EGG_INLINE static i16 multiply_high(i16 first, i16 second) {

@@ -5,9 +5,20 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <xsimd/xsimd.hpp>
 
 #include "egg/core/config.hpp"
+
+// GCC 12 warns of the undefined operand inside its own AVX-512 intrinsics, wherever they are used.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#ifdef __SSE4_1__
+#include <immintrin.h>
+#endif
+#include <xsimd/xsimd.hpp>
+#pragma GCC diagnostic pop
 
 namespace egg::detail::inline EGG_ISA_NAMESPACE {
 
@@ -18,7 +29,6 @@ struct batches {
   using u16 = xsimd::batch<std::uint16_t, XsimdArch>;
   using i32 = xsimd::batch<std::int32_t, XsimdArch>;
   using u32 = xsimd::batch<std::uint32_t, XsimdArch>;
-  using u64 = xsimd::batch<std::uint64_t, XsimdArch>;
 
   static constexpr std::size_t lanes = i16::size;
 
@@ -48,8 +58,7 @@ struct batches {
   }
 
   // What most instruction sets leave as it is.
-  using term = std::int16_t;
-  static constexpr int row_offset = 0;
+  static constexpr bool unsigned_panels = false;
   static constexpr bool multiplies_tiles = false;
   static constexpr bool bounded_atom = false;
 
@@ -58,7 +67,8 @@ struct batches {
   };
 
   EGG_INLINE static constexpr std::size_t wide_position(std::size_t lane) { return lane; }
-  EGG_INLINE static wide swap_lane_order(wide values) { return values; }
+  EGG_INLINE static wide to_memory_order(wide values) { return values; }
+  EGG_INLINE static i16 in_lane_order(i16 narrowed) { return narrowed; }
   EGG_INLINE static wide shift_sums(wide values, i32 count) {
     return {values.low >> count, values.high >> count};
   }

@@ -21,10 +21,12 @@ namespace egg::detail::cpu {
 inline bool has_sse4() { return __builtin_cpu_supports("sse4.1"); }
 inline bool has_avx2() { return __builtin_cpu_supports("avx2"); }
 
-inline bool has_avx512_vnni() {
-  return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
-         __builtin_cpu_supports("avx512vl");
+inline bool has_avx512() {
+  return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512cd") &&
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 }
+
+inline bool has_avx512_vnni() { return has_avx512() && __builtin_cpu_supports("avx512vnni"); }
 
 struct feature_words {
   explicit feature_words(unsigned subleaf) {

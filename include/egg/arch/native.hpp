@@ -2,6 +2,7 @@
 
 #include "egg/arch/amx.hpp"
 #include "egg/arch/avx2.hpp"
+#include "egg/arch/avx512.hpp"
 #include "egg/arch/neon.hpp"
 #include "egg/arch/neon_dotprod.hpp"
 #include "egg/arch/neon_i8mm.hpp"
@@ -28,10 +29,12 @@ using native = scalar;
 using native = avx2;
 #elif defined(EGG_FORCE_NEON)
 using native = neon;
-#elif defined(__AVX512VNNI__)
+#elif defined(EGG_HAS_AVX512) && defined(__AVX512VNNI__)
 using native = avx512_vnni;
 #elif defined(__AVXVNNI__)
 using native = avx_vnni;
+#elif defined(EGG_HAS_AVX512)
+using native = avx512;
 #elif defined(__AVX2__)
 using native = avx2;
 #elif defined(__SSE4_1__)

@@ -16,23 +16,31 @@ namespace egg::arch::inline EGG_ISA_NAMESPACE {
 struct neon : detail::batches<xsimd::neon64> {
   static constexpr const char* name = "neon";
 
-  // The atom is smlal and smlal2 by element: one load of a row serves four terms for each of 8
-  // lanes. 8 rows take 16 of the 32 registers.
-  static constexpr std::size_t step_depth = 4;
+  // The atom is smull + sadalp: two terms for each of 8 lanes. 8 rows take 16 of the 32 registers.
+  static constexpr std::size_t step_depth = 2;
   static constexpr std::size_t tile_rows = 8;
 
-  EGG_INLINE static void interleave(i16 (& /*step*/)[step_depth]) {}
+  EGG_INLINE static void interleave(i16 (&step)[step_depth]) {
+    step[0] = byte_pairs(step[0], step[1]);
+  }
 
-  EGG_INLINE static void multiply_add(wide& sums, const std::int16_t* row,
-                                      const i16 (&step)[step_depth]) {
-    const int16x4_t terms = vld1_s16(row);
-    add_term<0>(sums, step[0], terms);
-    add_term<1>(sums, step[1], terms);
-    add_term<2>(sums, step[2], terms);
-    add_term<3>(sums, step[3], terms);
+  EGG_INLINE static void multiply_add(wide& sums, const std::int8_t* row, const i16 (&step)[1]) {
+    std::int16_t pair = 0;
+    __builtin_memcpy(&pair, row, sizeof(pair));
+    const int8x16_t terms = vreinterpretq_s8_s16(vdupq_n_s16(pair));
+    const int8x16_t panel = vreinterpretq_s8_s16(step[0]);
+    sums.low = vpadalq_s16(sums.low, vmull_s8(vget_low_s8(panel), vget_low_s8(terms)));
+    sums.high = vpadalq_s16(sums.high, vmull_high_s8(panel, terms));
+  }
+
+  EGG_INLINE static i32 dot_pairs(i16 first, i16 second) {
+    return vpaddq_s32(vmull_s16(vget_low_s16(first), vget_low_s16(second)),
+                      vmull_high_s16(first, second));
   }
 
   EGG_INLINE static i16 load_bytes(const std::int8_t* bytes) { return vmovl_s8(vld1_s8(bytes)); }
+
+  EGG_INLINE static wide load_widened(const std::int8_t* bytes) { return widen(load_bytes(bytes)); }
 
   EGG_INLINE static void store_bytes(std::int8_t* bytes, i16 values) {
     vst1_s8(bytes, vqmovn_s16(values));
@@ -65,13 +73,6 @@ struct neon : detail::batches<xsimd::neon64> {
     const int32x4_t bounded = vreinterpretq_s32_u32(vminq_u32(counts, vdupq_n_u32(32)));
     return vshlq_u32(values, vnegq_s32(bounded));
   }
-
- private:
-  template <int Term>
-  EGG_INLINE static void add_term(wide& sums, int16x8_t panel, int16x4_t terms) {
-    sums.low = vmlal_lane_s16(sums.low, vget_low_s16(panel), terms, Term);
-    sums.high = vmlal_high_lane_s16(sums.high, panel, terms, Term);
-  }
 };
 
 }  // namespace egg::arch::inline EGG_ISA_NAMESPACE
@@ -80,7 +81,6 @@ namespace egg::detail::inline EGG_ISA_NAMESPACE {
 
 /// What the extensions that multiply bytes share: a step of eight terms, in four vectors.
 struct neon_bytes : arch::neon {
-  using term = std::int8_t;
   static constexpr std::size_t step_depth = 8;
 
   /// Terms 0–3 of lanes 0–3 and of lanes 4–7, then the same for terms 4–7.

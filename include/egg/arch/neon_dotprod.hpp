@@ -16,7 +16,7 @@ struct neon_dotprod : detail::neon_bytes {
 
   EGG_INLINE static void interleave(i16 (&step)[step_depth]) { group_by_fours(step); }
 
-  EGG_INLINE static void multiply_add(wide& sums, const term* row, const i16 (&step)[4]) {
+  EGG_INLINE static void multiply_add(wide& sums, const std::int8_t* row, const i16 (&step)[4]) {
     const int8x8_t terms = vld1_s8(row);
     sums.low = vdotq_lane_s32(sums.low, vreinterpretq_s8_s16(step[0]), terms, 0);
     sums.high = vdotq_lane_s32(sums.high, vreinterpretq_s8_s16(step[1]), terms, 0);

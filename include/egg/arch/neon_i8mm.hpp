@@ -20,13 +20,13 @@ struct neon_i8mm : detail::neon_bytes {
   EGG_INLINE static void interleave(i16 (&step)[step_depth]) { group_by_eights(step); }
 
   template <std::size_t Rows>
-  EGG_INLINE static void multiply_tile(wide (&sums)[Rows], detail::strided<const term> rows,
-                                       const std::int16_t* panel, std::size_t depth) {
+  EGG_INLINE static void multiply_tile(wide (&sums)[Rows], detail::strided<const std::int8_t> rows,
+                                       const std::int8_t* panel, std::size_t depth) {
     constexpr std::size_t row_pairs = (Rows + 1) / 2;
     constexpr std::size_t second = Rows > 1 ? 1 : 0;  // a single row is paired with itself
     int32x4_t held[row_pairs][4] = {};
     for (std::size_t k = 0; k < depth; k += step_depth) {
-      const auto* step = reinterpret_cast<const std::int8_t*>(panel) + k * lanes;
+      const std::int8_t* step = panel + k * lanes;
       detail::for_each_row<row_pairs>([&](std::size_t i) EGG_INLINE_LAMBDA {
         const int8x16_t terms =
             vcombine_s8(vld1_s8(rows.row(2 * i) + k), vld1_s8(rows.row(2 * i + second) + k));

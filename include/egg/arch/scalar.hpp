@@ -7,7 +7,6 @@ namespace egg::arch {
 /// No vector instructions: every kernel runs the loops in reference/.
 struct scalar {
   static constexpr const char* name = "reference";
-  static constexpr bool bounded_atom = false;
 };
 
 }  // namespace egg::arch
@@ -16,5 +15,9 @@ namespace egg::detail {
 
 template <class Arch>
 inline constexpr bool is_scalar = std::same_as<Arch, arch::scalar>;
+
+/// A tag whose kernels are a table that is chosen at run time.
+template <class Arch>
+concept is_dispatched = requires { Arch::kernels(); };
 
 }  // namespace egg::detail

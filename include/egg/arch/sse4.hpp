@@ -3,8 +3,6 @@
 
 #ifdef __SSE4_1__
 
-#include <immintrin.h>
-
 #include <cstddef>
 #include <cstdint>
 
@@ -17,38 +15,53 @@ namespace egg::arch::inline EGG_ISA_NAMESPACE {
 /// reassociating unrolled steps, which would spill their products.
 struct sse4 : detail::batches<xsimd::sse4_1> {
   static constexpr const char* name = "sse4";
-  static constexpr std::size_t step_depth = 2;
-  static constexpr std::size_t tile_rows = 4;
+  static constexpr bool unsigned_panels = true;
   static constexpr bool bounded_atom = true;
+  static constexpr std::size_t step_depth = 4;
+  static constexpr std::size_t tile_rows = 4;
 
-  EGG_INLINE static void interleave(i16 (&step)[2]) {
-    const __m128i low = _mm_unpacklo_epi16(step[0], step[1]);
-    step[1] = _mm_unpackhi_epi16(step[0], step[1]);
-    step[0] = low;
+  EGG_INLINE static void interleave(i16 (&step)[step_depth]) {
+    const i16 first = byte_pairs(step[0], step[1]);
+    const i16 second = byte_pairs(step[2], step[3]);
+    step[0] = _mm_unpacklo_epi16(first, second);
+    step[1] = _mm_unpackhi_epi16(first, second);
   }
 
-  EGG_INLINE static void multiply_add(wide& sums, const term* row, const i16 (&step)[2]) {
+  EGG_INLINE static void multiply_add(wide& sums, const std::int8_t* row, const i16 (&step)[2]) {
     const i32 terms(word_at(row));
     sums.low += i32(_mm_madd_epi16(step[0], terms));
     sums.high += i32(_mm_madd_epi16(step[1], terms));
     asm("" : "+x"(sums.low.data), "+x"(sums.high.data));
   }
 
-  template <bool RowIsUnsigned>
   EGG_INLINE static void multiply_add_bytes(i16 (&sums)[2], const std::int8_t* row,
                                             const i16 (&step)[2]) {
     const i32 terms(word_at(row));
-    sums[0] +=
-        i16(RowIsUnsigned ? _mm_maddubs_epi16(terms, step[0]) : _mm_maddubs_epi16(step[0], terms));
-    sums[1] +=
-        i16(RowIsUnsigned ? _mm_maddubs_epi16(terms, step[1]) : _mm_maddubs_epi16(step[1], terms));
+    sums[0] += i16(_mm_maddubs_epi16(step[0], terms));
+    sums[1] += i16(_mm_maddubs_epi16(step[1], terms));
     asm("" : "+x"(sums[0].data), "+x"(sums[1].data));
   }
 
-  EGG_INLINE static i32 add_pairs(i16 values, i16 factor) { return _mm_madd_epi16(values, factor); }
+  EGG_INLINE static i16 dot_bytes(i8 as_unsigned, i8 as_signed) {
+    return _mm_maddubs_epi16(as_unsigned, as_signed);
+  }
+
+  EGG_INLINE static i32 dot_pairs(i16 first, i16 second) { return _mm_madd_epi16(first, second); }
+
+  EGG_INLINE static i16 add_neighbouring_words(i16 first, i16 second) {
+    const __m128 left = _mm_castsi128_ps(first);
+    const __m128 right = _mm_castsi128_ps(second);
+    return _mm_add_epi16(_mm_castps_si128(_mm_shuffle_ps(left, right, 0x88)),
+                         _mm_castps_si128(_mm_shuffle_ps(left, right, 0xdd)));
+  }
 
   EGG_INLINE static i16 load_bytes(const std::int8_t* bytes) {
     return _mm_cvtepi8_epi16(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(bytes)));
+  }
+
+  EGG_INLINE static wide load_widened(const std::int8_t* bytes) {
+    return {_mm_cvtepi8_epi32(_mm_cvtsi32_si128(word_at(bytes))),
+            _mm_cvtepi8_epi32(_mm_cvtsi32_si128(word_at(bytes + 4)))};
   }
 
   EGG_INLINE static void store_bytes(std::int8_t* bytes, i16 values) {

@@ -27,13 +27,13 @@ struct sve : detail::neon_bytes {
   EGG_INLINE static void interleave(i16 (&step)[step_depth]) { group_by_eights(step); }
 
   template <std::size_t Rows>
-  EGG_INLINE static void multiply_tile(wide (&sums)[Rows], detail::strided<const term> rows,
-                                       const std::int16_t* panel, std::size_t depth) {
+  EGG_INLINE static void multiply_tile(wide (&sums)[Rows], detail::strided<const std::int8_t> rows,
+                                       const std::int8_t* panel, std::size_t depth) {
     fixed_i32 held[Rows * vectors];
     detail::for_each_row<Rows * vectors>([&](std::size_t i)
                                              EGG_INLINE_LAMBDA { held[i] = svdup_s32(0); });
     for (std::size_t k = 0; k < depth; k += step_depth) {
-      const auto* step = reinterpret_cast<const std::int8_t*>(panel) + k * lanes;
+      const std::int8_t* step = panel + k * lanes;
       detail::for_each_row<Rows * vectors>([&](std::size_t i) EGG_INLINE_LAMBDA {
         std::int64_t terms = 0;
         __builtin_memcpy(&terms, rows.row(i / vectors) + k, sizeof(terms));

@@ -70,14 +70,20 @@ struct backend_access {
   }
 };
 
-/// A back end for kernels that pass the known-answer check. The table must outlive it.
-inline backend verified_backend(const kernel_table& kernels) {
+template <class Check>
+void refuse_if_wrong(const char* name, Check check) {
   try {
-    run_known_answer_check(std::make_unique<cpu_device>(kernels, 1));
+    check();
   } catch (const error& difference) {
-    throw error("back end " + std::string(kernels.name) + " failed its known-answer check (" +
+    throw error("back end " + std::string(name) + " failed its known-answer check (" +
                 difference.what() + "): use another back end, and report this");
   }
+}
+
+/// A back end for kernels that pass the known-answer check. The table must outlive it.
+inline backend verified_backend(const kernel_table& kernels) {
+  refuse_if_wrong(kernels.name,
+                  [&] { run_known_answer_check(std::make_unique<cpu_device>(kernels, 1)); });
   return backend_access::unchecked(kernels);
 }
 

@@ -18,9 +18,9 @@ struct cpu_tensor {
   tensor_info info;
   aligned_buffer<std::int8_t> weights;
   aligned_buffer<std::int16_t> fractions;
-  aligned_buffer<std::int16_t> segment_sums{};
-  std::unique_ptr<weight_summary> summary =
-      std::make_unique<weight_summary>();  // blocks point to it
+  std::vector<std::int32_t> corrections{};
+  std::vector<chunk_summary> chunks{};
+  std::unique_ptr<row_summary> summary = std::make_unique<row_summary>();  // blocks point to it
 };
 
 /// A few dozen members, which stay in cache through a whole model.
@@ -165,7 +165,7 @@ class cpu_block final : public block {
   aligned_buffer<std::int64_t> losses_;
   std::vector<parameter> parameters_;
   std::vector<buffer> buffers_;
-  aligned_buffer<std::int16_t> scratch_;
+  aligned_buffer<std::int8_t> scratch_;
   aligned_buffer<std::int16_t> shared_noise_;
   std::uint64_t first_pair_ = 0;
 };

@@ -70,9 +70,11 @@ class cpu_device final : public device {
   void summarize(cpu_tensor& tensor) const {
     const tensor_info& info = tensor.info;
     if (kernels_.summarize == nullptr || info.is_vector || info.cols % feature_unit != 0) return;
-    tensor.segment_sums.resize(2 * tensor.weights.size() / feature_unit);
-    tensor.summary->sums = tensor.segment_sums.data();
-    kernels_.summarize(tensor.weights.data(), info.rows, info.cols, *tensor.summary);
+    tensor.corrections.resize(round_up(info.rows, group_rows));
+    if (kernels_.bounded_sums) tensor.chunks.resize(summary_chunks(info.rows, info.cols));
+    tensor.summary->corrections = tensor.corrections.data();
+    tensor.summary->chunks = tensor.chunks.data();
+    kernels_.summarize({tensor.weights.data(), info.cols}, info.rows, info.cols, *tensor.summary);
   }
 
   kernel_table kernels_;

@@ -14,6 +14,7 @@ namespace egg::detail {
 struct kernel_table {
   const char* name;
   std::size_t block_pairs;
+  bool bounded_sums;  ///< whether summaries need their chunks
 
   void (*write)(std::int16_t* block, std::size_t features, strided<const std::int8_t> rows,
                 std::size_t members);
@@ -23,8 +24,8 @@ struct kernel_table {
                std::size_t members);
 
   /// Null where products need no summary.
-  void (*summarize)(const std::int8_t* weights, std::size_t rows, std::size_t cols,
-                    weight_summary& summary);
+  void (*summarize)(strided<const std::int8_t> rows, std::size_t count, std::size_t depth,
+                    row_summary& summary);
   void (*member_noise)(const noise_spec& spec, factor side, std::uint64_t first_member,
                        std::size_t members, strided<std::int8_t> out);
   void (*block_noise)(const noise_spec& spec, std::uint64_t first_pair, std::int16_t* out);
@@ -32,7 +33,8 @@ struct kernel_table {
   void (*embed)(std::int16_t* out, const block_weights& table, const std::uint32_t* tokens);
   void (*normalize)(std::int16_t* out, const std::int16_t* in, const std::int16_t* gain,
                     std::size_t features);
-  void (*product)(const product_task& task);
+  /// Returns whether it ran in bounded 16-bit sums.
+  bool (*product)(const product_task& task);
   void (*reset)(std::int16_t* state, const std::uint32_t* tokens, std::size_t features);
   void (*gate)(std::int16_t* out, const std::int16_t* forget, const std::int16_t* state,
                std::size_t features);

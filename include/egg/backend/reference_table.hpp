@@ -89,7 +89,7 @@ inline void normalize(std::int16_t* out, const std::int16_t* in, const std::int1
   }
 }
 
-inline void product(const product_task& task) {
+inline bool product(const product_task& task) {
   const block_weights& weights = *task.weights;
   const auto finish = [&](std::size_t member, std::size_t first, const std::int32_t* sums,
                           std::size_t count) {
@@ -106,6 +106,7 @@ inline void product(const product_task& task) {
     reference::gemm<std::int16_t>({task.in, members, weights.cols},
                                   {weights.values, weights.rows, weights.cols}, noise, finish);
   });
+  return false;
 }
 
 inline void reset(std::int16_t* state, const std::uint32_t* tokens, std::size_t features) {
@@ -141,6 +142,7 @@ inline void cross_entropy(const std::int16_t* logits, std::size_t classes,
 inline constexpr kernel_table reference_table = {
     .name = arch::scalar::name,
     .block_pairs = reference_block::pairs,
+    .bounded_sums = false,
     .write = reference_block::write,
     .read_bytes = reference_block::read<std::int8_t>,
     .read = reference_block::read<std::int16_t>,

@@ -18,13 +18,20 @@ void update_weights(const update_task& task) {
 }
 
 template <class Arch>
+consteval decltype(kernel_table::summarize) summarizer() {
+  if constexpr (Arch::unsigned_panels) return summarize_rows<Arch>;
+  return nullptr;
+}
+
+template <class Arch>
 inline constexpr kernel_table simd_table = {
     .name = Arch::name,
     .block_pairs = Arch::lanes,
+    .bounded_sums = has_bounded_atom<Arch>,
     .write = write_block<Arch>,
     .read_bytes = read_block<Arch, std::int8_t>,
     .read = read_block<Arch, std::int16_t>,
-    .summarize = has_bounded_atom<Arch> ? summarize_weights<Arch> : nullptr,
+    .summarize = summarizer<Arch>(),
     .member_noise = member_noise<Arch>,
     .block_noise = noise_planes<Arch>::fill,
     .vector = block_vector<Arch>,

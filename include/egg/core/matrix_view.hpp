@@ -91,7 +91,7 @@ void require_shape(const char* what, const View& view, std::size_t rows, std::si
 
 /// The row that `member` reads from a vector operand, which is one shared row or one per member.
 template <class T>
-T* shared_or_own_row(const matrix_view<T>& vector, std::size_t member) {
+EGG_INLINE T* shared_or_own_row(const matrix_view<T>& vector, std::size_t member) {
   return vector.row(vector.rows() == 1 ? 0 : member);
 }
 

@@ -13,6 +13,7 @@
 #include "egg/core/extent.hpp"
 #include "egg/core/fixed_point.hpp"
 #include "egg/core/operands.hpp"
+#include "egg/core/row_summary.hpp"
 #include "egg/core/seed_law.hpp"
 
 namespace egg::detail {
@@ -25,21 +26,12 @@ EGG_INLINE constexpr std::size_t block_noise_size(const noise_spec& spec) {
   return spec.rank * (2 * spec.a_size + spec.b_size);
 }
 
-/// What kernels/bounded_sums.hpp needs to know of a matrix. It is remade when the weights
-/// change.
-struct weight_summary {
-  std::int16_t* sums;  ///< two for each segment of each row
-  std::size_t segment;
-  std::int32_t pair_limit;
-  std::uint16_t norm_limit;  ///< on ‖x‖²
-};
-
 /// One parameter as a block sees it.
 struct block_weights {
   const std::int8_t* values;  ///< row-major
   std::size_t rows;
   std::size_t cols;
-  const weight_summary* summary;
+  const row_summary* summary;  ///< remade when the weights change
   noise_spec spec;
   const std::int16_t* noise;  ///< null where the block runs unperturbed
 };
@@ -54,7 +46,7 @@ struct product_task {
   bool keep_int16;
   const std::int16_t* addend;  ///< or null; may be `out`
   const std::int16_t* bias;    ///< or null
-  std::int16_t* scratch;       ///< as large as `in`
+  std::int8_t* scratch;        ///< a byte for each value of `in`
 };
 
 /// Shaped fitness lies in ±127. A sign is ±64, and magnitudes average 32.
@@ -77,7 +69,7 @@ EGG_INLINE constexpr std::size_t vote_stride(std::size_t cols) { return round_up
 
 struct vote_scratch {
   alignas(64) std::int8_t credits[vote_tile_size * vote_chunk_pairs];
-  alignas(64) std::int16_t panels[vote_tile_size * vote_chunk_pairs];
+  alignas(64) std::int8_t panels[vote_tile_size * vote_chunk_pairs];
 };
 
 /// Sets one tile of Σ credit · bᵀ over some pairs. A vector is one row, whose element i takes

@@ -150,7 +150,7 @@ EGG_INLINE void reciprocal_means(const wide<Arch> (&totals)[block_sides], std::s
     if (features * 128 > INT16_MAX) {
       std::int32_t lane_totals[Arch::lanes];
       std::int16_t reciprocals[Arch::lanes];
-      store<Arch>(lane_totals, totals[side]);
+      store<Arch>(lane_totals, Arch::to_memory_order(totals[side]));
       for (std::size_t i = 0; i < Arch::lanes; ++i) {
         reciprocals[i] = reciprocal_mean(static_cast<std::uint32_t>(lane_totals[i]), features);
       }

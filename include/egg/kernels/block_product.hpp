@@ -7,7 +7,6 @@
 
 #include "egg/core/extent.hpp"
 #include "egg/core/tasks.hpp"
-#include "egg/kernels/bounded_block.hpp"
 #include "egg/kernels/lanes.hpp"
 #include "egg/kernels/noise.hpp"
 #include "egg/kernels/rules.hpp"
@@ -97,80 +96,174 @@ struct block_epilogue {
   }
 };
 
-template <class Arch, std::size_t Depth>
-void block_product_at_depth(const product_task& task) {
-  const block_weights& weights = *task.weights;
-  const extent<Depth> depth(weights.cols);
-  const int byte_offset = pack_bounded<Arch>(task.in, depth, *weights.summary, task.scratch);
-  for (std::size_t side = 0; byte_offset == no_offset && side < block_sides; ++side) {
-    const std::int16_t* x = task.in + plane_offset<Arch>(side, depth.size());
-    pack_panel<Arch>(
-        depth.size(),
-        [x](std::size_t k) EGG_INLINE_LAMBDA { return load<Arch>(x + k * Arch::lanes); },
-        task.scratch + side * panel_size<Arch>(depth.size()));
-  }
-  int raise = 0;
-  const auto run = [&]<std::size_t RunDepth>(extent<RunDepth> run_depth,
-                                             auto start) EGG_INLINE_LAMBDA {
-    const block_epilogue<Arch> finish{
-        task, weights.rows, rescaler<Arch>({task.divisor.shift + raise, task.divisor.multiplier})};
-    if constexpr (has_bounded_atom<Arch>) {
-      if (byte_offset != no_offset) {
-        multiply_bounded<Arch>(weights, run_depth, task.scratch, byte_offset, raise, start, finish);
-        return;
-      }
-    }
-    multiply<Arch, 2048>({weights.values, run_depth.size()}, weights.rows, run_depth, task.scratch,
-                         block_sides, start, finish);
-  };
-  if (weights.noise == nullptr) {
-    run(depth, zero_start<Arch>{});
-    return;
+/// The low-rank terms of a block's members, or none.
+template <class Arch>
+class block_low_rank {
+ public:
+  template <std::size_t Depth>
+  EGG_INLINE block_low_rank(const product_task& task, extent<Depth> depth, wide<Arch>* storage)
+      : noise_(*task.weights), projections_(storage) {
+    if (task.weights->noise == nullptr) return;
+    rule_ = project_block<Arch>(task.in, *task.weights, depth, storage);
+    usual_ = rule_.narrow && rule_.rank == 1;
   }
 
-  wide<Arch> storage[block_sides * max_rank];
-  const low_rank_rule rule = project_block<Arch>(task.in, weights, depth, storage);
-  const wide<Arch>* const projections = storage;
-  const noise_planes<Arch> noise(weights);
-  // A constant rule leaves the usual case no branches and no loop over the rank.
-  const auto start_with = [=](auto rule_now) EGG_INLINE_LAMBDA {
-    return [=]<std::size_t Rows>(std::size_t row, std::size_t side,
-                                 wide<Arch>(&sums)[Rows]) EGG_INLINE_LAMBDA {
-      const low_rank_rule now = rule_now();
-      for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
-        sums[i] = low_rank_terms<Arch>(
-            now, [&](std::size_t r) EGG_INLINE_LAMBDA { return projections[side * now.rank + r]; },
-            [&](std::size_t r) EGG_INLINE_LAMBDA { return noise.a(r, row + i); });
-      });
+  template <std::size_t Rows>
+  EGG_INLINE void add_to(wide<Arch> (&sums)[Rows], std::size_t row, std::size_t side) const {
+    const auto add = [&](auto term) EGG_INLINE_LAMBDA {
+      for_each_row<Rows>([&](std::size_t i)
+                             EGG_INLINE_LAMBDA { sums[i] = sums[i] + term(row + i); });
     };
-  };
-  const bool usual = rule.narrow && rule.rank == 1;
-  // (sum + (term >> s)) >> d equals (sum · 2^s + term) >> (s + d), and 16-bit sums are multiplied
-  // for free as they are widened. That saves shifting every term.
-  if (usual && byte_offset != no_offset && task.divisor.shift + rule.shift < 32 &&
-      can_raise(rule.shift, depth.size(), *weights.summary)) {
-    raise = rule.shift;
+    const auto product = [&](std::size_t n)
+                             EGG_INLINE_LAMBDA { return projections_[side] * noise_.a(0, n); };
+    if (usual_ && rule_.shift == 0) {
+      add(product);
+    } else if (usual_) {
+      add([&](std::size_t n)
+              EGG_INLINE_LAMBDA { return Arch::shift_sums(product(n), i32<Arch>(rule_.shift)); });
+    } else if (rule_.rank != 0) [[unlikely]] {
+      wide<Arch> terms[Rows];
+      any_terms(noise_, rule_, projections_ + side * rule_.rank, row, Rows, terms);
+      add([&](std::size_t n) EGG_INLINE_LAMBDA { return terms[n - row]; });
+    }
   }
-  if (usual && rule.shift == raise) {
-    run(depth, start_with([] { return low_rank_rule{1, 1, 0, true}; }));
-  } else if (usual) {
-    run(depth, start_with([shift = rule.shift] {
-          if (shift == 0) __builtin_unreachable();
-          return low_rank_rule{1, 1, shift, true};
-        }));
-  } else {
-    run(extent<>(weights.cols), start_with([rule] { return rule; }));
+
+ private:
+  [[gnu::noinline]] static void any_terms(const noise_planes<Arch> noise, const low_rank_rule rule,
+                                          const wide<Arch>* projections, std::size_t row,
+                                          std::size_t count, wide<Arch>* terms) {
+    for (std::size_t i = 0; i < count; ++i) {
+      terms[i] = low_rank_terms<Arch>(
+          rule, [&](std::size_t r) EGG_INLINE_LAMBDA { return projections[r]; },
+          [&](std::size_t r) EGG_INLINE_LAMBDA { return noise.a(r, row + i); });
+    }
+  }
+
+  noise_planes<Arch> noise_;
+  const wide<Arch>* projections_;
+  low_rank_rule rule_{};
+  bool usual_ = false;
+};
+
+/// Packs both planes, and returns their norms.
+template <class Arch, std::size_t Levels, std::size_t Depth>
+EGG_INLINE panel_norms<Arch> pack_block(const product_task& task, extent<Depth> depth) {
+  panel_norms<Arch> norms;
+  for (std::size_t side = 0; side < block_sides; ++side) {
+    const std::size_t plane = plane_offset<Arch>(side, depth.size());
+    pack_panel<Arch, Levels>(
+        depth.size(),
+        [x = task.in + plane](std::size_t k)
+            EGG_INLINE_LAMBDA { return load<Arch>(x + k * Arch::lanes); },
+        task.scratch + plane, norms);
+  }
+  return norms;
+}
+
+/// Finishes tiles of four rows.
+template <class Arch>
+struct block_finish {
+  template <std::size_t Depth>
+  EGG_INLINE block_finish(const product_task& task, extent<Depth> depth, wide<Arch>* storage)
+      : low_rank(task, depth, storage),
+        epilogue{task, task.weights->rows, rescaler<Arch>(task.divisor)} {}
+
+  EGG_INLINE void operator()(std::size_t row, std::size_t side, wide<Arch> (&sums)[4]) const {
+    low_rank.add_to(sums, row, side);
+    epilogue(row, side, sums);
+  }
+
+  block_low_rank<Arch> low_rank;
+  block_epilogue<Arch> epilogue;
+};
+
+template <class Arch>
+[[gnu::noinline]] void finish_block_patch(const block_finish<Arch>& given, const patch& part) {
+  const block_finish<Arch> finish = given;
+  const std::size_t first = part.row;
+  const std::size_t count = part.rows;
+  const strided<std::int32_t> from = part.sums;
+  for (std::size_t side = 0; side < block_sides; ++side) {
+    for (std::size_t row = 0; row < count; row += 4) {
+      wide<Arch> sums[4];
+      for_each_row<4>([&](std::size_t i) EGG_INLINE_LAMBDA {
+        sums[i] = load<Arch>(from.row(row + i) + side * Arch::lanes);
+      });
+      finish(first + row, side, sums);
+    }
   }
 }
 
-/// Narrow models spend their time in products so shallow that a static depth pays.
 template <class Arch>
-void block_product(const product_task& task) {
-  if (task.weights->cols == 16) {
-    block_product_at_depth<Arch, 16>(task);
-  } else {
-    block_product_at_depth<Arch, dynamic>(task);
+EGG_INLINE ready_rows ready_weights(const block_weights& weights, std::size_t level) {
+  return {
+      {weights.values, weights.cols}, weights.summary->corrections, weights.summary->chunks, level};
+}
+
+template <class Arch>
+bool deep_block_product(const product_task& task) {
+  const block_weights& weights = *task.weights;
+  const extent<> depth(weights.cols);
+  const panel_norms<Arch> norms = pack_block<Arch, segment_levels>(task, depth);
+  wide<Arch> projections[block_sides * max_rank];
+  const block_finish<Arch> finish(task, depth, projections);
+  const ready_rows rows = ready_weights<Arch>(weights, norms.safe_level(*weights.summary));
+  constexpr std::size_t cols = block_sides * Arch::lanes;
+  if constexpr (has_bounded_atom<Arch>) {
+    if (rows.level == no_level) {
+      multiply<Arch>(rows.values, weights.rows, depth, task.scratch, cols, norms, {},
+                     [&](const patch& part) { finish_block_patch(finish, part); });
+      return false;
+    }
   }
+  [[maybe_unused]] const typename Arch::product_scope scope(depth.size());
+  alignas(64) std::int32_t sums[most_staged_rows * cols];
+  for (std::size_t row = 0; row < weights.rows; row += most_staged_rows) {
+    const patch part{row, 0, smaller(most_staged_rows, weights.rows - row), cols, {sums, cols}};
+    for (std::size_t side = 0; side < block_sides; ++side) {
+      strip_sums<Arch>(rows.from(row, depth.size()), part.rows,
+                       task.scratch + side * panel_size<Arch>(depth.size()), depth,
+                       {{sums + side * Arch::lanes, cols}});
+    }
+    finish_block_patch(finish, part);
+  }
+  return has_bounded_atom<Arch>;
+}
+
+/// Narrow models spend their time in products of one unit, whose tiles are finished in registers.
+/// Returns false, with nothing done, where that would need the widening atom.
+template <class Arch>
+bool shallow_block_product(const product_task& task) {
+  const block_weights& weights = *task.weights;
+  const extent<depth_unit> depth(weights.cols);
+  const panel_norms<Arch> norms = pack_block<Arch, 1>(task, depth);
+  if (has_bounded_atom<Arch> && norms.template safe_level<1>(*weights.summary) == no_level) {
+    return false;
+  }
+  wide<Arch> projections[block_sides * max_rank];
+  const block_finish<Arch> finish(task, depth, projections);
+  ready_rows rows = ready_weights<Arch>(weights, 0);
+  rows.values.stride = depth_unit;
+  const std::size_t count = weights.rows;
+  const std::int8_t* const panels = task.scratch;
+  for (std::size_t side = 0; side < block_sides; ++side) {
+    for (std::size_t row = 0; row < count; row += 4) {
+      wide<Arch> sums[4];
+      tile_sums<Arch, has_bounded_atom<Arch>>(
+          sums, rows, row, panels + side * panel_size<Arch>(depth_unit), depth_unit);
+      finish(row, side, sums);
+    }
+  }
+  return true;
+}
+
+/// Returns whether all of the product ran in bounded 16-bit sums.
+template <class Arch>
+bool block_product(const product_task& task) {
+  if (task.weights->cols == depth_unit && shallow_block_product<Arch>(task)) {
+    return has_bounded_atom<Arch>;
+  }
+  return deep_block_product<Arch>(task);
 }
 
 }  // namespace egg::detail

@@ -1,21 +1,22 @@
 // Products in 16-bit sums, at twice the widening rate, where bounds prove it exact.
 //
-// The atom multiplies unsigned bytes u = x + offset by the weights, adds neighbouring products with
-// saturation, and adds that to a wrapping 16-bit sum. Of every four terms, the first two go to one
-// sum and the last two to another. Both are widened after each segment of the depth. Two things
-// could go wrong, and each has its bound:
+// The atom multiplies a panel's unsigned bytes u = p + 128 by a row's signed bytes r, adds
+// neighbouring products with saturation, and adds that to a wrapping 16-bit sum. Of every four
+// terms, the first two go to one sum and the last two to another. Both are widened after each
+// segment of the depth. Two things could go wrong:
 //
-//  - The pair could saturate. It cannot while max u · pair_limit ≤ 32,767, where pair_limit is the
-//    most that a pair's weights of one sign add up to.
-//  - The sum could wrap. It starts at −offset · Σw, so modulo 2¹⁶ it ends as Σ x·w, and by
-//    Cauchy–Schwarz that fits while ‖x‖² · ‖w‖² < 2³⁰ over the sum's own terms.
+//  - A pair could saturate. It cannot while |r₀ + r₁| ≤ 128, since u ≤ 255. The few units that hold
+//    a larger pair take their even and odd terms in turn, and one product alone always fits.
+//  - A sum could wrap. It starts at −128 · Σr, so modulo 2¹⁶ it ends as Σ p·r, and by
+//    Cauchy–Schwarz that fits while ‖p‖² · ‖r‖² < 2³⁰ over the sum's own terms.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
+#include "egg/arch/steps.hpp"
 #include "egg/core/matrix_view.hpp"
-#include "egg/core/tasks.hpp"
+#include "egg/core/row_summary.hpp"
 #include "egg/kernels/lanes.hpp"
 
 namespace egg::detail {
@@ -23,100 +24,84 @@ namespace egg::detail {
 template <class Arch>
 concept has_bounded_atom = Arch::bounded_atom;
 
-/// Stands for an offset where the bounds do not hold.
-inline constexpr int no_offset = -1;
+/// A norm here is Σ ⌈(x₀² + x₁²) / 32⌉ over pairs. It is kept negative, so that even 64 terms of
+/// −128 fit 16 bits.
+inline constexpr int norm_shift = 5;
+inline constexpr std::int32_t largest_norm_product = (1 << (30 - 2 * norm_shift)) - 1;
+inline constexpr int largest_safe_pair = 128;
+/// Stands for a level where no segment is short enough.
+inline constexpr std::size_t no_level = segment_levels;
 
-/// Fills `summary` for segments of `segment` terms, and returns the largest ‖w‖².
 template <class Arch>
-std::int32_t summarize_segments(const std::int8_t* weights, std::size_t size, std::size_t segment,
-                                weight_summary& summary) {
-  std::int32_t largest = 1;
-  for (std::size_t index = 0; index < size / segment; ++index) {
-    const std::int8_t* terms = weights + index * segment;
-    for (std::size_t half = 0; half < 2; ++half) {
-      std::int32_t sum = 0;
-      std::int32_t squares = 0;
-      for (std::size_t k = 2 * half; k < segment; k += 4) {
-        sum += terms[k] + terms[k + 1];
-        squares += terms[k] * terms[k] + terms[k + 1] * terms[k + 1];
+EGG_INLINE i16<Arch> minus_pair_norms(i8<Arch> terms) {
+  const i8<Arch> magnitudes = xsimd::abs(terms);
+  return Arch::dot_bytes(magnitudes, i8<Arch>(0) - magnitudes) >> norm_shift;
+}
+
+/// Minus the largest norms in some panels, for each length of segment.
+template <class Arch>
+struct panel_norms {
+  i16<Arch> least[segment_levels] = {splat<Arch>(0), splat<Arch>(0), splat<Arch>(0),
+                                     splat<Arch>(0)};
+
+  /// The level of the longest segments whose sums with these rows cannot wrap.
+  template <std::size_t Levels = segment_levels>
+  [[nodiscard]] EGG_INLINE std::size_t safe_level(const row_summary& rows) const {
+    if constexpr (has_bounded_atom<Arch>) {
+      for (std::size_t level = Levels; level-- > 0;) {
+        if (xsimd::all(least[level] >= splat<Arch>(-rows.norm_limits[level]))) return level;
       }
-      summary.sums[2 * index + half] = static_cast<std::int16_t>(sum);
-      largest = larger(largest, squares);
     }
+    return no_level;
   }
-  return largest;
-}
+};
 
-/// Takes the longest segment that leaves room for activations with a root mean square of 40, which
-/// is about twice what a norm gives. Shorter ones cost more widening.
-template <class Arch>
-void summarize_weights(const std::int8_t* weights, std::size_t rows, std::size_t cols,
-                       weight_summary& summary) {
-  std::int32_t pair_limit = 0;
-  for (std::size_t i = 0; i < rows * cols; i += 2) {
-    const std::int32_t first = weights[i];
-    const std::int32_t second = weights[i + 1];
-    pair_limit = larger(
-        pair_limit, larger(magnitude(first + second), larger(magnitude(first), magnitude(second))));
+template <class Arch, std::size_t Rows>
+EGG_INLINE void accumulate_unit(i16<Arch> (&partial)[Rows][2], strided<const std::int8_t> rows,
+                                const std::int8_t* panel, std::size_t first, bool oversized) {
+  const auto add = [&](std::size_t k, const i16<Arch>(&step)[2]) EGG_INLINE_LAMBDA {
+    for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      Arch::multiply_add_bytes(partial[i], rows.row(i) + k, step);
+    });
+  };
+  if (!oversized) [[likely]] {
+    for_each_step<Arch>(panel, first, add);
+    return;
   }
-  summary.pair_limit = pair_limit;
-  for (std::size_t segment = 4 * feature_unit; segment >= feature_unit; segment /= 2) {
-    if (cols % segment != 0) continue;
-    const std::int32_t room =
-        ((1 << 30) - 1) / summarize_segments<Arch>(weights, rows * cols, segment, summary);
-    summary.segment = segment;
-    // A saturated sum of squares, 65,535, must not pass.
-    summary.norm_limit = static_cast<std::uint16_t>(smaller(room, UINT16_MAX - 1));
-    if (static_cast<std::size_t>(room) >= segment / 2 * 40 * 40) return;
-  }
-}
-
-/// Any activations are safe with the offset 128 where no pair of weights adds up to more than this.
-inline constexpr std::int32_t always_safe_pair = 128;
-
-/// An offset that makes activations from `lowest` ≤ 0 to `highest` unsigned bytes with which no
-/// pair saturates.
-template <class Arch>
-EGG_INLINE int offset_for_range(i16<Arch> lowest, i16<Arch> highest, std::int32_t pair_limit) {
-  const auto offset = largest_lane<std::int32_t>(-lowest);
-  return (largest_lane<std::int32_t>(highest) + offset) * pair_limit <= INT16_MAX ? offset
-                                                                                  : no_offset;
-}
-
-/// Stores four terms of each lane as bytes, four to a 32-bit lane. `term(i)` gives terms i and i +
-/// 1 as the low and high byte of each 16-bit lane.
-template <class Arch, class Term>
-EGG_INLINE void pack_four_terms(Term term, std::int16_t* out) {
-  i16<Arch> step[2] = {term(0), term(2)};
-  Arch::interleave(step);
-  store<Arch>(out, step[0]);
-  store<Arch>(out + Arch::lanes, step[1]);
-}
-
-/// Adds one segment of `depth` terms to the 16-bit sums of a tile.
-template <class Arch, bool RowsAreUnsigned, std::size_t Rows>
-EGG_INLINE void accumulate_segment(i16<Arch> (&partial)[Rows][2], strided<const std::int8_t> rows,
-                                   const std::int16_t* panel, std::size_t depth) {
-  for (std::size_t first = 0; first < depth; first += feature_unit) {
-    for_each_row<feature_unit / 4>([&](std::size_t quad) EGG_INLINE_LAMBDA {
-      const std::int16_t* terms = panel + (first / 2 + 2 * quad) * Arch::lanes;
-      const i16<Arch> step[2] = {load<Arch>(terms), load<Arch>(terms + Arch::lanes)};
-      for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
-        Arch::template multiply_add_bytes<RowsAreUnsigned>(partial[i],
-                                                           rows.row(i) + first + 4 * quad, step);
-      });
+#pragma GCC unroll 1
+  for (int shift = 0; shift <= 8; shift += 8) {
+    const i16<Arch> one_term = splat<Arch>(0xff << shift);
+    for_each_step<Arch>(panel, first, [&](std::size_t k, const auto& step) EGG_INLINE_LAMBDA {
+      add(k, {step[0] & one_term, step[1] & one_term});
     });
   }
 }
 
-/// Adds `factor` times the 16-bit sums to the wide ones.
+/// Adds a tile's products to `sums`. The tile starts at row `in_group` of the group that `chunks`
+/// describe.
 template <class Arch, std::size_t Rows>
-EGG_INLINE void widen_segment(wide<Arch> (&sums)[Rows], const i16<Arch> (&partial)[Rows][2],
-                              i16<Arch> factor) {
-  for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
-    sums[i] = sums[i] + wide<Arch>{Arch::add_pairs(partial[i][0], factor),
-                                   Arch::add_pairs(partial[i][1], factor)};
-  });
+EGG_INLINE void accumulate_bounded(wide<Arch> (&sums)[Rows], strided<const std::int8_t> rows,
+                                   const chunk_summary* chunks, std::size_t in_group,
+                                   const std::int8_t* panel, std::size_t depth, std::size_t level) {
+  const std::size_t units = depth / depth_unit;
+  for (std::size_t unit = 0; unit < units;) {
+    const chunk_summary& chunk = chunks[unit / chunk_units];
+    const std::int16_t* starts = chunk.starts[segment_index(level, unit % chunk_units)];
+    i16<Arch> partial[Rows][2];
+    for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      const i32<Arch> both(Arch::word_at(starts + 2 * (in_group + i)));
+      partial[i][0] = partial[i][1] = reinterpret_lanes<i16<Arch>>(both);
+    });
+    const std::size_t end = smaller(unit + (std::size_t{1} << level), units);
+    do {
+      accumulate_unit<Arch>(partial, rows, panel, unit * depth_unit,
+                            chunk.oversized[unit % chunk_units] != 0);
+    } while (++unit < end);
+    for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      sums[i] = sums[i] + wide<Arch>{Arch::dot_pairs(partial[i][0], splat<Arch>(1)),
+                                     Arch::dot_pairs(partial[i][1], splat<Arch>(1))};
+    });
+  }
 }
 
 }  // namespace egg::detail

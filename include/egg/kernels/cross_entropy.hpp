@@ -39,6 +39,19 @@ std::int32_t row_cross_entropy(const std::int16_t* logits, extent<N> classes,
   return loss_from_terms(total, top - logits[target]);
 }
 
+template <class Arch, std::size_t N = dynamic>
+void cross_entropy_rows(const matrix_view<const std::int16_t>& logits, const std::uint32_t* targets,
+                        std::int32_t* losses) {
+  for (std::size_t row = 0; row < logits.rows(); ++row) {
+    if constexpr (is_scalar<Arch>) {
+      losses[row] = reference::cross_entropy(logits.row(row), logits.cols(), targets[row]);
+    } else {
+      losses[row] =
+          row_cross_entropy<Arch>(logits.row(row), extent<N>(logits.cols()), targets[row]);
+    }
+  }
+}
+
 }  // namespace detail
 
 /// For each row of int16 logits l, in sixteenths of a bit: log₂ Σ 2^(l/16) − l[target]/16, in
@@ -50,13 +63,10 @@ void cross_entropy(matrix_view<T, M, N> logits, std::span<const std::uint32_t> t
                   "cross_entropy: at most 262144 classes are allowed");
   detail::require_indices("cross_entropy: targets", targets, logits.rows(), logits.cols());
   detail::require(losses.size() == logits.rows(), "cross_entropy: losses: give one for each row");
-  for (std::size_t row = 0; row < logits.rows(); ++row) {
-    if constexpr (detail::is_scalar<Arch>) {
-      losses[row] = detail::reference::cross_entropy(logits.row(row), logits.cols(), targets[row]);
-    } else {
-      losses[row] = detail::row_cross_entropy<Arch>(logits.row(row),
-                                                    detail::extent<N>(logits.cols()), targets[row]);
-    }
+  if constexpr (detail::is_dispatched<Arch>) {
+    Arch::kernels().cross_entropy(logits, targets.data(), losses.data());
+  } else {
+    detail::cross_entropy_rows<Arch, N>(logits, targets.data(), losses.data());
   }
 }
 

@@ -10,6 +10,7 @@
 #include "egg/arch/native.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
+#include "egg/core/row_kernels.hpp"
 #include "egg/kernels/lanes.hpp"
 #include "egg/kernels/rules.hpp"
 #include "egg/reference/gemm.hpp"
@@ -25,10 +26,9 @@ void map_row(std::int8_t* out, extent<Cols> cols, OnScalars on_scalars, OnLanes 
   if constexpr (is_scalar<Arch>) {
     for (std::size_t k = 0; k < cols.size(); ++k) out[k] = on_scalars(inputs[k]...);
   } else {
-    for (std::size_t k = 0; k < cols.size(); k += Arch::lanes) {
-      const std::size_t count = cols.size() - k;
+    for_each_stretch<Arch>(cols.size(), [&](std::size_t k, std::size_t count) EGG_INLINE_LAMBDA {
       store_first<Arch>(out + k, count, on_lanes(load_first<Arch>(inputs + k, count)...));
-    }
+    });
   }
 }
 
@@ -37,14 +37,58 @@ template <class Arch, std::size_t Cols, class FactorA>
 void perturb_row(std::int8_t* out, const std::int8_t* values, extent<Cols> cols,
                  const perturbation& noise, std::size_t member, FactorA a) {
   const std::int8_t* b = noise.b.row(member);
-  for (std::size_t k = 0; k < cols.size(); k += Arch::lanes) {
-    const std::size_t count = cols.size() - k;
-    const wide<Arch> products = sum_over_rank<Arch>(noise.rank, [&](std::size_t r) {
+  const std::size_t rank = noise.rank;
+  const std::int32_t multiplier = noise.multiplier;
+  const int shift = noise.shift;
+  for_each_stretch<Arch>(cols.size(), [&](std::size_t k, std::size_t count) EGG_INLINE_LAMBDA {
+    const wide<Arch> products = sum_over_rank<Arch>(rank, [&](std::size_t r) EGG_INLINE_LAMBDA {
       return a(r, k, count) * load_first<Arch>(b + r * cols.size() + k, count);
     });
-    store_first<Arch>(out + k, count,
-                      perturbed_lanes<Arch>(load_first<Arch>(values + k, count), products,
-                                            noise.multiplier, noise.shift));
+    store_first<Arch>(
+        out + k, count,
+        perturbed_lanes<Arch>(load_first<Arch>(values + k, count), products, multiplier, shift));
+  });
+}
+
+template <class Arch, std::size_t N = dynamic>
+void activate_rows(const byte_rows& values, activation function) {
+  for (std::size_t row = 0; row < values.rows(); ++row) {
+    map_row<Arch>(
+        values.row(row), extent<N>(values.cols()),
+        [=](auto x) { return reference::activated(x, function); },
+        [=]<class A = Arch>(auto x) { return activated_lanes<A>(x, function); }, values.row(row));
+  }
+}
+
+template <class Arch, std::size_t N = dynamic>
+void embed_rows(const const_rows& table, const std::uint32_t* tokens, const perturbation& noise,
+                const byte_rows& out) {
+  if constexpr (is_scalar<Arch>) {
+    reference::embed<std::int8_t>(table, tokens, &noise, out);
+  } else {
+    for (std::size_t member = 0; member < out.rows(); ++member) {
+      perturb_row<Arch>(out.row(member), table.row(tokens[member]), extent<N>(out.cols()), noise,
+                        member,
+                        [a = noise.a.row(member) + tokens[member], size = table.rows()](
+                            std::size_t r, std::size_t /*k*/, std::size_t /*count*/)
+                            EGG_INLINE_LAMBDA { return splat<Arch>(a[r * size]); });
+    }
+  }
+}
+
+template <class Arch, std::size_t N = dynamic>
+void perturb_vector_rows(const std::int8_t* values, const perturbation& noise,
+                         const byte_rows& out) {
+  if constexpr (is_scalar<Arch>) {
+    reference::perturb_vector<std::int8_t>(values, &noise, out);
+  } else {
+    const extent<N> cols(out.cols());
+    for (std::size_t member = 0; member < out.rows(); ++member) {
+      perturb_row<Arch>(
+          out.row(member), values, cols, noise, member,
+          [a = noise.a.row(member), cols](std::size_t r, std::size_t k, std::size_t count)
+              EGG_INLINE_LAMBDA { return load_first<Arch>(a + r * cols.size() + k, count); });
+    }
   }
 }
 
@@ -61,12 +105,10 @@ inline void require_indices(const char* what, std::span<const std::uint32_t> ind
 /// Applies an activation in place. `requantize` does the same inside a product.
 template <class Arch = arch::native, std::size_t M, std::size_t N>
 void activate(matrix_view<std::int8_t, M, N> values, activation function) {
-  for (std::size_t row = 0; row < values.rows(); ++row) {
-    detail::map_row<Arch>(
-        values.row(row), detail::extent<N>(values.cols()),
-        [=](int x) { return detail::reference::activated(x, function); },
-        [=]<class A = Arch>(auto x) { return detail::activated_lanes<A>(x, function); },
-        values.row(row));
+  if constexpr (detail::is_dispatched<Arch>) {
+    Arch::kernels().activate(values, function);
+  } else {
+    detail::activate_rows<Arch, N>(values, function);
   }
 }
 
@@ -78,17 +120,10 @@ void embed(matrix_view<const std::int8_t> table, std::span<const std::uint32_t> 
   detail::require_shape("embed: out", out, out.rows(), table.cols());
   detail::require_indices("embed: tokens", tokens, out.rows(), table.rows());
   detail::require_valid(noise, out.rows(), table.rows(), table.cols());
-  if constexpr (detail::is_scalar<Arch>) {
-    detail::reference::embed<std::int8_t>(table, tokens.data(), &noise, out);
+  if constexpr (detail::is_dispatched<Arch>) {
+    Arch::kernels().embed(table, tokens.data(), noise, out);
   } else {
-    for (std::size_t member = 0; member < out.rows(); ++member) {
-      const std::int8_t* a = noise.a.row(member) + tokens[member];
-      detail::perturb_row<Arch>(out.row(member), table.row(tokens[member]),
-                                detail::extent<N>(out.cols()), noise, member,
-                                [&](std::size_t r, std::size_t /*k*/, std::size_t /*count*/) {
-                                  return detail::splat<Arch>(a[r * table.rows()]);
-                                });
-    }
+    detail::embed_rows<Arch, N>(table, tokens.data(), noise, out);
   }
 }
 
@@ -99,17 +134,10 @@ void perturb_vector(matrix_view<const std::int8_t> values, const perturbation& n
                     matrix_view<std::int8_t, M, N> out) {
   detail::require_shape("perturb_vector: values", values, 1, out.cols());
   detail::require_valid(noise, out.rows(), out.cols(), out.cols());
-  if constexpr (detail::is_scalar<Arch>) {
-    detail::reference::perturb_vector<std::int8_t>(values.data(), &noise, out);
+  if constexpr (detail::is_dispatched<Arch>) {
+    Arch::kernels().perturb_vector(values.data(), noise, out);
   } else {
-    for (std::size_t member = 0; member < out.rows(); ++member) {
-      const std::int8_t* a = noise.a.row(member);
-      detail::perturb_row<Arch>(out.row(member), values.data(), detail::extent<N>(out.cols()),
-                                noise, member,
-                                [&](std::size_t r, std::size_t k, std::size_t count) {
-                                  return detail::load_first<Arch>(a + r * out.cols() + k, count);
-                                });
-    }
+    detail::perturb_vector_rows<Arch, N>(values.data(), noise, out);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
@@ -11,6 +12,52 @@
 #include "egg/reference/gru.hpp"
 
 namespace egg {
+namespace detail {
+
+template <class Arch, std::size_t N>
+void sum_gate(const byte_rows& out, const gru_rows& rows, std::size_t member) {
+  map_row<Arch>(
+      out.row(member), extent<N>(out.cols()), [](int p, int q, int b) { return clip8(p + q + b); },
+      []<class A = Arch>(auto p, auto q, auto b) { return clip_lanes<A>(p + q + b); },
+      rows.first.row(member), rows.second.row(member), shared_or_own_row(rows.bias, member));
+}
+
+/// Sets `forget` to the gate, and `first` to the gated state.
+template <class Arch, std::size_t N = dynamic>
+void gru_gate_rows(const gru_rows& rows) {
+  for (std::size_t m = 0; m < rows.state.rows(); ++m) {
+    sum_gate<Arch, N>(rows.forget, rows, m);
+    map_row<Arch>(
+        rows.first.row(m), extent<N>(rows.state.cols()),
+        [](auto f, auto h) { return reference::gated_state(f, h); },
+        []<class A = Arch>(auto f, auto h) { return gated_lanes<A>(f, h); }, rows.forget.row(m),
+        rows.state.row(m));
+  }
+}
+
+/// Sets `first` to the candidate, and moves the state toward it.
+template <class Arch, std::size_t N = dynamic>
+void gru_blend_rows(const gru_rows& rows) {
+  for (std::size_t m = 0; m < rows.state.rows(); ++m) {
+    sum_gate<Arch, N>(rows.first, rows, m);
+    map_row<Arch>(
+        rows.state.row(m), extent<N>(rows.state.cols()),
+        [](auto f, auto c, auto h) { return reference::blended_state(f, c, h); },
+        []<class A = Arch>(auto f, auto c, auto h) { return blended_lanes<A>(f, c, h); },
+        rows.forget.row(m), rows.first.row(m), rows.state.row(m));
+  }
+}
+
+template <class Arch, std::size_t N>
+auto gru_kernels() {
+  if constexpr (is_dispatched<Arch>) {
+    return std::pair(Arch::kernels().gru_gate, Arch::kernels().gru_blend);
+  } else {
+    return std::pair(&gru_gate_rows<Arch, N>, &gru_blend_rows<Arch, N>);
+  }
+}
+
+}  // namespace detail
 
 /// The parameters of a single-gate GRU. `Weights` is a `packed_weights`, or a `perturbed` of one.
 template <class Weights>
@@ -38,7 +85,6 @@ template <class T, std::size_t M, std::size_t K, class Weights, std::size_t Stat
 void gru_step(matrix_view<T, M, K> x, const gru_cell<Weights>& cell,
               matrix_view<std::int8_t, StateM, N> state, matrix_view<std::int8_t> workspace) {
   static_assert(detail::extents_agree(M, StateM), "gru_step: x and the state need the same rows");
-  using architecture = typename Weights::architecture;
   const std::size_t members = x.rows();
   const std::size_t width = state.cols();
   detail::require_shape("gru_step: state", state, members, width);
@@ -48,41 +94,18 @@ void gru_step(matrix_view<T, M, K> x, const gru_cell<Weights>& cell,
   const matrix_view<std::int8_t> forget = workspace.block(0, 0, members, width);
   const matrix_view<std::int8_t> first = workspace.block(0, width, members, width);
   const matrix_view<std::int8_t> second = workspace.block(0, 2 * width, members, width);
-  const detail::extent<N> cols(width);
+  const auto [gate, blend] = detail::gru_kernels<typename Weights::architecture, N>();
 
   const auto product = [&](auto in, const Weights& weights, matrix_view<std::int8_t> out) {
     gemm(in, weights, requantize{.out = out, .shift = cell.shift, .multiplier = cell.multiplier});
   };
-  const auto add_products = [&](matrix_view<std::int8_t> out, const auto& bias, std::size_t m) {
-    detail::map_row<architecture>(
-        out.row(m), cols, [](int p, int q, int b) { return detail::clip8(p + q + b); },
-        []<class Arch = architecture>(auto p, auto q, auto b) {
-          return detail::clip_lanes<Arch>(p + q + b);
-        },
-        first.row(m), second.row(m), detail::shared_or_own_row(bias, m));
-  };
 
   product(x, cell.forget_input, first);
   product(state, cell.forget_state, second);
-  for (std::size_t m = 0; m < members; ++m) {
-    add_products(forget, cell.forget_bias, m);
-    detail::map_row<architecture>(
-        first.row(m), cols, [](int f, int h) { return detail::reference::gated_state(f, h); },
-        []<class Arch = architecture>(auto f, auto h) { return detail::gated_lanes<Arch>(f, h); },
-        forget.row(m), state.row(m));
-  }
+  gate({state, forget, first, second, cell.forget_bias});
   product(first, cell.candidate_state, second);
   product(x, cell.candidate_input, first);
-  for (std::size_t m = 0; m < members; ++m) {
-    add_products(first, cell.candidate_bias, m);
-    detail::map_row<architecture>(
-        state.row(m), cols,
-        [](int f, int c, int h) { return detail::reference::blended_state(f, c, h); },
-        []<class Arch = architecture>(auto f, auto c, auto h) {
-          return detail::blended_lanes<Arch>(f, c, h);
-        },
-        forget.row(m), first.row(m), state.row(m));
-  }
+  blend({state, forget, first, second, cell.candidate_bias});
 }
 
 }  // namespace egg

@@ -11,6 +11,8 @@
 namespace egg::detail {
 
 template <class Arch>
+using i8 = typename Arch::i8;
+template <class Arch>
 using i16 = typename Arch::i16;
 template <class Arch>
 using u16 = typename Arch::u16;
@@ -46,10 +48,10 @@ EGG_INLINE i16<Arch> load(const std::int8_t* values) {
   return Arch::load_bytes(values);
 }
 
+/// A `wide` as it lies in memory, with no change of order.
 template <class Arch>
 EGG_INLINE wide<Arch> load(const std::int32_t* values) {
-  return Arch::swap_lane_order(
-      {i32<Arch>::load_unaligned(values), i32<Arch>::load_unaligned(values + Arch::lanes / 2)});
+  return {i32<Arch>::load_unaligned(values), i32<Arch>::load_unaligned(values + Arch::lanes / 2)};
 }
 
 template <class Arch>
@@ -64,9 +66,18 @@ EGG_INLINE void store(std::int8_t* out, i16<Arch> values) {
 
 template <class Arch>
 EGG_INLINE void store(std::int32_t* out, wide<Arch> values) {
-  const wide<Arch> in_order = Arch::swap_lane_order(values);
-  in_order.low.store_unaligned(out);
-  in_order.high.store_unaligned(out + Arch::lanes / 2);
+  values.low.store_unaligned(out);
+  values.high.store_unaligned(out + Arch::lanes / 2);
+}
+
+/// Calls `visit(first, count)` for each vector of `size` values. `count` is a constant for whole
+/// ones, so that only the last pays for a partial load or store.
+template <class Arch, class Visit>
+EGG_INLINE void for_each_stretch(std::size_t size, Visit visit) {
+  const std::size_t whole = size - size % Arch::lanes;
+#pragma GCC unroll 2
+  for (std::size_t first = 0; first < whole; first += Arch::lanes) visit(first, Arch::lanes);
+  if (whole < size) visit(whole, size - whole);
 }
 
 /// Reads only the first `count` lanes from memory; the others are `fill`.
@@ -81,6 +92,27 @@ EGG_INLINE auto load_first(const T* values, std::size_t count, T fill = 0) {
   return load<Arch>(padded);
 }
 
+/// As `load_first`, to int32 in memory order.
+template <class Arch>
+EGG_INLINE wide<Arch> load_first_widened(const std::int8_t* values, std::size_t count) {
+  if (count >= Arch::lanes) [[likely]] {
+    return Arch::load_widened(values);
+  }
+  std::int8_t padded[Arch::lanes] = {};
+  __builtin_memcpy(padded, values, count);
+  return Arch::load_widened(padded);
+}
+
+template <class Arch>
+EGG_INLINE i8<Arch> load_first_bytes(const std::int8_t* values, std::size_t count) {
+  if (count >= i8<Arch>::size) [[likely]] {
+    return i8<Arch>::load_unaligned(values);
+  }
+  std::int8_t padded[i8<Arch>::size] = {};
+  __builtin_memcpy(padded, values, count);
+  return i8<Arch>::load_unaligned(padded);
+}
+
 /// Writes only the first `count` lanes to memory.
 template <class Arch, class T, class Lanes>
 EGG_INLINE void store_first(T* out, std::size_t count, Lanes values) {
@@ -93,7 +125,7 @@ EGG_INLINE void store_first(T* out, std::size_t count, Lanes values) {
   __builtin_memcpy(out, padded, count * sizeof(T));
 }
 
-/// A `wide` in a panel or a noise plane, in its own order.
+/// A `wide` in a noise plane.
 template <class Arch>
 EGG_INLINE wide<Arch> load_wide(const std::int16_t* halves) {
   return {reinterpret_lanes<i32<Arch>>(load<Arch>(halves)),

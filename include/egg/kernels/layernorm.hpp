@@ -6,6 +6,7 @@
 #include "egg/arch/native.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
+#include "egg/core/row_kernels.hpp"
 #include "egg/kernels/lanes.hpp"
 #include "egg/kernels/rules.hpp"
 #include "egg/reference/layernorm.hpp"
@@ -17,16 +18,27 @@ template <class Arch, std::size_t N>
 void normalize_row(const std::int8_t* x, const std::int8_t* gain, extent<N> features,
                    std::int8_t* out) {
   const std::size_t size = features.size();
-  const wide<Arch> totals =
-      widening_sum<Arch, magnitude_run>(divide_up(size, Arch::lanes), [&](std::size_t i) {
-        return xsimd::abs(load_first<Arch>(x + i * Arch::lanes, size - i * Arch::lanes));
-      });
-  const i16<Arch> reciprocal =
-      splat<Arch>(reciprocal_mean(static_cast<std::uint32_t>(sum_of<Arch>(totals)), size));
-  for (std::size_t k = 0; k < size; k += Arch::lanes) {
-    store_first<Arch>(out + k, size - k,
-                      normalized_lanes<Arch>(load_first<Arch>(x + k, size - k),
-                                             load_first<Arch>(gain + k, size - k), reciprocal));
+  i32<Arch> totals(0);
+  for_each_stretch<Arch>(size, [&](std::size_t k, std::size_t count) EGG_INLINE_LAMBDA {
+    totals += Arch::dot_pairs(xsimd::abs(load_first<Arch>(x + k, count)), splat<Arch>(1));
+  });
+  const i16<Arch> reciprocal = splat<Arch>(reciprocal_mean(sum_lanes<std::uint32_t>(totals), size));
+  for_each_stretch<Arch>(size, [&](std::size_t k, std::size_t count) EGG_INLINE_LAMBDA {
+    store_first<Arch>(out + k, count,
+                      normalized_lanes<Arch>(load_first<Arch>(x + k, count),
+                                             load_first<Arch>(gain + k, count), reciprocal));
+  });
+}
+
+template <class Arch, std::size_t N = dynamic>
+void layernorm_rows(const const_rows& x, const const_rows& gain, const byte_rows& out) {
+  for (std::size_t row = 0; row < x.rows(); ++row) {
+    const std::int8_t* row_gain = shared_or_own_row(gain, row);
+    if constexpr (is_scalar<Arch>) {
+      reference::layernorm<std::int8_t>(x.row(row), row_gain, x.cols(), out.row(row));
+    } else {
+      normalize_row<Arch>(x.row(row), row_gain, extent<N>(x.cols()), out.row(row));
+    }
   }
 }
 
@@ -44,13 +56,10 @@ void layernorm(matrix_view<T, M, N> x, matrix_view<const std::int8_t> gain,
                   "layernorm: a row may have 65535 values at most");
   detail::require_shape("layernorm: out", out, x.rows(), x.cols());
   detail::require_shared_or_own("layernorm: gain", gain, x.rows(), x.cols());
-  for (std::size_t row = 0; row < x.rows(); ++row) {
-    const std::int8_t* row_gain = detail::shared_or_own_row(gain, row);
-    if constexpr (detail::is_scalar<Arch>) {
-      detail::reference::layernorm<std::int8_t>(x.row(row), row_gain, x.cols(), out.row(row));
-    } else {
-      detail::normalize_row<Arch>(x.row(row), row_gain, detail::extent<N>(x.cols()), out.row(row));
-    }
+  if constexpr (detail::is_dispatched<Arch>) {
+    Arch::kernels().layernorm(x, gain, out);
+  } else {
+    detail::layernorm_rows<Arch, N>(x, gain, out);
   }
 }
 

@@ -93,13 +93,13 @@ class pair_noise {
 
 /// For each lane, the factor that moves its bit to the top, and its counter's offset.
 inline constexpr auto lane_bit_factors = [] {
-  table<std::int16_t, 16> result{};
-  for (int lane = 0; lane < 16; ++lane) result.at[lane] = static_cast<std::int16_t>(1 << lane);
+  table<std::int16_t, 32> result{};
+  for (int lane = 0; lane < 32; ++lane) result.at[lane] = static_cast<std::int16_t>(1 << lane % 16);
   return result;
 }();
 inline constexpr auto lane_counter_offsets = [] {
-  table<std::uint32_t, 8> result{};
-  for (std::uint32_t lane = 0; lane < 8; ++lane) result.at[lane] = lane;
+  table<std::uint32_t, 16> result{};
+  for (std::uint32_t lane = 0; lane < 16; ++lane) result.at[lane] = lane;
   return result;
 }();
 
@@ -108,10 +108,15 @@ inline constexpr auto lane_counter_offsets = [] {
 template <class Arch>
 EGG_INLINE i16<Arch> element_noise(noise_kind kind, noise_key key, std::uint32_t counter,
                                    std::size_t first) {
-  static_assert(Arch::lanes <= 16, "a vector of signs must come from one half-word");
+  static_assert(Arch::lanes <= 32, "a vector of signs must come from one word");
   if (kind == noise_kind::sign) {
     const std::uint32_t word = noise_word(key, counter + static_cast<std::uint32_t>(first / 32));
-    const i16<Arch> half = splat<Arch>(static_cast<std::int16_t>(word >> (first & 16)));
+    i16<Arch> half = splat<Arch>(static_cast<std::int16_t>(word >> (first & 16)));
+    if constexpr (Arch::lanes == 32) {
+      const u32<Arch> upper = u32<Arch>::load_unaligned(lane_counter_offsets.at) >> 3;
+      half = xsimd::select(reinterpret_lanes<i16<Arch>>(upper | (upper << 16)) == splat<Arch>(0),
+                           half, splat<Arch>(static_cast<std::int16_t>(word >> 16)));
+    }
     return noise_from_halves<Arch>(kind, half * load<Arch>(lane_bit_factors.at + first % 16));
   }
   const u32<Arch> counters = u32<Arch>(counter + static_cast<std::uint32_t>(first / 2)) +

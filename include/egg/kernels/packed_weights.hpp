@@ -2,15 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 
 #include "egg/arch/native.hpp"
 #include "egg/core/aligned_buffer.hpp"
 #include "egg/core/error.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
-#include "egg/kernels/bounded_rows.hpp"
-#include "egg/kernels/tiling.hpp"
+#include "egg/core/row_kernels.hpp"
+#include "egg/kernels/packed_product.hpp"
 
 namespace egg {
 
@@ -29,26 +28,15 @@ class packed_weights {
   static constexpr std::size_t static_cols = K;
 
   explicit packed_weights(matrix_view<const std::int8_t, N, K> weights)
-      : bounded_(weights), rows_(weights.rows()), cols_(weights.cols()) {
+      : rows_(weights.rows()), cols_(weights.cols()) {
     detail::require(cols() <= max_depth,
                     "packed_weights: more than 131071 columns could overflow a 32-bit sum");
-    if constexpr (detail::is_scalar<Arch>) {
-      values_.reserve(rows() * cols());
-      for (std::size_t n = 0; n < rows(); ++n) {
-        values_.insert(values_.end(), weights.row(n), weights.row(n) + cols());
-      }
+    if constexpr (detail::is_dispatched<Arch>) {
+      values_.resize(Arch::kernels().packed_size(rows(), cols()));
+      Arch::kernels().pack(weights, values_.data());
     } else {
-      const std::size_t size = detail::panel_size<Arch>(cols());
-      values_.resize(detail::divide_up(rows(), Arch::lanes) * size);
-      for (std::size_t first = 0; first < rows(); first += Arch::lanes) {
-        const std::size_t count = detail::smaller(Arch::lanes, rows() - first);
-        const auto column = [&](std::size_t k) {
-          std::int16_t values[Arch::lanes] = {};
-          for (std::size_t lane = 0; lane < count; ++lane) values[lane] = weights(first + lane, k);
-          return detail::load<Arch>(values);
-        };
-        detail::pack_panel<Arch>(cols(), column, values_.data() + first / Arch::lanes * size);
-      }
+      values_.resize(detail::packed_size<Arch>(rows(), cols()));
+      detail::pack_weights<Arch>(weights, values_.data());
     }
   }
 
@@ -58,9 +46,7 @@ class packed_weights {
  private:
   friend detail::packed_access;
 
-  detail::aligned_buffer<std::conditional_t<detail::is_scalar<Arch>, std::int8_t, std::int16_t>>
-      values_;
-  detail::bounded_panels<Arch> bounded_;
+  detail::aligned_buffer<std::int8_t> values_;
   [[no_unique_address]] detail::extent<N> rows_;
   [[no_unique_address]] detail::extent<K> cols_;
 };
@@ -96,11 +82,6 @@ struct packed_access {
   template <class Packed>
   static const auto* values(const Packed& weights) {
     return weights.values_.data();
-  }
-
-  template <class Packed>
-  static const auto& bounded(const Packed& weights) {
-    return weights.bounded_;
   }
 };
 

@@ -1,148 +1,89 @@
 // The one matrix product. One operand is plain int8 rows, whose values are broadcast. The other
-// is packed in panels of depth × lanes. Which is which depends on the caller:
+// is packed in panels. Which is which depends on the caller:
 //
 //                    rows          panels
 //   gemm             activations   weights
 //   block product    weights       activations, a member to a lane
 //   votes            credits       the noise factor b
 //
-// An atom takes its terms as int16 or as bytes. One that needs unsigned rows gets them plus 128,
-// and each panel then starts with −128 times the sum of each lane's terms, which undoes that.
+// A *tile* is a few rows by one panel, in registers. A *strip* is some dozens of rows by one panel,
+// and a *patch* a few strips side by side, which an epilogue takes while they are in the nearest
+// cache. Each `wide` of sums lies there as it lay in its registers.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
+#include "egg/arch/steps.hpp"
 #include "egg/core/config.hpp"
 #include "egg/core/extent.hpp"
+#include "egg/core/gemm_task.hpp"
 #include "egg/core/matrix_view.hpp"
+#include "egg/kernels/bounded_sums.hpp"
 #include "egg/kernels/lanes.hpp"
+#include "egg/kernels/panels.hpp"
+#include "egg/kernels/staged_rows.hpp"
 
 namespace egg::detail {
 
-/// The inner loop takes this many terms at a time, so panels are padded with zeros to a multiple.
-inline constexpr std::size_t depth_unit = 8;
-/// Rows are staged in a buffer on the stack, at most this deep at a time.
-inline constexpr std::size_t staging_bytes = 65'536;
-inline constexpr std::size_t staging_depth = 4096;
+inline constexpr std::size_t patch_sums = 2048;
 
-/// Where term k starts in a panel, for a multiple of the atom's step.
-template <class Arch>
-EGG_INLINE constexpr std::size_t panel_offset(std::size_t k) {
-  const std::size_t corrections = Arch::row_offset != 0 ? 2 : 0;
-  return (corrections + k * sizeof(typename Arch::term) / 2) * Arch::lanes;
-}
-
-template <class Arch>
-EGG_INLINE constexpr std::size_t panel_size(std::size_t depth) {
-  return panel_offset<Arch>(round_up(depth, depth_unit));
-}
-
-/// Fills a panel from `term(k)`, which gives term k of every lane.
-template <class Arch, class Term>
-EGG_INLINE void pack_panel(std::size_t depth, Term term, std::int16_t* panel) {
-  constexpr std::size_t vectors = Arch::step_depth * sizeof(typename Arch::term) / 2;
-  const std::size_t padded = round_up(depth, depth_unit);
-  wide<Arch> totals = Arch::zero();
-  for (std::size_t k = 0; k < padded; k += Arch::step_depth) {
-    i16<Arch> step[Arch::step_depth];
-    i16<Arch> total = splat<Arch>(0);
-    for_each_row<Arch::step_depth>([&](std::size_t i) EGG_INLINE_LAMBDA {
-      step[i] = k + i < depth ? term(k + i) : splat<Arch>(0);
-      total += step[i];
-    });
-    totals = totals + Arch::widen(total);
-    Arch::interleave(step);
-    for_each_row<vectors>([&](std::size_t i) EGG_INLINE_LAMBDA {
-      store<Arch>(panel + panel_offset<Arch>(k) + i * Arch::lanes, step[i]);
-    });
-  }
-  if constexpr (Arch::row_offset != 0)
-    store_wide<Arch>(panel, totals * i32<Arch>(-Arch::row_offset));
-}
-
-/// Copies `size` values, widened or plus `offset`. It writes whole vectors.
-template <class Arch>
-EGG_INLINE void stage(const std::int8_t* from, std::size_t size, int /*offset*/, std::int16_t* to) {
-  const std::size_t whole = size - size % Arch::lanes;
-#pragma GCC unroll 4
-  for (std::size_t k = 0; k < whole; k += Arch::lanes) store<Arch>(to + k, load<Arch>(from + k));
-  if (whole < size) store<Arch>(to + whole, load_first<Arch>(from + whole, size - whole));
-}
-
-template <class Arch>
-EGG_INLINE void stage(const std::int8_t* from, std::size_t size, int offset, std::int8_t* to) {
-  using bytes = typename Arch::i8;
-  const bytes offsets(static_cast<std::int8_t>(offset));
-  const std::size_t whole = size - size % bytes::size;
-#pragma GCC unroll 2
-  for (std::size_t k = 0; k < whole; k += bytes::size) {
-    (bytes::load_unaligned(from + k) + offsets).store_unaligned(to + k);
-  }
-  if (whole == size) return;
-  std::int8_t rest[bytes::size] = {};
-  __builtin_memcpy(rest, from + whole, size - whole);
-  (bytes::load_unaligned(rest) + offsets).store_unaligned(to + whole);
-}
-
-/// A row may spill into the next, which is written later, or past the last by one vector.
-template <class Arch, class Term>
-EGG_INLINE void stage_rows(strided<const std::int8_t> rows, std::size_t count, std::size_t depth,
-                           int offset, strided<Term> out) {
-  // Rows with no gaps are one long row, which matters where each is a single vector.
-  if (rows.stride == depth && out.stride == depth) {
-    stage<Arch>(rows.data, count * depth, offset, out.data);
-    return;
-  }
-  for (std::size_t row = 0; row < count; ++row)
-    stage<Arch>(rows.row(row), depth, offset, out.row(row));
-}
-
+/// The widening atom takes a step's even terms, and then its odd ones.
 template <class Arch, std::size_t Rows>
-EGG_INLINE void accumulate(wide<Arch> (&sums)[Rows], strided<const typename Arch::term> rows,
-                           const std::int16_t* terms, std::size_t depth) {
-  if constexpr (Arch::multiplies_tiles) {
-    Arch::multiply_tile(sums, rows, terms, depth);
-  } else {
-    constexpr std::size_t vectors = Arch::step_depth * sizeof(typename Arch::term) / 2;
-    for (std::size_t first = 0; first < depth; first += depth_unit) {
-      for_each_row<depth_unit / Arch::step_depth>([&](std::size_t index) EGG_INLINE_LAMBDA {
-        const std::size_t k = first + index * Arch::step_depth;
-        const std::int16_t* at = terms + panel_offset<Arch>(k) - panel_offset<Arch>(0);
-        i16<Arch> step[vectors];
-        for_each_row<vectors>(
-            [&](std::size_t i) EGG_INLINE_LAMBDA { step[i] = load<Arch>(at + i * Arch::lanes); });
-        for_each_row<Rows>([&](std::size_t row) EGG_INLINE_LAMBDA {
-          Arch::multiply_add(sums[row], rows.row(row) + k, step);
+EGG_INLINE void accumulate_widened(wide<Arch> (&sums)[Rows], strided<const std::int8_t> rows,
+                                   const std::int8_t* panel, std::size_t depth) {
+  for (std::size_t first = 0; first < depth; first += depth_unit) {
+    for_each_step<Arch>(panel, first, [&](std::size_t k, const auto& step) EGG_INLINE_LAMBDA {
+      for_each_row<2>([&](std::size_t odd) EGG_INLINE_LAMBDA {
+        const auto widen = [odd](i16<Arch> bytes) EGG_INLINE_LAMBDA {
+          return odd == 0 ? bytes & splat<Arch>(0xff)
+                          : reinterpret_lanes<i16<Arch>>(reinterpret_lanes<u16<Arch>>(bytes) >> 8);
+        };
+        const i16<Arch> terms[2] = {widen(step[0]), widen(step[1])};
+        for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+          Arch::multiply_add(sums[i], rows.row(i) + odd * odd_terms_offset + k, terms);
         });
       });
-    }
+    });
   }
 }
 
-/// Sums that start at zero.
-template <class Arch>
-struct zero_start {
-  template <std::size_t Rows>
-  EGG_INLINE void operator()(std::size_t /*row*/, std::size_t /*panel*/,
-                             wide<Arch> (&sums)[Rows]) const {
-    for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA { sums[i] = Arch::zero(); });
+/// Sets `sums` to the tile from `row`. `depth` is a multiple of `depth_unit`.
+template <class Arch, bool Bounded, std::size_t Rows>
+EGG_INLINE void tile_sums(wide<Arch> (&sums)[Rows], const ready_rows& rows, std::size_t row,
+                          const std::int8_t* panel, std::size_t depth) {
+  const strided<const std::int8_t> tile{rows.values.row(row), rows.values.stride};
+  for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+    const i32<Arch> start(Arch::unsigned_panels && !Bounded ? rows.corrections[row + i] : 0);
+    sums[i] = {start, start};
+  });
+  if constexpr (Bounded) {
+    accumulate_bounded<Arch>(sums, tile,
+                             rows.chunks + summary_chunks(row - row % group_rows, depth),
+                             Rows == group_rows ? 0 : row % group_rows, panel, depth, rows.level);
+  } else if constexpr (has_bounded_atom<Arch>) {
+    accumulate_widened<Arch>(sums, tile, panel, depth);
+  } else if constexpr (Arch::multiplies_tiles) {
+    Arch::multiply_tile(sums, tile, panel, depth);
+  } else {
+    accumulate_steps<Arch>(sums, tile, panel, depth);
   }
-};
+}
 
 /// Calls `run(sums, row)` with tiles that cover `count` rows: whole ones, then fours, then ones.
-template <class Arch, class Run>
+template <class Arch, std::size_t TileRows, class Run>
 EGG_INLINE void for_each_tile(std::size_t count, Run run) {
   std::size_t row = 0;
-  for (; row + Arch::tile_rows <= count; row += Arch::tile_rows) {
-    wide<Arch> sums[Arch::tile_rows];
-    run(sums, row);
-  }
-  if constexpr (Arch::tile_rows > 4) {
-    for (; row + 4 <= count; row += 4) {
-      wide<Arch> sums[4];
+  if constexpr (TileRows > 4) {
+    // Two fours are faster than a six and two ones.
+    for (; row + TileRows <= count && (TileRows != 6 || count - row != 8); row += TileRows) {
+      wide<Arch> sums[TileRows];
       run(sums, row);
     }
+  }
+  for (; row + 4 <= count; row += 4) {
+    wide<Arch> sums[4];
+    run(sums, row);
   }
   for (; row < count; ++row) {
     wide<Arch> sums[1];
@@ -150,52 +91,82 @@ EGG_INLINE void for_each_tile(std::size_t count, Run run) {
   }
 }
 
-/// Multiplies `row_count` rows by `panel_count` panels. For each tile, `start(row, panel, sums)`
-/// sets the sums and `finish(row, panel, sums)` takes them. The rows are staged `BlockBytes` at a
-/// time: many where the panels are too large to stay in cache, few where they are not.
-template <class Arch, std::size_t BlockBytes, std::size_t Depth, class Start, class Finish>
-void multiply(const strided<const std::int8_t> rows, const std::size_t row_count,
-              const extent<Depth> depth_extent, const std::int16_t* const panels,
-              const std::size_t panel_count, const Start start, const Finish finish) {
-  using term = typename Arch::term;
-  constexpr std::size_t tile_rows = Arch::tile_rows;
-  static_assert(BlockBytes <= staging_bytes &&
-                tile_rows * staging_depth * sizeof(term) <= staging_bytes);
-  alignas(64) term buffer[(staging_bytes + 64) / sizeof(term)];
-  const std::size_t depth = depth_extent.size();
-  const bool in_pieces = depth > staging_depth;
-  const std::size_t stride = round_up(larger<std::size_t>(smaller(depth, staging_depth), 1), 16);
-  const std::size_t block_rows =
-      larger<std::size_t>(BlockBytes / sizeof(term) / stride / tile_rows, 1) * tile_rows;
-  [[maybe_unused]] const typename Arch::product_scope scope(depth);
+/// Where a strip's sums go. They replace what is there, or with `adds` are added to it.
+struct strip_output {
+  strided<std::int32_t> sums;
+  bool adds = false;
+};
 
-  for (std::size_t first = 0; first < row_count; first += block_rows) {
-    const std::size_t count = smaller(block_rows, row_count - first);
-    if (!in_pieces) {
-      stage_rows<Arch, term>({rows.row(first), rows.stride}, count, depth, Arch::row_offset,
-                             {buffer, stride});
-    }
-    for (std::size_t panel = 0; panel < panel_count; ++panel) {
-      const std::int16_t* terms = panels + panel * panel_size<Arch>(depth);
-      for_each_tile<Arch>(
-          count, [&]<std::size_t Rows>(wide<Arch>(&sums)[Rows], std::size_t row) EGG_INLINE_LAMBDA {
-            term* staged = buffer + row * stride;
-            start(first + row, panel, sums);
-            if constexpr (Arch::row_offset != 0) {
-              for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
-                sums[i] = sums[i] + load_wide<Arch>(terms);
-              });
-            }
-            for (std::size_t k = 0; k < depth; k += staging_depth) {
-              const std::size_t piece = smaller(depth - k, staging_depth);
-              if (in_pieces) [[unlikely]] {
-                stage_rows<Arch, term>({rows.row(first + row) + k, rows.stride}, Rows, piece,
-                                       Arch::row_offset, {staged, stride});
-              }
-              accumulate<Arch>(sums, {staged, stride}, terms + panel_offset<Arch>(k), piece);
-            }
-            finish(first + row, panel, sums);
+/// Out of line, so that no epilogue's constants crowd the sums out of the registers, and so that
+/// every caller shares one copy.
+template <class Arch, bool Bounded, std::size_t Depth>
+[[gnu::noinline]] void strip_sums_on(const ready_rows& given, const std::size_t count,
+                                     const std::int8_t* const panel, const extent<Depth> depth,
+                                     const strip_output out) {
+  const ready_rows rows = given;
+  constexpr std::size_t tile_rows = Bounded ? group_rows : Arch::tile_rows;
+  for_each_tile<Arch, tile_rows>(
+      count, [&]<std::size_t Rows>(wide<Arch>(&sums)[Rows], std::size_t row) EGG_INLINE_LAMBDA {
+        tile_sums<Arch, Bounded>(sums, rows, row, panel, depth.size());
+        if (out.adds) [[unlikely]] {
+          for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+            sums[i] = sums[i] + load<Arch>(out.sums.row(row + i));
           });
+        }
+        for_each_row<Rows>([&](std::size_t i)
+                               EGG_INLINE_LAMBDA { store<Arch>(out.sums.row(row + i), sums[i]); });
+      });
+}
+
+template <class Arch, std::size_t Depth>
+EGG_INLINE void strip_sums(const ready_rows& rows, std::size_t count, const std::int8_t* panel,
+                           extent<Depth> depth, strip_output out) {
+  if constexpr (has_bounded_atom<Arch>) {
+    if (rows.level != no_level) return strip_sums_on<Arch, true>(rows, count, panel, depth, out);
+  }
+  strip_sums_on<Arch, false>(rows, count, panel, depth, out);
+}
+
+/// Multiplies `row_count` rows by the panels that hold `cols` lanes, and calls `finish(patch)` for
+/// each part of the product, in row order. Patches of whole panels are written straight to `direct`
+/// unless it is null.
+template <class Arch, std::size_t Depth, class Finish>
+void multiply(const strided<const std::int8_t> rows, const std::size_t row_count,
+              const extent<Depth> depth_extent, const std::int8_t* const panels,
+              const std::size_t cols, const panel_norms<Arch>& norms,
+              const strided<std::int32_t> direct, Finish&& finish) {
+  constexpr std::size_t piece_depth = Depth > staging_depth ? dynamic : round_up(Depth, depth_unit);
+  const std::size_t depth = depth_extent.size();
+  const std::size_t block_rows = staged_row_count(depth);
+  const std::size_t whole_cols = cols - cols % Arch::lanes;
+  const std::size_t patch_cols = patch_sums /
+                                 smaller(block_rows, larger<std::size_t>(row_count, 1)) /
+                                 Arch::lanes * Arch::lanes;
+  [[maybe_unused]] const typename Arch::product_scope scope(round_up(depth, depth_unit));
+  alignas(64) std::int32_t buffer[patch_sums];
+  staged_rows<Arch> staged;
+
+  for (std::size_t row = 0; row < row_count; row += block_rows) {
+    const std::size_t count = smaller(block_rows, row_count - row);
+    for (std::size_t col = 0; col < cols;) {
+      const bool is_direct = direct.data != nullptr && col < whole_cols;
+      const patch part{row, col, count, smaller(patch_cols, (is_direct ? whole_cols : cols) - col),
+                       is_direct ? strided<std::int32_t>{direct.row(row) + col, direct.stride}
+                                 : strided<std::int32_t>{buffer, patch_cols}};
+      for (std::size_t k = 0; k == 0 || k < depth; k += staging_depth) {
+        const std::size_t piece = smaller(depth - k, staging_depth);
+        if (col == 0 || depth > staging_depth) {
+          staged.stage({rows.row(row) + k, rows.stride}, count, piece, norms);
+        }
+        for (std::size_t lane = 0; lane < part.cols; lane += Arch::lanes) {
+          strip_sums<Arch>(staged.ready(), count,
+                           panels + (col + lane) * round_up(depth, depth_unit) + k * Arch::lanes,
+                           extent<piece_depth>(round_up(piece, depth_unit)),
+                           {{part.sums.data + lane, part.sums.stride}, k > 0});
+        }
+      }
+      finish(part);
+      col += part.cols;
     }
   }
 }

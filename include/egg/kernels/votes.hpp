@@ -48,28 +48,31 @@ void matrix_vote_chunk(const vote_task& task, std::size_t first, std::size_t ter
   for (std::size_t pair = 0; pair < pairs; ++pair) {
     keys[pair] = pair_key(task.spec.stream, task.first_pair + first + pair);
   }
-  const std::size_t panels = divide_up(task.cols, Arch::lanes);
   const noise_kind kind = task.spec.kind;
-  for (std::size_t panel = 0; panel < panels; ++panel) {
-    const std::size_t col = task.first_col + panel * Arch::lanes;
+  panel_norms<Arch> norms;
+  for (std::size_t col = 0; col < task.cols; col += Arch::lanes) {
+    i16<Arch> b[vote_chunk_pairs];
+    for (std::size_t pair = 0; pair < round_up(pairs, depth_unit); ++pair) {
+      b[pair] = pair < pairs ? element_noise<Arch>(kind, keys[pair], first_counter(factor::b, term),
+                                                   task.first_col + col)
+                             : splat<Arch>(0);
+    }
     pack_panel<Arch>(
-        pairs,
-        [&](std::size_t pair) EGG_INLINE_LAMBDA {
-          return element_noise<Arch>(kind, keys[pair], first_counter(factor::b, term), col);
-        },
-        task.scratch->panels + panel * panel_size<Arch>(pairs));
+        pairs, [&](std::size_t pair) EGG_INLINE_LAMBDA { return b[pair]; },
+        task.scratch->panels + col * round_up(pairs, depth_unit), norms);
   }
 
   const strided<std::int32_t> votes{task.votes, vote_stride(task.cols)};
-  multiply<Arch, 4096>({credits, vote_chunk_pairs}, task.rows, extent<>(pairs),
-                       task.scratch->panels, panels, zero_start<Arch>{},
-                       [=]<std::size_t Rows>(std::size_t row, std::size_t panel,
-                                             wide<Arch>(&sums)[Rows]) EGG_INLINE_LAMBDA {
-                         for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
-                           std::int32_t* out = votes.row(row + i) + panel * Arch::lanes;
-                           store<Arch>(out, load<Arch>(out) + sums[i]);
-                         });
-                       });
+  multiply<Arch>({credits, vote_chunk_pairs}, task.rows, extent<>(pairs), task.scratch->panels,
+                 task.cols, norms, {}, [votes](const patch part) {
+                   for (std::size_t i = 0; i < part.rows; ++i) {
+                     for (std::size_t j = 0; j < part.cols; j += Arch::lanes) {
+                       std::int32_t* out = votes.row(part.row + i) + part.col + j;
+                       store<Arch>(out, load<Arch>(out) + Arch::to_memory_order(
+                                                              load<Arch>(part.sums.row(i) + j)));
+                     }
+                   }
+                 });
 }
 
 /// Each lane sums its own pairs, and the lanes are added once at the end.

@@ -1,0 +1,123 @@
+// AVX-512 as Skylake has it. The members of a tag are internal; docs/backends.md says what each
+// must do.
+#pragma once
+
+#if defined(__AVX512BW__) && defined(__AVX512CD__) && defined(__AVX512DQ__)
+
+#include <cstddef>
+#include <cstdint>
+
+#include "egg/arch/batches.hpp"
+#include "egg/core/config.hpp"
+
+#define EGG_HAS_AVX512
+
+namespace egg::arch::inline EGG_ISA_NAMESPACE {
+
+/// AVX2's two atoms at twice the width. Unpacking works within 128-bit quarters, so `wide::low`
+/// holds the first four lanes of every eight. The empty asm statements keep the compiler from
+/// reassociating unrolled steps.
+struct avx512 : detail::batches<xsimd::avx512bw> {
+  static constexpr const char* name = "avx512";
+  static constexpr bool unsigned_panels = true;
+  static constexpr bool bounded_atom = true;
+  static constexpr std::size_t step_depth = 4;
+  static constexpr std::size_t tile_rows = 8;
+
+  EGG_INLINE static void interleave(i16 (&step)[step_depth]) {
+    const i16 first = byte_pairs(step[0], step[1]);
+    const i16 second = byte_pairs(step[2], step[3]);
+    step[0] = _mm512_unpacklo_epi16(first, second);
+    step[1] = _mm512_unpackhi_epi16(first, second);
+  }
+
+  EGG_INLINE static void multiply_add(wide& sums, const std::int8_t* row, const i16 (&step)[2]) {
+    const i32 terms(word_at(row));
+    sums.low += i32(_mm512_madd_epi16(step[0], terms));
+    sums.high += i32(_mm512_madd_epi16(step[1], terms));
+    asm volatile("" : "+v"(sums.low.data), "+v"(sums.high.data));
+  }
+
+  EGG_INLINE static void multiply_add_bytes(i16 (&sums)[2], const std::int8_t* row,
+                                            const i16 (&step)[2]) {
+    const i32 terms(word_at(row));
+    sums[0] += i16(_mm512_maddubs_epi16(step[0], terms));
+    sums[1] += i16(_mm512_maddubs_epi16(step[1], terms));
+    asm volatile("" : "+v"(sums[0].data), "+v"(sums[1].data));
+  }
+
+  EGG_INLINE static i16 dot_bytes(i8 as_unsigned, i8 as_signed) {
+    return _mm512_maddubs_epi16(as_unsigned, as_signed);
+  }
+
+  EGG_INLINE static i32 dot_pairs(i16 first, i16 second) {
+    return _mm512_madd_epi16(first, second);
+  }
+
+  EGG_INLINE static i16 add_neighbouring_words(i16 first, i16 second) {
+    const __m512 left = _mm512_castsi512_ps(first);
+    const __m512 right = _mm512_castsi512_ps(second);
+    return _mm512_add_epi16(_mm512_castps_si512(_mm512_shuffle_ps(left, right, 0x88)),
+                            _mm512_castps_si512(_mm512_shuffle_ps(left, right, 0xdd)));
+  }
+
+  EGG_INLINE static i16 load_bytes(const std::int8_t* bytes) {
+    return _mm512_cvtepi8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes)));
+  }
+
+  EGG_INLINE static wide load_widened(const std::int8_t* bytes) {
+    const auto* halves = reinterpret_cast<const __m128i*>(bytes);
+    return {_mm512_cvtepi8_epi32(_mm_loadu_si128(halves)),
+            _mm512_cvtepi8_epi32(_mm_loadu_si128(halves + 1))};
+  }
+
+  EGG_INLINE static void store_bytes(std::int8_t* bytes, i16 values) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(bytes), _mm512_cvtsepi16_epi8(values));
+  }
+
+  EGG_INLINE static wide widen(i16 values) {
+    const __m512i signs = _mm512_srai_epi16(values, 15);
+    return {_mm512_unpacklo_epi16(values, signs), _mm512_unpackhi_epi16(values, signs)};
+  }
+
+  EGG_INLINE static i16 narrow(wide values) { return _mm512_packs_epi32(values.low, values.high); }
+
+  EGG_INLINE static constexpr std::size_t wide_position(std::size_t lane) {
+    return (lane & 3) | ((lane & 4) << 2) | ((lane & 24) >> 1);
+  }
+
+  EGG_INLINE static wide to_memory_order(wide values) {
+    return {pick(values, _mm512_setr_epi64(0, 1, 8, 9, 2, 3, 10, 11)),
+            pick(values, _mm512_setr_epi64(4, 5, 12, 13, 6, 7, 14, 15))};
+  }
+
+  EGG_INLINE static i16 in_lane_order(i16 narrowed) {
+    return _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), narrowed);
+  }
+
+  EGG_INLINE static i16 multiply_high(i16 first, i16 second) {
+    return _mm512_mulhi_epi16(first, second);
+  }
+
+  EGG_INLINE static i16 multiply_rounded(i16 first, i16 second) {
+    return _mm512_mulhrs_epi16(first, second);
+  }
+
+  EGG_INLINE static i16 look_up(const std::uint8_t (&table)[16], i16 indices) {
+    const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(table));
+    return _mm512_shuffle_epi8(_mm512_broadcast_i32x4(bytes), indices);
+  }
+
+  EGG_INLINE static u32 shift_right(u32 values, u32 counts) {
+    return _mm512_srlv_epi32(values, counts);
+  }
+
+ private:
+  EGG_INLINE static i32 pick(wide values, __m512i quadwords) {
+    return _mm512_permutex2var_epi64(values.low, quadwords, values.high);
+  }
+};
+
+}  // namespace egg::arch::inline EGG_ISA_NAMESPACE
+
+#endif

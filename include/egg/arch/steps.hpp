@@ -1,0 +1,46 @@
+// The innermost loop of every product: an atom, stepped along the depth of a tile.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "egg/arch/batches.hpp"
+#include "egg/core/config.hpp"
+#include "egg/core/matrix_view.hpp"
+
+namespace egg::detail {
+
+/// Products take this many terms at a time, so operands are padded with zeros to a multiple.
+inline constexpr std::size_t depth_unit = 16;
+
+/// The vectors that hold one step of a panel.
+template <class Arch>
+inline constexpr std::size_t step_vectors = Arch::step_depth / 2;
+
+/// Calls `visit(k, step)` for each step of the `depth_unit` terms from `first`.
+template <class Arch, class Visit>
+EGG_INLINE void for_each_step(const std::int8_t* panel, std::size_t first, Visit visit) {
+  for_each_row<depth_unit / Arch::step_depth>([&](std::size_t index) EGG_INLINE_LAMBDA {
+    const std::size_t k = first + index * Arch::step_depth;
+    typename Arch::i16 step[step_vectors<Arch>];
+    for_each_row<step_vectors<Arch>>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      step[i] = reinterpret_lanes<typename Arch::i16>(
+          Arch::i8::load_unaligned(panel + (k + 2 * i) * Arch::lanes));
+    });
+    visit(k, step);
+  });
+}
+
+template <class Arch, std::size_t Rows>
+EGG_INLINE void accumulate_steps(typename Arch::wide (&sums)[Rows], strided<const std::int8_t> rows,
+                                 const std::int8_t* panel, std::size_t depth) {
+  for (std::size_t first = 0; first < depth; first += depth_unit) {
+    for_each_step<Arch>(panel, first, [&](std::size_t k, const auto& step) EGG_INLINE_LAMBDA {
+      for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+        Arch::multiply_add(sums[i], rows.row(i) + k, step);
+      });
+    });
+  }
+}
+
+}  // namespace egg::detail

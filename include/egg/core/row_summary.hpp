@@ -1,0 +1,41 @@
+// What a product with unsigned panels must know of its rows. kernels/bounded_sums.hpp gives the
+// reasons, and kernels/row_summaries.hpp fills it in.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "egg/core/config.hpp"
+#include "egg/core/extent.hpp"
+
+namespace egg::detail {
+
+/// Rows are described in groups of four, and their depth in chunks of eight units of 16 terms. A
+/// segment of level l is 2^l units.
+inline constexpr std::size_t group_rows = 4;
+inline constexpr std::size_t chunk_units = 8;
+inline constexpr std::size_t chunk_depth = 128;
+inline constexpr std::size_t segment_levels = 4;
+inline constexpr std::size_t chunk_segments = 8 + 4 + 2 + 1;
+
+/// Which of a chunk's segments, shortest first, holds `unit` at `level`.
+EGG_INLINE constexpr std::size_t segment_index(std::size_t level, std::size_t unit) {
+  return 2 * chunk_units - (2 * chunk_units >> level) + (unit >> level);
+}
+
+struct alignas(64) chunk_summary {
+  std::int16_t starts[chunk_segments][2 * group_rows];  ///< −128 · Σ for each row's two sums
+  alignas(64) std::uint64_t oversized[chunk_units];     ///< not zero where a pair could saturate
+};
+
+struct row_summary {
+  std::int32_t* corrections;                 ///< −128 · Σ for each row, in whole groups
+  chunk_summary* chunks;                     ///< group by group; only for a bounded atom
+  std::int16_t norm_limits[segment_levels];  ///< on the panels
+};
+
+EGG_INLINE constexpr std::size_t summary_chunks(std::size_t rows, std::size_t depth) {
+  return divide_up(rows, group_rows) * divide_up(depth, chunk_depth);
+}
+
+}  // namespace egg::detail

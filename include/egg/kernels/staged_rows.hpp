@@ -1,0 +1,89 @@
+// The rows of a product, made ready for the atoms a block at a time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "egg/core/matrix_view.hpp"
+#include "egg/core/row_summary.hpp"
+#include "egg/kernels/bounded_sums.hpp"
+#include "egg/kernels/lanes.hpp"
+#include "egg/kernels/row_summaries.hpp"
+
+namespace egg::detail {
+
+/// Rows that can be read to a multiple of `depth_unit`, and what the atom must know of them.
+struct ready_rows {
+  strided<const std::int8_t> values;
+  const std::int32_t* corrections;
+  const chunk_summary* chunks;
+  std::size_t level;
+
+  /// Those from `row` on, which starts a group.
+  [[nodiscard]] EGG_INLINE ready_rows from(std::size_t row, std::size_t depth) const {
+    return {{values.row(row), values.stride},
+            corrections == nullptr ? nullptr : corrections + row,
+            chunks == nullptr ? nullptr : chunks + summary_chunks(row, depth),
+            level};
+  }
+};
+
+inline constexpr std::size_t staging_bytes = 32'768;
+/// A deeper product is taken in pieces, so that a block still has 16 rows.
+inline constexpr std::size_t staging_depth = 2048;
+inline constexpr std::size_t most_staged_rows = 32;
+/// Widened rows are two planes of int16, each with the shape of the bytes: even terms, then odd.
+inline constexpr std::size_t odd_terms_offset = staging_bytes + 128;
+
+EGG_INLINE constexpr std::size_t staged_row_count(std::size_t depth) {
+  return depth * most_staged_rows <= staging_bytes ? most_staged_rows : most_staged_rows / 2;
+}
+
+/// A copy on the stack, which is padded, aligned and close together whatever the caller's strides.
+template <class Arch>
+class staged_rows {
+ public:
+  [[gnu::noinline]] void stage(const strided<const std::int8_t> rows, const std::size_t count,
+                               const std::size_t depth, const panel_norms<Arch>& norms) {
+    const std::size_t stride = round_up(depth, bytes);
+    const std::size_t whole = depth - depth % bytes;
+    for (std::size_t row = 0; row < count; ++row) {
+      const std::int8_t* from = rows.row(row);
+      std::int8_t* to = values_ + row * stride;
+#pragma GCC unroll 4
+      for (std::size_t k = 0; k < whole; k += bytes) {
+        i8<Arch>::load_unaligned(from + k).store_unaligned(to + k);
+      }
+      if (whole == depth) continue;
+      i8<Arch>(0).store_unaligned(to + whole);
+      __builtin_memcpy(to + whole, from + whole, depth - whole);
+    }
+    ready_ = {{values_, stride}, corrections_, chunks_, no_level};
+    if constexpr (Arch::unsigned_panels) {
+      row_summary summary{corrections_, chunks_, {}};
+      summarize_rows<Arch>({values_, stride}, count, stride, summary);
+      ready_.level = norms.safe_level(summary);
+    }
+    if (has_bounded_atom<Arch> && ready_.level == no_level) widen(count * stride);
+  }
+
+  [[nodiscard]] EGG_INLINE const ready_rows& ready() const { return ready_; }
+
+ private:
+  static constexpr std::size_t bytes = i8<Arch>::size;
+
+  EGG_INLINE void widen(std::size_t size) {
+    for (std::int8_t* at = values_; at < values_ + size; at += bytes) {
+      const auto pairs = reinterpret_lanes<i16<Arch>>(i8<Arch>::load_unaligned(at));
+      reinterpret_lanes<i8<Arch>>((pairs << 8) >> 8).store_unaligned(at);
+      reinterpret_lanes<i8<Arch>>(pairs >> 8).store_unaligned(at + odd_terms_offset);
+    }
+  }
+
+  alignas(64) std::int8_t values_[staging_bytes + (has_bounded_atom<Arch> ? odd_terms_offset : 0)];
+  chunk_summary chunks_[has_bounded_atom<Arch> ? staging_bytes / group_rows / chunk_depth : 1];
+  std::int32_t corrections_[most_staged_rows];
+  ready_rows ready_;
+};
+
+}  // namespace egg::detail

@@ -1,0 +1,31 @@
+// Every instruction set in one binary, chosen at run time. Link the CMake target egg::portable.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "egg/egg.hpp"
+
+namespace egg {
+
+/// The names of the back ends that can run here, in order of preference. The last is "reference".
+std::vector<std::string> usable_backends();
+
+/// The back end of that name, once it has passed the known-answer check. "auto" is the first that
+/// passes; each that fails gets a warning on standard error.
+backend find_backend(const std::string& name);
+
+/// The back end that the environment variable EGG_BACKEND names, or else "auto". The first call
+/// decides for the whole process.
+backend portable_backend();
+
+namespace arch {
+
+/// The kernels of `portable_backend()`. Static dimensions are checked, but make no difference to
+/// the code that runs.
+struct portable {
+  static const detail::row_kernels& kernels();
+};
+
+}  // namespace arch
+}  // namespace egg
