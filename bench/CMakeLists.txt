@@ -1,2 +1,61 @@
-egg_add_program(egg-bench NATIVE SOURCES *.cpp
-  LIBRARIES egg::train egg_portable benchmark::benchmark)
+include(CheckCXXSourceCompiles)
+
+# native.cpp comes last, so that the linker takes baseline copies of whatever it shares.
+egg_add_program(egg-bench SOURCES kernels.cpp main.cpp peak.cpp steps.cpp peers/peers.cpp
+  peers/plain_loop.cpp LIBRARIES egg::train egg::portable benchmark::benchmark CLI11::CLI11)
+target_compile_definitions(egg-bench PRIVATE
+  EGG_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1)
+
+# Peers that do not dispatch get AVX2, the widest that gemmlowp has, if this machine does.
+set(CMAKE_REQUIRED_FLAGS ${egg_native_flags})
+check_cxx_source_compiles("int main() { return __AVX2__; }" EGG_HOST_HAS_AVX2)
+unset(CMAKE_REQUIRED_FLAGS)
+if(EGG_HOST_HAS_AVX2)
+  set_source_files_properties(peers/plain_loop.cpp peers/gemmlowp.cpp
+    PROPERTIES COMPILE_OPTIONS -mavx2 COMPILE_DEFINITIONS GEMMLOWP_ENABLE_AVX2)
+endif()
+
+# egg_add_peer(name header libraries...) builds peers/<name>.cpp if they are all found, under
+# <NAME>_ROOT or in the usual places.
+function(egg_add_peer name header)
+  string(TOUPPER ${name} upper)
+  find_path(EGG_${upper}_INCLUDE ${header} HINTS ${${upper}_ROOT}/include)
+  set(found ${EGG_${upper}_INCLUDE})
+  set(libraries "")
+  foreach(library IN LISTS ARGN)
+    find_library(EGG_${library}_LIBRARY ${library} HINTS ${${upper}_ROOT}/lib)
+    list(APPEND libraries ${EGG_${library}_LIBRARY})
+  endforeach()
+  if("${found};${libraries}" MATCHES "NOTFOUND")
+    message(STATUS "egg: no ${name} to compare with")
+    return()
+  endif()
+  message(STATUS "egg: ${name} to compare with, from ${found}")
+  target_sources(egg-bench PRIVATE peers/${name}.cpp)
+  if(NOT found IN_LIST CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES)
+    set_property(SOURCE peers/${name}.cpp APPEND PROPERTY COMPILE_OPTIONS -isystem${found})
+  endif()
+  set_property(SOURCE peers/peers.cpp APPEND PROPERTY COMPILE_DEFINITIONS EGG_HAS_${upper})
+  target_link_libraries(egg-bench PRIVATE ${libraries})
+endfunction()
+
+egg_add_peer(onednn dnnl.hpp dnnl)
+if(ONEDNN_ROOT AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  # conda-forge's needs the newer C++ library beside it, which the loader finds and the linker not.
+  target_link_options(egg-bench PRIVATE LINKER:--allow-shlib-undefined)
+endif()
+egg_add_peer(gemmlowp gemmlowp/public/gemmlowp.h)
+# XNNPACK's arguments change from year to year. These are Debian 12's.
+check_cxx_source_compiles("#include <xnnpack.h>
+  static_assert(sizeof(xnn_setup_fully_connected_nc_qs8(0, 0, 0, 0, 0)) > 0); int main() {}"
+  EGG_XNNPACK_FITS)
+if(EGG_XNNPACK_FITS)
+  egg_add_peer(xnnpack cpuinfo.h XNNPACK cpuinfo)
+else()
+  message(STATUS "egg: no xnnpack of 2022 to compare with")
+  unset(EGG_XNNPACK_FITS CACHE)
+endif()
+
+target_sources(egg-bench PRIVATE native.cpp)
+set_source_files_properties(native.cpp PROPERTIES COMPILE_OPTIONS "${egg_native_flags}")

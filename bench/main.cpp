@@ -1,91 +1,142 @@
-// The benchmark program, and the peak that its cases are measured against.
+// egg-bench: runs the matrix through Google Benchmark, whose own flags it passes on.
 
 #include <benchmark/benchmark.h>
 
+#include <CLI/CLI.hpp>
 #include <algorithm>
-#include <chrono>
+#include <fstream>
+#include <iostream>
+#include <map>
+#include <string>
+#include <vector>
 
-#include "bench/support.hpp"
-#include "egg/arch/native.hpp"
+#include "bench/kernel_rows.hpp"
+#include "bench/matrix.hpp"
+#include "bench/peers/peers.hpp"
 
 namespace egg::bench {
 namespace {
 
-// One round of independent multiply-adds. Assembly keeps the compiler from hoisting the products.
-#if defined(__AVX2__)
-constexpr double macs_per_round = 10 * 16;
-
-inline void multiply_round() {
-  asm volatile(
-      ".irp sum, 1, 2, 3, 4, 5\n"
-      "vpmaddwd %%ymm8, %%ymm9, %%ymm6\n"
-      "vpmaddwd %%ymm8, %%ymm10, %%ymm7\n"
-      "vpaddd %%ymm6, %%ymm\\sum, %%ymm\\sum\n"
-      "vpaddd %%ymm7, %%ymm1\\sum, %%ymm1\\sum\n"
-      ".endr" ::
-          : "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm11", "xmm12", "xmm13",
-            "xmm14", "xmm15");
-}
-#elif defined(__aarch64__)
-constexpr double macs_per_round = 16 * 4;
-
-inline void multiply_round() {
-  asm volatile(
-      ".irp sum, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31\n"
-      "smlal v\\sum\\().4s, v0.4h, v1.h[0]\n"
-      ".endr" ::
-          : "v16", "v17", "v18", "v19", "v20", "v21", "v22", "v23", "v24", "v25", "v26", "v27",
-            "v28", "v29", "v30", "v31");
-}
-#else
-constexpr double macs_per_round = 0;
-
-inline void multiply_round() {}
-#endif
-
-constexpr int rounds = 200'000;
-
-void run_rounds() {
-  for (int round = 0; round < rounds; round += 2) {
-    multiply_round();
-    multiply_round();
+/// Keeps the prepared cases of one group, through all of its rounds.
+class case_timer {
+ public:
+  void time(benchmark::State& state, const group& owner, const bench_case& chosen) {
+    if (owner_ != &owner) ready_.clear();
+    owner_ = &owner;
+    if (!ready_.contains(&chosen)) ready_[&chosen] = chosen.prepare();
+    const ready_case& ready = ready_[&chosen];
+    if (!chosen.is_peer && ready.counters.contains("wrong") && ready.counters.at("wrong") > 0) {
+      state.SkipWithError("the result differs from the reference");
+      failed_ = true;
+      return;
+    }
+    // The last case has had the caches, and maybe the threads.
+    if (!owner.is_slow) ready.run();
+    for ([[maybe_unused]] auto iteration : state) {
+      ready.run();
+      benchmark::ClobberMemory();
+    }
+    for (const auto& [name, value] : ready.counters) state.counters[name] = value;
+    if (chosen.is_peer) state.counters["peer"] = 1;
   }
-#if defined(__AVX2__)
-  _mm256_zeroupper();
-#endif
-}
 
-void peak(benchmark::State& state) {
-  time_multiplies(state, rounds * macs_per_round, 1, run_rounds);
-}
-BENCHMARK(peak);
+  bool failed() const { return failed_; }
 
-}  // namespace
+ private:
+  const group* owner_ = nullptr;
+  std::map<const bench_case*, ready_case> ready_;
+  bool failed_ = false;
+};
 
-double measure_peak() {
-  double best = 0;
-  for (int trial = 0; trial < 20 && macs_per_round > 0; ++trial) {
-    const auto start = std::chrono::steady_clock::now();
-    run_rounds();
-    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-    best = std::max(best, rounds * macs_per_round / taken.count());
+void register_group(const group& owner, bool quick, case_timer& timer) {
+  for (int round = 0; round < (quick || owner.is_slow ? 3 : 7); ++round) {
+    for (const bench_case& each : owner.cases) {
+      const std::string name = owner.kernel + "/" + owner.shape + "/" + owner.inputs + "/" +
+                               each.implementation + (each.is_static ? "/static" : "/dynamic") +
+                               "/threads:" + std::to_string(owner.threads);
+      // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns it
+      benchmark::RegisterBenchmark(name.c_str(),
+                                   [&](benchmark::State& state) { timer.time(state, owner, each); })
+          ->MinTime(quick ? 0.004 : 0.02)
+          ->UseRealTime()
+          ->Unit(benchmark::kMicrosecond);
+    }
   }
-  return best;
 }
 
-void report_rate(benchmark::State& state, double macs_per_iteration, double seconds, double peak) {
-  const double rate = macs_per_iteration * static_cast<double>(state.iterations()) / seconds;
-  state.counters["GMAC/s"] = rate / 1e9;
-  if (peak > 0) state.counters["of_peak"] = rate / peak;
+std::string processor_name() {
+  std::ifstream facts("/proc/cpuinfo");
+  std::map<std::string, std::string> values;
+  for (std::string line; std::getline(facts, line) && line.find(':') != std::string::npos;) {
+    values[CLI::detail::trim_copy(line.substr(0, line.find(':')))] =
+        CLI::detail::trim_copy(line.substr(line.find(':') + 1));
+  }
+  if (!values.contains("model name")) return "unknown";
+  return values["model name"] + " (family " + values["cpu family"] + ", model " + values["model"] +
+         ")";
 }
 
-}  // namespace egg::bench
+/// Leaves out the back ends before `widest`, and for a quick run the reference.
+void choose_variants(settings& chosen, const std::string& widest) {
+  chosen.variants = detail::usable_variants();
+  if (!widest.empty()) {
+    const auto first = std::ranges::find(chosen.variants, &detail::find_variant(widest));
+    chosen.with_native = widest == native_name();
+    chosen.variants.erase(chosen.variants.begin(), first);
+    limit_peers(widest);
+  }
+  if (chosen.quick && chosen.variants.size() > 1) chosen.variants.pop_back();
+}
 
-int main(int argc, char** argv) {
-  benchmark::Initialize(&argc, argv);
-  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
-  benchmark::AddCustomContext("architecture", egg::arch::native::name);
+int run(int argc, char** argv) {
+  settings chosen;
+  std::string widest;
+  CLI::App app(
+      "Times every kernel and training step on every back end, beside the installed peers. "
+      "Google Benchmark's flags work too, such as --benchmark_out=FILE.json and "
+      "--benchmark_filter=REGEX.");
+  app.add_flag("--quick", chosen.quick, "Fewer and shorter rounds, without the slowest cases");
+  app.add_option("--widest", widest, "Keep egg and its peers to this back end's instructions");
+  app.add_option("--text", chosen.text, "What steps read, in place of random letters");
+  app.add_option("--trained", chosen.trained,
+                 "Checkpoints of presets, whose weights are timed too");
+  app.allow_extras();
+  CLI11_PARSE(app, argc, argv);
+  std::vector<std::string> extras = app.remaining();
+  std::vector<char*> arguments = {argv[0]};
+  for (std::string& each : extras) arguments.push_back(each.data());
+  auto count = static_cast<int>(arguments.size());
+  benchmark::Initialize(&count, arguments.data());
+  if (benchmark::ReportUnrecognizedArguments(count, arguments.data())) return 2;
+
+  choose_variants(chosen, widest);
+  chosen.threads = {1};
+  if (reference_backend().threads() > 1) chosen.threads.push_back(reference_backend().threads());
+  std::vector<group> groups;
+  add_peak_groups(chosen, groups);
+  add_kernel_groups(chosen, groups);
+  add_step_groups(chosen, groups);
+  case_timer timer;
+  for (const group& each : groups) register_group(each, chosen.quick, timer);
+
+  benchmark::AddCustomContext("processor", processor_name());
+  benchmark::AddCustomContext("compiler", EGG_COMPILER);
+  benchmark::AddCustomContext("egg_version", EGG_VERSION);
+  benchmark::AddCustomContext("mode", chosen.quick ? "quick" : "full");
+  benchmark::AddCustomContext("widest_backend", widest.empty() ? "none" : widest);
+  benchmark::AddCustomContext("native", native_name());
+  benchmark::AddCustomContext("peers", peer_versions());
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
-  return 0;
+  return timer.failed() ? 1 : 0;
+}
+
+}  // namespace
+}  // namespace egg::bench
+
+int main(int argc, char** argv) try {
+  return egg::bench::run(argc, argv);
+} catch (const std::exception& failure) {
+  std::cerr << "egg-bench: " << failure.what() << '\n';
+  return 1;
 }

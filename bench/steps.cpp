@@ -1,16 +1,148 @@
-// Whole training steps, update included, on the kernels that the egg program uses. Only the dense
-// forward multiplies count toward the rate.
+// Whole training steps, update included, and the same forward pass and loss with no noise and no
+// update. Only the dense forward multiplies count toward the rates.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
+#include <vector>
 
-#include "bench/support.hpp"
+#include "bench/kernel_rows.hpp"
+#include "bench/matrix.hpp"
+#include "bench/peers/peers.hpp"
 #include "egg/train/trainer.hpp"
-#include "portable/registry.hpp"
 
 namespace egg::bench {
 namespace {
+
+struct model_case {
+  std::string shape;
+  train_options options;
+  corpus text;
+  std::string checkpoint{};  ///< of trained weights, if not fresh ones
+
+  /// The products of one token.
+  std::vector<bench::shape> products() const {
+    const std::size_t members = options.optimizer.population;
+    const std::size_t width = options.model.width;
+    std::vector<bench::shape> shapes = {{members, detail::byte_values, width}};
+    for (std::size_t layer = 0; layer < options.model.layers; ++layer) {
+      shapes.insert(shapes.end(), 4, {members, width, width});
+      shapes.insert(shapes.end(), {{members, 4 * width, width}, {members, width, 4 * width}});
+    }
+    return shapes;
+  }
+
+  std::map<std::string, double> counters(std::size_t member_tokens) const {
+    std::size_t weights = 0;
+    for (const bench::shape& size : products()) weights += size.n * size.k;
+    return {{"macs", static_cast<double>(member_tokens * weights)},
+            {"items", static_cast<double>(member_tokens)}};
+  }
+
+  std::shared_ptr<trainer> start(const backend& where) const {
+    auto run = std::make_shared<trainer>(options, text, where);
+    // A checkpoint resumes only with its own population and text, so its weights are moved in.
+    if (!checkpoint.empty()) {
+      detail::checkpoint(checkpoint).restore(const_cast<optimizer&>(run->model().optimizer()));
+    }
+    return run;
+  }
+
+  /// The weights after a step of a few members, since the reference would take minutes over all,
+  /// and their score on a few bytes.
+  std::string small_result(const backend& where) const {
+    model_case few = *this;
+    few.options.optimizer.population = 4;
+    few.options.tokens = 2;
+    const std::shared_ptr<trainer> run = few.start(where);
+    run->step();
+    return run->weights_hash() + std::to_string(run->evaluate(text.slice(0, 4)).bits_per_byte);
+  }
+};
+
+/// The share of a step's dense multiplies that run in bounded 16-bit sums, over 128 members.
+double bounded_share(model_case model, const detail::kernel_table& kernels) {
+  static bool (*product)(const detail::product_task&) = nullptr;
+  static double multiplies[2];
+  product = kernels.product;
+  multiplies[0] = multiplies[1] = 0;
+  detail::kernel_table counting = kernels;
+  counting.product = [](const detail::product_task& task) {
+    const bool bounded = product(task);
+    multiplies[bounded ? 1 : 0] += static_cast<double>(task.weights->rows * task.weights->cols);
+    return bounded;
+  };
+  model.options.optimizer.population = 128;
+  model.start(detail::backend_access::unchecked(counting).with_threads(1))->step();
+  return multiplies[1] / (multiplies[0] + multiplies[1]);
+}
+
+ready_case step_case(const model_case& model, const backend& where) {
+  return {[run = model.start(where)] { run->step(); },
+          model.counters(model.options.optimizer.population * model.options.tokens)};
+}
+
+ready_case inference_case(const model_case& model, const backend& where) {
+  // Evaluation gives each member a stretch, and 64 members fill the widest block.
+  const std::size_t bytes =
+      std::min<std::size_t>(model.text.size(), 64 * detail::stretches::full_length *
+                                                   static_cast<std::size_t>(where.threads()));
+  return {[run = model.start(where), text = model.text.slice(0, bytes)] {
+            static_cast<void>(run->evaluate(text));
+          },
+          model.counters(bytes)};
+}
+
+/// One token's products alone, each with operands of its own.
+ready_case bare_products(const model_case& model, const peer& library, int threads) {
+  std::vector<work> products;
+  for (const shape& size : model.products()) {
+    const auto in = std::make_shared<operands>(size, typical);
+    products.emplace_back([in, run = library.bind(*in, threads)] { run(); });
+  }
+  return {[products] {
+            for (const work& product : products) product();
+          },
+          model.counters(model.options.optimizer.population)};
+}
+
+group model_group(const settings& chosen, const model_case& model, bool trains, int threads) {
+  const bool is_slow = model.options.model.width >= 256;
+  group result{trains ? "step" : "inference", model.shape,
+               model.checkpoint.empty() ? "fresh" : "trained", threads, is_slow};
+  const shared_lazily<std::string> reference(
+      [=] { return std::make_shared<std::string>(model.small_result(reference_backend())); });
+  const auto checked = [=](const backend& where) {
+    ready_case ready = trains ? step_case(model, where) : inference_case(model, where);
+    const std::shared_ptr<std::string> expected = reference();
+    ready.run = [expected, run = ready.run] { run(); };
+    ready.counters["outputs"] = 1;
+    ready.counters["wrong"] = model.small_result(where) == *expected ? 0 : 1;
+    return ready;
+  };
+  for (const detail::variant* each : chosen.variants) {
+    if (is_slow && each->blocks.name == reference_backend().name()) continue;
+    result.cases.push_back({each->blocks.name, [=] {
+                              ready_case ready = checked(backend_of(*each, threads));
+                              if (trains && threads == 1 && each->blocks.bounded_sums) {
+                                ready.counters["bounded_share"] =
+                                    bounded_share(model, each->blocks);
+                              }
+                              return ready;
+                            }});
+  }
+  if (chosen.with_native) {
+    result.cases.push_back(
+        {"native", [=] { return checked(directly_included_backend().with_threads(threads)); }});
+  }
+  for (const peer& each : peers()) {
+    if (!trains || !each.shares_threads) continue;
+    result.cases.push_back({each.name, [=] { return bare_products(model, each, threads); }, true});
+  }
+  return result;
+}
 
 corpus letters() {
   std::string text(1 << 20, ' ');
@@ -19,51 +151,56 @@ corpus letters() {
   return corpus::from_bytes(text);
 }
 
-/// One step of a few members, since the reference would take minutes over them all.
-bool matches_reference(train_options options, const corpus& text, const backend& where) {
-  options.optimizer.population = 4;
-  options.tokens = 2;
-  trainer actual(options, text, where);
-  trainer expected(options, text, reference_backend().with_threads(1));
-  actual.step();
-  expected.step();
-  return actual.weights_hash() == expected.weights_hash();
-}
-
-void step(benchmark::State& state, const train_options& options) {
-  const auto threads = static_cast<int>(state.range(0));
-  const backend where = detail::find_backend("auto").with_threads(threads);
-  const corpus text = letters();
-  if (!matches_reference(options, text, where)) {
-    state.SkipWithError("the weights differ from the reference's");
-    return;
+std::vector<model_case> model_cases(const settings& chosen) {
+  const corpus text = chosen.text.empty() ? letters() : corpus::load({chosen.text});
+  const auto resized = [](const char* name, std::size_t width, std::size_t population) {
+    train_options options = preset(name);
+    options.model.width = width;
+    options.model.layers = 1;
+    options.optimizer.population = population;
+    options.tokens = 8;
+    return options;
+  };
+  train_options paper = preset("paper");
+  if (chosen.quick) paper.optimizer.population = 64;
+  std::vector<model_case> models = {{"small", preset("small"), text},
+                                    {"small-x10", preset("small"), text},
+                                    {"small-64x1", resized("small", 64, 2048), text},
+                                    {"paper-16x1", resized("paper", 16, 1024), text},
+                                    {"paper-64x1", resized("paper", 64, 1024), text},
+                                    {chosen.quick ? "paper-64-members" : "paper", paper, text}};
+  models[1].options.optimizer.population *= 10;
+  for (const std::string& path : chosen.trained) {
+    const train_options saved = detail::checkpoint(path).options();
+    const auto match = std::ranges::find_if(models, [&](const model_case& model) {
+      const train_options& options = model.options;
+      return options.model.width == saved.model.width &&
+             options.model.layers == saved.model.layers &&
+             options.optimizer.rule == saved.optimizer.rule;
+    });
+    if (match == models.end()) {
+      detail::throw_file_error(path,
+                               "no step of the matrix has its model: train one with a preset");
+    }
+    models.push_back({match->shape, match->options, text, path});
   }
-  const std::size_t width = options.model.width;
-  const std::size_t member_tokens = options.optimizer.population * options.tokens;
-  const std::size_t macs = member_tokens * (12 * options.model.layers * width + 256) * width;
-  trainer run(options, text, where);
-  time_multiplies(state, static_cast<double>(macs), threads, [&] { run.step(); });
-  state.counters["member_tokens"] = {static_cast<double>(member_tokens),
-                                     benchmark::Counter::kIsIterationInvariantRate};
+  return models;
 }
-
-train_options one_layer(const char* name, std::size_t width) {
-  train_options options = preset(name);
-  options.model.width = width;
-  options.model.layers = 1;
-  options.tokens = 8;
-  return options;
-}
-
-void thread_counts(benchmark::internal::Benchmark* cases) {
-  cases->ArgName("threads")->Arg(1)->Arg(2)->UseRealTime()->Unit(benchmark::kMillisecond);
-}
-BENCHMARK_CAPTURE(step, small, preset("small"))->Apply(thread_counts);
-BENCHMARK_CAPTURE(step, small_16x1, one_layer("small", 16))->Apply(thread_counts);
-BENCHMARK_CAPTURE(step, small_64x1, one_layer("small", 64))->Apply(thread_counts);
-BENCHMARK_CAPTURE(step, paper_16x1, one_layer("paper", 16))->Apply(thread_counts);
-BENCHMARK_CAPTURE(step, paper_64x1, one_layer("paper", 64))->Apply(thread_counts);
-BENCHMARK_CAPTURE(step, paper, preset("paper"))->Apply(thread_counts);
 
 }  // namespace
+
+void add_step_groups(const settings& chosen, std::vector<group>& groups) {
+  const std::vector<model_case> models = model_cases(chosen);
+  for (const int threads : chosen.threads) {
+    for (const model_case& model : models) {
+      const bool is_large = model.options.model.width >= 256;
+      if (chosen.quick && is_large && threads > 1) continue;
+      groups.push_back(model_group(chosen, model, true, threads));
+      if (model.shape == "small" || model.shape == "paper") {
+        groups.push_back(model_group(chosen, model, false, threads));
+      }
+    }
+  }
+}
+
 }  // namespace egg::bench

@@ -1,0 +1,44 @@
+// Other libraries' int8 products. Each gets its fastest form: whatever it lets a user prepare is
+// prepared before the timing.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "bench/operands.hpp"
+
+namespace egg::bench {
+
+struct peer {
+  const char* name;
+  /// The work sets `in.sums` to x wᵀ, or with `writes_bytes` sets `in.bytes` to that over
+  /// 2^`byte_shift`.
+  std::function<void()> (*bind)(operands& in, int threads);
+  bool writes_bytes = false;
+  /// It uses OpenMP's threads. A pool of its own would spin while the next case is timed.
+  bool shares_threads = false;
+};
+
+/// Leaves most sums within int8, so that saturation hides few errors.
+inline int byte_shift(input_kind inputs) { return inputs.x_deviation == 0 ? 12 : 9; }
+
+/// Those that were found when this program was built.
+std::vector<peer> peers();
+
+/// Keeps them to the instructions of that back end. Call it before any of them runs.
+void limit_peers(const std::string& backend);
+
+std::string peer_versions();
+
+// One file each.
+std::function<void()> bind_onednn_gemm(operands& in, int threads);
+std::function<void()> bind_onednn_matmul(operands& in, int threads);
+void limit_onednn(const std::string& backend);
+std::string onednn_version();
+std::function<void()> bind_xnnpack(operands& in, int threads);
+void limit_xnnpack(const std::string& backend);
+std::function<void()> bind_gemmlowp(operands& in, int threads);
+std::function<void()> bind_plain_loop(operands& in, int threads);
+
+}  // namespace egg::bench
