@@ -1,7 +1,11 @@
 file(GLOB examples CONFIGURE_DEPENDS *.cpp)
 foreach(source IN LISTS examples)
   cmake_path(GET source STEM name)
-  egg_add_program(egg-example-${name} NATIVE SOURCES ${source} LIBRARIES egg::train)
+  if(name STREQUAL "portable")
+    egg_add_program(egg-example-${name} SOURCES ${source} LIBRARIES egg::portable)
+  else()
+    egg_add_program(egg-example-${name} NATIVE SOURCES ${source} LIBRARIES egg::train)
+  endif()
   add_dependencies(egg-test-programs egg-example-${name})
 
   # Emptied first, since an example may refuse to overwrite what its last run wrote.

@@ -1,11 +1,13 @@
-# What both consumers build once they have egg. COMPONENT is egg or train.
+# What both consumers build once they have egg. COMPONENT is egg, portable or train.
 
 set(examples ${CMAKE_CURRENT_LIST_DIR}/../../examples)
 
-if(COMPONENT STREQUAL "train")
-  add_executable(consumer ${examples}/train.cpp)
-else()
+if(COMPONENT STREQUAL "egg")
   add_executable(consumer ${examples}/gemm.cpp)
+else()
+  add_executable(consumer ${examples}/${COMPONENT}.cpp)
+endif()
+if(NOT COMPONENT STREQUAL "train")
   # Hiding a package from CMake leaves its headers on the compiler's own path.
   target_include_directories(consumer PRIVATE ${CMAKE_CURRENT_LIST_DIR}/forbidden)
 endif()

@@ -2,7 +2,7 @@
 // must do.
 #pragma once
 
-#if defined(__AVX512BW__) && defined(__AVX512CD__) && defined(__AVX512DQ__)
+#if defined(__AVX512BW__) && defined(__AVX512CD__) && defined(__AVX512DQ__) && defined(__AVX512VL__)
 
 #include <cstddef>
 #include <cstdint>
@@ -21,6 +21,7 @@ struct avx512 : detail::batches<xsimd::avx512bw> {
   static constexpr const char* name = "avx512";
   static constexpr bool unsigned_panels = true;
   static constexpr bool bounded_atom = true;
+  static constexpr bool masks_bytes = true;
   static constexpr std::size_t step_depth = 4;
   static constexpr std::size_t tile_rows = 8;
 
@@ -112,7 +113,43 @@ struct avx512 : detail::batches<xsimd::avx512bw> {
     return _mm512_srlv_epi32(values, counts);
   }
 
+  /// Copies the first `size` of `Bytes`, and touches no other byte of either side.
+  template <std::size_t Bytes>
+  EGG_INLINE static void copy_masked(void* to, const void* from, std::size_t size) {
+    if constexpr (Bytes == 32) {
+      const auto mask = static_cast<__mmask32>(first_bits(size));
+      _mm256_mask_storeu_epi8(to, mask, _mm256_maskz_loadu_epi8(mask, from));
+    } else {
+      for (std::size_t at = 0; at < size; at += 64) {
+        const __mmask64 mask = first_bits(size - at);
+        _mm512_mask_storeu_epi8(static_cast<char*>(to) + at, mask,
+                                _mm512_maskz_loadu_epi8(mask, static_cast<const char*>(from) + at));
+      }
+    }
+  }
+
+  /// The same, but it rewrites all of `to`, so that a load can follow at once.
+  template <std::size_t Bytes>
+  EGG_INLINE static void merge_masked(void* to, const void* from, std::size_t size) {
+    if constexpr (Bytes == 32) {
+      auto* const out = static_cast<__m256i*>(to);
+      const auto mask = static_cast<__mmask32>(first_bits(size));
+      _mm256_storeu_si256(out, _mm256_mask_loadu_epi8(_mm256_loadu_si256(out), mask, from));
+    } else {
+      for (std::size_t at = 0; at < Bytes && at < size; at += 64) {
+        char* const out = static_cast<char*>(to) + at;
+        _mm512_storeu_si512(out,
+                            _mm512_mask_loadu_epi8(_mm512_loadu_si512(out), first_bits(size - at),
+                                                   static_cast<const char*>(from) + at));
+      }
+    }
+  }
+
  private:
+  EGG_INLINE static __mmask64 first_bits(std::size_t count) {
+    return count >= 64 ? ~__mmask64{0} : (__mmask64{1} << count) - 1;
+  }
+
   EGG_INLINE static i32 pick(wide values, __m512i quadwords) {
     return _mm512_permutex2var_epi64(values.low, quadwords, values.high);
   }

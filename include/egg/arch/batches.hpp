@@ -29,6 +29,7 @@ struct batches {
   using u16 = xsimd::batch<std::uint16_t, XsimdArch>;
   using i32 = xsimd::batch<std::int32_t, XsimdArch>;
   using u32 = xsimd::batch<std::uint32_t, XsimdArch>;
+  using u64 = xsimd::batch<std::uint64_t, XsimdArch>;
 
   static constexpr std::size_t lanes = i16::size;
 
@@ -61,6 +62,7 @@ struct batches {
   static constexpr bool unsigned_panels = false;
   static constexpr bool multiplies_tiles = false;
   static constexpr bool bounded_atom = false;
+  static constexpr bool masks_bytes = false;
 
   struct product_scope {
     EGG_INLINE explicit product_scope(std::size_t /*depth*/) {}
@@ -87,26 +89,35 @@ EGG_INLINE To reinterpret_lanes(const From& from) {
   return To(__builtin_bit_cast(typename To::register_type, from.data));
 }
 
-/// Folds the lanes of a batch into one value.
-template <class Result, class Batch, class Fold>
-EGG_INLINE Result fold_lanes(const Batch& batch, Result start, Fold fold) {
-  typename Batch::value_type values[Batch::size];
-  batch.store_unaligned(values);
-  for (const auto value : values) start = fold(start, static_cast<Result>(value));
-  return start;
+/// Folds `Bytes` of lanes into one, by halves. The compiler turns the copies into shuffles.
+template <class T, std::size_t Bytes, class Fold>
+EGG_INLINE T fold_halves(const void* lanes, Fold fold) {
+  if constexpr (Bytes == sizeof(T)) {
+    T value;
+    __builtin_memcpy(&value, lanes, sizeof(T));
+    return value;
+  } else {
+    using half [[gnu::vector_size(Bytes / 2)]] = T;
+    half low;
+    half high;
+    __builtin_memcpy(&low, lanes, sizeof(half));
+    __builtin_memcpy(&high, static_cast<const char*>(lanes) + sizeof(half), sizeof(half));
+    const half folded = fold(low, high);
+    return fold_halves<T, Bytes / 2>(&folded, fold);
+  }
 }
 
-template <class Result, class Batch>
-EGG_INLINE Result sum_lanes(const Batch& batch) {
-  return fold_lanes(batch, Result{0},
-                    [](Result sum, Result value) EGG_INLINE_LAMBDA { return sum + value; });
+/// The sum must fit a lane.
+template <class Batch>
+EGG_INLINE auto sum_lanes(const Batch& batch) {
+  return fold_halves<typename Batch::value_type, sizeof(batch.data)>(
+      &batch.data, [](auto low, auto high) EGG_INLINE_LAMBDA { return low + high; });
 }
 
-template <class Result, class Batch>
-EGG_INLINE Result largest_lane(const Batch& batch) {
-  return fold_lanes(batch, Result{INT32_MIN}, [](Result top, Result value) EGG_INLINE_LAMBDA {
-    return top < value ? value : top;
-  });
+template <class Batch>
+EGG_INLINE auto largest_lane(const Batch& batch) {
+  return fold_halves<typename Batch::value_type, sizeof(batch.data)>(
+      &batch.data, [](auto low, auto high) EGG_INLINE_LAMBDA { return low < high ? high : low; });
 }
 
 }  // namespace egg::detail::inline EGG_ISA_NAMESPACE

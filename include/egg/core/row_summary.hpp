@@ -25,7 +25,7 @@ EGG_INLINE constexpr std::size_t segment_index(std::size_t level, std::size_t un
 
 struct alignas(64) chunk_summary {
   std::int16_t starts[chunk_segments][2 * group_rows];  ///< −128 · Σ for each row's two sums
-  alignas(64) std::uint64_t oversized[chunk_units];     ///< not zero where a pair could saturate
+  bool oversized[chunk_segments];                       ///< whether a pair could saturate
 };
 
 struct row_summary {

@@ -47,8 +47,7 @@ EGG_INLINE low_rank_rule project_block(const std::int16_t* in, const block_weigh
       largest = xsimd::max(
           largest, xsimd::max(xsimd::abs(projections[i].low), xsimd::abs(projections[i].high)));
     }
-    rule = low_rank_rule::choose(spec.rank, spec.multiplier, spec.shift,
-                                 largest_lane<std::int32_t>(largest));
+    rule = low_rank_rule::choose(spec.rank, spec.multiplier, spec.shift, largest_lane(largest));
   }
   const std::int32_t multiplier = rule.narrow ? spec.multiplier : 1;
   for (std::size_t i = 0; i < block_sides * spec.rank; ++i) {

@@ -5,7 +5,8 @@
 // terms, the first two go to one sum and the last two to another. Both are widened after each
 // segment of the depth. Two things could go wrong:
 //
-//  - A pair could saturate. It cannot while |r₀ + r₁| ≤ 128, since u ≤ 255. The few units that hold
+//  - A pair could saturate. It cannot while |r₀ + r₁| ≤ 128, since u ≤ 255. The few segments that
+//  hold
 //    a larger pair take their even and odd terms in turn, and one product alone always fits.
 //  - A sum could wrap. It starts at −128 · Σr, so modulo 2¹⁶ it ends as Σ p·r, and by
 //    Cauchy–Schwarz that fits while ‖p‖² · ‖r‖² < 2³⁰ over the sum's own terms.
@@ -56,47 +57,58 @@ struct panel_norms {
   }
 };
 
+/// Adds `size` terms to the 16-bit sums of a tile, and moves `rows` and `panel` past them.
 template <class Arch, std::size_t Rows>
-EGG_INLINE void accumulate_unit(i16<Arch> (&partial)[Rows][2], strided<const std::int8_t> rows,
-                                const std::int8_t* panel, std::size_t first, bool oversized) {
+EGG_INLINE void accumulate_segment(i16<Arch> (&partial)[Rows][2], strided<const std::int8_t>& rows,
+                                   const std::int8_t*& panel, std::size_t size, bool oversized) {
   const auto add = [&](std::size_t k, const i16<Arch>(&step)[2]) EGG_INLINE_LAMBDA {
     for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
       Arch::multiply_add_bytes(partial[i], rows.row(i) + k, step);
     });
   };
+  const std::int8_t* const end = rows.data + size;
   if (!oversized) [[likely]] {
-    for_each_step<Arch>(panel, first, add);
+    do {
+      for_each_step<Arch>(panel, 0, add);
+      panel += depth_unit * Arch::lanes;
+    } while ((rows.data += depth_unit) != end);
     return;
   }
-#pragma GCC unroll 1
-  for (int shift = 0; shift <= 8; shift += 8) {
-    const i16<Arch> one_term = splat<Arch>(0xff << shift);
-    for_each_step<Arch>(panel, first, [&](std::size_t k, const auto& step) EGG_INLINE_LAMBDA {
-      add(k, {step[0] & one_term, step[1] & one_term});
+  do {
+    for_each_row<2>([&](std::size_t odd) EGG_INLINE_LAMBDA {
+      const auto one_term = [&](std::size_t half) EGG_INLINE_LAMBDA {
+        return reinterpret_lanes<i16<Arch>>(
+                   i8<Arch>::load_unaligned(panel + half * i8<Arch>::size)) &
+               splat<Arch>(0xff << 8 * odd);
+      };
+      add(0, {one_term(0), one_term(1)});
     });
-  }
+    panel += Arch::step_depth * Arch::lanes;
+  } while ((rows.data += Arch::step_depth) != end);
 }
 
-/// Adds a tile's products to `sums`. The tile starts at row `in_group` of the group that `chunks`
-/// describe.
+/// Adds a tile's products to `sums`. The tile starts at row `in_group` of the group that `chunk`
+/// starts to describe.
 template <class Arch, std::size_t Rows>
 EGG_INLINE void accumulate_bounded(wide<Arch> (&sums)[Rows], strided<const std::int8_t> rows,
-                                   const chunk_summary* chunks, std::size_t in_group,
+                                   const chunk_summary* chunk, std::size_t in_group,
                                    const std::int8_t* panel, std::size_t depth, std::size_t level) {
-  const std::size_t units = depth / depth_unit;
-  for (std::size_t unit = 0; unit < units;) {
-    const chunk_summary& chunk = chunks[unit / chunk_units];
-    const std::int16_t* starts = chunk.starts[segment_index(level, unit % chunk_units)];
+  const std::size_t segment = depth_unit << level;
+  const std::size_t first_index = segment_index(level, 0);
+  const std::size_t end_index = segment_index(level, chunk_units);
+  for (std::size_t index = first_index; depth > 0; ++index) {
+    if (index == end_index) {
+      index = first_index;
+      ++chunk;
+    }
     i16<Arch> partial[Rows][2];
     for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
-      const i32<Arch> both(Arch::word_at(starts + 2 * (in_group + i)));
+      const i32<Arch> both(Arch::word_at(chunk->starts[index] + 2 * (in_group + i)));
       partial[i][0] = partial[i][1] = reinterpret_lanes<i16<Arch>>(both);
     });
-    const std::size_t end = smaller(unit + (std::size_t{1} << level), units);
-    do {
-      accumulate_unit<Arch>(partial, rows, panel, unit * depth_unit,
-                            chunk.oversized[unit % chunk_units] != 0);
-    } while (++unit < end);
+    const std::size_t size = smaller(segment, depth);
+    accumulate_segment<Arch>(partial, rows, panel, size, chunk->oversized[index]);
+    depth -= size;
     for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
       sums[i] = sums[i] + wide<Arch>{Arch::dot_pairs(partial[i][0], splat<Arch>(1)),
                                      Arch::dot_pairs(partial[i][1], splat<Arch>(1))};

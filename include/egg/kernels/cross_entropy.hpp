@@ -20,23 +20,27 @@ std::int32_t row_cross_entropy(const std::int16_t* logits, extent<N> classes,
                                std::uint32_t target) {
   const std::size_t size = classes.size();
   i16<Arch> tops = splat<Arch>(logits[0]);
-  for (std::size_t c = 0; c < size; c += Arch::lanes) {
-    tops = xsimd::max(tops, load_first<Arch>(logits + c, size - c, logits[0]));
-  }
-  const auto top = largest_lane<std::int32_t>(tops);
+  for_each_stretch<Arch>(size, [&](std::size_t c, std::size_t count) EGG_INLINE_LAMBDA {
+    tops = xsimd::max(tops, load_first<Arch>(logits + c, count, logits[0]));
+  });
+  const int top = largest_lane(tops);
 
   // Lanes past the end hold top + 1, whose distance wraps to 65,535 and whose term is zero.
   const auto beyond = static_cast<std::int16_t>(top + 1);
   constexpr std::size_t run = softmax_run * Arch::lanes;
-  std::uint64_t total = 0;
+  using u64 = typename Arch::u64;
+  u64 totals(0U);
   for (std::size_t first = 0; first < size; first += run) {
     softmax_sums<Arch> sums;
-    for (std::size_t c = first; c < smaller(first + run, size); c += Arch::lanes) {
-      sums.add(splat<Arch>(top) - load_first<Arch>(logits + c, size - c, beyond));
-    }
-    total += sum_lanes<std::uint64_t>(sums.even) + sum_lanes<std::uint64_t>(sums.odd);
+    for_each_stretch<Arch>(
+        smaller(run, size - first), [&](std::size_t c, std::size_t count) EGG_INLINE_LAMBDA {
+          sums.add(splat<Arch>(top) - load_first<Arch>(logits + first + c, count, beyond));
+        });
+    const auto even = reinterpret_lanes<u64>(sums.even);
+    const auto odd = reinterpret_lanes<u64>(sums.odd);
+    totals += (even & u64(UINT32_MAX)) + (even >> 32) + (odd & u64(UINT32_MAX)) + (odd >> 32);
   }
-  return loss_from_terms(total, top - logits[target]);
+  return loss_from_terms(sum_lanes(totals), top - logits[target]);
 }
 
 template <class Arch, std::size_t N = dynamic>

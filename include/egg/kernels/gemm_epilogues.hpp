@@ -34,7 +34,7 @@ EGG_INLINE std::int32_t dot(const std::int8_t* x, const std::int8_t* b, std::siz
   for_each_stretch<Arch>(depth, [&](std::size_t k, std::size_t count) EGG_INLINE_LAMBDA {
     sums += Arch::dot_pairs(load_first<Arch>(x + k, count), load_first<Arch>(b + k, count));
   });
-  return sum_lanes<std::int32_t>(sums);
+  return sum_lanes(sums);
 }
 
 /// x·bᵣ for the members of one block of rows, and how their terms follow from that.

@@ -80,37 +80,65 @@ EGG_INLINE void for_each_stretch(std::size_t size, Visit visit) {
   if (whole < size) visit(whole, size - whole);
 }
 
-/// Reads only the first `count` lanes from memory; the others are `fill`.
-template <class Arch, class T>
-EGG_INLINE auto load_first(const T* values, std::size_t count, T fill = 0) {
-  if (count >= Arch::lanes) [[likely]] {
-    return load<Arch>(values);
+/// Copies fewer than `Limit` bytes, in two overlapping moves and without a call.
+template <std::size_t Limit>
+EGG_INLINE void copy_few(void* to, const void* from, std::size_t size) {
+  constexpr std::size_t half = Limit / 2;
+  if (size >= half) {
+    __builtin_memcpy(to, from, half);
+    __builtin_memcpy(static_cast<char*>(to) + size - half,
+                     static_cast<const char*>(from) + size - half, half);
+  } else if constexpr (half > 1) {
+    copy_few<half>(to, from, size);
   }
-  T padded[Arch::lanes];
-  for (T& value : padded) value = fill;
-  __builtin_memcpy(padded, values, count * sizeof(T));
-  return load<Arch>(padded);
 }
 
-/// As `load_first`, to int32 in memory order.
+/// Copies the first `count` of `Size` values, and leaves the rest of `to` as it is.
+template <class Arch, std::size_t Size, class T>
+EGG_INLINE void copy_first(T* to, const T* from, std::size_t count) {
+  if constexpr (Arch::masks_bytes) {
+    Arch::template copy_masked<Size * sizeof(T)>(to, from, count * sizeof(T));
+  } else {
+    copy_few<Size * sizeof(T)>(to, from, count * sizeof(T));
+  }
+}
+
+/// `read(values)`, which takes `Size` of them, where only `count` may be touched. The others are
+/// `fill`.
+template <class Arch, std::size_t Size, class T, class Read>
+EGG_INLINE auto read_first(const T* values, std::size_t count, T fill, Read read) {
+  if (count >= Size) [[likely]] {
+    return read(values);
+  }
+  T padded[Size];
+  for (T& value : padded) value = fill;
+  if constexpr (Arch::masks_bytes) {
+    Arch::template merge_masked<sizeof(padded)>(padded, values, count * sizeof(T));
+  } else {
+    copy_few<sizeof(padded)>(padded, values, count * sizeof(T));
+  }
+  return read(padded);
+}
+
+template <class Arch, class T>
+EGG_INLINE auto load_first(const T* values, std::size_t count, T fill = 0) {
+  return read_first<Arch, Arch::lanes>(
+      values, count, fill, [](const T* all) EGG_INLINE_LAMBDA { return load<Arch>(all); });
+}
+
+/// To int32, in memory order.
 template <class Arch>
 EGG_INLINE wide<Arch> load_first_widened(const std::int8_t* values, std::size_t count) {
-  if (count >= Arch::lanes) [[likely]] {
-    return Arch::load_widened(values);
-  }
-  std::int8_t padded[Arch::lanes] = {};
-  __builtin_memcpy(padded, values, count);
-  return Arch::load_widened(padded);
+  return read_first<Arch, Arch::lanes, std::int8_t>(
+      values, count, 0,
+      [](const std::int8_t* all) EGG_INLINE_LAMBDA { return Arch::load_widened(all); });
 }
 
 template <class Arch>
 EGG_INLINE i8<Arch> load_first_bytes(const std::int8_t* values, std::size_t count) {
-  if (count >= i8<Arch>::size) [[likely]] {
-    return i8<Arch>::load_unaligned(values);
-  }
-  std::int8_t padded[i8<Arch>::size] = {};
-  __builtin_memcpy(padded, values, count);
-  return i8<Arch>::load_unaligned(padded);
+  return read_first<Arch, i8<Arch>::size, std::int8_t>(
+      values, count, 0,
+      [](const std::int8_t* all) EGG_INLINE_LAMBDA { return i8<Arch>::load_unaligned(all); });
 }
 
 /// Writes only the first `count` lanes to memory.
@@ -122,7 +150,7 @@ EGG_INLINE void store_first(T* out, std::size_t count, Lanes values) {
   }
   T padded[Arch::lanes];
   store<Arch>(padded, values);
-  __builtin_memcpy(out, padded, count * sizeof(T));
+  copy_first<Arch, Arch::lanes>(out, padded, count);
 }
 
 /// A `wide` in a noise plane.
@@ -157,7 +185,7 @@ EGG_INLINE wide<Arch> widening_sum(std::size_t count, Term term) {
 
 template <class Arch>
 EGG_INLINE std::int32_t sum_of(wide<Arch> values) {
-  return sum_lanes<std::int32_t>(values.low + values.high);
+  return sum_lanes(values.low + values.high);
 }
 
 /// In a block, a lane is a pair. Activations are two planes of features × lanes: first that of the

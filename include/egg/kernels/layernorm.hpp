@@ -22,7 +22,8 @@ void normalize_row(const std::int8_t* x, const std::int8_t* gain, extent<N> feat
   for_each_stretch<Arch>(size, [&](std::size_t k, std::size_t count) EGG_INLINE_LAMBDA {
     totals += Arch::dot_pairs(xsimd::abs(load_first<Arch>(x + k, count)), splat<Arch>(1));
   });
-  const i16<Arch> reciprocal = splat<Arch>(reciprocal_mean(sum_lanes<std::uint32_t>(totals), size));
+  const i16<Arch> reciprocal =
+      splat<Arch>(reciprocal_mean(static_cast<std::uint32_t>(sum_lanes(totals)), size));
   for_each_stretch<Arch>(size, [&](std::size_t k, std::size_t count) EGG_INLINE_LAMBDA {
     store_first<Arch>(out + k, count,
                       normalized_lanes<Arch>(load_first<Arch>(x + k, count),

@@ -30,6 +30,7 @@ EGG_INLINE void fold_segments(chunk_summary& chunk, group_lanes (&norms)[chunk_s
   auto* const starts = reinterpret_cast<wrapping*>(chunk.starts);
   for_each_row<chunk_segments - chunk_units>([&](std::size_t i) EGG_INLINE_LAMBDA {
     starts[chunk_units + i] = starts[2 * i] + starts[2 * i + 1];
+    chunk.oversized[chunk_units + i] = chunk.oversized[2 * i] | chunk.oversized[2 * i + 1];
     norms[chunk_units + i] = norms[2 * i] + norms[2 * i + 1];
   });
   for_each_row<segment_levels>([&](std::size_t level) EGG_INLINE_LAMBDA {
@@ -49,6 +50,7 @@ EGG_INLINE i32<Arch> summarize_chunk(const std::int8_t* const (&rows)[group_rows
                                      group_lanes (&least)[segment_levels]) {
   constexpr std::size_t bytes = i8<Arch>::size;
   group_lanes norms[chunk_segments];
+  [[maybe_unused]] std::int8_t excess[chunk_depth / 2];  // of the largest pair in each place
   i16<Arch> total = splat<Arch>(0);
   for_each_row<chunk_depth / bytes>([&](std::size_t index) EGG_INLINE_LAMBDA {
     const std::size_t k = index * bytes;
@@ -68,13 +70,18 @@ EGG_INLINE i32<Arch> summarize_chunk(const std::int8_t* const (&rows)[group_rows
         largest = xsimd::max(largest, xsimd::abs(pairs[i]));
         pairs[i] = minus_pair_norms<Arch>(terms[i]);
       });
-      store<Arch>(reinterpret_cast<std::int8_t*>(chunk->oversized + unit),
-                  largest - splat<Arch>(largest_safe_pair));
+      store<Arch>(excess + k / 2, largest - splat<Arch>(largest_safe_pair));
       const i16<Arch> unit_norms = sums_by_unit<Arch>(pairs);
       __builtin_memcpy(norms + unit, &unit_norms, bytes);
     }
   });
-  if constexpr (has_bounded_atom<Arch>) fold_segments<Arch>(*chunk, norms, least);
+  if constexpr (has_bounded_atom<Arch>) {
+    for_each_row<chunk_units>([&](std::size_t unit) EGG_INLINE_LAMBDA {
+      chunk->oversized[unit] =
+          (Arch::word_at(excess + 8 * unit) | Arch::word_at(excess + 8 * unit + 4)) != 0;
+    });
+    fold_segments<Arch>(*chunk, norms, least);
+  }
   return Arch::dot_pairs(total, splat<Arch>(-128));
 }
 

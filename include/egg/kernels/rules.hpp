@@ -115,9 +115,8 @@ EGG_INLINE i16<Arch> perturbed_lanes(i16<Arch> values, wide<Arch> products, std:
 /// 128 magnitudes of at most 128 fit a 16-bit lane.
 inline constexpr std::size_t magnitude_run = 128;
 
-/// reference::layernorm, given the reciprocal of the mean. Doubling turns the shift by 15 into one
-/// by
-/// 16. It saturates only at −128 · −128, where the result clips either way.
+/// reference::layernorm, given the reciprocal of the mean. Doubling turns the shift by 15 into a
+/// shift by 16. It saturates only at −128 · −128, where the result clips either way.
 template <class Arch>
 EGG_INLINE i16<Arch> normalized_lanes(i16<Arch> x, i16<Arch> gain, i16<Arch> reciprocal) {
   const i16<Arch> product = x * gain;

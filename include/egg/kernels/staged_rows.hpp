@@ -55,8 +55,12 @@ class staged_rows {
         i8<Arch>::load_unaligned(from + k).store_unaligned(to + k);
       }
       if (whole == depth) continue;
-      i8<Arch>(0).store_unaligned(to + whole);
-      __builtin_memcpy(to + whole, from + whole, depth - whole);
+      if constexpr (Arch::masks_bytes) {
+        load_first_bytes<Arch>(from + whole, depth - whole).store_unaligned(to + whole);
+      } else {
+        i8<Arch>(0).store_unaligned(to + whole);
+        copy_few<bytes>(to + whole, from + whole, depth - whole);
+      }
     }
     ready_ = {{values_, stride}, corrections_, chunks_, no_level};
     if constexpr (Arch::unsigned_panels) {

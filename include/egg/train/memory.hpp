@@ -31,7 +31,7 @@ inline std::uint64_t training_bytes(const train_options& options, int threads) {
   const std::uint64_t block = 64 * noise + 128 * features + 512 * options.tokens + (1 << 19);
   const std::uint64_t fitness = 9 * std::uint64_t{options.optimizer.population};
   const std::uint64_t votes = 1 << 24;
-  const std::uint64_t summaries = gru_model::parameter_count(options.model) * 5 / 8;
+  const std::uint64_t summaries = gru_model::parameter_count(options.model) / 2;
   return parameter_bytes(options) + summaries + state_bytes(options) + fitness + votes +
          kept_noise_bytes + static_cast<std::uint64_t>(threads) * block;
 }
