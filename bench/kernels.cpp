@@ -81,6 +81,7 @@ group kernel_group(const settings& chosen, std::size_t index, shape size, input_
   std::string label = std::to_string(size.m) + "x" + std::to_string(size.n);
   if (kernel.covers != coverage::rows) label += "x" + std::to_string(size.k);
   group result{kernel.name, label, inputs.name, threads, size.m * size.n * size.k > 1U << 31};
+  if (kernel.covers == coverage::model_products) result.family = label;
   const shared_lazily<problem> shared(
       [=] { return std::make_shared<problem>(kernel, size, inputs); });
 

@@ -17,10 +17,24 @@
 namespace egg::bench {
 namespace {
 
-/// Keeps the prepared cases of one group, through all of its rounds.
+using family = std::vector<const group*>;
+
+std::vector<family> families_of(const std::vector<group>& groups) {
+  std::vector<family> families;
+  for (const group& each : groups) {
+    const auto known = std::ranges::find_if(families, [&](const family& members) {
+      return !each.family.empty() && members[0]->family == each.family &&
+             members[0]->inputs == each.inputs && members[0]->threads == each.threads;
+    });
+    (known == families.end() ? families.emplace_back() : *known).push_back(&each);
+  }
+  return families;
+}
+
+/// Keeps the prepared cases of one family, through all of its rounds.
 class case_timer {
  public:
-  void time(benchmark::State& state, const group& owner, const bench_case& chosen) {
+  void time(benchmark::State& state, const family& owner, const bench_case& chosen) {
     if (owner_ != &owner) ready_.clear();
     owner_ = &owner;
     if (!ready_.contains(&chosen)) ready_[&chosen] = chosen.prepare();
@@ -31,7 +45,7 @@ class case_timer {
       return;
     }
     // The last case has had the caches, and maybe the threads.
-    if (!owner.is_slow) ready.run();
+    if (!owner[0]->is_slow) ready.run();
     for ([[maybe_unused]] auto iteration : state) {
       ready.run();
       benchmark::ClobberMemory();
@@ -43,23 +57,36 @@ class case_timer {
   bool failed() const { return failed_; }
 
  private:
-  const group* owner_ = nullptr;
+  const family* owner_ = nullptr;
   std::map<const bench_case*, ready_case> ready_;
   bool failed_ = false;
 };
 
-void register_group(const group& owner, bool quick, case_timer& timer) {
-  for (int round = 0; round < (quick || owner.is_slow ? 3 : 7); ++round) {
-    for (const bench_case& each : owner.cases) {
-      const std::string name = owner.kernel + "/" + owner.shape + "/" + owner.inputs + "/" +
-                               each.implementation + (each.is_static ? "/static" : "/dynamic") +
-                               "/threads:" + std::to_string(owner.threads);
-      // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns it
-      benchmark::RegisterBenchmark(name.c_str(),
-                                   [&](benchmark::State& state) { timer.time(state, owner, each); })
-          ->MinTime(quick ? 0.004 : 0.02)
-          ->UseRealTime()
-          ->Unit(benchmark::kMicrosecond);
+std::string name_of(const group& owner, const bench_case& each) {
+  return owner.kernel + "/" + owner.shape + "/" + owner.inputs + "/" + each.implementation +
+         (each.is_static ? "/static" : "/dynamic") + "/threads:" + std::to_string(owner.threads);
+}
+
+void register_family(const family& groups, bool quick, case_timer& timer) {
+  constexpr int least_rounds = 3;
+  const bool is_slow = groups[0]->is_slow;
+  const int rounds = quick ? least_rounds : is_slow ? 5 : 21;
+  // Beside a step of seconds, a peer's short sample would see only one moment of the machine.
+  const double seconds = quick ? 0.004 : is_slow ? 0.5 : 0.005;
+  for (int round = 0; round < rounds; ++round) {
+    for (const group* owner : groups) {
+      for (const bench_case& each : owner->cases) {
+        // These two are so slow that they would stretch every round.
+        const bool lags = each.implementation == "reference" || each.implementation == "plain-loop";
+        if (lags && round >= least_rounds) continue;
+        // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns it
+        benchmark::RegisterBenchmark(
+            name_of(*owner, each).c_str(),
+            [&](benchmark::State& state) { timer.time(state, groups, each); })
+            ->MinTime(seconds)
+            ->UseRealTime()
+            ->Unit(benchmark::kMicrosecond);
+      }
     }
   }
 }
@@ -117,7 +144,8 @@ int run(int argc, char** argv) {
   add_kernel_groups(chosen, groups);
   add_step_groups(chosen, groups);
   case_timer timer;
-  for (const group& each : groups) register_group(each, chosen.quick, timer);
+  const std::vector<family> families = families_of(groups);
+  for (const family& each : families) register_family(each, chosen.quick, timer);
 
   benchmark::AddCustomContext("processor", processor_name());
   benchmark::AddCustomContext("compiler", EGG_COMPILER);

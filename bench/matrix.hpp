@@ -45,6 +45,8 @@ struct group {
   int threads = 1;
   bool is_slow = false;  ///< takes seconds, so gets fewer rounds
   std::vector<bench_case> cases{};
+  /// Groups that name the same family share their rounds, since the report compares them.
+  std::string family{};
 };
 
 /// A value that a group's cases share. It is made for the first of them that runs, and freed with

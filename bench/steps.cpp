@@ -112,6 +112,7 @@ group model_group(const settings& chosen, const model_case& model, bool trains, 
   const bool is_slow = model.options.model.width >= 256;
   group result{trains ? "step" : "inference", model.shape,
                model.checkpoint.empty() ? "fresh" : "trained", threads, is_slow};
+  result.family = model.shape == "small-x10" ? "small" : model.shape;
   const shared_lazily<std::string> reference(
       [=] { return std::make_shared<std::string>(model.small_result(reference_backend())); });
   const auto checked = [=](const backend& where) {

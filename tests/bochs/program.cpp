@@ -1,4 +1,4 @@
-// Runs the shipped AVX-512 VNNI kernels on a bare emulated machine, beside the reference. A
+// Runs the shipped AVX-512 kernels on a bare emulated machine, beside the reference. A
 // difference throws, which stops the machine before it can report success.
 
 #include <cstddef>
@@ -11,6 +11,7 @@
 #include "portable/registry.hpp"
 
 namespace egg::detail::variants {
+extern const variant avx512;
 extern const variant avx512_vnni;
 }  // namespace egg::detail::variants
 
@@ -86,9 +87,11 @@ int main() {  // NOLINT(bugprone-exception-escape): that is how a difference is 
   using namespace egg::detail;
   constexpr std::uint16_t console = 0xe9;
   constexpr std::uint16_t power = 0x8900;
-  run_known_answer_check(std::make_unique<cpu_device>(variants::avx512_vnni.blocks, 1));
-  run_known_answer_check(variants::avx512_vnni.rows);
-  send(console, variants::avx512_vnni.blocks.name);
-  send(console, " matches the reference\n");
+  for (const variant* each : {&variants::avx512, &variants::avx512_vnni}) {
+    run_known_answer_check(std::make_unique<cpu_device>(each->blocks, 1));
+    run_known_answer_check(each->rows);
+    send(console, each->blocks.name);
+    send(console, " matches the reference\n");
+  }
   send(power, "Shutdown");
 }

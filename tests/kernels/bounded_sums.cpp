@@ -64,8 +64,11 @@ bool takes_bounded_path(const variant& tested, const bytes& row, const bytes& x)
   members_block->product(members_block->allocate(outputs), in, {0},
                          {.divisor = {3}, .keep_int16 = true});
 
-  check_gemm(tested.rows, {weights.data(), outputs, depth}, {all_x.data(), members, depth});
-  check_gemm(tested.rows, {row.data(), 1, depth}, {all_x.data(), members, depth});
+  // Enough lanes that gemm tries the bounds too.
+  constexpr std::size_t lanes = least_bounded_multiplies / depth_unit;
+  const bytes many_x = repeated(bytes(depth), lanes, x);
+  check_gemm(tested.rows, {weights.data(), outputs, depth}, {many_x.data(), lanes, depth});
+  check_gemm(tested.rows, {row.data(), 1, depth}, {many_x.data(), lanes, depth});
   return bounded;
 }
 

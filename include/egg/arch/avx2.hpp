@@ -28,14 +28,16 @@ struct avx2 : detail::batches<xsimd::avx2> {
     step[1] = _mm256_unpackhi_epi16(first, second);
   }
 
-  // The widening atom is vpmaddwd + vpaddd: two int16 terms for each of 16 lanes.
+  // The widening atom is vpmaddwd + vpaddd: four int16 terms for each of 8 lanes, in two sums each.
   //
-  //                        panel: two terms × lanes
+  //                        half a panel: four terms × lanes
   //                        ┌──────────┬──────────┐
-  //   row 0: two terms →   │ sums.low │ sums.high│   6 rows take 12 of the 16 registers
+  //   row 0: four terms →  │ sums.low │ sums.high│   6 rows take 12 of the 16 registers
   //                        └──────────┴──────────┘
-  EGG_INLINE static void multiply_add(wide& sums, const std::int8_t* row, const i16 (&step)[2]) {
-    __m256i terms = i32(word_at(row));  // NOLINT(misc-const-correctness): the asm writes it
+  EGG_INLINE static void multiply_add_words(wide& sums, const std::int8_t* row,
+                                            const i16 (&step)[2]) {
+    // NOLINTNEXTLINE(misc-const-correctness): the asm writes it
+    __m256i terms = _mm256_set1_epi64x(two_words_at(row));
     __m256i product;
     // Left to the compiler, unrolled steps are reassociated and shuffled, and Zen then sends adds
     // to its two multiply pipes. This order is a fifth faster.
@@ -77,6 +79,15 @@ struct avx2 : detail::batches<xsimd::avx2> {
     const __m256 right = _mm256_castsi256_ps(second);
     return _mm256_add_epi16(_mm256_castps_si256(_mm256_shuffle_ps(left, right, 0x88)),
                             _mm256_castps_si256(_mm256_shuffle_ps(left, right, 0xdd)));
+  }
+
+  EGG_INLINE static i32 add_neighbouring_sums(wide sums) {
+    const i32 mixed = _mm256_hadd_epi32(sums.low, sums.high);
+    return _mm256_permute4x64_epi64(mixed, 0xd8);
+  }
+
+  EGG_INLINE static i16 load_unsigned(const std::int8_t* bytes) {
+    return _mm256_cvtepu8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes)));
   }
 
   EGG_INLINE static i16 load_bytes(const std::int8_t* bytes) {

@@ -32,8 +32,8 @@ struct avx512 : detail::batches<xsimd::avx512bw> {
     step[1] = _mm512_unpackhi_epi16(first, second);
   }
 
-  EGG_INLINE static void multiply_add(wide& sums, const std::int8_t* row, const i16 (&step)[2]) {
-    const i32 terms(word_at(row));
+  EGG_INLINE static void multiply_add_words(wide& sums, const std::int8_t* row, const i16 (&step)[2]) {
+    const __m512i terms = _mm512_set1_epi64(two_words_at(row));
     sums.low += i32(_mm512_madd_epi16(step[0], terms));
     sums.high += i32(_mm512_madd_epi16(step[1], terms));
     asm volatile("" : "+v"(sums.low.data), "+v"(sums.high.data));
@@ -60,6 +60,16 @@ struct avx512 : detail::batches<xsimd::avx512bw> {
     const __m512 right = _mm512_castsi512_ps(second);
     return _mm512_add_epi16(_mm512_castps_si512(_mm512_shuffle_ps(left, right, 0x88)),
                             _mm512_castps_si512(_mm512_shuffle_ps(left, right, 0xdd)));
+  }
+
+  EGG_INLINE static i32 add_neighbouring_sums(wide sums) {
+    const i32 even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+    return _mm512_add_epi32(_mm512_permutex2var_epi32(sums.low, even, sums.high),
+                            _mm512_permutex2var_epi32(sums.low, even + 1, sums.high));
+  }
+
+  EGG_INLINE static i16 load_unsigned(const std::int8_t* bytes) {
+    return _mm512_cvtepu8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes)));
   }
 
   EGG_INLINE static i16 load_bytes(const std::int8_t* bytes) {

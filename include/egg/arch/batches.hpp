@@ -58,6 +58,12 @@ struct batches {
     return word;
   }
 
+  EGG_INLINE static std::int64_t two_words_at(const void* bytes) {
+    std::int64_t words = 0;
+    __builtin_memcpy(&words, bytes, sizeof(words));
+    return words;
+  }
+
   // What most instruction sets leave as it is.
   static constexpr bool unsigned_panels = false;
   static constexpr bool multiplies_tiles = false;

@@ -27,8 +27,8 @@ struct sse4 : detail::batches<xsimd::sse4_1> {
     step[1] = _mm_unpackhi_epi16(first, second);
   }
 
-  EGG_INLINE static void multiply_add(wide& sums, const std::int8_t* row, const i16 (&step)[2]) {
-    const i32 terms(word_at(row));
+  EGG_INLINE static void multiply_add_words(wide& sums, const std::int8_t* row, const i16 (&step)[2]) {
+    const __m128i terms = _mm_set1_epi64x(two_words_at(row));
     sums.low += i32(_mm_madd_epi16(step[0], terms));
     sums.high += i32(_mm_madd_epi16(step[1], terms));
     asm("" : "+x"(sums.low.data), "+x"(sums.high.data));
@@ -53,6 +53,14 @@ struct sse4 : detail::batches<xsimd::sse4_1> {
     const __m128 right = _mm_castsi128_ps(second);
     return _mm_add_epi16(_mm_castps_si128(_mm_shuffle_ps(left, right, 0x88)),
                          _mm_castps_si128(_mm_shuffle_ps(left, right, 0xdd)));
+  }
+
+  EGG_INLINE static i32 add_neighbouring_sums(wide sums) {
+    return _mm_hadd_epi32(sums.low, sums.high);
+  }
+
+  EGG_INLINE static i16 load_unsigned(const std::int8_t* bytes) {
+    return _mm_cvtepu8_epi16(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(bytes)));
   }
 
   EGG_INLINE static i16 load_bytes(const std::int8_t* bytes) {

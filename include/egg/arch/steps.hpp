@@ -17,30 +17,41 @@ inline constexpr std::size_t depth_unit = 16;
 template <class Arch>
 inline constexpr std::size_t step_vectors = Arch::step_depth / 2;
 
-/// Calls `visit(k, step)` for each step of the `depth_unit` terms from `first`.
+/// Calls `visit(k)` for each step of the `depth_unit` terms from `first`.
 template <class Arch, class Visit>
-EGG_INLINE void for_each_step(const std::int8_t* panel, std::size_t first, Visit visit) {
-  for_each_row<depth_unit / Arch::step_depth>([&](std::size_t index) EGG_INLINE_LAMBDA {
-    const std::size_t k = first + index * Arch::step_depth;
-    typename Arch::i16 step[step_vectors<Arch>];
-    for_each_row<step_vectors<Arch>>([&](std::size_t i) EGG_INLINE_LAMBDA {
-      step[i] = reinterpret_lanes<typename Arch::i16>(
-          Arch::i8::load_unaligned(panel + (k + 2 * i) * Arch::lanes));
-    });
-    visit(k, step);
+EGG_INLINE void for_each_step_of_unit(std::size_t first, Visit visit) {
+  for_each_row<depth_unit / Arch::step_depth>(
+      [&](std::size_t index) EGG_INLINE_LAMBDA { visit(first + index * Arch::step_depth); });
+}
+
+/// The same for all steps that hold one of `depth` terms.
+template <class Arch, class Visit>
+EGG_INLINE void for_each_step(std::size_t depth, Visit visit) {
+  std::size_t k = 0;
+  for (; k + depth_unit <= depth; k += depth_unit) for_each_step_of_unit<Arch>(k, visit);
+#pragma GCC unroll 1
+  for (; k < depth; k += Arch::step_depth) visit(k);
+}
+
+template <class Arch>
+EGG_INLINE void load_step(typename Arch::i16 (&step)[step_vectors<Arch>], const std::int8_t* panel,
+                          std::size_t k) {
+  for_each_row<step_vectors<Arch>>([&](std::size_t i) EGG_INLINE_LAMBDA {
+    step[i] = reinterpret_lanes<typename Arch::i16>(
+        Arch::i8::load_unaligned(panel + (k + 2 * i) * Arch::lanes));
   });
 }
 
 template <class Arch, std::size_t Rows>
 EGG_INLINE void accumulate_steps(typename Arch::wide (&sums)[Rows], strided<const std::int8_t> rows,
                                  const std::int8_t* panel, std::size_t depth) {
-  for (std::size_t first = 0; first < depth; first += depth_unit) {
-    for_each_step<Arch>(panel, first, [&](std::size_t k, const auto& step) EGG_INLINE_LAMBDA {
-      for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
-        Arch::multiply_add(sums[i], rows.row(i) + k, step);
-      });
+  for_each_step<Arch>(depth, [&](std::size_t k) EGG_INLINE_LAMBDA {
+    typename Arch::i16 step[step_vectors<Arch>];
+    load_step<Arch>(step, panel, k);
+    for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      Arch::multiply_add(sums[i], rows.row(i) + k, step);
     });
-  }
+  });
 }
 
 }  // namespace egg::detail

@@ -69,7 +69,11 @@ EGG_INLINE void accumulate_segment(i16<Arch> (&partial)[Rows][2], strided<const 
   const std::int8_t* const end = rows.data + size;
   if (!oversized) [[likely]] {
     do {
-      for_each_step<Arch>(panel, 0, add);
+      for_each_step_of_unit<Arch>(0, [&](std::size_t k) EGG_INLINE_LAMBDA {
+        i16<Arch> step[2];
+        load_step<Arch>(step, panel, k);
+        add(k, step);
+      });
       panel += depth_unit * Arch::lanes;
     } while ((rows.data += depth_unit) != end);
     return;

@@ -32,8 +32,8 @@ inline constexpr std::size_t staging_bytes = 32'768;
 /// A deeper product is taken in pieces, so that a block still has 16 rows.
 inline constexpr std::size_t staging_depth = 2048;
 inline constexpr std::size_t most_staged_rows = 32;
-/// Widened rows are two planes of int16, each with the shape of the bytes: even terms, then odd.
-inline constexpr std::size_t odd_terms_offset = staging_bytes + 128;
+/// With fewer multiplies for each row, its bounds would cost more than 16-bit sums save.
+inline constexpr std::size_t least_bounded_multiplies = 1024;
 
 EGG_INLINE constexpr std::size_t staged_row_count(std::size_t depth) {
   return depth * most_staged_rows <= staging_bytes ? most_staged_rows : most_staged_rows / 2;
@@ -43,8 +43,24 @@ EGG_INLINE constexpr std::size_t staged_row_count(std::size_t depth) {
 template <class Arch>
 class staged_rows {
  public:
+  /// For a product with `cols` lanes, whose panels have these norms.
   [[gnu::noinline]] void stage(const strided<const std::int8_t> rows, const std::size_t count,
-                               const std::size_t depth, const panel_norms<Arch>& norms) {
+                               const std::size_t depth, const std::size_t cols,
+                               const panel_norms<Arch>& norms) {
+    if (!has_bounded_atom<Arch> || depth * cols >= least_bounded_multiplies) {
+      copy(rows, count, depth, norms);
+      if (!has_bounded_atom<Arch> || ready_.level != no_level) return;
+    }
+    if constexpr (has_bounded_atom<Arch>) widen(rows, count, depth);
+  }
+
+  [[nodiscard]] EGG_INLINE const ready_rows& ready() const { return ready_; }
+
+ private:
+  static constexpr std::size_t bytes = i8<Arch>::size;
+
+  EGG_INLINE void copy(strided<const std::int8_t> rows, std::size_t count, std::size_t depth,
+                       const panel_norms<Arch>& norms) {
     const std::size_t stride = round_up(depth, bytes);
     const std::size_t whole = depth - depth % bytes;
     for (std::size_t row = 0; row < count; ++row) {
@@ -68,23 +84,26 @@ class staged_rows {
       summarize_rows<Arch>({values_, stride}, count, stride, summary);
       ready_.level = norms.safe_level(summary);
     }
-    if (has_bounded_atom<Arch> && ready_.level == no_level) widen(count * stride);
   }
 
-  [[nodiscard]] EGG_INLINE const ready_rows& ready() const { return ready_; }
-
- private:
-  static constexpr std::size_t bytes = i8<Arch>::size;
-
-  EGG_INLINE void widen(std::size_t size) {
-    for (std::int8_t* at = values_; at < values_ + size; at += bytes) {
-      const auto pairs = reinterpret_lanes<i16<Arch>>(i8<Arch>::load_unaligned(at));
-      reinterpret_lanes<i8<Arch>>((pairs << 8) >> 8).store_unaligned(at);
-      reinterpret_lanes<i8<Arch>>(pairs >> 8).store_unaligned(at + odd_terms_offset);
+  /// To int16, for the widening atom.
+  EGG_INLINE void widen(strided<const std::int8_t> rows, std::size_t count, std::size_t depth) {
+    const std::size_t stride = 2 * round_up(depth, Arch::lanes);
+    for (std::size_t row = 0; row < count; ++row) {
+      const std::int8_t* from = rows.row(row);
+      std::int8_t* to = values_ + row * stride;
+      i32<Arch> correction(0);
+      for_each_stretch<Arch>(depth, [&](std::size_t k, std::size_t size) EGG_INLINE_LAMBDA {
+        const i16<Arch> terms = load_first<Arch>(from + k, size);
+        reinterpret_lanes<i8<Arch>>(terms).store_unaligned(to + 2 * k);
+        correction += Arch::dot_pairs(terms, splat<Arch>(-128));
+      });
+      corrections_[row] = sum_lanes(correction);
     }
+    ready_ = {{values_, stride}, corrections_, chunks_, no_level};
   }
 
-  alignas(64) std::int8_t values_[staging_bytes + (has_bounded_atom<Arch> ? odd_terms_offset : 0)];
+  alignas(64) std::int8_t values_[(has_bounded_atom<Arch> ? 2 : 1) * staging_bytes];
   chunk_summary chunks_[has_bounded_atom<Arch> ? staging_bytes / group_rows / chunk_depth : 1];
   std::int32_t corrections_[most_staged_rows];
   ready_rows ready_;

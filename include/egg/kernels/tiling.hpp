@@ -28,27 +28,33 @@ namespace egg::detail {
 
 inline constexpr std::size_t patch_sums = 2048;
 
-/// The widening atom takes a step's even terms, and then its odd ones.
+/// The widening atom takes rows of int16, and half of a panel's lanes. A single row has registers
+/// to spare for both halves at once.
 template <class Arch, std::size_t Rows>
 EGG_INLINE void accumulate_widened(wide<Arch> (&sums)[Rows], strided<const std::int8_t> rows,
                                    const std::int8_t* panel, std::size_t depth) {
-  for (std::size_t first = 0; first < depth; first += depth_unit) {
-    for_each_step<Arch>(panel, first, [&](std::size_t k, const auto& step) EGG_INLINE_LAMBDA {
-      for_each_row<2>([&](std::size_t odd) EGG_INLINE_LAMBDA {
-        const auto widen = [odd](i16<Arch> bytes) EGG_INLINE_LAMBDA {
-          return odd == 0 ? bytes & splat<Arch>(0xff)
-                          : reinterpret_lanes<i16<Arch>>(reinterpret_lanes<u16<Arch>>(bytes) >> 8);
-        };
-        const i16<Arch> terms[2] = {widen(step[0]), widen(step[1])};
+  constexpr std::size_t halves = Rows == 1 ? 2 : 1;
+  for_each_row<2 / halves>([&](std::size_t pass) EGG_INLINE_LAMBDA {
+    wide<Arch> partial[halves * Rows];
+    for_each_row<halves * Rows>([&](std::size_t i) EGG_INLINE_LAMBDA { partial[i] = Arch::zero(); });
+    for_each_step<Arch>(depth, [&](std::size_t k) EGG_INLINE_LAMBDA {
+      for_each_row<halves>([&](std::size_t half) EGG_INLINE_LAMBDA {
+        const std::int8_t* bytes = panel + (k + 2 * (pass + half)) * Arch::lanes;
+        const i16<Arch> step[2] = {Arch::load_unsigned(bytes),
+                                   Arch::load_unsigned(bytes + Arch::lanes)};
         for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
-          Arch::multiply_add(sums[i], rows.row(i) + odd * odd_terms_offset + k, terms);
+          Arch::multiply_add_words(partial[half + i], rows.row(i) + 2 * k, step);
         });
       });
     });
-  }
+    for_each_row<halves * Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      wide<Arch>& row = sums[i % Rows];
+      (pass + i / Rows == 0 ? row.low : row.high) += Arch::add_neighbouring_sums(partial[i]);
+    });
+  });
 }
 
-/// Sets `sums` to the tile from `row`. `depth` is a multiple of `depth_unit`.
+/// Sets `sums` to the tile from `row`.
 template <class Arch, bool Bounded, std::size_t Rows>
 EGG_INLINE void tile_sums(wide<Arch> (&sums)[Rows], const ready_rows& rows, std::size_t row,
                           const std::int8_t* panel, std::size_t depth) {
@@ -60,11 +66,11 @@ EGG_INLINE void tile_sums(wide<Arch> (&sums)[Rows], const ready_rows& rows, std:
   if constexpr (Bounded) {
     accumulate_bounded<Arch>(sums, tile,
                              rows.chunks + summary_chunks(row - row % group_rows, depth),
-                             Rows == group_rows ? 0 : row % group_rows, panel, depth, rows.level);
+                             Rows == group_rows ? 0 : row % group_rows, panel, round_up(depth, depth_unit), rows.level);
   } else if constexpr (has_bounded_atom<Arch>) {
     accumulate_widened<Arch>(sums, tile, panel, depth);
   } else if constexpr (Arch::multiplies_tiles) {
-    Arch::multiply_tile(sums, tile, panel, depth);
+    Arch::multiply_tile(sums, tile, panel, round_up(depth, depth_unit));
   } else {
     accumulate_steps<Arch>(sums, tile, panel, depth);
   }
@@ -135,7 +141,7 @@ void multiply(const strided<const std::int8_t> rows, const std::size_t row_count
               const extent<Depth> depth_extent, const std::int8_t* const panels,
               const std::size_t cols, const panel_norms<Arch>& norms,
               const strided<std::int32_t> direct, Finish&& finish) {
-  constexpr std::size_t piece_depth = Depth > staging_depth ? dynamic : round_up(Depth, depth_unit);
+  constexpr std::size_t piece_depth = Depth > staging_depth ? dynamic : Depth;
   const std::size_t depth = depth_extent.size();
   const std::size_t block_rows = staged_row_count(depth);
   const std::size_t whole_cols = cols - cols % Arch::lanes;
@@ -156,12 +162,12 @@ void multiply(const strided<const std::int8_t> rows, const std::size_t row_count
       for (std::size_t k = 0; k == 0 || k < depth; k += staging_depth) {
         const std::size_t piece = smaller(depth - k, staging_depth);
         if (col == 0 || depth > staging_depth) {
-          staged.stage({rows.row(row) + k, rows.stride}, count, piece, norms);
+          staged.stage({rows.row(row) + k, rows.stride}, count, piece, cols, norms);
         }
         for (std::size_t lane = 0; lane < part.cols; lane += Arch::lanes) {
           strip_sums<Arch>(staged.ready(), count,
                            panels + (col + lane) * round_up(depth, depth_unit) + k * Arch::lanes,
-                           extent<piece_depth>(round_up(piece, depth_unit)),
+                           extent<piece_depth>(piece),
                            {{part.sums.data + lane, part.sums.stride}, k > 0});
         }
       }
