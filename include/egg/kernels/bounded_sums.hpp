@@ -110,7 +110,7 @@ EGG_INLINE void accumulate_bounded(wide<Arch> (&sums)[Rows], strided<const std::
       const i32<Arch> both(Arch::word_at(chunk->starts[index] + 2 * (in_group + i)));
       partial[i][0] = partial[i][1] = reinterpret_lanes<i16<Arch>>(both);
     });
-    const std::size_t size = smaller(segment, depth);
+    const std::size_t size = level == 0 ? depth_unit : smaller(segment, depth);
     accumulate_segment<Arch>(partial, rows, panel, size, chunk->oversized[index]);
     depth -= size;
     for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {

@@ -64,9 +64,16 @@ EGG_INLINE void tile_sums(wide<Arch> (&sums)[Rows], const ready_rows& rows, std:
     sums[i] = {start, start};
   });
   if constexpr (Bounded) {
-    accumulate_bounded<Arch>(sums, tile,
-                             rows.chunks + summary_chunks(row - row % group_rows, depth),
-                             Rows == group_rows ? 0 : row % group_rows, panel, round_up(depth, depth_unit), rows.level);
+    const auto at_level = [&](std::size_t level) EGG_INLINE_LAMBDA {
+      accumulate_bounded<Arch>(sums, tile, rows.chunks + summary_chunks(row - row % group_rows, depth),
+          Rows == group_rows ? 0 : row % group_rows, panel, round_up(depth, depth_unit), level);
+    };
+    // Trained weights often need the shortest segments, which gain most from a loop of their own.
+    if (Rows > 1 && rows.level == 0) {
+      at_level(0);
+    } else {
+      at_level(rows.level);
+    }
   } else if constexpr (has_bounded_atom<Arch>) {
     accumulate_widened<Arch>(sums, tile, panel, depth);
   } else if constexpr (Arch::multiplies_tiles) {
