@@ -127,6 +127,10 @@ class block_low_rank {
     }
   }
 
+  EGG_INLINE void prefetch(std::size_t row, std::size_t count) const {
+    if (usual_) noise_.prefetch_a(row, count);
+  }
+
  private:
   [[gnu::noinline]] static void any_terms(const noise_planes<Arch> noise, const low_rank_rule rule,
                                           const wide<Arch>* projections, std::size_t row,
@@ -216,12 +220,16 @@ bool deep_block_product(const product_task& task) {
     }
   }
   [[maybe_unused]] const typename Arch::product_scope scope(depth.size());
+  // A model with a matrix this large is read from the last cache again for every token.
+  const bool are_far = weights.rows * weights.cols >= 65'536;
   alignas(64) std::int32_t sums[most_staged_rows * cols];
   for (std::size_t row = 0; row < weights.rows; row += most_staged_rows) {
     const patch part{row, 0, smaller(most_staged_rows, weights.rows - row), cols, {sums, cols}};
     for (std::size_t side = 0; side < block_sides; ++side) {
-      strip_sums<Arch>(rows.from(row, depth.size()), part.rows,
-                       task.scratch + side * panel_size<Arch>(depth.size()), depth,
+      ready_rows strip = rows.from(row, depth.size());
+      strip.are_far = are_far && side == 0;
+      if (are_far && side == 1) finish.low_rank.prefetch(row, part.rows);
+      strip_sums<Arch>(strip, part.rows, task.scratch + side * panel_size<Arch>(depth.size()), depth,
                        {{sums + side * Arch::lanes, cols}});
     }
     finish_block_patch(finish, part);

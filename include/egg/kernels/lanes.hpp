@@ -80,6 +80,16 @@ EGG_INLINE void for_each_stretch(std::size_t size, Visit visit) {
   if (whole < size) visit(whole, size - whole);
 }
 
+/// Asks for `size` bytes from `offset` on. They may lie past the end of what `base` points into.
+EGG_INLINE void prefetch(const void* base, std::size_t offset, std::size_t size) {
+  const std::uintptr_t first = reinterpret_cast<std::uintptr_t>(base) + offset;
+#pragma GCC unroll 4
+  for (std::size_t at = 0; at < size; at += 64) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array
+    __builtin_prefetch(reinterpret_cast<const void*>(first + at));
+  }
+}
+
 /// Copies fewer than `Limit` bytes, in two overlapping moves and without a call.
 template <std::size_t Limit>
 EGG_INLINE void copy_few(void* to, const void* from, std::size_t size) {

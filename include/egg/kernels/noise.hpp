@@ -162,6 +162,10 @@ class noise_planes {
     return values_[a_offset(a_size_, b_size_, term, element) + 2 * Arch::wide_position(lane)];
   }
 
+  EGG_INLINE void prefetch_a(std::size_t first, std::size_t count) const {
+    prefetch(values_ + a_offset(a_size_, b_size_, 0, first), 0, count * sizeof(wide<Arch>));
+  }
+
   [[nodiscard]] EGG_INLINE i16<Arch> b(std::size_t term, std::size_t element) const {
     return load<Arch>(values_ + a_offset(a_size_, b_size_, term, a_size_) + element * Arch::lanes);
   }

@@ -18,6 +18,7 @@ struct ready_rows {
   const std::int32_t* corrections;
   const chunk_summary* chunks;
   std::size_t level;
+  bool are_far = false;  ///< not in the near caches, so each tile asks for the next
 
   /// Those from `row` on, which starts a group.
   [[nodiscard]] EGG_INLINE ready_rows from(std::size_t row, std::size_t depth) const {

@@ -104,6 +104,16 @@ EGG_INLINE void for_each_tile(std::size_t count, Run run) {
   }
 }
 
+template <bool Bounded>
+EGG_INLINE void prefetch_tile(const ready_rows& rows, std::size_t row, std::size_t count,
+                              std::size_t depth) {
+  prefetch(rows.values.data, row * rows.values.stride, count * rows.values.stride);
+  if constexpr (Bounded) {
+    prefetch(rows.chunks, summary_chunks(row, depth) * sizeof(chunk_summary),
+             summary_chunks(count, depth) * sizeof(chunk_summary));
+  }
+}
+
 /// Where a strip's sums go. They replace what is there, or with `adds` are added to it.
 struct strip_output {
   strided<std::int32_t> sums;
@@ -120,6 +130,7 @@ template <class Arch, bool Bounded, std::size_t Depth>
   constexpr std::size_t tile_rows = Bounded ? group_rows : Arch::tile_rows;
   for_each_tile<Arch, tile_rows>(
       count, [&]<std::size_t Rows>(wide<Arch>(&sums)[Rows], std::size_t row) EGG_INLINE_LAMBDA {
+        if (rows.are_far) prefetch_tile<Bounded>(rows, row + Rows, Rows, depth.size());
         tile_sums<Arch, Bounded>(sums, rows, row, panel, depth.size());
         if (out.adds) [[unlikely]] {
           for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
