@@ -16,7 +16,7 @@ function(egg_add_variant name tag)
   target_compile_definitions(${target} PRIVATE EGG_VARIANT=${name} EGG_VARIANT_TAG=${tag})
   # Unoptimised, the standard library's inline functions would be emitted with these flags. Link-time
   # optimisation would move code between objects that were compiled for different processors.
-  target_compile_options(${target} PRIVATE ${ARGN} -O2 -fno-lto)
+  target_compile_options(${target} PRIVATE ${ARGN} -O2 -ftree-vectorize -fno-lto)
   set_target_properties(${target} PROPERTIES
     POSITION_INDEPENDENT_CODE ON INTERPROCEDURAL_OPTIMIZATION OFF UNITY_BUILD OFF
     CXX_VISIBILITY_PRESET hidden)

@@ -32,7 +32,8 @@ struct avx512 : detail::batches<xsimd::avx512bw> {
     step[1] = _mm512_unpackhi_epi16(first, second);
   }
 
-  EGG_INLINE static void multiply_add_words(wide& sums, const std::int8_t* row, const i16 (&step)[2]) {
+  EGG_INLINE static void multiply_add_words(wide& sums, const std::int8_t* row,
+                                            const i16 (&step)[2]) {
     const __m512i terms = _mm512_set1_epi64(two_words_at(row));
     sums.low += i32(_mm512_madd_epi16(step[0], terms));
     sums.high += i32(_mm512_madd_epi16(step[1], terms));

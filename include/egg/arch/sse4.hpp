@@ -27,7 +27,8 @@ struct sse4 : detail::batches<xsimd::sse4_1> {
     step[1] = _mm_unpackhi_epi16(first, second);
   }
 
-  EGG_INLINE static void multiply_add_words(wide& sums, const std::int8_t* row, const i16 (&step)[2]) {
+  EGG_INLINE static void multiply_add_words(wide& sums, const std::int8_t* row,
+                                            const i16 (&step)[2]) {
     const __m128i terms = _mm_set1_epi64x(two_words_at(row));
     sums.low += i32(_mm_madd_epi16(step[0], terms));
     sums.high += i32(_mm_madd_epi16(step[1], terms));

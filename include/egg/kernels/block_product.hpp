@@ -116,6 +116,7 @@ class block_low_rank {
     const auto product = [&](std::size_t n)
                              EGG_INLINE_LAMBDA { return projections_[side] * noise_.a(0, n); };
     if (usual_ && rule_.shift == 0) {
+      keep_loads_in_branch();
       add(product);
     } else if (usual_) {
       add([&](std::size_t n)
@@ -229,8 +230,8 @@ bool deep_block_product(const product_task& task) {
       ready_rows strip = rows.from(row, depth.size());
       strip.are_far = are_far && side == 0;
       if (are_far && side == 1) finish.low_rank.prefetch(row, part.rows);
-      strip_sums<Arch>(strip, part.rows, task.scratch + side * panel_size<Arch>(depth.size()), depth,
-                       {{sums + side * Arch::lanes, cols}});
+      strip_sums<Arch>(strip, part.rows, task.scratch + side * panel_size<Arch>(depth.size()),
+                       depth, {{sums + side * Arch::lanes, cols}});
     }
     finish_block_patch(finish, part);
   }

@@ -6,8 +6,7 @@
 // segment of the depth. Two things could go wrong:
 //
 //  - A pair could saturate. It cannot while |r₀ + r₁| ≤ 128, since u ≤ 255. The few segments that
-//  hold
-//    a larger pair take their even and odd terms in turn, and one product alone always fits.
+//    hold a larger pair take their even and odd terms in turn, and one product alone always fits.
 //  - A sum could wrap. It starts at −128 · Σr, so modulo 2¹⁶ it ends as Σ p·r, and by
 //    Cauchy–Schwarz that fits while ‖p‖² · ‖r‖² < 2³⁰ over the sum's own terms.
 #pragma once
@@ -78,6 +77,7 @@ EGG_INLINE void accumulate_segment(i16<Arch> (&partial)[Rows][2], strided<const 
     } while ((rows.data += depth_unit) != end);
     return;
   }
+  keep_loads_in_branch();
   do {
     for_each_row<2>([&](std::size_t odd) EGG_INLINE_LAMBDA {
       const auto one_term = [&](std::size_t half) EGG_INLINE_LAMBDA {

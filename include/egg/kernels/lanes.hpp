@@ -80,6 +80,10 @@ EGG_INLINE void for_each_stretch(std::size_t size, Visit visit) {
   if (whole < size) visit(whole, size - whole);
 }
 
+/// GCC hoists the work that two branches share, and then has to spill its results. This hides that
+/// their loads are the same.
+EGG_INLINE void keep_loads_in_branch() { asm volatile("" ::: "memory"); }
+
 /// Asks for `size` bytes from `offset` on. They may lie past the end of what `base` points into.
 EGG_INLINE void prefetch(const void* base, std::size_t offset, std::size_t size) {
   const std::uintptr_t first = reinterpret_cast<std::uintptr_t>(base) + offset;

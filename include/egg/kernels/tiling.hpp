@@ -36,7 +36,8 @@ EGG_INLINE void accumulate_widened(wide<Arch> (&sums)[Rows], strided<const std::
   constexpr std::size_t halves = Rows == 1 ? 2 : 1;
   for_each_row<2 / halves>([&](std::size_t pass) EGG_INLINE_LAMBDA {
     wide<Arch> partial[halves * Rows];
-    for_each_row<halves * Rows>([&](std::size_t i) EGG_INLINE_LAMBDA { partial[i] = Arch::zero(); });
+    for_each_row<halves * Rows>([&](std::size_t i)
+                                    EGG_INLINE_LAMBDA { partial[i] = Arch::zero(); });
     for_each_step<Arch>(depth, [&](std::size_t k) EGG_INLINE_LAMBDA {
       for_each_row<halves>([&](std::size_t half) EGG_INLINE_LAMBDA {
         const std::int8_t* bytes = panel + (k + 2 * (pass + half)) * Arch::lanes;
@@ -65,7 +66,8 @@ EGG_INLINE void tile_sums(wide<Arch> (&sums)[Rows], const ready_rows& rows, std:
   });
   if constexpr (Bounded) {
     const auto at_level = [&](std::size_t level) EGG_INLINE_LAMBDA {
-      accumulate_bounded<Arch>(sums, tile, rows.chunks + summary_chunks(row - row % group_rows, depth),
+      accumulate_bounded<Arch>(
+          sums, tile, rows.chunks + summary_chunks(row - row % group_rows, depth),
           Rows == group_rows ? 0 : row % group_rows, panel, round_up(depth, depth_unit), level);
     };
     // Trained weights often need the shortest segments, which gain most from a loop of their own.
