@@ -67,19 +67,28 @@ std::string name_of(const group& owner, const bench_case& each) {
          (each.is_static ? "/static" : "/dynamic") + "/threads:" + std::to_string(owner.threads);
 }
 
-void register_family(const family& groups, bool quick, case_timer& timer) {
-  constexpr int least_rounds = 3;
-  const bool is_slow = groups[0]->is_slow;
-  const int rounds = quick ? least_rounds : is_slow ? 5 : 21;
+struct schedule {
+  int rounds;
+  double seconds;  ///< of each case in a round, at least
+};
+
+constexpr int least_rounds = 3;
+
+schedule schedule_of(const family& groups, bool quick) {
+  if (quick) return {least_rounds, 0.004};
   // Beside a step of seconds, a peer's short sample would see only one moment of the machine.
-  const double seconds = quick ? 0.004 : is_slow ? 0.5 : 0.005;
+  return groups[0]->is_slow ? schedule{5, 0.5} : schedule{21, 0.005};
+}
+
+// NOLINTBEGIN(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns what it registers
+void register_family(const family& groups, bool quick, case_timer& timer) {
+  const auto [rounds, seconds] = schedule_of(groups, quick);
   for (int round = 0; round < rounds; ++round) {
     for (const group* owner : groups) {
       for (const bench_case& each : owner->cases) {
         // These two are so slow that they would stretch every round.
         const bool lags = each.implementation == "reference" || each.implementation == "plain-loop";
         if (lags && round >= least_rounds) continue;
-        // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns it
         benchmark::RegisterBenchmark(
             name_of(*owner, each).c_str(),
             [&](benchmark::State& state) { timer.time(state, groups, each); })
@@ -90,6 +99,7 @@ void register_family(const family& groups, bool quick, case_timer& timer) {
     }
   }
 }
+// NOLINTEND(clang-analyzer-cplusplus.NewDeleteLeaks)
 
 std::string processor_name() {
   std::ifstream facts("/proc/cpuinfo");

@@ -24,11 +24,10 @@ namespace {
 
 constexpr variant reference_variant = {reference_table, row_table<arch::scalar>};
 
-const variant& verified(const variant& tested) {
-  if (&tested == &reference_variant) return tested;
+void verify(const variant& tested) {
+  if (&tested == &reference_variant) return;
   verified_backend(tested.blocks);
   refuse_if_wrong(tested.blocks.name, [&] { run_known_answer_check(tested.rows); });
-  return tested;
 }
 
 const variant& process_variant() {
@@ -54,7 +53,8 @@ const variant& first_sound_variant(std::span<const variant* const> variants,
                                    std::ostream& warnings) {
   for (const variant* each : variants) {
     try {
-      return verified(*each);
+      verify(*each);
+      return *each;
     } catch (const error& refusal) {
       warnings << "egg: warning: " << refusal.what() << '\n';
     }
@@ -67,7 +67,10 @@ const variant& find_variant(const std::string& name) {
   if (name == "auto") return first_sound_variant(usable, std::cerr);
   std::string choices = "auto";
   for (const variant* each : usable) {
-    if (name == each->blocks.name) return verified(*each);
+    if (name == each->blocks.name) {
+      verify(*each);
+      return *each;
+    }
     choices += std::string(", ") + each->blocks.name;
   }
   throw option_error("back end '" + printable(name, false) + "' cannot run here: choose from " +

@@ -21,7 +21,7 @@ configure() {
     esac
   done
   case $preset in
-    clang) packages+=(clang-19 libomp-19-dev) ;;
+    clang | UnifiedSource) packages+=(clang-22 libomp-22-dev) ;;
     neon) packages+=(g++-aarch64-linux-gnu qemu-user) ;;
   esac
 

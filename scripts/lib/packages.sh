@@ -24,7 +24,7 @@ is_present() {
     libbenchmark-dev) has_header benchmark/benchmark.h ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;
     libfmt-dev) has_header fmt/format.h ;;
-    libomp-19-dev) has_header omp.h clang++-19 ;;
+    libomp-22-dev) has_header omp.h clang++-22 ;;
     libxsimd-dev) has_header xsimd/xsimd.hpp ;;
     libzstd-dev) has_header zstd.h ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;

@@ -26,7 +26,7 @@ class guarded_matrix {
     mapped_ =
         mmap(nullptr, mapped_size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped_ == MAP_FAILED) throw std::bad_alloc();
-    end_ = static_cast<T*>(mapped_) + (mapped_size_ - page) / sizeof(T);
+    end_ = reinterpret_cast<T*>(static_cast<char*>(mapped_) + mapped_size_ - page);
     if (mprotect(end_, page, PROT_NONE) != 0) throw std::bad_alloc();
     std::fill(static_cast<T*>(mapped_), end_, canary);
     view_ = {end_ - count, rows, cols, stride};

@@ -78,8 +78,8 @@ EGG_INLINE auto perturbed_sums(const gemm_task& task, const patch& part,
                                      task.noise->a.stride()};
   return [a, sums = part.sums, outputs = task.outputs, rule = projected.rule,
           all = +projected.values](std::size_t row) EGG_INLINE_LAMBDA {
-    return [=, at = sums.row(row), own = all + row * rule.rank, first = i32<Arch>(all[row]),
-            factors = a.row(row)](std::size_t col, std::size_t count) EGG_INLINE_LAMBDA {
+    return [=, at = sums.row(row), first = i32<Arch>(all[row]), factors = a.row(row)](
+               std::size_t col, std::size_t count) EGG_INLINE_LAMBDA {
       const auto factor = [&](std::size_t r) EGG_INLINE_LAMBDA {
         return load_first_widened<Arch>(factors + r * outputs + col, count);
       };
@@ -87,7 +87,8 @@ EGG_INLINE auto perturbed_sums(const gemm_task& task, const patch& part,
         return load<Arch>(at + col) + Arch::shift_sums(factor(0) * first, i32<Arch>(rule.shift));
       } else {
         const auto projection = [&](std::size_t r) EGG_INLINE_LAMBDA {
-          return wide<Arch>{i32<Arch>(own[r]), i32<Arch>(own[r])};
+          const i32<Arch> own(all[row * rule.rank + r]);
+          return wide<Arch>{own, own};
         };
         return load<Arch>(at + col) + low_rank_terms<Arch>(rule, projection, factor);
       }

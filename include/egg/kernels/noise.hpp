@@ -103,6 +103,18 @@ inline constexpr auto lane_counter_offsets = [] {
   return result;
 }();
 
+/// The half of a word of signs that holds each of the `lanes` elements from `first`.
+template <class Arch>
+EGG_INLINE i16<Arch> half_of_each_lane(std::uint32_t word, std::size_t first) {
+  const i16<Arch> half = splat<Arch>(static_cast<std::int16_t>(word >> (first & 16)));
+  if constexpr (Arch::lanes == 32) {
+    const u32<Arch> upper = u32<Arch>::load_unaligned(lane_counter_offsets.at) >> 3;
+    return xsimd::select(reinterpret_lanes<i16<Arch>>(upper | (upper << 16)) == splat<Arch>(0),
+                         half, splat<Arch>(static_cast<std::int16_t>(word >> 16)));
+  }
+  return half;
+}
+
 /// The `lanes` elements from `first`, a multiple of `lanes`, of the vector whose counters start at
 /// `counter`.
 template <class Arch>
@@ -111,13 +123,8 @@ EGG_INLINE i16<Arch> element_noise(noise_kind kind, noise_key key, std::uint32_t
   static_assert(Arch::lanes <= 32, "a vector of signs must come from one word");
   if (kind == noise_kind::sign) {
     const std::uint32_t word = noise_word(key, counter + static_cast<std::uint32_t>(first / 32));
-    i16<Arch> half = splat<Arch>(static_cast<std::int16_t>(word >> (first & 16)));
-    if constexpr (Arch::lanes == 32) {
-      const u32<Arch> upper = u32<Arch>::load_unaligned(lane_counter_offsets.at) >> 3;
-      half = xsimd::select(reinterpret_lanes<i16<Arch>>(upper | (upper << 16)) == splat<Arch>(0),
-                           half, splat<Arch>(static_cast<std::int16_t>(word >> 16)));
-    }
-    return noise_from_halves<Arch>(kind, half * load<Arch>(lane_bit_factors.at + first % 16));
+    return noise_from_halves<Arch>(
+        kind, half_of_each_lane<Arch>(word, first) * load<Arch>(lane_bit_factors.at + first % 16));
   }
   const u32<Arch> counters = u32<Arch>(counter + static_cast<std::uint32_t>(first / 2)) +
                              u32<Arch>::load_unaligned(lane_counter_offsets.at);

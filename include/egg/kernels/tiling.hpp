@@ -153,6 +153,11 @@ EGG_INLINE void strip_sums(const ready_rows& rows, std::size_t count, const std:
   strip_sums_on<Arch, false>(rows, count, panel, depth, out);
 }
 
+/// A depth that is taken in pieces is not static within them.
+consteval std::size_t piece_extent(std::size_t depth) {
+  return depth > staging_depth ? dynamic : depth;
+}
+
 /// Multiplies `row_count` rows by the panels that hold `cols` lanes, and calls `finish(patch)` for
 /// each part of the product, in row order. Patches of whole panels are written straight to `direct`
 /// unless it is null.
@@ -161,7 +166,7 @@ void multiply(const strided<const std::int8_t> rows, const std::size_t row_count
               const extent<Depth> depth_extent, const std::int8_t* const panels,
               const std::size_t cols, const panel_norms<Arch>& norms,
               const strided<std::int32_t> direct, Finish&& finish) {
-  constexpr std::size_t piece_depth = Depth > staging_depth ? dynamic : Depth;
+  constexpr std::size_t piece_depth = piece_extent(Depth);
   const std::size_t depth = depth_extent.size();
   const std::size_t block_rows = staged_row_count(depth);
   const std::size_t whole_cols = cols - cols % Arch::lanes;
@@ -179,7 +184,7 @@ void multiply(const strided<const std::int8_t> rows, const std::size_t row_count
       const patch part{row, col, count, smaller(patch_cols, (is_direct ? whole_cols : cols) - col),
                        is_direct ? strided<std::int32_t>{direct.row(row) + col, direct.stride}
                                  : strided<std::int32_t>{buffer, patch_cols}};
-      for (std::size_t k = 0; k == 0 || k < depth; k += staging_depth) {
+      for (std::size_t k = 0; k < larger<std::size_t>(depth, 1); k += staging_depth) {
         const std::size_t piece = smaller(depth - k, staging_depth);
         if (col == 0 || depth > staging_depth) {
           staged.stage({rows.row(row) + k, rows.stride}, count, piece, cols, norms);

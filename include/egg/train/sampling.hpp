@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "egg/core/error.hpp"
@@ -47,7 +48,7 @@ inline std::size_t draw_token(std::span<const std::int16_t> logits, const sample
         (std::int64_t{*top - logit} * q16_one + temperature / 2) / temperature;
     const std::uint32_t term =
         reference::softmax_term(static_cast<int>(std::min<std::int64_t>(distance, UINT16_MAX)));
-    total += term >= least ? term : 0;
+    total += std::cmp_greater_equal(term, least) ? term : 0;
     running.push_back(total);
   }
   const std::uint64_t bits = mix(random_stream(options.seed, purpose::sampling, 0, 0), position);
