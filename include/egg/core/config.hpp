@@ -8,6 +8,10 @@
 #define EGG_INLINE [[gnu::always_inline]] inline
 #define EGG_INLINE_LAMBDA __attribute__((always_inline))
 
+// A function that holds vector loops. GCC stops inlining once a source file has grown enough, and
+// would then call each of xsimd's operators; everything but another kernel is inlined into this.
+#define EGG_KERNEL [[gnu::noinline, gnu::flatten]]
+
 // Whatever depends on the compiler's flags lives in an inline namespace named after them. The
 // portable build names its variants' namespaces itself.
 #ifndef EGG_ISA_NAMESPACE

@@ -79,7 +79,7 @@ EGG_INLINE void perturb_plane(std::int16_t* out, const block_weights& weights, s
 }
 
 template <class Arch>
-void block_vector(std::int16_t* out, const block_weights& vector) {
+EGG_KERNEL void block_vector(std::int16_t* out, const block_weights& vector) {
   const std::int8_t* values = vector.values;
   const noise_planes<Arch> noise(vector);
   for (std::size_t side = 0; side < block_sides; ++side) {
@@ -114,7 +114,8 @@ EGG_INLINE void gather_rows(std::int16_t* plane, const block_weights& table,
 }
 
 template <class Arch>
-void block_embed(std::int16_t* out, const block_weights& table, const std::uint32_t* tokens) {
+EGG_KERNEL void block_embed(std::int16_t* out, const block_weights& table,
+                            const std::uint32_t* tokens) {
   const std::size_t features = table.cols;
   const std::size_t rank = table.noise != nullptr ? table.spec.rank : 0;
   const noise_planes<Arch> noise(table);
@@ -172,8 +173,8 @@ EGG_INLINE void reciprocal_means(const wide<Arch> (&totals)[block_sides], std::s
 }
 
 template <class Arch>
-void block_normalize(std::int16_t* out, const std::int16_t* in, const std::int16_t* gain,
-                     std::size_t features) {
+EGG_KERNEL void block_normalize(std::int16_t* out, const std::int16_t* in, const std::int16_t* gain,
+                                std::size_t features) {
   wide<Arch> totals[block_sides];
   for (std::size_t side = 0; side < block_sides; ++side) {
     const std::int16_t* x = in + plane_offset<Arch>(side, features);
@@ -197,7 +198,8 @@ void block_normalize(std::int16_t* out, const std::int16_t* in, const std::int16
 
 /// Zeroes the state of each member whose token is zero.
 template <class Arch>
-void block_reset(std::int16_t* state, const std::uint32_t* tokens, std::size_t features) {
+EGG_KERNEL void block_reset(std::int16_t* state, const std::uint32_t* tokens,
+                            std::size_t features) {
   std::uint32_t least = UINT32_MAX;
   for (std::size_t member = 0; member < block_sides * Arch::lanes; ++member) {
     least = smaller(least, tokens[member]);
@@ -209,8 +211,8 @@ void block_reset(std::int16_t* state, const std::uint32_t* tokens, std::size_t f
 }
 
 template <class Arch>
-void block_gate(std::int16_t* out, const std::int16_t* forget, const std::int16_t* state,
-                std::size_t features) {
+EGG_KERNEL void block_gate(std::int16_t* out, const std::int16_t* forget, const std::int16_t* state,
+                           std::size_t features) {
   const std::size_t size = plane_offset<Arch>(block_sides, features);
 #pragma GCC unroll 4
   for (std::size_t at = 0; at < size; at += Arch::lanes) {
@@ -219,8 +221,8 @@ void block_gate(std::int16_t* out, const std::int16_t* forget, const std::int16_
 }
 
 template <class Arch>
-void block_blend(std::int16_t* state, std::int16_t* residual, const std::int16_t* forget,
-                 const std::int16_t* candidate, std::size_t features) {
+EGG_KERNEL void block_blend(std::int16_t* state, std::int16_t* residual, const std::int16_t* forget,
+                            const std::int16_t* candidate, std::size_t features) {
   const std::size_t size = plane_offset<Arch>(block_sides, features);
 #pragma GCC unroll 2
   for (std::size_t at = 0; at < size; at += Arch::lanes) {
@@ -233,8 +235,8 @@ void block_blend(std::int16_t* state, std::int16_t* residual, const std::int16_t
 
 /// Adds each member's reference::cross_entropy to its entry in `losses`.
 template <class Arch>
-void block_cross_entropy(const std::int16_t* logits, std::size_t classes,
-                         const std::uint32_t* targets, std::int64_t* losses) {
+EGG_KERNEL void block_cross_entropy(const std::int16_t* logits, std::size_t classes,
+                                    const std::uint32_t* targets, std::int64_t* losses) {
   constexpr std::size_t lanes = Arch::lanes;
   for (std::size_t side = 0; side < block_sides; ++side) {
     const std::int16_t* plane = logits + plane_offset<Arch>(side, classes);

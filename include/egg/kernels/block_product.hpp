@@ -133,9 +133,9 @@ class block_low_rank {
   }
 
  private:
-  [[gnu::noinline]] static void any_terms(const noise_planes<Arch> noise, const low_rank_rule rule,
-                                          const wide<Arch>* projections, std::size_t row,
-                                          std::size_t count, wide<Arch>* terms) {
+  EGG_KERNEL static void any_terms(const noise_planes<Arch> noise, const low_rank_rule rule,
+                                   const wide<Arch>* projections, std::size_t row,
+                                   std::size_t count, wide<Arch>* terms) {
     for (std::size_t i = 0; i < count; ++i) {
       terms[i] = low_rank_terms<Arch>(
           rule, [&](std::size_t r) EGG_INLINE_LAMBDA { return projections[r]; },
@@ -182,7 +182,7 @@ struct block_finish {
 };
 
 template <class Arch>
-[[gnu::noinline]] void finish_block_patch(const block_finish<Arch>& given, const patch& part) {
+EGG_KERNEL void finish_block_patch(const block_finish<Arch>& given, const patch& part) {
   const block_finish<Arch> finish = given;
   const std::size_t first = part.row;
   const std::size_t count = part.rows;
@@ -205,7 +205,7 @@ EGG_INLINE ready_rows ready_weights(const block_weights& weights, std::size_t le
 }
 
 template <class Arch>
-bool deep_block_product(const product_task& task) {
+EGG_KERNEL bool deep_block_product(const product_task& task) {
   const block_weights& weights = *task.weights;
   const extent<> depth(weights.cols);
   const panel_norms<Arch> norms = pack_block<Arch, segment_levels>(task, depth);
@@ -241,7 +241,7 @@ bool deep_block_product(const product_task& task) {
 /// Narrow models spend their time in products of one unit, whose tiles are finished in registers.
 /// Returns false, with nothing done, where that would need the widening atom.
 template <class Arch>
-bool shallow_block_product(const product_task& task) {
+EGG_KERNEL bool shallow_block_product(const product_task& task) {
   const block_weights& weights = *task.weights;
   const extent<depth_unit> depth(weights.cols);
   const panel_norms<Arch> norms = pack_block<Arch, 1>(task, depth);

@@ -44,8 +44,8 @@ std::int32_t row_cross_entropy(const std::int16_t* logits, extent<N> classes,
 }
 
 template <class Arch, std::size_t N = dynamic>
-void cross_entropy_rows(const matrix_view<const std::int16_t>& logits, const std::uint32_t* targets,
-                        std::int32_t* losses) {
+EGG_KERNEL void cross_entropy_rows(const matrix_view<const std::int16_t>& logits,
+                                   const std::uint32_t* targets, std::int32_t* losses) {
   for (std::size_t row = 0; row < logits.rows(); ++row) {
     if constexpr (is_scalar<Arch>) {
       losses[row] = reference::cross_entropy(logits.row(row), logits.cols(), targets[row]);

@@ -51,7 +51,7 @@ void perturb_row(std::int8_t* out, const std::int8_t* values, extent<Cols> cols,
 }
 
 template <class Arch, std::size_t N = dynamic>
-void activate_rows(const byte_rows& values, activation function) {
+EGG_KERNEL void activate_rows(const byte_rows& values, activation function) {
   for (std::size_t row = 0; row < values.rows(); ++row) {
     map_row<Arch>(
         values.row(row), extent<N>(values.cols()),
@@ -61,8 +61,8 @@ void activate_rows(const byte_rows& values, activation function) {
 }
 
 template <class Arch, std::size_t N = dynamic>
-void embed_rows(const const_rows& table, const std::uint32_t* tokens, const perturbation& noise,
-                const byte_rows& out) {
+EGG_KERNEL void embed_rows(const const_rows& table, const std::uint32_t* tokens,
+                           const perturbation& noise, const byte_rows& out) {
   if constexpr (is_scalar<Arch>) {
     reference::embed<std::int8_t>(table, tokens, &noise, out);
   } else {
@@ -77,8 +77,8 @@ void embed_rows(const const_rows& table, const std::uint32_t* tokens, const pert
 }
 
 template <class Arch, std::size_t N = dynamic>
-void perturb_vector_rows(const std::int8_t* values, const perturbation& noise,
-                         const byte_rows& out) {
+EGG_KERNEL void perturb_vector_rows(const std::int8_t* values, const perturbation& noise,
+                                    const byte_rows& out) {
   if constexpr (is_scalar<Arch>) {
     reference::perturb_vector<std::int8_t>(values, &noise, out);
   } else {

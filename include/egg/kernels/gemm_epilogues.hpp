@@ -40,7 +40,7 @@ EGG_INLINE std::int32_t dot(const std::int8_t* x, const std::int8_t* b, std::siz
 /// x·bᵣ for the members of one block of rows, and how their terms follow from that.
 template <class Arch>
 struct row_projections {
-  [[gnu::noinline]] void project(const gemm_task& task, std::size_t first, std::size_t count) {
+  EGG_KERNEL void project(const gemm_task& task, std::size_t first, std::size_t count) {
     const perturbation& noise = *task.noise;
     const std::size_t depth = task.x.cols();
     std::int32_t largest = 0;
@@ -135,8 +135,8 @@ EGG_INLINE void store_requantized(const patch part, const requantize& rule, cons
 }
 
 template <class Arch>
-[[gnu::noinline]] void finish_gemm_patch(const gemm_task& task, const patch& part,
-                                         row_projections<Arch>& projected) {
+EGG_KERNEL void finish_gemm_patch(const gemm_task& task, const patch& part,
+                                  row_projections<Arch>& projected) {
   const gemm_result& result = task.result;
   if (task.noise != nullptr) {
     if (part.col == 0) projected.project(task, part.row, part.rows);

@@ -24,7 +24,7 @@ void sum_gate(const byte_rows& out, const gru_rows& rows, std::size_t member) {
 
 /// Sets `forget` to the gate, and `first` to the gated state.
 template <class Arch, std::size_t N = dynamic>
-void gru_gate_rows(const gru_rows& rows) {
+EGG_KERNEL void gru_gate_rows(const gru_rows& rows) {
   for (std::size_t m = 0; m < rows.state.rows(); ++m) {
     sum_gate<Arch, N>(rows.forget, rows, m);
     map_row<Arch>(
@@ -37,7 +37,7 @@ void gru_gate_rows(const gru_rows& rows) {
 
 /// Sets `first` to the candidate, and moves the state toward it.
 template <class Arch, std::size_t N = dynamic>
-void gru_blend_rows(const gru_rows& rows) {
+EGG_KERNEL void gru_blend_rows(const gru_rows& rows) {
   for (std::size_t m = 0; m < rows.state.rows(); ++m) {
     sum_gate<Arch, N>(rows.first, rows, m);
     map_row<Arch>(

@@ -32,7 +32,7 @@ void normalize_row(const std::int8_t* x, const std::int8_t* gain, extent<N> feat
 }
 
 template <class Arch, std::size_t N = dynamic>
-void layernorm_rows(const const_rows& x, const const_rows& gain, const byte_rows& out) {
+EGG_KERNEL void layernorm_rows(const const_rows& x, const const_rows& gain, const byte_rows& out) {
   for (std::size_t row = 0; row < x.rows(); ++row) {
     const std::int8_t* row_gain = shared_or_own_row(gain, row);
     if constexpr (is_scalar<Arch>) {

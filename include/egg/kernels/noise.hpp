@@ -135,8 +135,8 @@ EGG_INLINE i16<Arch> element_noise(noise_kind kind, noise_key key, std::uint32_t
 
 /// reference::member_noise.
 template <class Arch>
-void member_noise(const noise_spec& spec, factor side, std::uint64_t first_member,
-                  std::size_t members, strided<std::int8_t> out) {
+EGG_KERNEL void member_noise(const noise_spec& spec, factor side, std::uint64_t first_member,
+                             std::size_t members, strided<std::int8_t> out) {
   const std::size_t size = side == factor::a ? spec.a_size : spec.b_size;
   for (std::size_t row = 0; row < members; ++row) {
     const std::uint64_t member = first_member + row;
@@ -177,7 +177,7 @@ class noise_planes {
     return load<Arch>(values_ + a_offset(a_size_, b_size_, term, a_size_) + element * Arch::lanes);
   }
 
-  static void fill(const noise_spec& spec, std::uint64_t first_pair, std::int16_t* out) {
+  EGG_KERNEL static void fill(const noise_spec& spec, std::uint64_t first_pair, std::int16_t* out) {
     const pair_noise<Arch> noise(spec, first_pair);
     for (std::size_t term = 0; term < spec.rank; ++term) {
       std::int16_t* a = out + a_offset(spec.a_size, spec.b_size, term, 0);

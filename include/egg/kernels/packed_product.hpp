@@ -25,7 +25,7 @@ std::size_t packed_size(std::size_t rows, std::size_t cols) {
 }
 
 template <class Arch>
-void pack_weights(const matrix_view<const std::int8_t>& weights, std::int8_t* packed) {
+EGG_KERNEL void pack_weights(const matrix_view<const std::int8_t>& weights, std::int8_t* packed) {
   const std::size_t depth = weights.cols();
   if constexpr (is_scalar<Arch>) {
     for (std::size_t n = 0; n < weights.rows(); ++n) {
@@ -73,7 +73,7 @@ inline void reference_product(const gemm_task& task) {
 }
 
 template <class Arch, std::size_t N = dynamic, std::size_t K = dynamic>
-void packed_product(const gemm_task& task) {
+EGG_KERNEL void packed_product(const gemm_task& task) {
   if constexpr (is_scalar<Arch>) {
     reference_product(task);
   } else {

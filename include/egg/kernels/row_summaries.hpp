@@ -86,9 +86,8 @@ EGG_INLINE i32<Arch> summarize_chunk(const std::int8_t* const (&rows)[group_rows
 }
 
 template <class Arch>
-[[gnu::noinline]] void summarize_rows(const strided<const std::int8_t> rows,
-                                      const std::size_t count, const std::size_t depth,
-                                      row_summary& summary) {
+EGG_KERNEL void summarize_rows(const strided<const std::int8_t> rows, const std::size_t count,
+                               const std::size_t depth, row_summary& summary) {
   group_lanes least[segment_levels] = {};
   chunk_summary* chunk = summary.chunks;
   for (std::size_t first = 0; first < count; first += group_rows) {

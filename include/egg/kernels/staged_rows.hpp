@@ -45,9 +45,9 @@ template <class Arch>
 class staged_rows {
  public:
   /// For a product with `cols` lanes, whose panels have these norms.
-  [[gnu::noinline]] void stage(const strided<const std::int8_t> rows, const std::size_t count,
-                               const std::size_t depth, const std::size_t cols,
-                               const panel_norms<Arch>& norms) {
+  EGG_KERNEL void stage(const strided<const std::int8_t> rows, const std::size_t count,
+                        const std::size_t depth, const std::size_t cols,
+                        const panel_norms<Arch>& norms) {
     if (!has_bounded_atom<Arch> || depth * cols >= least_bounded_multiplies) {
       copy(rows, count, depth, norms);
       if (!has_bounded_atom<Arch> || ready_.level != no_level) return;

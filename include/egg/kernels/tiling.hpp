@@ -125,9 +125,9 @@ struct strip_output {
 /// Out of line, so that no epilogue's constants crowd the sums out of the registers, and so that
 /// every caller shares one copy.
 template <class Arch, bool Bounded, std::size_t Depth>
-[[gnu::noinline]] void strip_sums_on(const ready_rows& given, const std::size_t count,
-                                     const std::int8_t* const panel, const extent<Depth> depth,
-                                     const strip_output out) {
+EGG_KERNEL void strip_sums_on(const ready_rows& given, const std::size_t count,
+                              const std::int8_t* const panel, const extent<Depth> depth,
+                              const strip_output out) {
   const ready_rows rows = given;
   constexpr std::size_t tile_rows = Bounded ? group_rows : Arch::tile_rows;
   for_each_tile<Arch, tile_rows>(

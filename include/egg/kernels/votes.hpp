@@ -32,7 +32,7 @@ class credit_lanes {
 
 /// Adds the votes of one rank-1 term of the pairs from `first` to the chunk's end.
 template <class Arch>
-void matrix_vote_chunk(const vote_task& task, std::size_t first, std::size_t term) {
+EGG_KERNEL void matrix_vote_chunk(const vote_task& task, std::size_t first, std::size_t term) {
   const std::size_t pairs = smaller(vote_chunk_pairs, task.pairs - first);
   std::int8_t* const credits = task.scratch->credits;
   for (std::size_t pair = 0; pair < pairs; pair += Arch::lanes) {
@@ -77,7 +77,7 @@ void matrix_vote_chunk(const vote_task& task, std::size_t first, std::size_t ter
 
 /// Each lane sums its own pairs, and the lanes are added once at the end.
 template <class Arch>
-void vector_votes(const vote_task& task) {
+EGG_KERNEL void vector_votes(const vote_task& task) {
   wide<Arch> sums[vote_tile_size];
   i16<Arch> credits[vote_tile_size];
   for (std::size_t i = 0; i < task.cols; ++i) sums[i] = Arch::zero();
