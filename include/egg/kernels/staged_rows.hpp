@@ -90,12 +90,19 @@ class staged_rows {
   /// To int16, for the widening atom.
   EGG_INLINE void widen(strided<const std::int8_t> rows, std::size_t count, std::size_t depth) {
     const std::size_t stride = 2 * round_up(depth, Arch::lanes);
+    const std::size_t whole = depth - depth % Arch::lanes;
+    // All the tails are padded first, since a load waits long for the several stores that it spans.
+    std::int8_t tails[most_staged_rows][Arch::lanes];
+    for (std::size_t row = 0; whole < depth && row < count; ++row) {
+      __builtin_memset(tails[row], 0, Arch::lanes);
+      copy_few<Arch::lanes>(tails[row], rows.row(row) + whole, depth - whole);
+    }
     for (std::size_t row = 0; row < count; ++row) {
       const std::int8_t* from = rows.row(row);
       std::int8_t* to = values_ + row * stride;
       i32<Arch> correction(0);
       for_each_stretch<Arch>(depth, [&](std::size_t k, std::size_t size) EGG_INLINE_LAMBDA {
-        const i16<Arch> terms = load_first<Arch>(from + k, size);
+        const i16<Arch> terms = load<Arch>(size == Arch::lanes ? from + k : tails[row]);
         reinterpret_lanes<i8<Arch>>(terms).store_unaligned(to + 2 * k);
         correction += Arch::dot_pairs(terms, splat<Arch>(-128));
       });

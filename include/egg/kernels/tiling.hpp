@@ -127,8 +127,9 @@ struct strip_output {
 template <class Arch, bool Bounded, std::size_t Depth>
 EGG_KERNEL void strip_sums_on(const ready_rows& given, const std::size_t count,
                               const std::int8_t* const panel, const extent<Depth> depth,
-                              const strip_output out) {
+                              const strip_output& destination) {
   const ready_rows rows = given;
+  const strip_output out = destination;
   constexpr std::size_t tile_rows = Bounded ? group_rows : Arch::tile_rows;
   for_each_tile<Arch, tile_rows>(
       count, [&]<std::size_t Rows>(wide<Arch>(&sums)[Rows], std::size_t row) EGG_INLINE_LAMBDA {
@@ -146,7 +147,7 @@ EGG_KERNEL void strip_sums_on(const ready_rows& given, const std::size_t count,
 
 template <class Arch, std::size_t Depth>
 EGG_INLINE void strip_sums(const ready_rows& rows, std::size_t count, const std::int8_t* panel,
-                           extent<Depth> depth, strip_output out) {
+                           extent<Depth> depth, const strip_output& out) {
   if constexpr (has_bounded_atom<Arch>) {
     if (rows.level != no_level) return strip_sums_on<Arch, true>(rows, count, panel, depth, out);
   }
