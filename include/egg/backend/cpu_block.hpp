@@ -29,9 +29,7 @@ class cpu_block final : public block {
   /// At most `noise_bytes` of noise are kept from token to token. The rest is remade for each use.
   cpu_block(const kernel_table& kernels, std::span<const cpu_tensor> tensors,
             std::size_t noise_bytes)
-      : kernels_(kernels),
-        noise_room_(noise_bytes / sizeof(std::int16_t)),
-        losses_(2 * kernels.block_pairs) {
+      : kernels_(kernels), noise_room_(noise_bytes), losses_(2 * kernels.block_pairs) {
     for (const cpu_tensor& tensor : tensors) {
       const tensor_info& info = tensor.info;
       parameter& added = parameters_.emplace_back();
@@ -127,7 +125,7 @@ class cpu_block final : public block {
  private:
   struct parameter {
     block_weights weights{};
-    aligned_buffer<std::int16_t> noise;      // of a matrix, where there is room to keep it
+    aligned_buffer<std::int8_t> noise;       // of a matrix, where there is room to keep it
     aligned_buffer<std::int16_t> perturbed;  // each member's copy of a vector
     bool remakes_noise = false;
   };
@@ -138,10 +136,10 @@ class cpu_block final : public block {
   };
 
   std::size_t noise_size(const noise_spec& spec) const {
-    return block_noise_size(spec) * kernels_.block_pairs;
+    return spec.rank * (spec.a_size + spec.b_size) * kernels_.noise_lanes;
   }
 
-  void make_noise(block_weights& weights, aligned_buffer<std::int16_t>& storage) const {
+  void make_noise(block_weights& weights, aligned_buffer<std::int8_t>& storage) const {
     if (storage.size() < noise_size(weights.spec)) storage.resize(noise_size(weights.spec));
     kernels_.block_noise(weights.spec, first_pair_, storage.data());
     weights.noise = storage.data();
@@ -166,7 +164,7 @@ class cpu_block final : public block {
   std::vector<parameter> parameters_;
   std::vector<buffer> buffers_;
   aligned_buffer<std::int8_t> scratch_;
-  aligned_buffer<std::int16_t> shared_noise_;
+  aligned_buffer<std::int8_t> shared_noise_;
   std::uint64_t first_pair_ = 0;
 };
 

@@ -14,7 +14,8 @@ namespace egg::detail {
 struct kernel_table {
   const char* name;
   std::size_t block_pairs;
-  bool bounded_sums;  ///< whether summaries need their chunks
+  std::size_t noise_lanes;  ///< the bytes that a block keeps for each element of noise
+  bool bounded_sums;        ///< whether summaries need their chunks
 
   void (*write)(std::int16_t* block, std::size_t features, strided<const std::int8_t> rows,
                 std::size_t members);
@@ -28,7 +29,7 @@ struct kernel_table {
                     row_summary& summary);
   void (*member_noise)(const noise_spec& spec, factor side, std::uint64_t first_member,
                        std::size_t members, strided<std::int8_t> out);
-  void (*block_noise)(const noise_spec& spec, std::uint64_t first_pair, std::int16_t* out);
+  void (*block_noise)(const noise_spec& spec, std::uint64_t first_pair, std::int8_t* out);
   void (*vector)(std::int16_t* out, const block_weights& vector);
   void (*embed)(std::int16_t* out, const block_weights& table, const std::uint32_t* tokens);
   void (*normalize)(std::int16_t* out, const std::int16_t* in, const std::int16_t* gain,

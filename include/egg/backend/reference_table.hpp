@@ -42,8 +42,7 @@ inline void member_noise(const noise_spec& spec, factor side, std::uint64_t firs
 }
 
 /// A byte for each member: all of a, then all of b.
-inline void block_noise(const noise_spec& spec, std::uint64_t first_pair, std::int16_t* out) {
-  auto* a = reinterpret_cast<std::int8_t*>(out);
+inline void block_noise(const noise_spec& spec, std::uint64_t first_pair, std::int8_t* a) {
   const std::size_t a_cols = spec.rank * spec.a_size;
   member_noise(spec, factor::a, 2 * first_pair, members, {a, a_cols});
   member_noise(spec, factor::b, 2 * first_pair, members,
@@ -58,7 +57,7 @@ void with_noise(const block_weights& weights, Use use) {
     return;
   }
   const noise_spec& spec = weights.spec;
-  const auto* a = reinterpret_cast<const std::int8_t*>(weights.noise);
+  const std::int8_t* a = weights.noise;
   const std::size_t a_cols = spec.rank * spec.a_size;
   const perturbation noise{{a, members, a_cols},
                            {a + members * a_cols, members, spec.rank * spec.b_size},
@@ -142,6 +141,7 @@ inline void cross_entropy(const std::int16_t* logits, std::size_t classes,
 inline constexpr kernel_table reference_table = {
     .name = arch::scalar::name,
     .block_pairs = reference_block::pairs,
+    .noise_lanes = reference_block::members,
     .bounded_sums = false,
     .write = reference_block::write,
     .read_bytes = reference_block::read<std::int8_t>,

@@ -27,6 +27,7 @@ template <class Arch>
 inline constexpr kernel_table simd_table = {
     .name = Arch::name,
     .block_pairs = Arch::lanes,
+    .noise_lanes = Arch::lanes,
     .bounded_sums = has_bounded_atom<Arch>,
     .write = write_block<Arch>,
     .read_bytes = read_block<Arch, std::int8_t>,

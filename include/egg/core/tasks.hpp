@@ -1,9 +1,9 @@
 // The arguments of the block kernels, as plain data that any instruction set's code can read.
 //
 // A block holds both members of a few pairs. Member 2p adds pair p's perturbation and member
-// 2p + 1 subtracts it. Activations are features × members int16 values, and noise is
-// block_noise_size(spec) × pairs of them, each in an order that only the kernels know. Tokens and
-// losses are plain arrays with one entry for each member.
+// 2p + 1 subtracts it. Activations are features × members int16 values, and noise is bytes, each
+// in an order that only the kernels know. Tokens and losses are plain arrays with one entry for
+// each member.
 #pragma once
 
 #include <cstddef>
@@ -21,11 +21,6 @@ namespace egg::detail {
 /// Block kernels take features in multiples of this.
 inline constexpr std::size_t feature_unit = 16;
 
-/// Room for a in 32 bits and b in 16.
-EGG_INLINE constexpr std::size_t block_noise_size(const noise_spec& spec) {
-  return spec.rank * (2 * spec.a_size + spec.b_size);
-}
-
 /// One parameter as a block sees it.
 struct block_weights {
   const std::int8_t* values;  ///< row-major
@@ -33,7 +28,7 @@ struct block_weights {
   std::size_t cols;
   const row_summary* summary;  ///< remade when the weights change
   noise_spec spec;
-  const std::int16_t* noise;  ///< null where the block runs unperturbed
+  const std::int8_t* noise;  ///< null where the block runs unperturbed
 };
 
 /// See `product_options` for the formula.

@@ -176,13 +176,10 @@ template <class Arch>
 EGG_KERNEL void block_normalize(std::int16_t* out, const std::int16_t* in, const std::int16_t* gain,
                                 std::size_t features) {
   wide<Arch> totals[block_sides];
-  for (std::size_t side = 0; side < block_sides; ++side) {
-    const std::int16_t* x = in + plane_offset<Arch>(side, features);
-    totals[side] =
-        widening_sum<Arch, magnitude_run>(features, [x](std::size_t k) EGG_INLINE_LAMBDA {
-          return xsimd::abs(load<Arch>(x + k * Arch::lanes));
-        });
-  }
+  widening_sums<Arch, magnitude_run>(
+      totals, features, [=](std::size_t side, std::size_t k) EGG_INLINE_LAMBDA {
+        return xsimd::abs(load<Arch>(in + plane_offset<Arch>(side, features, k)));
+      });
   i16<Arch> reciprocals[block_sides];
   reciprocal_means<Arch>(totals, features, reciprocals);
   for (std::size_t side = 0; side < block_sides; ++side) {

@@ -21,14 +21,14 @@ EGG_INLINE low_rank_rule project_block(const std::int16_t* in, const block_weigh
   const noise_spec& spec = weights.spec;
   const noise_planes<Arch> noise(weights);
   const auto project = [&](auto run) EGG_INLINE_LAMBDA {
-    for (std::size_t side = 0; side < block_sides; ++side) {
-      const std::int16_t* x = in + plane_offset<Arch>(side, depth.size());
-      for (std::size_t r = 0; r < spec.rank; ++r) {
-        projections[side * spec.rank + r] = widening_sum<Arch, decltype(run)::value>(
-            depth.size(), [&](std::size_t k) EGG_INLINE_LAMBDA {
-              return load<Arch>(x + k * Arch::lanes) * noise.b(r, k);
-            });
-      }
+    for (std::size_t r = 0; r < spec.rank; ++r) {
+      wide<Arch> totals[block_sides];
+      widening_sums<Arch, decltype(run)::value>(
+          totals, depth.size(), [&](std::size_t side, std::size_t k) EGG_INLINE_LAMBDA {
+            return load<Arch>(in + plane_offset<Arch>(side, depth.size(), k)) * noise.b(r, k);
+          });
+      projections[r] = totals[0];
+      projections[spec.rank + r] = totals[1];
     }
   };
   // 128 products with ±1 fit 16 bits, and so do four with ±47.

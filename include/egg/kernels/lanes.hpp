@@ -167,36 +167,6 @@ EGG_INLINE void store_first(T* out, std::size_t count, Lanes values) {
   copy_first<Arch, Arch::lanes>(out, padded, count);
 }
 
-/// A `wide` in a noise plane.
-template <class Arch>
-EGG_INLINE wide<Arch> load_wide(const std::int16_t* halves) {
-  return {reinterpret_lanes<i32<Arch>>(load<Arch>(halves)),
-          reinterpret_lanes<i32<Arch>>(load<Arch>(halves + Arch::lanes))};
-}
-
-template <class Arch>
-EGG_INLINE void store_wide(std::int16_t* halves, wide<Arch> values) {
-  store<Arch>(halves, reinterpret_lanes<i16<Arch>>(values.low));
-  store<Arch>(halves + Arch::lanes, reinterpret_lanes<i16<Arch>>(values.high));
-}
-
-/// Σ term(i) for i < count in each lane. Runs of `Run` terms are added in 16 bits, so the caller
-/// must know that they fit.
-template <class Arch, std::size_t Run, class Term>
-EGG_INLINE wide<Arch> widening_sum(std::size_t count, Term term) {
-  const auto sum_run = [&](std::size_t first, std::size_t size) EGG_INLINE_LAMBDA {
-    i16<Arch> partial = splat<Arch>(0);
-#pragma GCC unroll 16
-    for (std::size_t i = 0; i < size; ++i) partial += term(first + i);
-    return Arch::widen(partial);
-  };
-  const std::size_t rest = count % Run;
-  wide<Arch> total = sum_run(count - rest, rest);
-  for (std::size_t first = 0; first < count - rest; first += Run)
-    total = total + sum_run(first, Run);
-  return total;
-}
-
 template <class Arch>
 EGG_INLINE std::int32_t sum_of(wide<Arch> values) {
   return sum_lanes(values.low + values.high);
@@ -211,6 +181,26 @@ template <class Arch>
 EGG_INLINE constexpr std::size_t plane_offset(std::size_t side, std::size_t features,
                                               std::size_t feature = 0) {
   return (side * features + feature) * Arch::lanes;
+}
+
+/// Σ term(side, i) for i < count, in each lane of both sides. Runs of `Run` terms are added in 16
+/// bits, so the caller must know that they fit.
+template <class Arch, std::size_t Run, class Term>
+EGG_INLINE void widening_sums(wide<Arch> (&totals)[block_sides], std::size_t count, Term term) {
+  const auto add_run = [&](std::size_t first, std::size_t size) EGG_INLINE_LAMBDA {
+    i16<Arch> partial[block_sides] = {splat<Arch>(0), splat<Arch>(0)};
+#pragma GCC unroll 16
+    for (std::size_t i = 0; i < size; ++i) {
+      partial[0] += term(0, first + i);
+      partial[1] += term(1, first + i);
+    }
+    totals[0] = totals[0] + Arch::widen(partial[0]);
+    totals[1] = totals[1] + Arch::widen(partial[1]);
+  };
+  const std::size_t rest = count % Run;
+  totals[0] = totals[1] = Arch::zero();
+  add_run(count - rest, rest);
+  for (std::size_t first = 0; first < count - rest; first += Run) add_run(first, Run);
 }
 
 }  // namespace egg::detail

@@ -151,8 +151,9 @@ EGG_KERNEL void member_noise(const noise_spec& spec, factor side, std::uint64_t 
   }
 }
 
-/// A block's noise is, for each rank-1 term, the plane of a and then that of b. A product reads
-/// each a once for every token, so a is stored as the `wide` that it multiplies.
+/// A block's noise is, for each rank-1 term, the plane of a and then that of b. They are bytes,
+/// since a large model reads them from the last cache for every token. The lanes of a are in the
+/// order of the `wide` that it multiplies.
 template <class Arch>
 class noise_planes {
  public:
@@ -160,31 +161,30 @@ class noise_planes {
       : values_(weights.noise), a_size_(weights.spec.a_size), b_size_(weights.spec.b_size) {}
 
   [[nodiscard]] EGG_INLINE wide<Arch> a(std::size_t term, std::size_t element) const {
-    return load_wide<Arch>(values_ + a_offset(a_size_, b_size_, term, element));
+    return Arch::load_widened(at(term, element));
   }
 
-  /// One pair's a: the low half of its int32.
-  [[nodiscard]] EGG_INLINE std::int16_t a(std::size_t term, std::size_t element,
-                                          std::size_t lane) const {
-    return values_[a_offset(a_size_, b_size_, term, element) + 2 * Arch::wide_position(lane)];
+  [[nodiscard]] EGG_INLINE std::int8_t a(std::size_t term, std::size_t element,
+                                         std::size_t lane) const {
+    return at(term, element)[Arch::wide_position(lane)];
   }
 
   EGG_INLINE void prefetch_a(std::size_t first, std::size_t count) const {
-    prefetch(values_ + a_offset(a_size_, b_size_, 0, first), 0, count * sizeof(wide<Arch>));
+    prefetch(at(0, first), 0, count * Arch::lanes);
   }
 
   [[nodiscard]] EGG_INLINE i16<Arch> b(std::size_t term, std::size_t element) const {
-    return load<Arch>(values_ + a_offset(a_size_, b_size_, term, a_size_) + element * Arch::lanes);
+    return load<Arch>(at(term, a_size_ + element));
   }
 
-  EGG_KERNEL static void fill(const noise_spec& spec, std::uint64_t first_pair, std::int16_t* out) {
+  EGG_KERNEL static void fill(const noise_spec& spec, std::uint64_t first_pair, std::int8_t* out) {
     const pair_noise<Arch> noise(spec, first_pair);
     for (std::size_t term = 0; term < spec.rank; ++term) {
-      std::int16_t* a = out + a_offset(spec.a_size, spec.b_size, term, 0);
-      std::int16_t* b = out + a_offset(spec.a_size, spec.b_size, term, spec.a_size);
+      std::int8_t* a = out + term * (spec.a_size + spec.b_size) * Arch::lanes;
+      std::int8_t* b = a + spec.a_size * Arch::lanes;
       noise.generate(factor::a, term, 0, spec.a_size,
                      [a](std::size_t i, i16<Arch> values) EGG_INLINE_LAMBDA {
-                       store_wide<Arch>(a + 2 * i * Arch::lanes, Arch::widen(values));
+                       store<Arch>(a + i * Arch::lanes, Arch::in_lane_order(values));
                      });
       noise.generate(factor::b, term, 0, spec.b_size,
                      [b](std::size_t i, i16<Arch> values)
@@ -193,12 +193,11 @@ class noise_planes {
   }
 
  private:
-  EGG_INLINE static std::size_t a_offset(std::size_t a_size, std::size_t b_size, std::size_t term,
-                                         std::size_t element) {
-    return (term * (2 * a_size + b_size) + 2 * element) * Arch::lanes;
+  [[nodiscard]] EGG_INLINE const std::int8_t* at(std::size_t term, std::size_t element) const {
+    return values_ + (term * (a_size_ + b_size_) + element) * Arch::lanes;
   }
 
-  const std::int16_t* values_;
+  const std::int8_t* values_;
   std::size_t a_size_;
   std::size_t b_size_;
 };

@@ -26,9 +26,9 @@ inline std::uint64_t state_bytes(const train_options& options) {
 inline std::uint64_t training_bytes(const train_options& options, int threads) {
   const std::uint64_t width = options.model.width;
   const std::uint64_t layers = options.model.layers;
-  const std::uint64_t noise = options.optimizer.rank * (9 * width + 768);  // of one tensor
+  const std::uint64_t noise = options.optimizer.rank * (5 * width + 512);  // of one tensor
   const std::uint64_t features = (5 * layers + 13) * width + 512;
-  const std::uint64_t block = 64 * noise + 128 * features + 512 * options.tokens + (1 << 19);
+  const std::uint64_t block = 32 * noise + 128 * features + 512 * options.tokens + (1 << 19);
   const std::uint64_t fitness = 9 * std::uint64_t{options.optimizer.population};
   const std::uint64_t votes = 1 << 24;
   const std::uint64_t summaries = gru_model::parameter_count(options.model) / 2;
