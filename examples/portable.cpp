@@ -12,9 +12,8 @@ int main() try {
   const std::vector<std::int8_t> x_data(m * k, 127);
   const std::vector<std::int8_t> w_data(n * k, -128);
 
-  // Kernels take the choice as their architecture.
-  const egg::packed_weights<egg::dynamic, egg::dynamic, egg::arch::portable> packed(
-      egg::matrix_view<const std::int8_t>(w_data.data(), n, k));
+  // A product follows its weights. Other kernels take egg::arch::portable as their architecture.
+  const egg::portable_weights packed(egg::matrix_view<const std::int8_t>(w_data.data(), n, k));
   std::vector<std::int32_t> sums(m * n);
   egg::gemm(egg::matrix_view<const std::int8_t>(x_data.data(), m, k), packed,
             egg::matrix_view<std::int32_t>(sums.data(), m, n));

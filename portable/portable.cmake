@@ -5,6 +5,9 @@ add_library(egg_portable STATIC EXCLUDE_FROM_ALL ${CMAKE_CURRENT_LIST_DIR}/regis
 add_library(egg::portable ALIAS egg_portable)
 target_include_directories(egg_portable PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/egg-portable)
 target_link_libraries(egg_portable PUBLIC egg::egg)
+# A project may pin its own files' instruction set with a definition that reaches these too.
+set(egg_unforced -UEGG_FORCE_SCALAR -UEGG_FORCE_AVX2 -UEGG_FORCE_NEON)
+target_compile_options(egg_portable PRIVATE ${egg_unforced})
 set_target_properties(egg_portable PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 # egg_add_variant(name tag [flags...]) compiles variant.cpp for the tag in egg::arch. It is used
@@ -16,7 +19,7 @@ function(egg_add_variant name tag)
   target_compile_definitions(${target} PRIVATE EGG_VARIANT=${name} EGG_VARIANT_TAG=${tag})
   # Unoptimised, the standard library's inline functions would be emitted with these flags. Link-time
   # optimisation would move code between objects that were compiled for different processors.
-  target_compile_options(${target} PRIVATE ${ARGN} -O2 -ftree-vectorize -fno-lto)
+  target_compile_options(${target} PRIVATE ${ARGN} -O2 -ftree-vectorize -fno-lto ${egg_unforced})
   set_target_properties(${target} PROPERTIES
     POSITION_INDEPENDENT_CODE ON INTERPROCEDURAL_OPTIMIZATION OFF UNITY_BUILD OFF
     CXX_VISIBILITY_PRESET hidden)

@@ -26,6 +26,10 @@ constexpr variant reference_variant = {reference_table, row_table<arch::scalar>}
 
 void verify(const variant& tested) {
   if (&tested == &reference_variant) return;
+#ifdef __x86_64__
+  require(&tested != &variants::amx || cpu::request_tiles(),
+          "Linux refused this process the AMX registers: use another back end");
+#endif
   verified_backend(tested.blocks);
   refuse_if_wrong(tested.blocks.name, [&] { run_known_answer_check(tested.rows); });
 }

@@ -17,7 +17,8 @@ struct variant {
   row_kernels rows;
 };
 
-/// Those that can run here, in order of preference. The last is the reference.
+/// Those that can run here, in order of preference. The last is the reference. Take each
+/// through `find_variant` before running it.
 std::vector<const variant*> usable_variants();
 
 /// The first that passes the known-answer check, or else the reference. Each that fails gets a line

@@ -3,6 +3,9 @@ add_custom_target(egg-test-programs)
 add_library(egg_test_main OBJECT main.cpp)
 target_include_directories(egg_test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(egg_test_main PUBLIC doctest::doctest)
+# Clang 22 counts doctest's __COUNTER__ as an extension.
+check_cxx_compiler_flag(-Wc2y-extensions EGG_WARNS_OF_C2Y)
+target_compile_options(egg_test_main PUBLIC $<$<BOOL:${EGG_WARNS_OF_C2Y}>:-Wno-c2y-extensions>)
 
 egg_add_program(egg-kernel-tests NATIVE SOURCES kernels/*.cpp LIBRARIES egg_test_main egg::portable)
 egg_add_program(egg-tests

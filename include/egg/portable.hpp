@@ -28,4 +28,8 @@ struct portable {
 };
 
 }  // namespace arch
+
+/// Weights for the `gemm` of `portable_backend()`.
+using portable_weights = packed_weights<dynamic, dynamic, arch::portable>;
+
 }  // namespace egg

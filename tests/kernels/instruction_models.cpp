@@ -98,6 +98,21 @@ TEST_CASE_TEMPLATE("gemm is exact on models of VNNI and AMX", Arch, modelled_vnn
   }
 }
 
+TEST_CASE("an epilogue may run another product on the model of AMX") {
+  random_source random(1);
+  const guarded_bytes x(random, 80, 64);
+  const guarded_bytes w(random, 40, 64);
+  const guarded_matrix<std::int32_t> y(random, 80, 40);
+  const packed_weights<dynamic, dynamic, modelled_amx> packed(w.view());
+  int calls = 0;
+  CHECK_NOTHROW(gemm(x.view(), packed, [&](const tile& /*sums*/) {
+    ++calls;
+    gemm(x.view(), packed, y.view());
+  }));
+  CHECK(calls > 1);
+  CHECK_FALSE(tiles_model::configured);
+}
+
 TEST_CASE("block operations pass the known-answer check on models of VNNI and AMX") {
   CHECK_NOTHROW(native_backend<modelled_vnni>());
   const std::size_t before = tiles_model::multiplies;

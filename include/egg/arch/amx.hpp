@@ -25,12 +25,17 @@ struct amx_products : Vnni {
   class product_scope {
    public:
     EGG_INLINE explicit product_scope(std::size_t depth) : used_(depth >= tile_depth) {
-      if (used_) Tiles::configure();
+      renew(depth);
     }
     product_scope(const product_scope&) = delete;
     product_scope& operator=(const product_scope&) = delete;
     EGG_INLINE ~product_scope() {
       if (used_) Tiles::release();
+    }
+
+    /// After a user's code, which may have run a product of its own.
+    EGG_INLINE static void renew(std::size_t depth) {
+      if (depth >= tile_depth) Tiles::configure();
     }
 
    private:

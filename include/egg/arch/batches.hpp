@@ -72,6 +72,7 @@ struct batches {
 
   struct product_scope {
     EGG_INLINE explicit product_scope(std::size_t /*depth*/) {}
+    EGG_INLINE static void renew(std::size_t /*depth*/) {}
   };
 
   EGG_INLINE static constexpr std::size_t wide_position(std::size_t lane) { return lane; }

@@ -1,6 +1,8 @@
 // What the processor at hand can run, whatever flags this code was compiled with.
 #pragma once
 
+#include <cstdint>
+
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif
@@ -43,18 +45,27 @@ inline bool has_avx_vnni() {
   return has_avx2() && feature_words(0).eax >= 1 && (feature_words(1).eax & (1U << 4)) != 0;
 }
 
-/// Also asks Linux for the tile registers, which a process must do once before it uses them.
-inline bool has_amx() {
 #ifdef __linux__
+inline constexpr int tile_data = 18;  // XFEATURE_XTILEDATA
+
+inline bool has_amx() {
   constexpr unsigned tile_and_int8 = 3U << 24;
-  constexpr int request_permission = 0x1023;  // ARCH_REQ_XCOMP_PERM
-  constexpr int tile_data = 18;               // XFEATURE_XTILEDATA
+  constexpr int get_supported = 0x1021;  // ARCH_GET_XCOMP_SUPP
+  std::uint64_t states = 0;
   return has_avx512_vnni() && (feature_words(0).edx & tile_and_int8) == tile_and_int8 &&
-         syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
-#else
-  return false;
-#endif
+         syscall(SYS_arch_prctl, get_supported, &states) == 0 && (states >> tile_data & 1) != 0;
 }
+
+/// A process must ask once before it uses the tiles. Its signal stacks must then be larger, so
+/// this is left until AMX is chosen.
+inline bool request_tiles() {
+  constexpr int request_permission = 0x1023;  // ARCH_REQ_XCOMP_PERM
+  return syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+}
+#else
+inline bool has_amx() { return false; }
+inline bool request_tiles() { return false; }
+#endif
 
 #elif defined(__aarch64__)
 

@@ -154,6 +154,7 @@ EGG_KERNEL void finish_gemm_patch(const gemm_task& task, const patch& part,
     store_requantized<Arch>(part, *result.rule, plain_sums<Arch>(part));
   } else if (result.take != nullptr) {
     result.take(result.callable, part);
+    Arch::product_scope::renew(round_up(task.x.cols(), depth_unit));
   } else if (std::int32_t* out = result.sums.row(part.row) + part.col; out != part.sums.data) {
     store_sums<Arch>(part, {out, result.sums.stride}, plain_sums<Arch>(part));
   }
