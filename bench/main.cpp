@@ -4,15 +4,21 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <map>
+#include <optional>
+#include <regex>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "bench/kernel_rows.hpp"
 #include "bench/matrix.hpp"
 #include "bench/peers/peers.hpp"
+#include "egg/io/file_error.hpp"
+#include "egg/portable.hpp"
 
 namespace egg::bench {
 namespace {
@@ -37,13 +43,15 @@ class case_timer {
   void time(benchmark::State& state, const family& owner, const bench_case& chosen) {
     if (owner_ != &owner) ready_.clear();
     owner_ = &owner;
-    if (!ready_.contains(&chosen)) ready_[&chosen] = chosen.prepare();
-    const ready_case& ready = ready_[&chosen];
-    if (!chosen.is_peer && ready.counters.contains("wrong") && ready.counters.at("wrong") > 0) {
-      state.SkipWithError("the result differs from the reference");
-      failed_ = true;
+    if (chosen.is_peer) state.counters["peer"] = 1;
+    try {
+      if (!ready_.contains(&chosen)) ready_[&chosen] = prepared(chosen);
+    } catch (const std::exception& failure) {
+      state.SkipWithError(failure.what());
+      failed_ = failed_ || !chosen.is_peer;
       return;
     }
+    const ready_case& ready = ready_[&chosen];
     // The last case has had the caches, and maybe the threads.
     if (!owner[0]->is_slow) ready.run();
     for ([[maybe_unused]] auto iteration : state) {
@@ -51,12 +59,19 @@ class case_timer {
       benchmark::ClobberMemory();
     }
     for (const auto& [name, value] : ready.counters) state.counters[name] = value;
-    if (chosen.is_peer) state.counters["peer"] = 1;
   }
 
   bool failed() const { return failed_; }
 
  private:
+  static ready_case prepared(const bench_case& chosen) {
+    ready_case ready = chosen.prepare();
+    detail::require(
+        chosen.is_peer || !ready.counters.contains("wrong") || ready.counters.at("wrong") == 0,
+        "the result differs from the reference");
+    return ready;
+  }
+
   const family* owner_ = nullptr;
   std::map<const bench_case*, ready_case> ready_;
   bool failed_ = false;
@@ -66,6 +81,12 @@ std::string name_of(const group& owner, const bench_case& each) {
   return owner.kernel + "/" + owner.shape + "/" + owner.inputs + "/" + each.implementation +
          (each.is_static ? "/static" : "/dynamic") + "/threads:" + std::to_string(owner.threads);
 }
+
+struct timing {
+  bool quick = false;
+  std::regex filter;
+  std::optional<double> seconds;
+};
 
 struct schedule {
   int rounds;
@@ -80,23 +101,40 @@ schedule schedule_of(const family& groups, bool quick) {
   return groups[0]->is_slow ? schedule{5, 0.5} : schedule{21, 0.005};
 }
 
+/// Returns how many cases it registered.
 // NOLINTBEGIN(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns what it registers
-void register_family(const family& groups, bool quick, case_timer& timer) {
-  const auto [rounds, seconds] = schedule_of(groups, quick);
+int register_family(const family& groups, const timing& chosen, case_timer& timer) {
+  const auto [rounds, seconds] = schedule_of(groups, chosen.quick);
+  int count = 0;
   for (int round = 0; round < rounds; ++round) {
     for (const group* owner : groups) {
       for (const bench_case& each : owner->cases) {
         // These two are so slow that they would stretch every round.
         const bool lags = each.implementation == "reference" || each.implementation == "plain-loop";
-        if (lags && round >= least_rounds) continue;
+        const std::string name = name_of(*owner, each);
+        if ((lags && round >= least_rounds) || !std::regex_search(name, chosen.filter)) continue;
+        ++count;
         benchmark::RegisterBenchmark(
-            name_of(*owner, each).c_str(),
-            [&](benchmark::State& state) { timer.time(state, groups, each); })
-            ->MinTime(seconds)
+            name.c_str(), [&](benchmark::State& state) { timer.time(state, groups, each); })
+            ->MinTime(chosen.seconds.value_or(seconds))
             ->UseRealTime()
             ->Unit(benchmark::kMicrosecond);
       }
     }
+  }
+  return count;
+}
+
+void register_families(const std::vector<family>& families, const timing& chosen,
+                       case_timer& timer) {
+  int count = 0;
+  for (std::size_t index = 0; index < families.size(); ++index) {
+    count += register_family(families[index], chosen, timer);
+    // The clock's speed drifts, so the peak, which comes first, is sampled all through the run.
+    if (index % 16 == 15) register_family(families[0], chosen, timer);
+  }
+  if (count == 0) {
+    throw option_error("--benchmark_filter matches no case: --benchmark_list_tests lists them");
   }
 }
 // NOLINTEND(clang-analyzer-cplusplus.NewDeleteLeaks)
@@ -113,33 +151,71 @@ std::string processor_name() {
          ")";
 }
 
-/// Leaves out the back ends before `widest`, and for a quick run the reference.
+/// The caps that peers can be held to, each with the back ends that it leaves out.
+std::map<std::string, std::set<std::string>> caps() {
+  return {{"avx2", {"amx", "avx512-vnni", "avx512", "avx-vnni"}},
+          {"avx-vnni", {"amx", "avx512-vnni", "avx512"}},
+          {"avx512", {"amx", "avx512-vnni", "avx-vnni"}},
+          {"avx512-vnni", {"amx"}}};
+}
+
 void choose_variants(settings& chosen, const std::string& widest) {
-  chosen.variants = detail::usable_variants();
+  std::set<std::string> left_out;
   if (!widest.empty()) {
-    const auto first = std::ranges::find(chosen.variants, &detail::find_variant(widest));
-    chosen.with_native = widest == native_name();
-    chosen.variants.erase(chosen.variants.begin(), first);
+    detail::find_variant(widest);
+    left_out = caps().at(widest);
     limit_peers(widest);
   }
-  if (chosen.quick && chosen.variants.size() > 1) chosen.variants.pop_back();
+  chosen.with_native = !left_out.contains(native_name());
+  const std::vector<std::string> names = usable_backends();
+  if (chosen.quick && names.size() > 1) left_out.insert("reference");
+  for (const std::string& name : names) {
+    if (!left_out.contains(name)) chosen.variants.push_back(&detail::find_variant(name));
+  }
+}
+
+bool is_cut(const std::string& path) {
+  std::ifstream file(path);
+  std::string last;
+  for (std::string line; std::getline(file, line);) last = line;
+  return last != "}";
 }
 
 int run(int argc, char** argv) {
   settings chosen;
+  timing timed;
   std::string widest;
+  std::string filter;
+  std::string out;
   CLI::App app(
       "Times every kernel and training step on every back end, beside the installed peers. "
-      "Google Benchmark's flags work too, such as --benchmark_out=FILE.json and "
-      "--benchmark_filter=REGEX.");
+      "Google Benchmark's other flags work too.");
   app.add_flag("--quick", chosen.quick, "Fewer and shorter rounds, without the slowest cases");
-  app.add_option("--widest", widest, "Keep egg and its peers to this back end's instructions");
+  app.add_option("--widest", widest, "Keep egg and its peers to this back end's instructions")
+      ->check(CLI::IsMember({"avx2", "avx-vnni", "avx512", "avx512-vnni"}));
   app.add_option("--text", chosen.text, "What steps read, in place of random letters");
   app.add_option("--trained", chosen.trained,
                  "Checkpoints of presets, whose weights are timed too");
+  app.add_option("--benchmark_filter", filter, "Only the cases whose names match this expression");
+  app.add_option("--benchmark_min_time", timed.seconds, "The seconds of each sample, at least")
+      ->check(CLI::Range(1e-6, 3600.0));
+  app.add_option("--benchmark_out", out, "A file for the samples, which `egg report` reads");
   app.allow_extras();
-  CLI11_PARSE(app, argc, argv);
+  try {
+    app.parse(argc, argv);
+    timed.filter = filter;
+    timed.quick = chosen.quick;
+  } catch (const CLI::Success& help) {
+    return app.exit(help);
+  } catch (const CLI::ParseError& mistake) {
+    throw option_error(mistake.what());
+  } catch (const std::regex_error& mistake) {
+    throw option_error(std::string("--benchmark_filter: ") + mistake.what());
+  }
   std::vector<std::string> extras = app.remaining();
+  if (!out.empty()) {
+    extras.insert(extras.end(), {"--benchmark_out=" + out, "--benchmark_out_format=json"});
+  }
   std::vector<char*> arguments = {argv[0]};
   for (std::string& each : extras) arguments.push_back(each.data());
   auto count = static_cast<int>(arguments.size());
@@ -155,7 +231,7 @@ int run(int argc, char** argv) {
   add_step_groups(chosen, groups);
   case_timer timer;
   const std::vector<family> families = families_of(groups);
-  for (const family& each : families) register_family(each, chosen.quick, timer);
+  register_families(families, timed, timer);
 
   benchmark::AddCustomContext("processor", processor_name());
   benchmark::AddCustomContext("compiler", EGG_COMPILER);
@@ -164,8 +240,15 @@ int run(int argc, char** argv) {
   benchmark::AddCustomContext("widest_backend", widest.empty() ? "none" : widest);
   benchmark::AddCustomContext("native", native_name());
   benchmark::AddCustomContext("peers", peer_versions());
+  benchmark::AddCustomContext("text", chosen.text.empty()
+                                          ? "random letters"
+                                          : std::filesystem::path(chosen.text).filename().string());
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
+  // Google Benchmark ignores a write that fails, so a full disk shows only as a cut file.
+  if (std::filesystem::is_regular_file(out) && is_cut(out)) {
+    detail::throw_file_error(out, "it was not written in full: free some space, and run again");
+  }
   return timer.failed() ? 1 : 0;
 }
 
@@ -176,5 +259,5 @@ int main(int argc, char** argv) try {
   return egg::bench::run(argc, argv);
 } catch (const std::exception& failure) {
   std::cerr << "egg-bench: " << failure.what() << '\n';
-  return 1;
+  return dynamic_cast<const egg::option_error*>(&failure) != nullptr ? 2 : 1;
 }

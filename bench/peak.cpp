@@ -1,6 +1,7 @@
 // Each back end's multiply-add, from registers alone. Assembly keeps the compiler from hoisting the
 // products, and lets baseline code hold every instruction set.
 
+#include <array>
 #include <string>
 
 #include "bench/matrix.hpp"
@@ -47,7 +48,7 @@ constexpr sequence sequences[] = {
     {"avx512-vnni", "registers", 64,
      EGG_SEQUENCE("vpdpbusd %%zmm14, %%zmm15, %%zmm\\sum", "vzeroupper")}};
 
-#else
+#elif defined(__aarch64__)
 
 #define EGG_SEQUENCE(extension, instructions)                                                  \
   [] {                                                                                         \
@@ -66,6 +67,10 @@ constexpr sequence sequences[] = {
     {"neon-dotprod", "registers", 16,
      EGG_SEQUENCE("+dotprod", "sdot v\\sum\\().4s, v0.16b, v1.16b")},
     {"neon-i8mm", "registers", 32, EGG_SEQUENCE("+i8mm", "smmla v\\sum\\().4s, v0.16b, v1.16b")}};
+
+#else
+
+constexpr std::array<sequence, 0> sequences{};
 
 #endif
 

@@ -4,8 +4,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
+#include <numeric>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "bench/kernel_rows.hpp"
@@ -16,11 +20,20 @@
 namespace egg::bench {
 namespace {
 
+/// The first `size` bytes of a text, which is repeated if it is shorter.
+corpus first_bytes(const corpus& text, std::size_t size) {
+  std::vector<std::uint8_t> inputs(size);
+  std::vector<std::uint8_t> targets(size);
+  text.read(0, inputs, targets);
+  return corpus::from_bytes(std::string(targets.begin(), targets.end()));
+}
+
 struct model_case {
   std::string shape;
   train_options options;
   corpus text;
   std::string checkpoint{};  ///< of trained weights, if not fresh ones
+  std::string inputs = "fresh";
 
   /// The products of one token.
   std::vector<bench::shape> products() const {
@@ -50,15 +63,15 @@ struct model_case {
     return run;
   }
 
-  /// The weights after a step of a few members, since the reference would take minutes over all,
-  /// and their score on a few bytes.
+  /// The weights after a short step, since the reference would take minutes over a whole one, and
+  /// their score on a few bytes. The members fill more than two of the widest blocks.
   std::string small_result(const backend& where) const {
     model_case few = *this;
-    few.options.optimizer.population = 4;
+    few.options.optimizer.population = 130;
     few.options.tokens = 2;
     const std::shared_ptr<trainer> run = few.start(where);
     run->step();
-    return run->weights_hash() + std::to_string(run->evaluate(text.slice(0, 4)).bits_per_byte);
+    return run->weights_hash() + std::to_string(run->evaluate(first_bytes(text, 4)).bits_per_byte);
   }
 };
 
@@ -87,31 +100,44 @@ ready_case step_case(const model_case& model, const backend& where) {
 ready_case inference_case(const model_case& model, const backend& where) {
   // Evaluation gives each member a stretch, and 64 members fill the widest block.
   const std::size_t bytes =
-      std::min<std::size_t>(model.text.size(), 64 * detail::stretches::full_length *
-                                                   static_cast<std::size_t>(where.threads()));
-  return {[run = model.start(where), text = model.text.slice(0, bytes)] {
+      64 * detail::stretches::full_length * static_cast<std::size_t>(where.threads());
+  return {[run = model.start(where), text = first_bytes(model.text, bytes)] {
             static_cast<void>(run->evaluate(text));
           },
           model.counters(bytes)};
 }
 
-/// One token's products alone, each with operands of its own.
+/// One token's products alone, with the caches as much on the peer's side as a bare product has
+/// them: at most 1,024 members, and one set of operands for each shape.
 ready_case bare_products(const model_case& model, const peer& library, int threads) {
+  const std::size_t members = std::min<std::size_t>(model.options.optimizer.population, 1024);
+  std::map<std::string, double> counters = model.counters(members);
+  std::map<std::pair<std::size_t, std::size_t>, work> of_shape;
   std::vector<work> products;
   for (const shape& size : model.products()) {
-    const auto in = std::make_shared<operands>(size, typical);
-    products.emplace_back([in, run = library.bind(*in, threads)] { run(); });
+    work& product = of_shape[{size.n, size.k}];
+    if (!product) {
+      const auto in = std::make_shared<operands>(shape{members, size.n, size.k}, typical);
+      bind_plain_loop(*in, 1)();
+      const detail::aligned_buffer<std::int32_t> exact = in->sums.values;
+      in->reset_outputs();
+      product = [in, run = library.bind(*in, threads)] { run(); };
+      product();
+      counters["outputs"] += static_cast<double>(exact.size());
+      counters["wrong"] += std::inner_product(exact.begin(), exact.end(), in->sums.values.begin(),
+                                              0, std::plus{}, std::not_equal_to{});
+    }
+    products.push_back(product);
   }
   return {[products] {
             for (const work& product : products) product();
           },
-          model.counters(model.options.optimizer.population)};
+          counters};
 }
 
 group model_group(const settings& chosen, const model_case& model, bool trains, int threads) {
   const bool is_slow = model.options.model.width >= 256;
-  group result{trains ? "step" : "inference", model.shape,
-               model.checkpoint.empty() ? "fresh" : "trained", threads, is_slow};
+  group result{trains ? "step" : "inference", model.shape, model.inputs, threads, is_slow};
   result.family = model.shape == "small-x10" ? "small" : model.shape;
   const shared_lazily<std::string> reference(
       [=] { return std::make_shared<std::string>(model.small_result(reference_backend())); });
@@ -154,6 +180,7 @@ corpus letters() {
 
 std::vector<model_case> model_cases(const settings& chosen) {
   const corpus text = chosen.text.empty() ? letters() : corpus::load({chosen.text});
+  if (text.size() < 1024) detail::throw_file_error(chosen.text, "--text needs at least 1 KiB");
   const auto resized = [](const char* name, std::size_t width, std::size_t population) {
     train_options options = preset(name);
     options.model.width = width;
@@ -172,7 +199,8 @@ std::vector<model_case> model_cases(const settings& chosen) {
                                     {chosen.quick ? "paper-64-members" : "paper", paper, text}};
   models[1].options.optimizer.population *= 10;
   for (const std::string& path : chosen.trained) {
-    const train_options saved = detail::checkpoint(path).options();
+    const detail::checkpoint file(path);
+    const train_options& saved = file.options();
     const auto match = std::ranges::find_if(models, [&](const model_case& model) {
       const train_options& options = model.options;
       return options.model.width == saved.model.width &&
@@ -183,7 +211,14 @@ std::vector<model_case> model_cases(const settings& chosen) {
       detail::throw_file_error(path,
                                "no step of the matrix has its model: train one with a preset");
     }
-    models.push_back({match->shape, match->options, text, path});
+    const model_case added{match->shape, match->options, text, path,
+                           "step-" + std::to_string(file.steps())};
+    if (std::ranges::any_of(models, [&](const model_case& model) {
+          return model.shape == added.shape && model.inputs == added.inputs;
+        })) {
+      detail::throw_file_error(path, "another checkpoint has its model and step: leave one out");
+    }
+    models.push_back(added);
   }
   return models;
 }

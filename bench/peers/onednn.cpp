@@ -28,22 +28,31 @@ struct dimensions {
   dnnl_dim_t k;
 };
 
+/// Its fastest kernels take unsigned activations. They are given x + 128 and the sums that undo
+/// that, both ready made.
+struct unsigned_inputs {
+  explicit unsigned_inputs(operands& in) : x(in.x.values.begin(), in.x.values.end()) {
+    for (std::uint8_t& value : x) value ^= 0x80U;
+    for (std::size_t n = 0; n < in.size.n; ++n) {
+      offsets.push_back(-128 * std::accumulate(in.w.view().row(n), in.w.view().row(n + 1), 0));
+    }
+  }
+
+  detail::aligned_buffer<std::uint8_t> x;
+  detail::aligned_buffer<std::int32_t> offsets;
+};
+
 }  // namespace
 
-/// Its fastest kernel takes unsigned activations. It is given x + 128 and the sums that undo that,
-/// both ready made.
+/// It cannot keep packed weights, but packs them a little faster when they are K × N.
 std::function<void()> bind_onednn_gemm(operands& in, int threads) {
-  detail::aligned_buffer<std::uint8_t> x(in.x.values.begin(), in.x.values.end());
-  for (std::uint8_t& value : x) value ^= 0x80U;
-  std::vector<std::int32_t> offsets(in.size.n);
-  for (std::size_t n = 0; n < in.size.n; ++n) {
-    offsets[n] = -128 * std::accumulate(in.w.view().row(n), in.w.view().row(n + 1), 0);
-  }
-  return [&in, x, offsets, threads, size = dimensions(in.size)] {
+  detail::aligned_buffer<std::int8_t> w(in.w.values.size());
+  for (std::size_t i = 0; i < w.size(); ++i) w[i] = in.w.view()(i % in.size.n, i / in.size.n);
+  return [&in, w, given = unsigned_inputs(in), threads, size = dimensions(in.size)] {
     use_threads(threads);
-    dnnl::error::wrap_c_api(dnnl_gemm_u8s8s32('N', 'T', 'R', size.m, size.n, size.k, 1, x.data(),
-                                              size.k, 0, in.w.values.data(), size.k, 0, 0,
-                                              in.sums.values.data(), size.n, offsets.data()),
+    dnnl::error::wrap_c_api(dnnl_gemm_u8s8s32('N', 'N', 'R', size.m, size.n, size.k, 1,
+                                              given.x.data(), size.k, 0, w.data(), size.n, 0, 0,
+                                              in.sums.values.data(), size.n, given.offsets.data()),
                             "oneDNN's gemm failed");
   };
 }
@@ -56,21 +65,25 @@ std::function<void()> bind_onednn_matmul(operands& in, int threads) {
   const dimensions size(in.size);
   const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
   dnnl::stream queue(cpu);
-  const memory x({{size.m, size.k}, type::s8, layout::ab}, cpu, in.x.values.data());
+  const auto given = std::make_shared<unsigned_inputs>(in);
+  const memory x({{size.m, size.k}, type::u8, layout::ab}, cpu, given->x.data());
+  const memory bias({{1, size.n}, type::s32, layout::ab}, cpu, given->offsets.data());
   memory w({{size.k, size.n}, type::s8, layout::ba}, cpu, in.w.values.data());
   const memory y({{size.m, size.n}, type::s32, layout::ab}, cpu, in.sums.values.data());
   const memory::desc any_weights({size.k, size.n}, type::s8, layout::any);
 #if DNNL_VERSION_MAJOR >= 3
-  const dnnl::matmul::primitive_desc plan(cpu, x.get_desc(), any_weights, y.get_desc());
+  const dnnl::matmul::primitive_desc plan(cpu, x.get_desc(), any_weights, bias.get_desc(),
+                                          y.get_desc());
 #else
-  const dnnl::matmul::primitive_desc plan({x.get_desc(), any_weights, y.get_desc()}, cpu);
+  const dnnl::matmul::primitive_desc plan(
+      {x.get_desc(), any_weights, bias.get_desc(), y.get_desc()}, cpu);
 #endif
   memory packed(plan.weights_desc(), cpu);
   dnnl::reorder(w, packed).execute(queue, w, packed);
   queue.wait();
   const std::unordered_map<int, memory> arguments = {
-      {DNNL_ARG_SRC, x}, {DNNL_ARG_WEIGHTS, packed}, {DNNL_ARG_DST, y}};
-  return [cpu, queue, arguments, threads, product = dnnl::matmul(plan)]() mutable {
+      {DNNL_ARG_SRC, x}, {DNNL_ARG_WEIGHTS, packed}, {DNNL_ARG_BIAS, bias}, {DNNL_ARG_DST, y}};
+  return [given, cpu, queue, arguments, threads, product = dnnl::matmul(plan)]() mutable {
     use_threads(threads);
     product.execute(queue, arguments);
     queue.wait();
@@ -79,8 +92,7 @@ std::function<void()> bind_onednn_matmul(operands& in, int threads) {
 
 void limit_onednn(const std::string& backend) {
   using dnnl::cpu_isa;
-  const std::pair<const char*, cpu_isa> limits[] = {{"sse4", cpu_isa::sse41},
-                                                    {"avx2", cpu_isa::avx2},
+  const std::pair<const char*, cpu_isa> limits[] = {{"avx2", cpu_isa::avx2},
                                                     {"avx512", cpu_isa::avx512_core},
                                                     {"avx-vnni", cpu_isa::avx2_vnni},
                                                     {"avx512-vnni", cpu_isa::avx512_core_vnni}};

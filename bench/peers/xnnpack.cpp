@@ -36,8 +36,7 @@ std::function<void()> bind_xnnpack(operands& in, int /*threads*/) {
 void limit_xnnpack([[maybe_unused]] const std::string& backend) {
 #ifdef __x86_64__
   cpuinfo_initialize();
-  if (backend == "sse4" || backend == "avx2" || backend == "avx-vnni") cpuinfo_isa.avx512f = false;
-  if (backend == "sse4") cpuinfo_isa.avx2 = cpuinfo_isa.avx = cpuinfo_isa.xop = false;
+  if (backend == "avx2" || backend == "avx-vnni") cpuinfo_isa.avx512f = false;
 #endif
 }
 

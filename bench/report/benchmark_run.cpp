@@ -109,7 +109,7 @@ std::pair<workload, std::string> parse_name(const std::string& name) {
 std::map<std::string, std::string> read_context(const json& context) {
   std::map<std::string, std::string> facts;
   for (const char* key : {"date", "processor", "compiler", "egg_version", "mode", "widest_backend",
-                          "native", "peers"}) {
+                          "native", "peers", "text"}) {
     facts[key] = text_field(context, key);
   }
   for (const char* key : {"num_cpus", "mhz_per_cpu"}) {
@@ -169,6 +169,7 @@ class run_builder {
       if (result->failure) continue;
       result->samples = times.size();
       result->seconds = quantile(times, 0.5);
+      result->least_seconds = std::ranges::min(times);
       std::vector<double> logarithms = times;
       for (double& time : logarithms) time = std::log(time);
       result->noise = quantile(logarithms, 0.75) - quantile(logarithms, 0.25);

@@ -25,7 +25,8 @@ struct workload {
 /// One implementation's result on one workload: a case. The counts are for one iteration.
 struct measurement {
   double seconds = 0;  ///< the median
-  double noise = 0;    ///< the interquartile range of ln(seconds)
+  double least_seconds = 0;
+  double noise = 0;  ///< the interquartile range of ln(seconds)
   std::size_t samples = 0;
   double macs = 0;
   double items = 0;

@@ -32,6 +32,12 @@ class comparison {
  public:
   comparison(const benchmark_run& older, const benchmark_run& newer)
       : older_noise_(typical_noise(older)), newer_noise_(typical_noise(newer)) {
+    for (const char* key : {"processor", "compiler", "widest_backend", "mode", "peers", "text"}) {
+      const auto before = older.context.find(key);
+      const auto after = newer.context.find(key);
+      unlike_ = unlike_ || (before != older.context.end() && after != newer.context.end() &&
+                            before->second != after->second);
+    }
     for (const workload& work : newer.workloads) {
       for (const auto& [name, after] : newer.cases.at(work)) {
         compare(case_name(work, name), older.find(work, name), after);
@@ -50,6 +56,10 @@ class comparison {
         "Of {} cases timed in both runs, {} moved beyond noise. The other sections show the newer "
         "run.",
         compared_, moved_.size()));
+    if (unlike_) {
+      result.paragraphs.emplace_back(
+          "The runs differ in machine, compiler or options, which may be what moved their speeds.");
+    }
     for (const table& each : {speed_table("Moved beyond noise", moved_),
                               speed_table("Too noisy to tell: run these again", unclear_),
                               exactness_, appeared_, vanished_}) {
@@ -123,6 +133,7 @@ class comparison {
 
   double older_noise_;
   double newer_noise_;
+  bool unlike_ = false;
   std::size_t compared_ = 0;
   sorted_rows moved_;
   sorted_rows unclear_;

@@ -22,13 +22,15 @@ inline bool counts_member_tokens(const std::string& kernel) {
   return kernel == "step" || kernel == "inference";
 }
 
-/// The GMAC/s of one thread that only multiplies registers; 0 if the run did not measure it.
+/// The GMAC/s of one thread that only multiplies registers, in its fastest sample; 0 if the run did
+/// not measure it.
 inline double peak_gmacs(const benchmark_run& run) {
   double peak = 0;
   for (const auto& [work, row] : run.cases) {
     if (work.kernel != "peak") continue;
     for (const auto& [name, result] : row) {
-      if (!result.failure) peak = std::max(peak, result.gmacs() / work.threads);
+      if (!result.failure)
+        peak = std::max(peak, result.macs / result.least_seconds / 1e9 / work.threads);
     }
   }
   return peak;

@@ -16,7 +16,7 @@ namespace egg::report {
 
 /// For one run, or for an older and a newer one side by side.
 inline section machine_section(std::span<const benchmark_run> runs) {
-  constexpr std::array<std::pair<const char*, const char*>, 11> labels{{
+  constexpr std::array<std::pair<const char*, const char*>, 12> labels{{
       {"processor", "processor"},
       {"num_cpus", "CPUs"},
       {"mhz_per_cpu", "MHz"},
@@ -25,6 +25,7 @@ inline section machine_section(std::span<const benchmark_run> runs) {
       {"native", "native back end"},
       {"widest_backend", "cap on instruction sets"},
       {"peers", "peers"},
+      {"text", "text"},
       {"egg_version", "egg"},
       {"mode", "mode"},
       {"date", "date"},

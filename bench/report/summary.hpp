@@ -180,11 +180,12 @@ class summary_table {
 inline section summary_section(const benchmark_run& run) {
   table ratios = summary_table(run).finish();
   if (ratios.rows.empty()) return {"Summary", {"This run has none of the summary's cases."}};
-  return {.title = "Summary",
-          .paragraphs = {"Ratios of speed on one thread. Products are geometric means over the "
-                         "four model shapes. An exact "
-                         "peer has no wrong output anywhere in the run."},
-          .tables = {std::move(ratios)}};
+  return {
+      .title = "Summary",
+      .paragraphs = {"Ratios of speed on one thread. Products are geometric means over the "
+                     "four model shapes. An exact peer has no wrong output anywhere in the run. "
+                     "Peers use the widest instructions that the run allows."},
+      .tables = {std::move(ratios)}};
 }
 
 }  // namespace egg::report

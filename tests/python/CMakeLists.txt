@@ -1,6 +1,12 @@
 egg_add_program(egg-probe SOURCES probe.cpp LIBRARIES egg::train egg::portable)
 add_dependencies(egg-test-programs egg egg-probe)
 
+set(programs EGG_PROGRAM=$<TARGET_FILE:egg> EGG_PROBE=$<TARGET_FILE:egg-probe>)
+# It is slow to build, so it is no dependency. Its tests are skipped until something has built it.
+if(TARGET egg-bench)
+  list(APPEND programs EGG_BENCH=$<TARGET_FILE:egg-bench>)
+endif()
+
 file(GLOB files CONFIGURE_DEPENDS test_*.py)
 foreach(file IN LISTS files)
   cmake_path(GET file STEM name)
@@ -9,7 +15,7 @@ foreach(file IN LISTS files)
     COMMAND ${CMAKE_COMMAND} -DFILE=${file} -DVENV=${PROJECT_SOURCE_DIR}/build/venv
       -P ${PROJECT_SOURCE_DIR}/cmake/run_pytest.cmake)
   set_tests_properties(${name} PROPERTIES
-    ENVIRONMENT "EGG_PROGRAM=$<TARGET_FILE:egg>;EGG_PROBE=$<TARGET_FILE:egg-probe>"
+    ENVIRONMENT "${programs}"
     # The second pattern is pytest's summary of a file whose every test was skipped.
     SKIP_REGULAR_EXPRESSION "^Cannot run: ;\n=+ [0-9]+ skipped in "
     # The host's Python cannot start a program that was built for another processor.

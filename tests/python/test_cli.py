@@ -358,3 +358,22 @@ def test_parity_traces_every_operation():
     assert f"all {len(trace)} operations" in summary
     operations = {line.split()[2] for line in trace}
     assert {"embed", "normalize", "product", "gate", "blend", "update"} <= operations
+
+
+def test_the_back_ends_are_those_that_linux_reports():
+    facts = Path("/proc/cpuinfo")
+    lines = facts.read_text().splitlines() if facts.exists() else []
+    flags = next((set(line.split()) for line in lines if line.startswith("flags")), None)
+    if flags is None:
+        pytest.skip("this is not Linux on x86")
+    avx512 = {"avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+    needs = {
+        "avx512-vnni": avx512 | {"avx512_vnni"},
+        "amx": avx512 | {"avx512_vnni", "amx_tile", "amx_int8"},
+        "avx-vnni": {"avx2", "avx_vnni"},
+        "avx512": avx512,
+        "avx2": {"avx2"},
+        "sse4": {"sse4_1"},
+    }
+    # A kernel that is older than a feature leaves it out, so egg may find more.
+    assert {name for name in needs if needs[name] <= flags} <= set(report("info")["backends"])

@@ -14,7 +14,7 @@ from support import FAILURE, TINY, USAGE, assert_refused, output, report, write
 def matrix(own_folder):
     return run_file(
         case("peak/registers/typical/sse4", 50),
-        case("peak/registers/typical/avx2", 100),
+        case("peak/registers/typical/avx2", 80, 100, 90),
         products("avx2", "typical", [20, 80, 40, 40]),
         products("avx2", "full-range", 30),
         products("native", "typical", 50),
@@ -126,6 +126,13 @@ def test_two_runs_show_what_moved_beyond_noise():
     assert listed("Changed exactness", 1, 2) == [("checked", "exact", "inexact")]
     assert (listed("Appeared"), listed("Vanished")) == ([("new",)], [("old",)])
     assert "0 moved beyond noise" in Page(older, older).terminal
+
+
+def test_two_runs_on_different_machines_are_marked():
+    cases = case("gru/64x64/typical/avx2", 10)
+    hen, duck = (run_file(cases, name=name, processor=name) for name in ("hen", "duck"))
+    assert "The runs differ" in Page(hen, duck).terminal
+    assert "The runs differ" not in Page(hen, hen).terminal
 
 
 def test_labels_stay_text():

@@ -118,6 +118,7 @@ class checkpoint {
   }
 
   [[nodiscard]] const train_options& options() const { return options_; }
+  [[nodiscard]] std::uint64_t steps() const { return steps_; }
   [[nodiscard]] const std::string& corpus_fingerprint() const { return text("corpus_fingerprint"); }
 
   /// Sets the weights, the fractions and the step of an optimiser that holds this model.
