@@ -171,6 +171,7 @@ std::vector<kernel_row> kernel_rows() {
                  {"noise-uniform", coverage::rows, 0, false, member_noise<noise_kind::uniform>},
                  {"noise-gaussian", coverage::rows, 0, false, member_noise<noise_kind::gaussian>},
                  {"update-sgd", coverage::rows, 0.5, false, votes_and_update<update_rule::sgd>},
+                 {"update-adamw", coverage::rows, 0.5, false, votes_and_update<update_rule::adamw>},
                  {"update-threshold", coverage::rows, 0.5, false,
                   votes_and_update<update_rule::threshold>}});
   }

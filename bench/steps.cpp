@@ -150,7 +150,8 @@ group model_group(const settings& chosen, const model_case& model, bool trains, 
     return ready;
   };
   for (const detail::variant* each : chosen.variants) {
-    if (is_slow && each->blocks.name == reference_backend().name()) continue;
+    const bool is_long = is_slow || model.options.optimizer.population > 8192;
+    if (is_long && each->blocks.name == reference_backend().name()) continue;
     result.cases.push_back({each->blocks.name, [=] {
                               ready_case ready = checked(backend_of(*each, threads));
                               if (trains && threads == 1 && each->blocks.bounded_sums) {
@@ -181,8 +182,7 @@ corpus letters() {
 std::vector<model_case> model_cases(const settings& chosen) {
   const corpus text = chosen.text.empty() ? letters() : corpus::load({chosen.text});
   if (text.size() < 1024) detail::throw_file_error(chosen.text, "--text needs at least 1 KiB");
-  const auto resized = [](const char* name, std::size_t width, std::size_t population) {
-    train_options options = preset(name);
+  const auto resized = [](train_options options, std::size_t width, std::size_t population) {
     options.model.width = width;
     options.model.layers = 1;
     options.optimizer.population = population;
@@ -193,9 +193,11 @@ std::vector<model_case> model_cases(const settings& chosen) {
   if (chosen.quick) paper.optimizer.population = 64;
   std::vector<model_case> models = {{"small", preset("small"), text},
                                     {"small-x10", preset("small"), text},
-                                    {"small-64x1", resized("small", 64, 2048), text},
-                                    {"paper-16x1", resized("paper", 16, 1024), text},
-                                    {"paper-64x1", resized("paper", 64, 1024), text},
+                                    {"medium", preset("medium"), text},
+                                    {"sgd-16x1", resized({}, 16, 2048), text},
+                                    {"sgd-64x1", resized({}, 64, 2048), text},
+                                    {"paper-16x1", resized(preset("paper"), 16, 1024), text},
+                                    {"paper-64x1", resized(preset("paper"), 64, 1024), text},
                                     {chosen.quick ? "paper-64-members" : "paper", paper, text}};
   models[1].options.optimizer.population *= 10;
   for (const std::string& path : chosen.trained) {
@@ -205,7 +207,9 @@ std::vector<model_case> model_cases(const settings& chosen) {
       const train_options& options = model.options;
       return options.model.width == saved.model.width &&
              options.model.layers == saved.model.layers &&
-             options.optimizer.rule == saved.optimizer.rule;
+             options.optimizer.rule == saved.optimizer.rule &&
+             options.optimizer.estimator == saved.optimizer.estimator &&
+             (options.optimizer.average > 0) == (saved.optimizer.average > 0);
     });
     if (match == models.end()) {
       detail::throw_file_error(path,

@@ -98,7 +98,7 @@ void describe(CLI::App& app, train_request& request) {
       ->allow_extra_args(false)
       ->type_name("PATH");
   app.add_option("--preset", request.preset, "Flags override it; small is the default")
-      ->type_name("small|paper|tiny");
+      ->type_name("small|medium|paper|tiny");
   add_count(app, "--steps", request.steps, "Stop at step N");
   add_real(app, "--seconds", request.seconds, "Stop after S seconds")->type_name("S");
   app.add_option("--out", request.out, "Else the resumed file, or a new one under ./checkpoints/")
@@ -107,6 +107,8 @@ void describe(CLI::App& app, train_request& request) {
   add_count(app, "--save-every", request.save_every, "Steps between saves; else about a minute");
   app.add_option("--resume", request.resume, "Continue from a checkpoint")->type_name("FILE");
   app.add_option("--log", request.log, "Write a CSV row for each step")->type_name("FILE");
+  app.add_flag("--stats", request.stats,
+               "Describe each layer's weights and activations now and then");
   app.set_config("--config", "", "Read options from a TOML file; flags override it")
       ->type_name("FILE");
   app.config_formatter(std::make_shared<config_format>());

@@ -40,6 +40,7 @@ struct train_request {
   std::optional<std::string> log;
   std::optional<std::string> config;
   bool force = false;
+  bool stats = false;
   bool json = false;
   backend_request backend;
 };

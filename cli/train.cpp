@@ -7,10 +7,12 @@
 #include <cstdint>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 
 #include "cli/interruption.hpp"
+#include "cli/layer_report.hpp"
 #include "cli/progress.hpp"
 #include "cli/requests.hpp"
 #include "cli/train_setup.hpp"
@@ -102,22 +104,24 @@ class session {
     const evaluation score = run_.evaluate(inputs_.held_out, limit);
     if (row_) row_->held_out_bits = score.bits_per_byte;
     write_row();
+    const layer_report layers = inspect(request_->stats);
     const std::string speed = run_.steps() == first_step_
                                   ? "with no new step"
                                   : "at " + format_count(rate()) + " member-tokens a second";
     display_.say(fmt::format("step {}: {:.4f} held-out bits per byte, {}", run_.steps(),
                              score.bits_per_byte, speed));
     if (!request_->json) return;
-    const nlohmann::json result = {{"steps", run_.steps()},
-                                   {"member_tokens", run_.steps() * step_tokens()},
-                                   {"member_tokens_per_second", rate()},
-                                   {"validation_bits_per_byte", score.bits_per_byte},
-                                   {"validation_bytes", score.bytes},
-                                   {"weights_hash", run_.weights_hash()},
-                                   {"parameters", run_.model().parameter_count()},
-                                   {"backend", where_.name()},
-                                   {"threads", where_.threads()},
-                                   {"checkpoint", out_.native()}};
+    nlohmann::json result = {{"steps", run_.steps()},
+                             {"member_tokens", run_.steps() * step_tokens()},
+                             {"member_tokens_per_second", rate()},
+                             {"validation_bits_per_byte", score.bits_per_byte},
+                             {"validation_bytes", score.bytes},
+                             {"weights_hash", run_.weights_hash()},
+                             {"parameters", run_.model().parameter_count()},
+                             {"backend", where_.name()},
+                             {"threads", where_.threads()},
+                             {"checkpoint", out_.native()}};
+    if (request_->stats) result["statistics"] = layers.json();
     fmt::print("{}\n", result.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace));
   }
 
@@ -143,7 +147,19 @@ class session {
     return clock_.seconds() + std::max(least_wait, work_per_pause * cost);
   }
 
+  /// Each layer is warned of once.
+  layer_report inspect(bool shows_table) {
+    layer_report layers(run_.model(), inputs_.training, last_weights_);
+    if (shows_table)
+      display_.say(fmt::format("layers at step {}:\n{}", run_.steps(), layers.table()));
+    for (const auto& [name, warning] : layers.warnings()) {
+      if (warned_.insert(name).second) display_.say("warning  " + warning);
+    }
+    return layers;
+  }
+
   void step() {
+    if (request_->stats) last_weights_ = copy_weights(run_.model().optimizer());
     const stopwatch timer;
     const double bits = run_.step().bits_per_byte;
     step_seconds_ += timer.seconds();
@@ -160,6 +176,7 @@ class session {
     const stopwatch timer;
     held_out_bits_ = run_.evaluate(inputs_.held_out, check_bytes).bits_per_byte;
     if (row_) row_->held_out_bits = held_out_bits_;
+    inspect(false);
     next_check_ = clock_.seconds() + std::max(1.0, work_per_pause * timer.seconds());
   }
 
@@ -170,6 +187,7 @@ class session {
     for (const char byte : detail::printable(text, true))
       quoted += byte == '\n' ? "\n  | " : std::string(1, byte);
     display_.say(fmt::format("sample at step {}:\n{}", run_.steps(), quoted));
+    if (request_->stats) inspect(true);
     next_sample_ = affordable_at(32 * sample_bytes, std::clamp(clock_.seconds(), 15.0, 600.0));
   }
 
@@ -217,6 +235,8 @@ class session {
   progress_display display_;
   std::optional<training_log> log_;
   std::optional<training_log::row> row_;
+  weight_copies last_weights_;
+  std::set<std::string> warned_;
 
   std::uint64_t first_step_;
   stopwatch clock_;

@@ -136,7 +136,7 @@ inline fs::path checked_output(const train_request& request, const train_options
   const std::optional<std::string>& named = request.out ? request.out : request.resume;
   fs::path out = named ? fs::path(*named) : new_checkpoint_name();
   refuse_input_as_output("--out", out, inputs, request);
-  const std::uint64_t header_bytes = 4096 * (options.model.layers + 1);
+  const std::uint64_t header_bytes = (8192 + 32 * options.model.width) * (options.model.layers + 1);
   detail::require_writable(
       out, detail::parameter_bytes(options) + detail::state_bytes(options) + header_bytes);
   if (fs::exists(out) && !request.force && !(request.resume && same_file(out, *request.resume))) {
@@ -165,13 +165,20 @@ inline void check_log(const fs::path& log, const train_request& request, const t
 inline std::vector<std::string> warnings(const train_request& request, const train_options& options,
                                          const fs::path& out) {
   std::vector<std::string> found;
-  const bool is_sgd = options.optimizer.rule == update_rule::sgd;
-  for (const std::string name : {"lr", "decay-steps", "alpha"}) {
-    if (request.given.contains(name) && is_sgd == (name == "alpha")) {
-      found.push_back(fmt::format("--{} has no effect without --optimizer {}", name,
-                                  is_sgd ? "threshold" : "sgd"));
-    }
+  const auto warn_unless = [&](bool applies, const char* name, const char* needs) {
+    if (applies || !request.given.contains(name)) return;
+    found.push_back(fmt::format("--{} has no effect without {}", name, needs));
+  };
+  const update_rule rule = options.optimizer.rule;
+  for (const char* name : {"lr", "schedule", "decay-steps", "warmup-steps", "weight-decay"}) {
+    warn_unless(rule != update_rule::threshold, name, "--optimizer sgd, momentum or adamw");
   }
+  warn_unless(rule == update_rule::threshold, "alpha", "--optimizer threshold");
+  warn_unless(rule == update_rule::momentum || rule == update_rule::adamw, "beta1",
+              "--optimizer momentum or adamw");
+  warn_unless(rule == update_rule::adamw, "beta2", "--optimizer adamw");
+  warn_unless(options.optimizer.fitness == fitness_shaping::dead_zone, "dead-zone",
+              "--fitness dead-zone");
   std::vector<fs::path> outputs = {out};
   if (request.log) outputs.emplace_back(*request.log);
   for (const std::string& folder : request.paths) {

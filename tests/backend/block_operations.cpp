@@ -28,13 +28,18 @@ class checked_case {
           ++compared;
         }) {}
 
-  parameter_id add(std::size_t rows, std::size_t cols, bool is_vector = false) {
-    const parameter_id id = tested.add({"tensor", rows, cols, is_vector}, random.coin());
-    tested.assign(id, random.bytes(rows * cols, some_pattern(), -127), {});
+  parameter_id add(std::size_t rows, std::size_t cols, bool is_vector = false,
+                   credit_kind credit = credit_kind::noise) {
+    const parameter_id id = tested.add({"tensor", rows, cols, is_vector,
+                                        random.one_of({update_rule::threshold, update_rule::sgd,
+                                                       update_rule::momentum, update_rule::adamw}),
+                                        random.coin(), credit});
+    tested.assign_weights(id, random.bytes(rows * cols, some_pattern(), -127));
     noise.push_back({random.bits(),
                      random.one_of({noise_kind::sign, noise_kind::uniform, noise_kind::gaussian}),
                      random.one_of<std::size_t>({1, 1, 1, 3}), is_vector ? cols : rows, cols,
                      random.one_of({1, 3, 3, 1024}), random.one_of({0, 0, 4, 8, 12, 14, 15})});
+    if (credit != credit_kind::noise) noise.back().kind = noise_kind::sign;
     return id;
   }
 
@@ -127,10 +132,11 @@ TEST_CASE("the other block operations match the reference" * doctest::skip(!has_
 void check_update(checked_case& in, std::size_t pairs) {
   std::vector<parameter_update> updates;
   for (std::size_t i = 0; i < in.noise.size(); ++i) {
-    // A rate of 2³² adds the votes themselves to the fractions, so that all their bits are
-    // compared.
-    const bool is_sgd = !in.tested.fractions({i}).empty();
-    updates.push_back({in.noise[i], is_sgd ? std::int64_t{1} << 32 : in.random.between(0, 3000)});
+    // These add the votes themselves to the fractions, so that all their bits are compared.
+    constexpr std::int64_t one = 1 << 24;
+    updates.push_back({in.noise[i],
+                       {in.tested.info({i}).rule, 0, in.random.between(0, 3000), one, one,
+                        in.random.between(0, 9999), one, one / 3, one / 5}});
   }
   in.tested.update(updates, in.random.bytes(pairs, in.random.any_pattern(), -127));
 }
@@ -155,6 +161,31 @@ TEST_CASE("votes, updates and members' noise match the reference" *
     in.add(3, 5);
     in.add(1, 5, true);
     check_update(in, 9001);
+  });
+}
+
+TEST_CASE("votes on what a block saw match the reference" * doctest::skip(!has_vector_backend())) {
+  for_each_vector_backend(60, [](checked_case& in) {
+    const auto size = [&] { return in.random.one_of<std::size_t>({1, 3, 16, 17, 33, 70, 290}); };
+    const std::size_t rows = size();
+    const std::size_t cols = size();
+    const parameter_id matrix = in.add(rows, cols, false, credit_kind::inputs);
+    const parameter_id table = in.add(rows, cols, false, credit_kind::rows);
+    in.members = in.tested.make_block();
+    // The second step centres its inputs by the first one's mean.
+    for (int step = 0; step < 2; ++step) {
+      for (std::size_t first = 0, end = in.random.one_of<std::size_t>({1, 40, 150}); first < end;) {
+        in.members->begin(in.noise, first);
+        for (std::size_t left = in.random.below(4); left > 0; --left) {
+          in.members->observe(matrix, in.filled(round_up(cols, feature_unit)));
+          in.members->observe(table, in.tokens(rows));
+        }
+        const std::size_t pairs = 1 + in.random.below(in.members->members() / 2);
+        in.members->vote(in.random.bytes(pairs, in.random.any_pattern(), -127));
+        first += pairs;
+      }
+      check_update(in, 1);
+    }
   });
 }
 
@@ -188,6 +219,10 @@ TEST_CASE("the known-answer check refuses kernels that are one unit off, and nam
     ++task.votes[0];
   };
   CHECK(mentions(error_from([&] { verified_backend(wrong_votes); }), "update"));
+
+  kernel_table wrong_projection = reference_table;
+  wrong_projection.project = [](const projection_task& /*task*/) {};
+  CHECK(mentions(error_from([&] { verified_backend(wrong_projection); }), "gentle"));
 }
 
 TEST_CASE("an unknown back end is refused with the names that work") {

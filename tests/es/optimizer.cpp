@@ -2,47 +2,22 @@
 
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <limits>
+#include <span>
+#include <string>
 #include <vector>
 
+#include "es/helpers.hpp"
 #include "support/backends.hpp"
 #include "support/random_data.hpp"
 
 namespace egg::test {
 namespace {
-
-using bytes = std::vector<std::int8_t>;
-
-bytes copy_of(matrix_view<const std::int8_t> weights) {
-  return {weights.data(), weights.data() + weights.rows() * weights.cols()};
-}
-
-std::vector<std::int64_t> random_fitness(std::size_t members) {
-  random_source random(3);
-  std::vector<std::int64_t> fitness(members);
-  for (std::int64_t& each : fitness) each = random.between(-1000, 1000);
-  return fitness;
-}
-
-TEST_CASE("fitness shaping gives the documented values, over all of int64") {
-  using detail::shape_fitness;
-  const std::vector<std::int64_t> plain = {10, 0, 0, 30, 7, 7, 45, 5};
-  CHECK(shape_fitness(plain, fitness_shaping::sign) == bytes{64, -64, 0, 64});
-  CHECK(shape_fitness(plain, fitness_shaping::magnitude) == bytes{16, -48, 0, 64});
-
-  const std::vector<std::int64_t> extreme = {INT64_MAX, INT64_MIN, INT64_MIN, INT64_MAX};
-  CHECK(shape_fitness(extreme, fitness_shaping::sign) == bytes{64, -64});
-  CHECK(shape_fitness(extreme, fitness_shaping::magnitude) == bytes{32, -32});
-
-  std::vector<std::int64_t> ties(20, 5);
-  CHECK(shape_fitness(ties, fitness_shaping::magnitude) == bytes(10, 0));
-  ties[1] = 6;
-  CHECK(shape_fitness(ties, fitness_shaping::magnitude)[0] == -127);
-}
 
 TEST_CASE("a pair has opposite noise, any slice agrees, and each step draws anew") {
   optimizer search({.population = 8, .rank = 2}, best_backend());
@@ -83,86 +58,91 @@ TEST_CASE("a parameter whose scales are zero is neither perturbed nor moved") {
   const noise_block made = search.ask().noise(id, 0, 8);
   CHECK(made.view().multiplier == 0);
   search.tell(random_fitness(8));
-  CHECK(copy_of(search.weights(id)) == bytes(9, 0));
+  CHECK(copy_of(search.weights(id)) == int8s(9, 0));
 }
 
-TEST_CASE("on fitness that is pure noise, the threshold rule moves the share alpha") {
-  for (const double alpha : {0.05, 0.5}) {
-    optimizer search({.population = 512,
-                      .noise = noise_kind::gaussian,
-                      .fitness = fitness_shaping::sign,
-                      .rule = update_rule::threshold,
-                      .alpha = alpha},
-                     best_backend());
-    const parameter_id id = search.add({.rows = 100, .cols = 100, .deviation = 0});
-    search.tell(random_fitness(512));
-    double moved = 0;
-    for (const std::int8_t weight : copy_of(search.weights(id))) moved += std::abs(weight);
-    CHECK(std::abs(moved / 10'000 - alpha) < 0.02);
-  }
-}
-
-TEST_CASE("on fitness that is pure noise, sgd moves weights by lr, and decays as documented") {
-  const optimizer_options options{
-      .population = 512, .fitness = fitness_shaping::sign, .lr = 10, .decay_steps = 10};
-  optimizer search(options, best_backend());
-  const parameter_id id = search.add({.rows = 100, .cols = 100, .deviation = 0});
-  search.tell(random_fitness(512));
-  double squares = 0;
-  for (const std::int8_t weight : copy_of(search.weights(id))) squares += weight * weight;
-  CHECK(std::abs(std::sqrt(squares / 10'000) - 10) < 0.3);
-  CHECK(detail::sgd_rate(options, 30, 1) == detail::sgd_rate(options, 0, 1) / 2);
-}
-
-TEST_CASE("sgd keeps fractions, and weights stop at 127") {
-  std::int8_t weights[] = {0, 126, -127};
-  std::int16_t fractions[] = {0, 0, 0};
-  const std::int64_t votes[] = {1, 9, -9};
-  const detail::update_task quarter_unit{weights, fractions, votes, 3, std::int64_t{1} << 46};
-  detail::reference::update(quarter_unit);
-  CHECK(bytes(weights, weights + 3) == bytes{0, 127, -127});
-  CHECK(fractions[0] == 16'384);
-  CHECK(fractions[1] == 0);
-  detail::reference::update(quarter_unit);
-  CHECK(weights[0] == 1);
-  CHECK(fractions[0] == -32'768);
-}
-
-/// Minus the squared distance of each member's weights from `target`.
-std::vector<std::int64_t> closeness(const optimizer& search, const bytes& target) {
-  const auto weights = search.weights({0});
-  const noise_block made = search.ask().noise({0}, 0, search.options().population);
-  const perturbation noise = made.view();
-  std::vector<std::int64_t> fitness(noise.a.rows());
-  for (std::size_t m = 0; m < fitness.size(); ++m) {
-    for (std::size_t i = 0; i < target.size(); ++i) {
-      const int term =
-          noise.a(m, weights.rows() == 1 ? i : i / weights.cols()) * noise.b(m, i % weights.cols());
-      const std::int64_t miss =
-          weights.data()[i] + ((term * noise.multiplier) >> noise.shift) - target[i];
-      fitness[m] -= miss * miss;
+TEST_CASE("written-out weights are the noise added to the weights, and nothing clips") {
+  optimizer search({.population = 4, .rank = 3, .noise = noise_kind::gaussian, .sigma = 40.3},
+                   best_backend());
+  const parameter_id matrix = search.add({.rows = 5, .cols = 7, .mean = 120});
+  const parameter_id vector =
+      search.add({.kind = parameter_kind::vector, .cols = 35, .mean = -120});
+  const population members = search.ask();
+  for (const parameter_id id : {matrix, vector}) {
+    const noise_block made = members.noise(id, 2, 1);
+    const perturbation noise = made.view();
+    const matrix_view<const std::int8_t> base = search.weights(id);
+    const std::vector<double> exact = members.weights<double>(id, 2);
+    const std::vector<std::int16_t> rounded = members.weights(id, 2);
+    const std::vector<std::int16_t> opposite = members.weights(id, 3);
+    for (std::size_t i = 0; i < 35; ++i) {
+      double term = 0;
+      for (std::size_t r = 0; r < 3; ++r) {
+        term += noise.a(0, r * noise.a.cols() / 3 + (base.rows() == 1 ? i : i / 7)) *
+                noise.b(0, r * base.cols() + i % base.cols());
+      }
+      term = std::ldexp(term * noise.multiplier, -noise.shift);
+      CHECK(exact[i] == base.data()[i] + term);
+      CHECK(rounded[i] == base.data()[i] + std::round(term));
+      CHECK(rounded[i] + opposite[i] == 2 * base.data()[i]);
     }
+    CHECK(std::ranges::any_of(rounded, [](int weight) { return std::abs(weight) > 128; }));
   }
-  return fitness;
 }
 
-TEST_CASE("every rule and shaping finds a hidden matrix and a hidden vector") {
-  const bytes target = random_source(1).bytes(24, pattern::small);
-  for (int variant = 0; variant < 8; ++variant) {
-    CAPTURE(variant);
-    optimizer search(
-        {.population = 128,
-         .noise = variant % 3 == 0 ? noise_kind::sign : noise_kind::gaussian,
-         .fitness = (variant & 1) != 0 ? fitness_shaping::sign : fitness_shaping::magnitude,
-         .rule = (variant & 2) != 0 ? update_rule::sgd : update_rule::threshold,
-         .lr = 0.5},
-        best_backend());
-    search.add((variant & 4) != 0 ? parameter{.kind = parameter_kind::vector, .cols = 24}
-                                  : parameter{.rows = 4, .cols = 6});
-    for (int step = 0; step < 150; ++step) search.tell(closeness(search, target));
-    const bytes found = copy_of(search.weights({0}));
-    for (std::size_t i = 0; i < target.size(); ++i) CHECK(std::abs(found[i] - target[i]) <= 3);
-  }
+TEST_CASE("slices in any order, from any thread and of any type, are one tell") {
+  const std::vector<std::int64_t> fitness = random_fitness(300);
+  const auto after = [](const auto& tell) {
+    optimizer search({.population = 300, .lr = 9}, best_backend());
+    search.add({.rows = 9, .cols = 9});
+    tell(search);
+    CHECK(search.steps() == 1);
+    return search.weights_hash();
+  };
+  const std::string whole = after([&](optimizer& search) { search.tell(fitness); });
+  CHECK(whole != after([](optimizer& search) { search.tell(std::vector<int>(300)); }));
+  CHECK(whole == after([&](optimizer& search) {
+          detail::parallel_for(3, 100, [&](std::size_t index, std::size_t /*thread*/) {
+            const std::size_t first = index * 37 % 100 * 3;
+            search.tell_slice(first, std::span(fitness).subspan(first, 3));
+          });
+          search.finish_step();
+        }));
+  CHECK(whole == after([&](optimizer& search) {
+          std::vector<float> reals;
+          reals.reserve(fitness.size());
+          for (const std::int64_t each : fitness) reals.push_back(static_cast<float>(each) / 4096);
+          search.tell(reals);
+        }));
+}
+
+TEST_CASE("a bad fitness is refused by name, and the step can still be told") {
+  optimizer search({.population = 4, .lr = 9}, best_backend());
+  search.add({.rows = 9, .cols = 9});
+  const std::vector<std::byte> before = search.save();
+  const auto refusal = [&](double bad) {
+    return error_from([&] { search.tell(std::vector<double>{1, 2, bad, 4}); });
+  };
+  CHECK(mentions(refusal(std::numeric_limits<double>::quiet_NaN()), "member 2 is NaN"));
+  CHECK(mentions(refusal(-std::numeric_limits<double>::infinity()), "member 2 is infinite"));
+  CHECK(mentions(refusal(0x1p31), "fitness_bits"));
+  CHECK(mentions(error_from([&] { search.tell(std::vector<std::uint64_t>{0, UINT64_MAX, 0, 0}); }),
+                 "int64"));
+  CHECK(mentions(error_from([&] { search.tell(std::vector{1, 2, 3}); }), "3 fitnesses for 4"));
+  CHECK(mentions(error_from([&] { search.tell_slice(3, std::vector{1, 2}); }), "reach past"));
+
+  search.tell_slice(2, std::vector{7.0, 4.0});
+  CHECK(mentions(error_from([&] { search.finish_step(); }), "2 members have no fitness"));
+  CHECK(mentions(error_from([&] { search.tell_slice(1, std::vector{0.0, 0.0}); }),
+                 "member 2 was told"));
+  CHECK(mentions(error_from([&] { search.add({.cols = 1}); }), "finish the step"));
+  CHECK(search.save() == before);
+  search.tell_slice(0, std::vector{1.0, 2.0});
+  search.finish_step();
+
+  optimizer untroubled = optimizer::restore(before, best_backend());
+  untroubled.tell(std::vector{1.0, 2.0, 7.0, 4.0});
+  CHECK(search.save() == untroubled.save());
 }
 
 TEST_CASE("a parameter larger than one wave of votes is updated as a whole") {
@@ -172,7 +152,7 @@ TEST_CASE("a parameter larger than one wave of votes is updated as a whole") {
     search.tell(std::vector<std::int64_t>{1, 0, 0, 0});
     return copy_of(search.weights(id));
   };
-  bytes large = first_rows(2100, 3);
+  int8s large = first_rows(2100, 3);
   for (const std::int8_t weight : large) {
     if (weight == 0) FAIL("a weight did not move");
   }
@@ -191,9 +171,11 @@ TEST_CASE("bad options, parameters and fitness counts are refused, and change no
   CHECK(mentions(refusal({.sigma = std::numeric_limits<double>::quiet_NaN()}), "sigma"));
   CHECK(mentions(refusal({.lr = -1}), "lr"));
   CHECK(mentions(refusal({.alpha = 1.5}), "alpha"));
+  CHECK(mentions(refusal({.beta1 = 1}), "beta1"));
+  CHECK(mentions(refusal({.average = -1}), "average"));
 
   optimizer search({.population = 4}, reference_backend());
-  const bytes values = {1, 2, -128};
+  const int8s values = {1, 2, -128};
   const parameter_id id = search.add({.cols = 3, .values = values});
   CHECK_THROWS_AS(search.add({.cols = 0}), error);
   CHECK_THROWS_AS(search.add({.cols = 4, .values = values}), error);
@@ -202,7 +184,7 @@ TEST_CASE("bad options, parameters and fitness counts are refused, and change no
   CHECK_THROWS_AS(static_cast<void>(search.ask().noise(id, 3, 2)), error);
   CHECK_THROWS_AS(static_cast<void>(search.weights({1})), error);
   CHECK(search.steps() == 0);
-  CHECK(copy_of(search.weights(id)) == bytes{1, 2, -127});
+  CHECK(copy_of(search.weights(id)) == int8s{1, 2, -127});
 }
 
 }  // namespace

@@ -12,7 +12,10 @@ from fractions import Fraction
 import numpy as np
 
 STRETCH = 2048
-FRACTION = "optimizer.fraction."
+FRACTION, MOMENTUM, VARIANCE, AVERAGE, INPUT_MEAN, SCALE = (
+    "optimizer." + name
+    for name in ("fraction.", "momentum.", "variance.", "average.", "input_mean.", "fitness_scale")
+)
 STATES = "recurrent_states"
 FIRST_WEIGHTS, DATA_ORDER, NOISE = 1, 2, 3
 
@@ -21,12 +24,14 @@ L = np.array([round(2**16 * math.log2(1 + i / 256)) for i in range(257)], np.int
 
 
 def scales(options, name):
-    """A parameter's `sigma_scale` and `lr_scale`."""
+    """A parameter's `sigma_scale`, `lr_scale` and `decay_scale`."""
     if name == "embedding":
-        return options["embedding-scale"], options["embedding-scale"]
+        return options["embedding-scale"], options["embedding-scale"], 0
     if name.endswith(("gain", "bias")):
-        return options["vector-scale"], options["vector-scale"]
-    return 1, 1
+        return options["vector-scale"], options["vector-scale"], 0
+    if "forget" in name:
+        return options["forget-scale"], options["forget-scale"], 1
+    return 1, 1, 1
 
 
 def clip(v):
@@ -35,6 +40,14 @@ def clip(v):
 
 def sat16(v):
     return np.clip(v, -32768, 32767)
+
+
+def rounded(v, s):
+    return (v + 2 ** (s - 1)) >> s
+
+
+def trunc(u, v):
+    return np.sign(u) * (np.abs(u) // v)
 
 
 def q16(v):
@@ -53,9 +66,10 @@ def parameters(options):
     for i in range(options["layers"]):
         table[f"layers.{i}.gru.gain"] = ((d,), 16, 0)
         for gate in ("forget", "candidate"):
-            table[f"layers.{i}.gru.{gate}_input"] = ((d, d), 0, 16)
-            table[f"layers.{i}.gru.{gate}_state"] = ((d, d), 0, 16)
-            table[f"layers.{i}.gru.{gate}_bias"] = ((d,), 0, 0)
+            for side in ("input", "state"):
+                deviation = options[f"{gate if gate == 'forget' else side}-deviation"]
+                table[f"layers.{i}.gru.{gate}_{side}"] = ((d, d), 0, deviation)
+            table[f"layers.{i}.gru.{gate}_bias"] = ((d,), options.get(f"{gate}-bias", 0), 0)
         table[f"layers.{i}.mlp.gain"] = ((d,), 16, 0)
         table[f"layers.{i}.mlp.up"] = ((4 * d, d), 0, 16)
         table[f"layers.{i}.mlp.down"] = ((d, 4 * d), 0, 16)
@@ -144,6 +158,10 @@ class Model:
     def __init__(self, checkpoint, factors=None):
         self.options = checkpoint.options
         self.weights = {name: value.astype(np.int64) for name, value in checkpoint.tensors.items()}
+        if factors is None and self.options["average"]:
+            for name in parameters(self.options):
+                self.weights[name] = rounded(self.weights[AVERAGE + name], 24)
+        self.inputs = {}
         self.factors = {}
         for name, (a, b) in (factors or {}).items():
             a, b = np.repeat(a, 2, axis=0), np.repeat(b, 2, axis=0)
@@ -174,6 +192,7 @@ class Model:
         sums = matmul(x, self.weights[name].T)
         if self.factors:
             a, b = self.factors[name]
+            self.inputs.setdefault(name, []).append((x[0::2] + x[1::2]) >> 1)
             along_b = (x[:, None] * b).sum(axis=-1, keepdims=True)
             sums += np.clip(self.scaled(name, along_b * a), -(2**30), 2**30)
         d = 16 * math.isqrt(x.shape[-1])
@@ -225,13 +244,40 @@ def step_data(options, step, files):
     return tokens[positions], targets[positions]
 
 
-def shaped(options, fitness):
-    """Each pair's F, and the unit."""
+def differences(options, fitness):
+    """Each pair's d, and their scale."""
+    if options["fitness"] == "rank":
+        fitness = np.array([(fitness < f).sum() + (fitness <= f).sum() - 1 for f in fitness])
     d = fitness[0::2] - fitness[1::2]
-    if options["fitness"] == "sign" or not d.any():
+    return d, (int(np.abs(d).sum()) * 2**32) // len(d)
+
+
+def shaped(options, d, scale):
+    """Each pair's F, and the unit."""
+    if options["fitness"] == "sign":
         return 64 * np.sign(d), 64
-    r = (32 * len(d) * 2**94) // int(np.abs(d).sum())
-    return np.sign(d) * [min(127, (abs(int(each)) * r + 2**93) >> 94) for each in d], 32
+    if options["fitness"] == "dead-zone":
+        return 64 * np.sign(d) * (np.abs(d) > (scale * q16(options["dead-zone"])) >> 48), 64
+    if scale == 0:
+        return 32 * np.sign(d), 32
+    sizes = [min(127, rounded(abs(int(each)) * (2**125 // scale), 88)) for each in d]
+    return np.sign(d) * sizes, 32
+
+
+def projected_votes(step, values, a, b, inputs, mean):
+    """Z, and the next mean."""
+    k, t = b.shape[-1], len(inputs)
+    p = 0 * b
+    for x in inputs:
+        c = clip(x - rounded(7 * mean, 11))[:, None]
+        reciprocal = math.isqrt(k * 2**46) // (k + (c**2 >> 2).sum(axis=-1, keepdims=True))
+        q = np.clip(((b * c).sum(axis=-1, keepdims=True) * reciprocal) >> 12, -32767, 32767)
+        p = sat16(p + rounded(q * c, 7))
+    s = max(1, math.isqrt((k * 2**16) // (t * (k + t - 1))))
+    credit = clip(rounded(values[:, None, None] * s * p, 15))
+    sample = inputs[0][:32]
+    mean = mean + trunc(trunc(sample.sum(axis=0) * 256, len(sample)) - mean, min(step + 1, 16))
+    return matmul(np.concatenate(a).T, np.concatenate(credit)), mean
 
 
 def votes(options, values, a, b, is_vector):
@@ -261,14 +307,46 @@ def threshold_rule(options, step, weights, z, deviation):
     return clip(weights + np.sign(z) * (np.abs(z) >= threshold))
 
 
-def sgd_rule(options, step, name, weights, fractions, z, deviation):
-    decay = options["decay-steps"]
-    slowdown = math.isqrt(((step + decay) * 2**32) // decay) if decay else 2**16
-    rate = (q16(options["lr"]) * q16(scales(options, name)[1]) * 2**48) // (deviation * slowdown)
-    moves = ((z.astype(object) * rate + 2**31) >> 32).astype(np.int64)
-    hidden = np.clip(weights * 2**16 + fractions + moves, -127 * 2**16, 127 * 2**16)
-    weights = (hidden + 2**15) >> 16
-    return weights, hidden - weights * 2**16
+def rate_of(options, step, name):
+    rate, n = (q16(options["lr"]) * q16(scales(options, name)[1])) >> 8, options["decay-steps"]
+    if n and options["schedule"] == "inverse-sqrt":
+        rate = (rate * 2**16) // math.isqrt(((step + n) * 2**32) // n)
+    elif n:
+        rate = (rate * (20 * n - 19 * min(step, n))) // (20 * n)
+    warmup = options["warmup-steps"]
+    return (rate * (step + 1)) // warmup if step < warmup else rate
+
+
+def over_root(m, u):
+    e = (np.frexp(u)[1].astype(np.int64) - 7) // 2
+    roots = np.array([math.isqrt(2**41 // (2 * i + 1)) for i in range(256)])
+    return (m * roots[u >> 2 * e]) >> (12 + e)
+
+
+def fractional_rule(options, step, name, before, z, deviation):
+    """The parameter's tensors that change."""
+
+    def limit(v):
+        return np.clip(v, -127 * 2**16, 127 * 2**16)
+
+    def running(prefix, value, beta):
+        share = max(2**24 - 256 * q16(options[beta]), 2**24 // (step + 1))
+        old = before[prefix + name]
+        after[prefix + name] = old + rounded((value - old) * share, 24)
+        return after[prefix + name]
+
+    after, rate = {}, rate_of(options, step, name)
+    shrink = min(2**32, (rate * q16(options["weight-decay"]) * q16(scales(options, name)[2])) >> 32)
+    direction = g = limit(rounded(z * (2**56 // deviation), 24))
+    if options["optimizer"] != "sgd":
+        direction = running(MOMENTUM, g, "beta1")
+    if options["optimizer"] == "adamw":
+        direction = limit(over_root(direction, running(VARIANCE, rounded(g**2, 16), "beta2") + 64))
+    hidden = before[name] * 2**16 + before[FRACTION + name]
+    hidden = limit(hidden + rounded(direction * rate - ((hidden * shrink) >> 8), 24))
+    after[name] = rounded(hidden, 16)
+    after[FRACTION + name] = hidden - after[name] * 2**16
+    return after
 
 
 def training_step(checkpoint, files):
@@ -276,20 +354,39 @@ def training_step(checkpoint, files):
     options, step = checkpoint.options, checkpoint.step
     factors = noise(options, step)
     model = Model(checkpoint, factors)
+    before, estimator = model.weights, options["estimator"]
     tokens, targets = step_data(options, step, files)
-    after = {STATES: model.weights[STATES].copy()}
-    values, unit = shaped(options, -loss(model.logits(tokens, after[STATES]), targets).sum(axis=1))
+    after = {STATES: before[STATES].copy()}
+    d, scale = differences(options, -loss(model.logits(tokens, after[STATES]), targets).sum(axis=1))
+    if options["shared-state"]:
+        after[STATES] = np.repeat((after[STATES][0::2] + after[STATES][1::2]) >> 1, 2, axis=0)
+    if estimator != "plain":
+        stored = int.from_bytes(before[SCALE].tobytes(), "little")
+        after[SCALE] = np.frombuffer((scale or stored).to_bytes(16, "little"), np.int64)
+        scale = stored
+    values, unit = shaped(options, d, scale)
     root = math.isqrt(len(values) * options["rank"] * 2**32)
-    deviation = unit * (1 if options["noise"] == "sign" else 4) * root
     for name, (a, b) in factors.items():
-        weights = model.weights[name]
-        z = votes(options, values, a, b, weights.ndim == 1)
-        if options["optimizer"] == "threshold":
-            after[name] = threshold_rule(options, step, weights, z, deviation)
-        else:
-            after[name], after[FRACTION + name] = sgd_rule(
-                options, step, name, weights, model.weights[FRACTION + name], z, deviation
+        deviation = unit * (1 if options["noise"] == "sign" else 4) * root
+        if estimator != "plain" and name == "embedding":
+            read = (tokens[0::2, :, None] == np.arange(256)).any(axis=1)
+            z, deviation = votes(options, values, a * read[:, None], b, False), deviation // 16
+        elif estimator == "projected" and name in model.inputs:
+            z, after[INPUT_MEAN + name] = projected_votes(
+                step, values, a, b, model.inputs[name], before[INPUT_MEAN + name]
             )
+            deviation //= 2
+        else:
+            z = votes(options, values, a, b, before[name].ndim == 1)
+        if options["optimizer"] == "threshold":
+            after[name] = threshold_rule(options, step, before[name], z, deviation)
+        else:
+            after |= fractional_rule(options, step, name, before, z, deviation)
+        if options["average"]:
+            hidden = after[name] * 2**16 + after.get(FRACTION + name, 0)
+            share = max(1, 2**40 // (2**16 + q16(options["average"]) * step))
+            old = before[AVERAGE + name]
+            after[AVERAGE + name] = old + rounded((hidden * 256 - old) * share, 24)
     return after
 
 
@@ -325,6 +422,6 @@ def checksum(checkpoint):
         if key != "checksum":
             strings += [key.encode(), value.encode()]
     for name, tensor in sorted(checkpoint.tensors.items()):
-        kind = {"int8": b"I8", "int16": b"I16"}[tensor.dtype.name]
+        kind = f"I{8 * tensor.itemsize}".encode()
         strings += [name.encode(), kind, np.array(tensor.shape, "<u8").tobytes(), tensor.tobytes()]
     return digest(strings)

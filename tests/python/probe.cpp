@@ -43,7 +43,7 @@ void print_members(const std::string& checkpoint, const std::string& path) {
 
   const egg::population members = weights.ask();
   const detail::data_order order(options, weights.steps(), text.size());
-  const auto block = detail::optimizer_access::device_of(weights).make_block();
+  const auto block = weights.make_block();
   detail::gru_model::workspace at(options.model, *block);
   const std::size_t width = options.model.width;
   std::vector<std::int8_t> stored_states(detail::state_bytes(options));
@@ -60,7 +60,7 @@ void print_members(const std::string& checkpoint, const std::string& path) {
 
   for (std::size_t first = 0; first < members.size(); first += block->members()) {
     const std::size_t count = std::min(block->members(), members.size() - first);
-    block->begin(detail::optimizer_access::noise_of(members), first / 2);
+    members.load(*block, first);
     for (std::size_t layer = 0; layer < options.model.layers; ++layer) {
       block->write(at.states[layer], states.block(first, layer * width, count, width));
     }

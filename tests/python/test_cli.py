@@ -244,12 +244,12 @@ CONFIG = b"""seed = 7
 # A comment.
 preset = "tiny"
 sigma = 1.25
-noise = "uniform"
+activation = "clip"
 head-bias = false
 int8-logits = true
 steps = 3
 """
-CONFIG_FLAGS = "--seed 7 --preset tiny --sigma 1.25 --noise uniform --no-head-bias --int8-logits"
+CONFIG_FLAGS = "--seed 7 --preset tiny --sigma 1.25 --activation clip --no-head-bias --int8-logits"
 
 
 @pytest.mark.parametrize(

@@ -52,12 +52,21 @@ def test_first_weights(flags):
     start = trained("model", corpus_arguments(), flags, "--steps 0")
     options = start.options
     expected = documented.first_weights(options, b"".join(FILES))
-    if options["optimizer"] == "sgd":
-        expected |= {documented.FRACTION + name: 0 * value for name, value in expected.items()}
-    expected[documented.STATES] = np.zeros((4, options["layers"], options["width"]))
-    assert differing(start.tensors, expected) == []
+    zeros = {documented.STATES: np.zeros((4, options["layers"], options["width"]))}
+    for name, value in list(expected.items()):
+        if options["optimizer"] == "sgd":
+            zeros[documented.FRACTION + name] = 0 * value
+        if options["average"]:
+            expected[documented.AVERAGE + name] = value * 2**24
+        if options["estimator"] == "projected" and value.ndim == 2 and name != "embedding":
+            zeros[documented.INPUT_MEAN + name] = 0 * value[0]
+            zeros[documented.SCALE] = np.zeros(2)
+    assert differing(start.tensors, expected | zeros) == []
+    sizes = {documented.FRACTION: 2, documented.INPUT_MEAN: 2, documented.AVERAGE: 4}
+    sizes[documented.SCALE] = 8
     for name, tensor in start.tensors.items():
-        assert tensor.dtype == (np.int16 if name.startswith(documented.FRACTION) else np.int8)
+        size = next((size for start, size in sizes.items() if name.startswith(start)), 1)
+        assert tensor.dtype == np.dtype(f"i{size}")
 
 
 @pytest.mark.parametrize("width", [16, 48])
@@ -77,7 +86,7 @@ def test_logits_of_a_trained_model(text, width, flags):
 @pytest.mark.parametrize("largest", [1, 127])
 def test_logits_and_a_step_with_extreme_weights(largest):
     """Training reaches neither the norm's floor nor most of the clips in a test's time."""
-    flags = "--width 48 --layers 2 --population 16 --optimizer sgd --steps 0"
+    flags = "--width 48 --layers 2 --population 16 --optimizer sgd --average 0 --steps 0"
     model = trained("model", corpus_arguments(), flags)
     generator = np.random.default_rng(largest)
     for name in documented.parameters(model.options):
@@ -130,7 +139,7 @@ def test_the_held_out_tail_is_neither_fingerprinted_nor_counted(text):
 
 
 STEP_CASES = [
-    f"--noise {noise} --optimizer {rule} --fitness {fitness}"
+    f"--estimator plain --noise {noise} --optimizer {rule} --fitness {fitness}"
     for noise in ("sign", "uniform", "gaussian")
     for rule in ("sgd", "threshold --alpha 0.3")
     for fitness in ("sign", "magnitude")
@@ -138,8 +147,14 @@ STEP_CASES = [
     "--preset small",
     "--preset paper",
     "--noise sign --rank 3 --sigma 2.5 --optimizer sgd --group 6",
-    "--noise uniform --rank 2 --sigma 0.7 --optimizer threshold --alpha 0 --group 38",
-    "--noise gaussian --rank 5 --sigma 1.3 --embedding-scale 0.6 --optimizer sgd --group 4",
+    "--estimator plain --noise uniform --rank 2 --sigma 0.7 --optimizer threshold --alpha 0 --group 38",
+    "--estimator plain --noise gaussian --rank 5 --sigma 1.3 --embedding-scale 0.6 --group 4",
+    "--estimator plain --fitness rank --optimizer momentum --beta1 0.5 --no-shared-state",
+    "--estimator rows --fitness dead-zone --dead-zone 0.8 --optimizer threshold --average 1",
+    "--estimator plain --fitness dead-zone --optimizer adamw --beta2 0.6 --weight-decay 3",
+    "--estimator projected --fitness sign --optimizer adamw --warmup-steps 5 --lr 4 --rank 2",
+    "--estimator projected --optimizer threshold --average 0 --no-shared-state",
+    "--schedule linear --decay-steps 4 --weight-decay 16 --lr 128",
     "--noise sign --sigma 0.3 --optimizer sgd --lr 0.37 --decay-steps 0 --seed 9",
     "--noise sign --sigma 20 --optimizer sgd --lr 16 --decay-steps 1 --int8-logits --head-bias",
 ]

@@ -56,6 +56,8 @@ class checked_block final : public block {
     on_all([&](block& each, std::size_t first) { each.begin(noise, first_pair + first / 2); });
   }
 
+  [[nodiscard]] std::uint64_t first_pair() const override { return tested_->first_pair(); }
+
   void write(activations to, matrix_view<const std::int8_t> rows) override {
     on_all([&](block& each, std::size_t first) {
       if (first >= rows.rows()) return;
@@ -117,6 +119,23 @@ class checked_block final : public block {
   }
 
   [[nodiscard]] std::span<const std::int64_t> losses() override { return tested_->losses(); }
+
+  // What these three record shows in the update.
+  void observe(parameter_id table, std::span<const std::uint32_t> tokens) override {
+    on_all([&](block& each, std::size_t first) { each.observe(table, tokens.subspan(first)); });
+  }
+
+  void observe(parameter_id weights, activations in) override {
+    on_all([&](block& each, std::size_t /*first*/) { each.observe(weights, in); });
+  }
+
+  void vote(std::span<const std::int8_t> fitness) override {
+    on_all([&](block& each, std::size_t first) {
+      if (first / 2 >= fitness.size()) return;
+      each.vote(
+          fitness.subspan(first / 2, std::min(each.members() / 2, fitness.size() - first / 2)));
+    });
+  }
 
  private:
   /// Calls `operation(block, its first member)`.

@@ -20,24 +20,24 @@ class checked_device final : public device {
   explicit checked_device(std::unique_ptr<device> tested, parity_observer observer = {})
       : tested_(std::move(tested)), oracle_(reference_table, 1), observer_(std::move(observer)) {}
 
-  parameter_id add(const tensor_info& info, bool with_fractions) override {
+  parameter_id add(const tensor_info& info) override {
     tensors_.push_back(info);
-    oracle_.add(info, with_fractions);
-    return tested_->add(info, with_fractions);
+    oracle_.add(info);
+    return tested_->add(info);
   }
 
-  void assign(parameter_id id, std::span<const std::int8_t> weights,
-              std::span<const std::int16_t> fractions) override {
-    oracle_.assign(id, weights, fractions);
-    tested_->assign(id, weights, fractions);
+  [[nodiscard]] std::size_t parameter_count() const override { return tensors_.size(); }
+  [[nodiscard]] const tensor_info& info(parameter_id id) const override {
+    return tensors_[id.index];
   }
 
-  [[nodiscard]] std::span<const std::int8_t> weights(parameter_id id) const override {
-    return tested_->weights(id);
+  void assign(parameter_id id, slot part, std::span<const std::byte> bytes) override {
+    oracle_.assign(id, part, bytes);
+    tested_->assign(id, part, bytes);
   }
 
-  [[nodiscard]] std::span<const std::int16_t> fractions(parameter_id id) const override {
-    return tested_->fractions(id);
+  [[nodiscard]] std::span<const std::byte> bytes(parameter_id id, slot part) const override {
+    return tested_->bytes(id, part);
   }
 
   /// One block at a time, so that "the first difference" is always the same one.
@@ -64,14 +64,22 @@ class checked_device final : public device {
     oracle_.update(updates, fitness);
     tested_->update(updates, fitness);
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
-      const tensor_info& info = tensors_[i];
-      require_same("update fractions of " + info.name, fractions({i}), oracle_.fractions({i}),
-                   info.cols, {});
-      require_same("update " + info.name, weights({i}), oracle_.weights({i}), info.cols, observer_);
+      for (const slot part : {slot::fractions, slot::input_mean})
+        compare<std::int16_t>({i}, part, {});
+      for (const slot part : {slot::momentum, slot::variance, slot::average}) {
+        compare<std::int32_t>({i}, part, {});
+      }
+      compare<std::int8_t>({i}, slot::weights, observer_);
     }
   }
 
  private:
+  template <class T>
+  void compare(parameter_id id, slot part, const parity_observer& observer) const {
+    require_same("update " + (traits_of(part).prefix + info(id).name), values<T>(id, part),
+                 oracle_.values<T>(id, part), info(id).cols, observer);
+  }
+
   std::unique_ptr<device> tested_;
   cpu_device oracle_;
   parity_observer observer_;

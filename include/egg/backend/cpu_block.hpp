@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <vector>
 
+#include "egg/backend/cpu_observer.hpp"
+#include "egg/backend/cpu_tensor.hpp"
 #include "egg/backend/device.hpp"
 #include "egg/backend/kernel_table.hpp"
 #include "egg/core/aligned_buffer.hpp"
@@ -14,27 +15,20 @@
 
 namespace egg::detail {
 
-struct cpu_tensor {
-  tensor_info info;
-  aligned_buffer<std::int8_t> weights;
-  aligned_buffer<std::int16_t> fractions;
-  std::vector<std::int32_t> corrections{};
-  std::vector<chunk_summary> chunks{};
-  std::unique_ptr<row_summary> summary = std::make_unique<row_summary>();  // blocks point to it
-};
-
 /// A few dozen members, which stay in cache through a whole model.
 class cpu_block final : public block {
  public:
   /// At most `noise_bytes` of noise are kept from token to token. The rest is remade for each use.
-  cpu_block(const kernel_table& kernels, std::span<const cpu_tensor> tensors,
+  cpu_block(const kernel_table& kernels, std::span<const cpu_tensor> tensors, ballot_box& box,
             std::size_t noise_bytes)
-      : kernels_(kernels), noise_room_(noise_bytes), losses_(2 * kernels.block_pairs) {
+      : kernels_(kernels),
+        observer_(kernels, tensors, box),
+        noise_room_(noise_bytes),
+        losses_(2 * kernels.block_pairs) {
     for (const cpu_tensor& tensor : tensors) {
       const tensor_info& info = tensor.info;
       parameter& added = parameters_.emplace_back();
-      added.weights = {tensor.weights.data(), info.rows, info.cols,
-                       tensor.summary.get(),  {},        nullptr};
+      added.weights = {tensor.weights(), info.rows, info.cols, tensor.summary.get(), {}, nullptr};
       if (info.is_vector) added.perturbed.resize(info.cols * members());
       scratch_.resize(std::max(scratch_.size(), info.is_vector ? 0 : info.cols * members()));
     }
@@ -50,7 +44,10 @@ class cpu_block final : public block {
 
   void begin(std::span<const noise_spec> noise, std::uint64_t first_pair) override {
     std::ranges::fill(losses_, 0);
+    require(noise.empty() || noise.size() == parameters_.size(),
+            "make a new block after adding a parameter");
     first_pair_ = first_pair;
+    observer_.begin(noise, first_pair);
     std::size_t room = noise_room_;
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
       parameter& each = parameters_[i];
@@ -70,6 +67,8 @@ class cpu_block final : public block {
     }
   }
 
+  [[nodiscard]] std::uint64_t first_pair() const override { return first_pair_; }
+
   void write(activations to, matrix_view<const std::int8_t> rows) override {
     kernels_.write(data(to), features(to), {rows.data(), rows.stride()}, rows.rows());
   }
@@ -83,6 +82,7 @@ class cpu_block final : public block {
   }
 
   void embed(activations out, parameter_id table, std::span<const std::uint32_t> tokens) override {
+    observe(table, tokens);
     kernels_.embed(data(out), with_noise(table), tokens.data());
   }
 
@@ -92,6 +92,7 @@ class cpu_block final : public block {
 
   void product(activations out, activations in, parameter_id weights,
                const product_options& options) override {
+    observe(weights, in);
     kernels_.product({.out = data(out),
                       .in = data(in),
                       .weights = &with_noise(weights),
@@ -121,6 +122,17 @@ class cpu_block final : public block {
   }
 
   [[nodiscard]] std::span<const std::int64_t> losses() override { return losses_; }
+
+  void observe(parameter_id table, std::span<const std::uint32_t> tokens) override {
+    if (observer_.wants(table.index, credit_kind::rows)) observer_.see_rows(table.index, tokens);
+  }
+
+  void observe(parameter_id weights, activations in) override {
+    if (!observer_.wants(weights.index, credit_kind::inputs)) return;
+    observer_.see_inputs(weights.index, with_noise(weights), data(in), features(in));
+  }
+
+  void vote(std::span<const std::int8_t> fitness) override { observer_.vote(fitness); }
 
  private:
   struct parameter {
@@ -159,6 +171,7 @@ class cpu_block final : public block {
   }
 
   kernel_table kernels_;
+  cpu_observer observer_;
   std::size_t noise_room_;
   aligned_buffer<std::int64_t> losses_;
   std::vector<parameter> parameters_;

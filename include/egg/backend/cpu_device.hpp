@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
+#include "egg/backend/cpu_ballots.hpp"
 #include "egg/backend/cpu_block.hpp"
 #include "egg/backend/cpu_updater.hpp"
 #include "egg/backend/device.hpp"
@@ -22,35 +25,40 @@ inline constexpr std::size_t kept_noise_bytes = std::size_t{24} << 20;
 class cpu_device final : public device {
  public:
   cpu_device(const kernel_table& kernels, int threads)
-      : kernels_(kernels), threads_(threads), updater_(kernels, threads) {}
+      : kernels_(kernels), threads_(threads), box_(kernels, threads), updater_(kernels, threads) {}
 
-  parameter_id add(const tensor_info& info, bool with_fractions) override {
-    const std::size_t size = info.rows * info.cols;
-    tensors_.push_back({info, aligned_buffer<std::int8_t>(size),
-                        aligned_buffer<std::int16_t>(with_fractions ? size : 0)});
-    summarize(tensors_.back());
+  parameter_id add(const tensor_info& info) override {
+    cpu_tensor tensor{info};
+    for (const slot part : all_slots) {
+      tensor.slots[static_cast<std::size_t>(part)].resize(slot_bytes(info, part));
+    }
+    tensor.centre.resize(has_slot(info, slot::input_mean) ? info.cols : 0);
+    derive(tensor);
+    tensors_.push_back(std::move(tensor));
+    box_.add(info);
     return {tensors_.size() - 1};
   }
 
-  void assign(parameter_id id, std::span<const std::int8_t> weights,
-              std::span<const std::int16_t> fractions) override {
-    std::ranges::copy(weights, tensors_[id.index].weights.begin());
-    std::ranges::copy(fractions, tensors_[id.index].fractions.begin());
-    summarize(tensors_[id.index]);
+  [[nodiscard]] std::size_t parameter_count() const override { return tensors_.size(); }
+
+  [[nodiscard]] const tensor_info& info(parameter_id id) const override {
+    return tensors_[id.index].info;
   }
 
-  [[nodiscard]] std::span<const std::int8_t> weights(parameter_id id) const override {
-    return tensors_[id.index].weights;
+  void assign(parameter_id id, slot part, std::span<const std::byte> bytes) override {
+    // The bytes may be this very array, as `state` gave it.
+    std::memmove(tensors_[id.index].values<std::byte>(part), bytes.data(), bytes.size());
+    derive(tensors_[id.index]);
   }
 
-  [[nodiscard]] std::span<const std::int16_t> fractions(parameter_id id) const override {
-    return tensors_[id.index].fractions;
+  [[nodiscard]] std::span<const std::byte> bytes(parameter_id id, slot part) const override {
+    return tensors_[id.index].slots[static_cast<std::size_t>(part)];
   }
 
   [[nodiscard]] int threads() const override { return threads_; }
 
   [[nodiscard]] std::unique_ptr<block> make_block() const override {
-    return std::make_unique<cpu_block>(kernels_, tensors_,
+    return std::make_unique<cpu_block>(kernels_, tensors_, box_,
                                        kept_noise_bytes / static_cast<std::size_t>(threads_));
   }
 
@@ -61,25 +69,29 @@ class cpu_device final : public device {
 
   void update(std::span<const parameter_update> updates,
               std::span<const std::int8_t> fitness) override {
-    updater_.run(tensors_, updates, fitness);
+    box_.count_all();
+    updater_.run(tensors_, box_, updates, fitness);
     parallel_for(threads_, tensors_.size(),
-                 [&](std::size_t index, std::size_t /*thread*/) { summarize(tensors_[index]); });
+                 [&](std::size_t index, std::size_t /*thread*/) { derive(tensors_[index]); });
   }
 
  private:
-  void summarize(cpu_tensor& tensor) const {
+  void derive(cpu_tensor& tensor) const {
     const tensor_info& info = tensor.info;
+    const std::span mean(tensor.values<std::int16_t>(slot::input_mean), tensor.centre.size());
+    std::ranges::transform(mean, tensor.centre.begin(), reference::input_centre);
     if (kernels_.summarize == nullptr || info.is_vector || info.cols % feature_unit != 0) return;
     tensor.corrections.resize(round_up(info.rows, group_rows));
     if (kernels_.bounded_sums) tensor.chunks.resize(summary_chunks(info.rows, info.cols));
     tensor.summary->corrections = tensor.corrections.data();
     tensor.summary->chunks = tensor.chunks.data();
-    kernels_.summarize({tensor.weights.data(), info.cols}, info.rows, info.cols, *tensor.summary);
+    kernels_.summarize({tensor.weights(), info.cols}, info.rows, info.cols, *tensor.summary);
   }
 
   kernel_table kernels_;
   int threads_;
   std::vector<cpu_tensor> tensors_;
+  mutable ballot_box box_;  // blocks vote through a const device
   cpu_updater updater_;
 };
 

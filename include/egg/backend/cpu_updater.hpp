@@ -9,12 +9,14 @@
 #include <utility>
 #include <vector>
 
-#include "egg/backend/cpu_block.hpp"
+#include "egg/backend/cpu_ballots.hpp"
+#include "egg/backend/cpu_tensor.hpp"
 #include "egg/backend/device.hpp"
 #include "egg/backend/kernel_table.hpp"
 #include "egg/backend/parallel.hpp"
 #include "egg/core/aligned_buffer.hpp"
 #include "egg/core/tasks.hpp"
+#include "egg/reference/projection.hpp"
 
 namespace egg::detail {
 
@@ -26,23 +28,27 @@ class cpu_updater {
   cpu_updater(const kernel_table& kernels, int threads)
       : kernels_(kernels), threads_(threads), workers_(static_cast<std::size_t>(threads)) {}
 
-  void run(std::span<cpu_tensor> tensors, std::span<const parameter_update> updates,
-           std::span<const std::int8_t> fitness) {
+  void run(std::span<cpu_tensor> tensors, ballot_box& box,
+           std::span<const parameter_update> updates, std::span<const std::int8_t> fitness) {
     const std::size_t shares =
         std::min({workers_.size(), divide_up(fitness.size(), vote_chunk_pairs), max_shares});
     std::size_t used = 0;
     wave_.clear();
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       const tensor_info& info = tensors[i].info;
-      for (std::size_t row = 0; row < info.rows; row += vote_tile_size) {
+      move_input_mean(tensors[i], box.tallies(i), updates[i].step.number);
+      const std::size_t tile_rows =
+          info.credit == credit_kind::noise ? vote_tile_size : tallied_rows;
+      const std::size_t copies = info.credit == credit_kind::noise ? shares : 1;
+      for (std::size_t row = 0; row < info.rows; row += tile_rows) {
         for (std::size_t col = 0; col < info.cols; col += vote_tile_size) {
-          const std::size_t rows = std::min(vote_tile_size, info.rows - row);
+          const std::size_t rows = std::min(tile_rows, info.rows - row);
           const std::size_t cols = std::min(vote_tile_size, info.cols - col);
-          if (used + shares * rows * cols > wave_capacity) {
+          if (used + copies * rows * cols > wave_capacity) {
             run_wave(fitness, shares, std::exchange(used, 0));
           }
-          wave_.push_back({&tensors[i], &updates[i], row, rows, col, cols, used});
-          used += shares * rows * cols;
+          wave_.push_back({&tensors[i], &updates[i], box.tallies(i), row, rows, col, cols, used});
+          used += copies * rows * cols;
         }
       }
     }
@@ -50,12 +56,14 @@ class cpu_updater {
   }
 
  private:
+  static constexpr std::size_t tallied_rows = 64;
   static constexpr std::size_t max_shares = 32;
   static constexpr std::size_t wave_capacity = max_shares * vote_tile_size * vote_tile_size;
 
   struct vote_tile {
     cpu_tensor* tensor;
     const parameter_update* update;
+    std::span<tally> tallies;  // if there are any, they hold the votes
     std::size_t first_row;
     std::size_t rows;
     std::size_t first_col;
@@ -79,6 +87,7 @@ class cpu_updater {
     parallel_for(
         threads_, wave_.size() * shares,
         [&](std::size_t task, std::size_t thread) {
+          if (!wave_[task / shares].tallies.empty()) return;
           if (!workers_[thread]) workers_[thread] = std::make_unique_for_overwrite<worker>();
           const std::size_t share = task % shares;
           const std::size_t end = std::min((share + 1) * share_pairs, fitness.size());
@@ -109,13 +118,55 @@ class cpu_updater {
   void apply(const vote_tile& part, std::size_t shares) {
     const std::size_t size = part.rows * part.cols;
     std::int64_t* sums = &sums_[part.first_sum];
-    for (std::size_t share = 1; share < shares; ++share) add(sums, sums + share * size, size);
+    if (part.tallies.empty()) {
+      for (std::size_t share = 1; share < shares; ++share) add(sums, sums + share * size, size);
+    } else {
+      take_tallies(part, sums);
+    }
     cpu_tensor& tensor = *part.tensor;
     for (std::size_t row = 0; row < part.rows; ++row) {
       const std::size_t at = (part.first_row + row) * tensor.info.cols + part.first_col;
-      kernels_.update({&tensor.weights[at],
-                       tensor.fractions.empty() ? nullptr : &tensor.fractions[at],
-                       sums + row * part.cols, part.cols, part.update->amount});
+      kernels_.update({part.update->step, sums + row * part.cols, part.cols,
+                       tensor.values<std::int8_t>(slot::weights, at),
+                       tensor.values<std::int16_t>(slot::fractions, at),
+                       tensor.values<std::int32_t>(slot::momentum, at),
+                       tensor.values<std::int32_t>(slot::variance, at),
+                       tensor.values<std::int32_t>(slot::average, at)});
+    }
+  }
+
+  /// Moves a tile's votes out of the tallies, a line of them at a time.
+  static void take_tallies(const vote_tile& part, std::int64_t* sums) {
+    const tensor_info& info = part.tensor->info;
+    const bool is_transposed = info.credit == credit_kind::inputs;
+    const std::size_t length = is_transposed ? part.rows : part.cols;
+    for (std::size_t line = 0; line < part.rows * part.cols / length; ++line) {
+      const std::size_t at =
+          is_transposed ? (part.first_col + line) * vote_stride(info.rows) + part.first_row
+                        : (part.first_row + line) * vote_stride(info.cols) + part.first_col;
+      std::int32_t total[vote_tile_size];
+      std::fill_n(total, length, 0);
+      for (tally& each : part.tallies) {
+        if (each.votes.empty()) continue;
+        std::int32_t* votes = &each.votes[at];
+        for (std::size_t i = 0; i < length; ++i) total[i] += std::exchange(votes[i], 0);
+      }
+      std::int64_t* out = sums + (is_transposed ? line : line * part.cols);
+      const std::size_t stride = is_transposed ? part.cols : 1;
+      for (std::size_t i = 0; i < length; ++i) out[i * stride] = total[i];
+    }
+  }
+
+  static void move_input_mean(cpu_tensor& tensor, std::span<tally> tallies, std::uint64_t step) {
+    std::int32_t inputs = 0;
+    for (tally& each : tallies) inputs += std::exchange(each.inputs, 0);
+    auto* mean = tensor.values<std::int16_t>(slot::input_mean);
+    for (std::size_t k = 0; inputs > 0 && k < tensor.info.cols; ++k) {
+      std::int32_t sum = 0;
+      for (tally& each : tallies) {
+        if (!each.input_sums.empty()) sum += std::exchange(each.input_sums[k], 0);
+      }
+      mean[k] = reference::next_input_mean(mean[k], sum, inputs, step);
     }
   }
 

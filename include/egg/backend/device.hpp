@@ -7,12 +7,13 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string>
 
+#include "egg/backend/tensor_info.hpp"
 #include "egg/core/fixed_point.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
 #include "egg/core/seed_law.hpp"
+#include "egg/core/tasks.hpp"
 
 namespace egg {
 
@@ -22,13 +23,6 @@ struct parameter_id {
 };
 
 namespace detail {
-
-struct tensor_info {
-  std::string name;
-  std::size_t rows = 0;
-  std::size_t cols = 0;
-  bool is_vector = false;
-};
 
 /// Some features of every member of a block.
 struct activations {
@@ -58,6 +52,7 @@ class block {
   /// Becomes the members of the pairs from `first_pair` on, with the current weights and no losses.
   /// `noise` has an entry for each parameter, or none for unperturbed members.
   virtual void begin(std::span<const noise_spec> noise, std::uint64_t first_pair) = 0;
+  [[nodiscard]] virtual std::uint64_t first_pair() const = 0;
 
   /// Copies between activations and rows, one for each of the first members.
   virtual void write(activations to, matrix_view<const std::int8_t> rows) = 0;
@@ -80,25 +75,44 @@ class block {
   /// Adds each member's cross-entropy to its loss.
   virtual void cross_entropy(activations logits, std::span<const std::uint32_t> targets) = 0;
   [[nodiscard]] virtual std::span<const std::int64_t> losses() = 0;
+
+  /// Records that the members read these rows, or multiplied these inputs, where the parameter's
+  /// votes depend on that. `embed` and `product` do it themselves.
+  virtual void observe(parameter_id table, std::span<const std::uint32_t> tokens) = 0;
+  virtual void observe(parameter_id weights, activations in) = 0;
+  /// Casts those votes for the first pairs, given their shaped fitness.
+  virtual void vote(std::span<const std::int8_t> fitness) = 0;
 };
 
-/// How one parameter moves in one step; see `update_task` for the amount.
 struct parameter_update {
   noise_spec noise;
-  std::int64_t amount;
+  update_step step;
 };
 
 class device {
  public:
   virtual ~device() = default;
 
-  /// The new weights are zero. With fractions they follow the sgd rule, else the threshold rule.
-  virtual parameter_id add(const tensor_info& info, bool with_fractions) = 0;
-  virtual void assign(parameter_id id, std::span<const std::int8_t> weights,
-                      std::span<const std::int16_t> fractions) = 0;
-  /// Valid until the next change to the device.
-  [[nodiscard]] virtual std::span<const std::int8_t> weights(parameter_id id) const = 0;
-  [[nodiscard]] virtual std::span<const std::int16_t> fractions(parameter_id id) const = 0;
+  /// Its arrays start at zero.
+  virtual parameter_id add(const tensor_info& info) = 0;
+  [[nodiscard]] virtual std::size_t parameter_count() const = 0;
+  [[nodiscard]] virtual const tensor_info& info(parameter_id id) const = 0;
+
+  virtual void assign(parameter_id id, slot part, std::span<const std::byte> bytes) = 0;
+  /// Aligned for its elements, and valid until the next change to the device.
+  [[nodiscard]] virtual std::span<const std::byte> bytes(parameter_id id, slot part) const = 0;
+
+  template <class T>
+  [[nodiscard]] std::span<const T> values(parameter_id id, slot part) const {
+    const std::span<const std::byte> raw = bytes(id, part);
+    return {reinterpret_cast<const T*>(raw.data()), raw.size() / sizeof(T)};
+  }
+  [[nodiscard]] std::span<const std::int8_t> weights(parameter_id id) const {
+    return values<std::int8_t>(id, slot::weights);
+  }
+  void assign_weights(parameter_id id, std::span<const std::int8_t> weights) {
+    assign(id, slot::weights, std::as_bytes(weights));
+  }
 
   /// Blocks that can usefully run at once.
   [[nodiscard]] virtual int threads() const = 0;
@@ -109,10 +123,20 @@ class device {
   virtual void member_noise(const noise_spec& spec, factor side, std::uint64_t first_member,
                             matrix_view<std::int8_t> out) const = 0;
 
-  /// Sums the votes of all pairs, given each one's shaped fitness, and moves every parameter.
+  /// Sums the votes of all pairs, from each one's shaped fitness and from what blocks have cast,
+  /// and moves every parameter.
   virtual void update(std::span<const parameter_update> updates,
                       std::span<const std::int8_t> fitness) = 0;
 };
 
 }  // namespace detail
+
+/// The block operations, which later models will add to and may change.
+namespace experimental {
+using detail::activations;
+using detail::block;
+using detail::product_options;
+using detail::scale_for_divisor;
+}  // namespace experimental
+
 }  // namespace egg

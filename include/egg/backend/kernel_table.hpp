@@ -43,7 +43,15 @@ struct kernel_table {
                 const std::int16_t* candidate, std::size_t features);
   void (*cross_entropy)(const std::int16_t* logits, std::size_t classes,
                         const std::uint32_t* targets, std::int64_t* losses);
+  void (*project)(const projection_task& task);
+  /// Row i of `credits`, which are `vote_chunk_pairs` apart, gets row i of `sums` times `factors`.
+  void (*credit)(const std::int16_t* sums, std::size_t count, const std::int16_t* factors,
+                 std::int8_t* credits);
   void (*votes)(const vote_task& task);
+  void (*credited_votes)(const credited_vote_task& task);
+  /// Adds fitness · a[row] · bᵀ to each of those rows, which are vote_stride(b_size) apart.
+  void (*row_votes)(const noise_spec& spec, const row_credit* rows, std::size_t count,
+                    std::int32_t* votes);
   void (*update)(const update_task& task);
 };
 

@@ -26,21 +26,24 @@ inline std::vector<std::int8_t> scrambled_bytes(std::uint64_t key, std::size_t c
 inline void run_known_answer_check(std::unique_ptr<device> tested) {
   constexpr std::size_t narrow = 16;
   constexpr std::size_t broad = 80;  // a whole AMX tile, and some more
-  const std::vector<tensor_info> tensors = {{"up", broad, narrow, false},
-                                            {"down", narrow, broad, false},
-                                            {"vector", 1, narrow, true},
-                                            {"gentle", narrow, broad, false}};
+  const std::vector<tensor_info> tensors = {
+      {"up", broad, narrow, false, update_rule::sgd},
+      {"down", narrow, broad, false, update_rule::threshold},
+      {"vector", 1, narrow, true, update_rule::adamw, true},
+      {"gentle", narrow, broad, false, update_rule::sgd, false, credit_kind::inputs},
+      {"table", broad, narrow, false, update_rule::momentum, false, credit_kind::rows}};
   checked_device checked(std::move(tested));
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     // Only small weights and activations reach the bounded 16-bit sums.
     const int shift = tensors[i].name == "gentle" ? 2 : 0;
-    checked.assign(checked.add(tensors[i], i != 1),
-                   scrambled_bytes(i, tensors[i].rows * tensors[i].cols, shift), {});
+    checked.assign_weights(checked.add(tensors[i]),
+                           scrambled_bytes(i, tensors[i].rows * tensors[i].cols, shift));
   }
   const parameter_id up{0};
   const parameter_id down{1};
   const parameter_id vector{2};
   const parameter_id gentle{3};
+  const parameter_id table{4};
 
   const std::unique_ptr<block> members = checked.make_block();
   const activations x = members->allocate(narrow);
@@ -59,10 +62,13 @@ inline void run_known_answer_check(std::unique_ptr<device> tested) {
     for (const tensor_info& info : tensors) {
       noise.push_back({mix(4, noise.size()), kind, kind == noise_kind::uniform ? 2U : 1U,
                        info.is_vector ? info.cols : info.rows, info.cols, 3, 2 * noise_bits(kind)});
-      updates.push_back({noise.back(), updates.size() == 1 ? 100 : std::int64_t{1} << 38});
+      constexpr std::int64_t half = 1 << 23;
+      // One vote is at least one unit of a fraction, so no error in it is rounded away.
+      updates.push_back(
+          {noise.back(), {info.rule, 0, 100, 64 * half, half, half, half, half, half}});
     }
     members->begin(noise, 5);
-    members->embed(x, up, tokens);
+    members->embed(x, table, tokens);
     members->reset(state, tokens);
     members->normalize(y, x, vector);
     members->product(hidden, y, up, {.divisor = scale_for_divisor(80), .keep_int16 = true});
@@ -74,6 +80,7 @@ inline void run_known_answer_check(std::unique_ptr<device> tested) {
     members->gate(x, y, state);
     members->blend(state, y, x, y);
     checked.member_noise(noise[2], factor::a, 1, {rows.data(), 2, noise[2].rank * narrow});
+    if (kind == noise_kind::sign) members->vote(scrambled_bytes(6, members->members() / 2));
     checked.update(updates, scrambled_bytes(5, 19));
   }
 }

@@ -13,6 +13,7 @@
 #include "egg/reference/loss.hpp"
 #include "egg/reference/noise.hpp"
 #include "egg/reference/perturb.hpp"
+#include "egg/reference/projection.hpp"
 #include "egg/reference/update.hpp"
 #include "egg/reference/votes.hpp"
 
@@ -136,6 +137,39 @@ inline void cross_entropy(const std::int16_t* logits, std::size_t classes,
   }
 }
 
+inline void project(const projection_task& task) {
+  const std::size_t depth = task.weights->cols;
+  with_noise(*task.weights, [&](const perturbation* noise) {
+    for (std::size_t i = 0; noise != nullptr && i < pairs * noise->rank; ++i) {
+      const std::size_t pair = i % pairs;
+      const std::size_t first = i / pairs * depth;
+      const std::int16_t* plus = task.in + 2 * pair * task.features;
+      const auto centred = [&](std::size_t k) {
+        return reference::centred_input(plus[k], plus[task.features + k], task.centre[k]);
+      };
+      std::int32_t along = 0;
+      std::int32_t quarter_norm = 0;
+      for (std::size_t k = 0; k < depth; ++k) {
+        along += noise->b(2 * pair, first + k) * centred(k);
+        quarter_norm += 1 + ((centred(k) * centred(k)) >> 2);
+      }
+      const int factor = reference::projection_factor(along, quarter_norm, task.root);
+      for (std::size_t k = 0; k < depth; ++k) {
+        std::int16_t& sum = task.sums[(first + k) * pairs + pair];
+        sum = reference::projected_sum(sum, factor, centred(k));
+      }
+    }
+  });
+}
+
+inline void credit(const std::int16_t* sums, std::size_t count, const std::int16_t* factors,
+                   std::int8_t* credits) {
+  for (std::size_t i = 0; i < count * pairs; ++i) {
+    credits[i / pairs * vote_chunk_pairs + i % pairs] =
+        reference::projected_credit(factors[i % pairs], sums[i]);
+  }
+}
+
 }  // namespace reference_block
 
 inline constexpr kernel_table reference_table = {
@@ -157,7 +191,11 @@ inline constexpr kernel_table reference_table = {
     .gate = reference_block::gate,
     .blend = reference_block::blend,
     .cross_entropy = reference_block::cross_entropy,
+    .project = reference_block::project,
+    .credit = reference_block::credit,
     .votes = reference::votes,
+    .credited_votes = reference::credited_votes,
+    .row_votes = reference::row_votes,
     .update = [](const update_task& task) { reference::update(task); },
 };
 

@@ -7,6 +7,7 @@
 #include "egg/kernels/block_product.hpp"
 #include "egg/kernels/bounded_sums.hpp"
 #include "egg/kernels/noise.hpp"
+#include "egg/kernels/projection.hpp"
 #include "egg/kernels/votes.hpp"
 #include "egg/reference/update.hpp"
 
@@ -43,7 +44,11 @@ inline constexpr kernel_table simd_table = {
     .gate = block_gate<Arch>,
     .blend = block_blend<Arch>,
     .cross_entropy = block_cross_entropy<Arch>,
+    .project = block_project<Arch>,
+    .credit = block_credit<Arch>,
     .votes = votes<Arch>,
+    .credited_votes = credited_votes<Arch>,
+    .row_votes = row_votes<Arch>,
     .update = update_weights<Arch>,
 };
 

@@ -24,6 +24,14 @@ inline constexpr std::int32_t loss_units_per_bit = 65'536;
 /// What follows a product. Both kinds clip to ±127; `relu` also turns negatives into zero.
 enum class activation : std::uint8_t { clip, relu };
 
+/// How votes move weights. All but `threshold` keep hidden fractional bits.
+enum class update_rule : std::uint8_t {
+  threshold,  ///< a weight moves one unit where its vote is among the strongest `alpha`
+  sgd,        ///< every weight moves by `lr` times its vote
+  momentum,   ///< the same with a running mean of the votes
+  adamw       ///< and that over the root of their running mean square
+};
+
 /// A `gemm` epilogue: out = activation(round(((sum + bias) >> shift) · multiplier / 2¹⁵)), with no
 /// intermediate overflow. The shift floors: add 2^(shift − 1) to the bias to round.
 struct requantize {

@@ -68,6 +68,25 @@ EGG_INLINE constexpr std::int32_t loss_from_terms(std::uint64_t total, std::int3
   return log2_q16(total) - softmax_top_bits * q16_one + distance * (q16_one / q4_one);
 }
 
+/// ⌊2¹⁶ / √((i + ½) / 256)⌋, for i from 64 to 255.
+inline constexpr auto reciprocal_root_table = [] {
+  table<std::int32_t, 256> result{};
+  for (std::uint64_t i = 64; i < 256; ++i) {
+    result.at[i] = static_cast<std::int32_t>(integer_sqrt((std::uint64_t{1} << 41) / (2 * i + 1)));
+  }
+  return result;
+}();
+
+/// adamw adds this to a variance in Q16. Its root, 1/32 of a deviation, is Adam's ε.
+inline constexpr std::uint32_t least_variance = 64;
+
+/// value / √(square / 2¹⁶), within 0.4%, for a square of 64 or more: the leading seven or eight
+/// bits index the table, and the even shift that finds them is halved.
+EGG_INLINE constexpr std::int64_t divide_by_root(std::int64_t value, std::uint32_t square) {
+  const int half_shift = (25 - __builtin_clz(square)) / 2;
+  return (value * reciprocal_root_table.at[square >> (2 * half_shift)]) >> (12 + half_shift);
+}
+
 /// Unnormalised P(|N| > i/128) for a standard normal N, by the trapezoid rule out to 8 deviations.
 /// With h = 1/128, the density falls from i to i + 1 by the factor exp(−h²/2) · exp(−h²)^i.
 inline constexpr auto normal_tail_table = [] {

@@ -83,14 +83,57 @@ struct vote_task {
   vote_scratch* scratch;
 };
 
-/// Moves `count` weights by their votes. With `fractions` the rule is sgd and `amount` its rate in
-/// Q48 weight units per vote; without, it is the threshold rule and `amount` the threshold.
+/// Adds one input's term to each pair's b̃; see reference/projection.hpp.
+struct projection_task {
+  const std::int16_t* in;
+  std::size_t features;  ///< of `in`: the matrix's columns, and perhaps some padding
+  const block_weights* weights;
+  const std::int16_t* centre;
+  std::uint32_t root;
+  std::int16_t* sums;     ///< rank · cols × the block's pairs
+  std::int16_t* scratch;  ///< cols × the block's pairs
+};
+
+/// Adds Σ credit · aᵀ over up to a chunk of pairs, which need not be consecutive.
+struct credited_vote_task {
+  noise_spec spec;
+  const std::uint64_t* pairs;
+  std::size_t count;
+  const std::int8_t* credits;  ///< rank · b_size × vote_chunk_pairs
+  std::int32_t* votes;         ///< b_size × vote_stride(a_size); the padding is undefined
+  std::int8_t* panels;         ///< vote_tile_size · vote_chunk_pairs bytes of scratch
+};
+
+/// A row of an embedding that a pair read.
+struct row_credit {
+  std::uint64_t pair;
+  std::uint32_t row;
+  std::int8_t fitness;
+};
+
+/// The integers that decide how one parameter moves in one step; see reference/update.hpp.
+struct update_step {
+  update_rule rule = update_rule::threshold;
+  std::uint64_t number = 0;
+  std::int64_t threshold = 0;
+  std::int64_t per_deviation = 0;   ///< Q40: one over the nominal deviation of a vote
+  std::int64_t rate = 0;            ///< Q24 weight units
+  std::int64_t shrink = 0;          ///< Q32: the share of a weight that decay takes
+  std::int64_t momentum_share = 0;  ///< Q24: how far this running mean moves, as the next two do
+  std::int64_t variance_share = 0;
+  std::int64_t average_share = 0;
+};
+
+/// Moves `count` weights by their votes. Arrays that the parameter lacks are null.
 struct update_task {
-  std::int8_t* weights;
-  std::int16_t* fractions;
+  update_step step;
   const std::int64_t* votes;
   std::size_t count;
-  std::int64_t amount;
+  std::int8_t* weights;
+  std::int16_t* fractions = nullptr;
+  std::int32_t* momentum = nullptr;
+  std::int32_t* variance = nullptr;
+  std::int32_t* average = nullptr;
 };
 
 }  // namespace egg::detail

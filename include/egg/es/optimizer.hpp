@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <span>
 #include <string>
@@ -12,24 +15,32 @@
 #include "egg/backend/device.hpp"
 #include "egg/backend/native.hpp"
 #include "egg/core/digest.hpp"
+#include "egg/es/observations.hpp"
 #include "egg/es/options.hpp"
 #include "egg/es/population.hpp"
+#include "egg/es/saved.hpp"
 #include "egg/es/schedule.hpp"
+#include "egg/es/scoreboard.hpp"
 #include "egg/es/shaping.hpp"
 #include "egg/reference/noise.hpp"
+#include "egg/reference/update.hpp"
 
 namespace egg {
 
 /// EGGROLL. Add parameters; then `ask` for a population, score its members, and `tell` the scores.
+/// Fitness is any contiguous range of integers or floating-point numbers, and higher is better. A
+/// call that throws `error` changes nothing.
 class optimizer {
  public:
   explicit optimizer(const optimizer_options& options, const backend& where = native_backend())
-      : options_(options), device_(detail::backend_access::open(where)) {
-    detail::require_valid(options);
-  }
+      : options_(validated(options)),
+        device_(detail::backend_access::open(where)),
+        scores_(options.population, options.fitness_bits),
+        shaper_(options, 0) {}
 
   parameter_id add(parameter spec) {
     detail::require_valid(spec, options_);
+    detail::require(scores_.is_empty(), "add: some members have been told: finish the step first");
     std::vector<std::int8_t> values(spec.rows * spec.cols);
     const std::uint64_t stream = detail::random_stream(
         options_.seed, detail::purpose::initial_weights, 0, parameters_.size());
@@ -39,41 +50,81 @@ class optimizer {
                       ? detail::reference::initial_weight(stream, i, spec.mean, deviation)
                       : detail::clip8(spec.values[i]);
     }
-    const parameter_id id =
-        device_->add({spec.name, spec.rows, spec.cols, spec.kind == parameter_kind::vector},
-                     options_.rule == update_rule::sgd);
-    device_->assign(id, values, {});
+    const parameter_id id = device_->add(detail::tensor_for(options_, spec));
+    device_->assign_weights(id, values);
+    if (options_.average > 0) {
+      std::vector<std::int32_t> average(values.begin(), values.end());
+      for (std::int32_t& each : average) each *= 1 << 24;
+      device_->assign(id, detail::slot::average, std::as_bytes(std::span(average)));
+    }
     spec.values = {};
     parameters_.push_back(std::move(spec));
     return id;
   }
 
-  /// This step's members. Asking again gives the same ones, until `tell`.
+  /// This step's members. Asking again gives the same ones, until the step ends.
   [[nodiscard]] population ask() const {
     std::vector<detail::noise_spec> specs;
     specs.reserve(parameters_.size());
     for (const parameter& spec : parameters_) {
       specs.push_back(detail::noise_for(options_, steps_, specs.size(), spec));
     }
-    return {*device_, options_.population, std::move(specs)};
+    return {*device_, options_, steps_, std::move(specs)};
   }
 
-  /// Moves the weights toward the members of higher fitness, and ends the step.
-  void tell(std::span<const std::int64_t> fitness) {
-    if (fitness.size() != options_.population) {
-      throw error("tell: got " + std::to_string(fitness.size()) + " fitnesses for " +
-                  std::to_string(options_.population) + " members: give one for each");
-    }
-    const bool is_sgd = options_.rule == update_rule::sgd;
-    const std::int64_t threshold = is_sgd ? 0 : detail::vote_threshold(options_, steps_);
+  /// Takes every member's fitness, moves the weights, and ends the step.
+  template <detail::fitness_range Range>
+  void tell(const Range& fitness) {
+    require_count(std::ranges::size(fitness), options_.population);
+    tell_slice(0, fitness);
+    finish_step();
+  }
+
+  /// Takes the fitness of the members from `first` on. Slices may come in any order, and from
+  /// several threads at once if they do not overlap.
+  template <detail::fitness_range Range>
+  void tell_slice(std::size_t first, const Range& fitness) {
+    detail::require(options_.estimator == estimator_kind::plain,
+                    "tell: this estimator needs to see what the members read: give `tell_slice` "
+                    "their observations");
+    scores_.enter(first, fitness);
+  }
+
+  /// The same for members whose reads were recorded, which any estimator accepts.
+  template <detail::fitness_range Range>
+  void tell_slice(const observations& seen, const Range& fitness) {
+    require_complete(seen);
+    require_count(std::ranges::size(fitness), seen.count_);
+    const std::span<const std::int64_t> entered = scores_.enter(seen.first_, fitness);
+    if (options_.estimator != estimator_kind::plain) seen.vote(ask().specs_, shaped(entered));
+  }
+
+  /// The same for the first members of a block, which records their reads itself.
+  template <detail::fitness_range Range>
+  void tell_slice(experimental::block& block, const Range& fitness) {
+    detail::require(
+        std::ranges::size(fitness) % 2 == 0 && std::ranges::size(fitness) <= block.members(),
+        "tell: give the fitness of whole pairs, and no more than the block holds");
+    const std::span<const std::int64_t> entered = scores_.enter(2 * block.first_pair(), fitness);
+    if (options_.estimator != estimator_kind::plain) block.vote(shaped(entered));
+  }
+
+  /// Once every member has been told, moves the weights toward those of higher fitness.
+  void finish_step() {
+    const std::span<const std::int64_t> fitness = scores_.all();
     const population members = ask();
     std::vector<detail::parameter_update> updates;
     updates.reserve(parameters_.size());
     for (const parameter& spec : parameters_) {
-      updates.push_back({members.specs_[updates.size()],
-                         is_sgd ? detail::sgd_rate(options_, steps_, spec.lr_scale) : threshold});
+      updates.push_back({members.specs_[updates.size()], detail::step_for(options_, steps_, spec)});
     }
-    device_->update(updates, detail::shape_fitness(fitness, options_.fitness));
+    if (options_.estimator == estimator_kind::plain) {
+      device_->update(updates, detail::shape_fitness(fitness, options_));
+    } else {
+      device_->update(updates, shaped(fitness));
+      if (const detail::int128 mean = detail::mean_difference(fitness); mean != 0) set_scale(mean);
+    }
+    scores_.clear();
     ++steps_;
   }
 
@@ -83,10 +134,19 @@ class optimizer {
   /// What was added, in order, without the first values.
   [[nodiscard]] std::span<const parameter> parameters() const { return parameters_; }
 
-  /// The unperturbed weights, valid until the next `add` or `tell`.
+  /// The unperturbed weights, valid until the next `add` or the end of the step.
   [[nodiscard]] matrix_view<const std::int8_t> weights(parameter_id id) const {
     detail::require(id.index < parameters_.size(), "optimizer: no such parameter");
     return {device_->weights(id).data(), parameters_[id.index].rows, parameters_[id.index].cols};
+  }
+
+  /// The weights to evaluate, row-major: their average where one is kept, and else as they are.
+  [[nodiscard]] std::vector<std::int8_t> averaged_weights(parameter_id id) const {
+    const matrix_view<const std::int8_t> now = weights(id);
+    std::vector<std::int8_t> values(now.data(), now.data() + now.rows() * now.cols());
+    const auto average = device_->values<std::int32_t>(id, detail::slot::average);
+    std::ranges::transform(average, values.begin(), detail::reference::averaged_weight);
+    return values;
   }
 
   /// Sixteen hexadecimal digits that depend on every weight.
@@ -97,23 +157,119 @@ class optimizer {
     return hash.hex();
   }
 
+  /// A block over the parameters added so far, for one thread. The optimiser must outlive it.
+  [[nodiscard]] std::unique_ptr<experimental::block> make_block() const {
+    return device_->make_block();
+  }
+  /// Blocks that can usefully run at once.
+  [[nodiscard]] int threads() const { return device_->threads(); }
+
+  /// Options, parameters and state as of the start of this step. They do not depend on the back
+  /// end.
+  [[nodiscard]] std::vector<std::byte> save() const {
+    return detail::write_saved({options_, steps_, parameters_, state()});
+  }
+
+  /// An optimiser that continues exactly as the saved one would, with the same parameter ids.
+  static optimizer restore(std::span<const std::byte> bytes,
+                           const backend& where = native_backend()) {
+    const detail::saved_optimizer saved = detail::read_saved(bytes);
+    optimizer restored(saved.options, where);
+    for (const parameter& spec : saved.parameters) restored.add(spec);
+    restored.set_state(saved.steps, saved.arrays);
+    return restored;
+  }
+
+  /// For a file format of your own: all that steps change, valid as long as `weights` are.
+  [[nodiscard]] std::vector<state_array> state() const {
+    std::vector<state_array> arrays;
+    for_each_slot([&](parameter_id id, detail::slot part) {
+      const detail::slot_traits& traits = detail::traits_of(part);
+      arrays.push_back({traits.prefix + parameters_[id.index].name, traits.element_size,
+                        detail::slot_shape(device_->info(id), part), device_->bytes(id, part)});
+    });
+    if (options_.estimator != estimator_kind::plain) {
+      arrays.push_back({"optimizer.fitness_scale", 8, {2}, std::as_bytes(std::span(&scale_, 1))});
+    }
+    return arrays;
+  }
+
+  /// Takes arrays with the names, shapes and order that `state` gives, between two steps.
+  void set_state(std::uint64_t steps, std::span<const state_array> arrays) {
+    detail::require(scores_.is_empty(), "set_state: some members have been told: finish the step");
+    detail::require(steps <= detail::max_steps, "set_state: the step is out of range");
+    const std::vector<state_array> own = state();
+    detail::require(arrays.size() == own.size(), "set_state: give as many arrays as `state` does");
+    for (std::size_t i = 0; i < own.size(); ++i) {
+      if (arrays[i].name != own[i].name || arrays[i].shape != own[i].shape ||
+          arrays[i].element_size != own[i].element_size ||
+          arrays[i].bytes.size() != own[i].bytes.size()) {
+        throw error("'" + own[i].name + "' is missing, or has the wrong type or shape");
+      }
+    }
+    auto next = arrays.begin();
+    for_each_slot(
+        [&](parameter_id id, detail::slot part) { device_->assign(id, part, next++->bytes); });
+    if (next != arrays.end()) {
+      detail::int128 scale = 0;
+      std::memcpy(&scale, next->bytes.data(), sizeof(scale));
+      set_scale(std::clamp<detail::int128>(scale, 0, detail::int128{1} << 96));
+    }
+    steps_ = steps;
+  }
+
  private:
-  friend detail::optimizer_access;
+  static const optimizer_options& validated(const optimizer_options& options) {
+    detail::require_valid(options);
+    return options;
+  }
+
+  static void require_count(std::size_t fitnesses, std::size_t members) {
+    if (fitnesses == members) return;
+    throw error("tell: got " + std::to_string(fitnesses) + " fitnesses for " +
+                std::to_string(members) + " members: give one for each");
+  }
+
+  void require_complete(const observations& seen) const {
+    detail::require(seen.device_ == device_.get() && seen.step_ == steps_,
+                    "tell: these observations are of another step or optimiser");
+    for (std::size_t i = 0; i < parameters_.size(); ++i) {
+      const detail::credit_kind credit = device_->info({i}).credit;
+      if (credit == detail::credit_kind::noise || seen.covers({i})) continue;
+      throw error("tell: parameter '" + parameters_[i].name + "' was not observed: call `" +
+                  (credit == detail::credit_kind::rows ? "rows" : "inputs") +
+                  "` for each use of it");
+    }
+  }
+
+  /// By the last step's scale, since this one's is not known until all have voted.
+  [[nodiscard]] std::vector<std::int8_t> shaped(std::span<const std::int64_t> fitness) const {
+    std::vector<std::int8_t> values(fitness.size() / 2);
+    shaper_(fitness, values);
+    return values;
+  }
+
+  void set_scale(detail::int128 scale) {
+    scale_ = scale;
+    shaper_ = {options_, scale};
+  }
+
+  template <class Visit>
+  void for_each_slot(Visit visit) const {
+    for (std::size_t i = 0; i < parameters_.size(); ++i) {
+      for (const detail::slot part : detail::all_slots) {
+        if (detail::has_slot(device_->info({i}), part)) visit(parameter_id{i}, part);
+      }
+    }
+  }
 
   optimizer_options options_;
   std::unique_ptr<detail::device> device_;
   std::vector<parameter> parameters_;
   std::uint64_t steps_ = 0;
+  detail::scoreboard scores_;
+  detail::int128 scale_ = 0;  // the mean difference of the last step that had any
+  detail::fitness_shaper shaper_;
 };
 
-namespace detail {
-
-/// For models that run on the device's blocks, and for checkpoints.
-struct optimizer_access {
-  static device& device_of(const optimizer& owner) { return *owner.device_; }
-  static std::span<const noise_spec> noise_of(const population& members) { return members.specs_; }
-  static void set_steps(optimizer& owner, std::uint64_t steps) { owner.steps_ = steps; }
-};
-
-}  // namespace detail
 }  // namespace egg

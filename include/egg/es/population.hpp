@@ -1,7 +1,9 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -9,14 +11,12 @@
 #include "egg/core/error.hpp"
 #include "egg/core/operands.hpp"
 #include "egg/core/seed_law.hpp"
+#include "egg/es/observations.hpp"
+#include "egg/es/options.hpp"
 
 namespace egg {
 
 class optimizer;
-
-namespace detail {
-struct optimizer_access;
-}  // namespace detail
 
 /// One parameter's noise for some members, in the form that the perturbed kernels take.
 class noise_block {
@@ -61,20 +61,74 @@ class population {
   /// The noise of `count` members from `first` on.
   [[nodiscard]] noise_block noise(parameter_id id, std::size_t first, std::size_t count) const {
     detail::require(id.index < specs_.size(), "population: no such parameter");
-    detail::require(first <= size_ && count <= size_ - first,
-                    "population: those members reach past the end");
+    require_members(first, count);
     return {*device_, specs_[id.index], first, count};
+  }
+
+  /// One member's own copy of a parameter, row-major and unclipped, for code that knows nothing of
+  /// egg. Integers round the perturbation, halves away from zero, and `double` holds it exactly.
+  /// Call it before the step ends.
+  template <class T = std::int16_t>
+    requires(std::floating_point<T> || (std::signed_integral<T> && sizeof(T) >= 2))
+  [[nodiscard]] std::vector<T> weights(parameter_id id, std::size_t member) const {
+    detail::require(estimator_ != estimator_kind::projected,
+                    "population: estimator projected credits the products that members share, so "
+                    "they cannot be written out: use `noise`, or another estimator");
+    const noise_block made = noise(id, member, 1);
+    const detail::noise_spec& spec = made.spec_;
+    const detail::tensor_info& info = device_->info(id);
+    const std::span<const std::int8_t> base = device_->weights(id);
+    const std::int32_t one = std::int32_t{1} << spec.shift;
+    std::vector<T> values(base.size());
+    for (std::size_t n = 0; n < info.rows; ++n) {
+      for (std::size_t k = 0; k < info.cols; ++k) {
+        std::int32_t term = 0;
+        for (std::size_t r = 0; r < spec.rank; ++r) {
+          term +=
+              made.a_[r * spec.a_size + (info.is_vector ? k : n)] * made.b_[r * spec.b_size + k];
+        }
+        term *= spec.multiplier;
+        if constexpr (std::integral<T>) term = (term + (term < 0 ? -one : one) / 2) / one * one;
+        values[n * info.cols + k] = static_cast<T>(base[n * info.cols + k] + 1.0 * term / one);
+      }
+    }
+    return values;
+  }
+
+  /// An empty record of what `count` members from `first` on read. Both must be even.
+  [[nodiscard]] observations observe(std::size_t first, std::size_t count) const {
+    require_members(first, count);
+    detail::require(first % 2 == 0 && count % 2 == 0, "population: observe whole pairs");
+    return {*device_, step_, first, count};
+  }
+
+  /// Makes a block the members from `first` on, which must be even.
+  void load(experimental::block& block, std::size_t first) const {
+    require_members(first, 1);
+    detail::require(first % 2 == 0, "population: a block starts at an even member");
+    block.begin(specs_, first / 2);
   }
 
  private:
   friend optimizer;
-  friend detail::optimizer_access;
 
-  population(const detail::device& device, std::size_t size, std::vector<detail::noise_spec> specs)
-      : device_(&device), size_(size), specs_(std::move(specs)) {}
+  population(const detail::device& device, const optimizer_options& options, std::uint64_t step,
+             std::vector<detail::noise_spec> specs)
+      : device_(&device),
+        size_(options.population),
+        estimator_(options.estimator),
+        step_(step),
+        specs_(std::move(specs)) {}
+
+  void require_members(std::size_t first, std::size_t count) const {
+    detail::require(first <= size_ && count <= size_ - first,
+                    "population: those members reach past the end");
+  }
 
   const detail::device* device_;
   std::size_t size_;
+  estimator_kind estimator_;
+  std::uint64_t step_;
   std::vector<detail::noise_spec> specs_;
 };
 

@@ -30,6 +30,46 @@ class credit_lanes {
   bool shifted_;
 };
 
+/// One factor of the noise of a chunk of pairs, from element `first` on.
+struct chunk_noise {
+  noise_kind kind;
+  const noise_key* keys;
+  std::size_t pairs;
+  std::uint32_t counter;
+  std::size_t first;
+  std::size_t count;
+};
+
+/// Adds Σ credit · noiseᵀ over a chunk. `credits` has `rows` rows, with a byte for each pair.
+template <class Arch>
+EGG_KERNEL void add_chunk_votes(const std::int8_t* credits, std::size_t rows,
+                                const chunk_noise noise, std::int8_t* panels,
+                                const strided<std::int32_t> votes) {
+  const std::size_t depth = round_up(noise.pairs, depth_unit);
+  panel_norms<Arch> norms;
+  for (std::size_t col = 0; col < noise.count; col += Arch::lanes) {
+    i16<Arch> values[vote_chunk_pairs];
+    for (std::size_t pair = 0; pair < depth; ++pair) {
+      values[pair] = pair < noise.pairs ? element_noise<Arch>(noise.kind, noise.keys[pair],
+                                                              noise.counter, noise.first + col)
+                                        : splat<Arch>(0);
+    }
+    pack_panel<Arch>(
+        noise.pairs, [&](std::size_t pair) EGG_INLINE_LAMBDA { return values[pair]; },
+        panels + col * depth, norms);
+  }
+  multiply<Arch>({credits, vote_chunk_pairs}, rows, extent<>(noise.pairs), panels, noise.count,
+                 norms, {}, [votes](const patch part) {
+                   for (std::size_t i = 0; i < part.rows; ++i) {
+                     for (std::size_t j = 0; j < part.cols; j += Arch::lanes) {
+                       std::int32_t* out = votes.row(part.row + i) + part.col + j;
+                       store<Arch>(out, load<Arch>(out) + Arch::to_memory_order(
+                                                              load<Arch>(part.sums.row(i) + j)));
+                     }
+                   }
+                 });
+}
+
 /// Adds the votes of one rank-1 term of the pairs from `first` to the chunk's end.
 template <class Arch>
 EGG_KERNEL void matrix_vote_chunk(const vote_task& task, std::size_t first, std::size_t term) {
@@ -43,36 +83,49 @@ EGG_KERNEL void matrix_vote_chunk(const vote_task& task, std::size_t first, std:
                     store<Arch>(credits + row * vote_chunk_pairs + pair, credit(a));
                   });
   }
-
   noise_key keys[vote_chunk_pairs];
   for (std::size_t pair = 0; pair < pairs; ++pair) {
     keys[pair] = pair_key(task.spec.stream, task.first_pair + first + pair);
   }
-  const noise_kind kind = task.spec.kind;
-  panel_norms<Arch> norms;
-  for (std::size_t col = 0; col < task.cols; col += Arch::lanes) {
-    i16<Arch> b[vote_chunk_pairs];
-    for (std::size_t pair = 0; pair < round_up(pairs, depth_unit); ++pair) {
-      b[pair] = pair < pairs ? element_noise<Arch>(kind, keys[pair], first_counter(factor::b, term),
-                                                   task.first_col + col)
-                             : splat<Arch>(0);
-    }
-    pack_panel<Arch>(
-        pairs, [&](std::size_t pair) EGG_INLINE_LAMBDA { return b[pair]; },
-        task.scratch->panels + col * round_up(pairs, depth_unit), norms);
-  }
+  add_chunk_votes<Arch>(
+      credits, task.rows,
+      {task.spec.kind, keys, pairs, first_counter(factor::b, term), task.first_col, task.cols},
+      task.scratch->panels, {task.votes, vote_stride(task.cols)});
+}
 
-  const strided<std::int32_t> votes{task.votes, vote_stride(task.cols)};
-  multiply<Arch>({credits, vote_chunk_pairs}, task.rows, extent<>(pairs), task.scratch->panels,
-                 task.cols, norms, {}, [votes](const patch part) {
-                   for (std::size_t i = 0; i < part.rows; ++i) {
-                     for (std::size_t j = 0; j < part.cols; j += Arch::lanes) {
-                       std::int32_t* out = votes.row(part.row + i) + part.col + j;
-                       store<Arch>(out, load<Arch>(out) + Arch::to_memory_order(
-                                                              load<Arch>(part.sums.row(i) + j)));
-                     }
-                   }
-                 });
+template <class Arch>
+void credited_votes(const credited_vote_task& task) {
+  const noise_spec& spec = task.spec;
+  noise_key keys[vote_chunk_pairs];
+  for (std::size_t i = 0; i < task.count; ++i) keys[i] = pair_key(spec.stream, task.pairs[i]);
+  for (std::size_t term = 0; term < spec.rank; ++term) {
+    for (std::size_t first = 0; first < spec.a_size; first += vote_tile_size) {
+      add_chunk_votes<Arch>(task.credits + term * spec.b_size * vote_chunk_pairs, spec.b_size,
+                            {spec.kind, keys, task.count, first_counter(factor::a, term), first,
+                             smaller(vote_tile_size, spec.a_size - first)},
+                            task.panels, {task.votes + first, vote_stride(spec.a_size)});
+    }
+  }
+}
+
+template <class Arch>
+EGG_KERNEL void row_votes(const noise_spec& given, const row_credit* rows, std::size_t count,
+                          std::int32_t* votes) {
+  const noise_spec spec = given;
+  for (const row_credit* read = rows; read != rows + count; ++read) {
+    const noise_key key = pair_key(spec.stream, read->pair);
+    std::int32_t* const row = votes + read->row * vote_stride(spec.b_size);
+    for (std::size_t term = 0; term < spec.rank; ++term) {
+      const std::uint32_t signs = noise_word(key, first_counter(factor::a, term) + read->row / 32);
+      const auto is_negative = static_cast<int>((signs >> ((read->row % 32) ^ 15)) & 1);
+      const i16<Arch> credit = splat<Arch>(read->fitness * (1 - 2 * is_negative));
+      for (std::size_t k = 0; k < spec.b_size; k += Arch::lanes) {
+        const i16<Arch> b =
+            element_noise<Arch>(noise_kind::sign, key, first_counter(factor::b, term), k);
+        store<Arch>(row + k, load<Arch>(row + k) + Arch::to_memory_order(Arch::widen(credit * b)));
+      }
+    }
+  }
 }
 
 /// Each lane sums its own pairs, and the lanes are added once at the end.

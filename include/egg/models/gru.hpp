@@ -23,11 +23,17 @@ struct model_options {
   std::size_t width = 16;  ///< a multiple of 16
   std::size_t layers = 1;
   activation mlp_activation = activation::relu;
-  bool head_bias = true;          ///< starts at the training text's byte frequencies
-  bool int8_logits = false;       ///< clips logits to ±127, as the paper does
-  double head_deviation = 4;      ///< of the head's first weights; other matrices start at 16
+  bool head_bias = true;     ///< starts at the training text's byte frequencies
+  bool int8_logits = false;  ///< clips logits to ±127, as the paper does
+  int forget_bias = 0;       ///< its first value; near 127 each token replaces most of the state
+  // The deviations of first weights. Other matrices start at 16.
+  double forget_deviation = 16;
+  double input_deviation = 16;  ///< of the candidate's matrix on the input
+  double state_deviation = 16;  ///< and on the state
+  double head_deviation = 4;
   double embedding_scale = 2;     ///< multiplies sigma and lr for the embedding
-  double vector_scale = 1.0 / 3;  ///< the same for gains and biases
+  double forget_scale = 1;        ///< the same for the forget gate's matrices
+  double vector_scale = 1.0 / 3;  ///< and for gains and biases
 };
 
 namespace detail {
@@ -40,8 +46,13 @@ inline void require_valid(const model_options& options) {
     throw option_error("width is " + std::to_string(options.width) + ": choose a multiple of 16");
   }
   require_in_range<std::size_t>("layers", options.layers, 1, 256);
+  require_in_range("forget-bias", options.forget_bias, 0, int8_limit);
+  require_in_range("forget-deviation", options.forget_deviation, 0.0, 127.0);
+  require_in_range("input-deviation", options.input_deviation, 0.0, 127.0);
+  require_in_range("state-deviation", options.state_deviation, 0.0, 127.0);
   require_in_range("head-deviation", options.head_deviation, 0.0, 127.0);
   require_in_range("embedding-scale", options.embedding_scale, 1.0 / 16, 16.0);
+  require_in_range("forget-scale", options.forget_scale, 1.0 / 16, 16.0);
   require_in_range("vector-scale", options.vector_scale, 1.0 / 16, 16.0);
 }
 
@@ -88,6 +99,17 @@ class gru_model {
     const auto matrix = [&](const std::string& name, std::size_t rows, std::size_t cols) {
       return owner.add({.name = name, .rows = rows, .cols = cols});
     };
+    const auto square = [&](const std::string& name, double deviation, double scale) {
+      return owner.add({.name = name,
+                        .rows = width,
+                        .cols = width,
+                        .deviation = deviation,
+                        .sigma_scale = scale,
+                        .lr_scale = scale});
+    };
+    const auto gate = [&](const std::string& name) {
+      return square(name, options.forget_deviation, options.forget_scale);
+    };
     const auto vector = [&](const std::string& name, std::size_t size, int value,
                             std::span<const std::int8_t> values = {}) {
       return owner.add({.name = name,
@@ -97,26 +119,29 @@ class gru_model {
                         .mean = value,
                         .deviation = 0,
                         .sigma_scale = options.vector_scale,
-                        .lr_scale = options.vector_scale});
+                        .lr_scale = options.vector_scale,
+                        .decay_scale = 0});
     };
     embedding_ = owner.add({.name = "embedding",
                             .kind = parameter_kind::embedding,
                             .rows = byte_values,
                             .cols = width,
                             .sigma_scale = options.embedding_scale,
-                            .lr_scale = options.embedding_scale});
+                            .lr_scale = options.embedding_scale,
+                            .decay_scale = 0});
     for (std::size_t i = 0; i < options.layers; ++i) {
       const std::string prefix = "layers." + std::to_string(i) + ".";
-      layers_.push_back({.gru_gain = vector(prefix + "gru.gain", width, q4_one),
-                         .forget_input = matrix(prefix + "gru.forget_input", width, width),
-                         .forget_state = matrix(prefix + "gru.forget_state", width, width),
-                         .forget_bias = vector(prefix + "gru.forget_bias", width, 0),
-                         .candidate_input = matrix(prefix + "gru.candidate_input", width, width),
-                         .candidate_state = matrix(prefix + "gru.candidate_state", width, width),
-                         .candidate_bias = vector(prefix + "gru.candidate_bias", width, 0),
-                         .mlp_gain = vector(prefix + "mlp.gain", width, q4_one),
-                         .up = matrix(prefix + "mlp.up", mlp_ratio * width, width),
-                         .down = matrix(prefix + "mlp.down", width, mlp_ratio * width)});
+      layers_.push_back(
+          {.gru_gain = vector(prefix + "gru.gain", width, q4_one),
+           .forget_input = gate(prefix + "gru.forget_input"),
+           .forget_state = gate(prefix + "gru.forget_state"),
+           .forget_bias = vector(prefix + "gru.forget_bias", width, options.forget_bias),
+           .candidate_input = square(prefix + "gru.candidate_input", options.input_deviation, 1),
+           .candidate_state = square(prefix + "gru.candidate_state", options.state_deviation, 1),
+           .candidate_bias = vector(prefix + "gru.candidate_bias", width, 0),
+           .mlp_gain = vector(prefix + "mlp.gain", width, q4_one),
+           .up = matrix(prefix + "mlp.up", mlp_ratio * width, width),
+           .down = matrix(prefix + "mlp.down", width, mlp_ratio * width)});
     }
     head_gain_ = vector("head.gain", width, q4_one);
     head_ = owner.add({.name = "head.weight",
@@ -128,8 +153,11 @@ class gru_model {
 
   [[nodiscard]] const model_options& options() const { return options_; }
 
-  /// Each member reads its token, moves its states on, and leaves the next byte's logits.
-  void forward(block& members, const workspace& at, std::span<const std::uint32_t> tokens) const {
+  /// Each member reads its token, moves its states on, and leaves the next byte's logits. Each
+  /// `watch(layer, name, activations, features)` is shown what a layer has computed.
+  template <class... Watch>
+  void forward(block& members, const workspace& at, std::span<const std::uint32_t> tokens,
+               const Watch&... watch) const {
     members.embed(at.x, embedding_, tokens);
     for (std::size_t i = 0; i < layers_.size(); ++i) {
       const layer& weights = layers_[i];
@@ -157,6 +185,10 @@ class gru_model {
       members.normalize(at.normed, at.x, weights.mlp_gain);
       members.product(at.hidden, at.normed, weights.up, {per_width_, options_.mlp_activation});
       members.product(at.x, at.hidden, weights.down, {.divisor = per_hidden_, .addend = at.x});
+
+      (watch(i, "gru.state", h, options_.width), ...);
+      (watch(i, "mlp.hidden", at.hidden, mlp_ratio * options_.width), ...);
+      (watch(i, "output", at.x, options_.width), ...);
     }
     members.normalize(at.normed, at.x, head_gain_);
     members.product(

@@ -31,11 +31,41 @@ inline void votes(const vote_task& task) {
         b[k] = noise_element(spec, pair, factor::b, r, task.first_col + k);
       }
       for (std::size_t n = 0; n < task.rows; ++n) {
-        const int row_credit = credit_at(task.first_row + n);
+        const int of_row = credit_at(task.first_row + n);
         for (std::size_t k = 0; k < task.cols; ++k) {
           task.votes[n * stride + k] +=
-              (task.is_vector ? credit_at(task.first_col + k) : row_credit) * b[k];
+              (task.is_vector ? credit_at(task.first_col + k) : of_row) * b[k];
         }
+      }
+    }
+  }
+}
+
+/// Zᵀ += Σ credit · aᵀ, where the credits stand for fitness · b.
+inline void credited_votes(const credited_vote_task& task) {
+  const noise_spec& spec = task.spec;
+  for (std::size_t p = 0; p < task.count; ++p) {
+    for (std::size_t r = 0; r < spec.rank; ++r) {
+      for (std::size_t n = 0; n < spec.a_size; ++n) {
+        const int a = noise_element(spec, task.pairs[p], factor::a, r, n);
+        for (std::size_t k = 0; k < spec.b_size; ++k) {
+          task.votes[k * vote_stride(spec.a_size) + n] +=
+              task.credits[(r * spec.b_size + k) * vote_chunk_pairs + p] * a;
+        }
+      }
+    }
+  }
+}
+
+/// Z[row] += fitness · a[row] · bᵀ, for ±1 noise.
+inline void row_votes(const noise_spec& spec, const row_credit* rows, std::size_t count,
+                      std::int32_t* votes) {
+  for (const row_credit* read = rows; read != rows + count; ++read) {
+    for (std::size_t r = 0; r < spec.rank; ++r) {
+      const int a = noise_element(spec, read->pair, factor::a, r, read->row);
+      for (std::size_t k = 0; k < spec.b_size; ++k) {
+        votes[read->row * vote_stride(spec.b_size) + k] +=
+            read->fitness * a * noise_element(spec, read->pair, factor::b, r, k);
       }
     }
   }

@@ -27,7 +27,6 @@ namespace egg::detail {
 inline constexpr std::uint64_t format_version = 1;
 inline constexpr std::uint64_t numerics_version = 1;
 
-inline constexpr const char* fraction_prefix = "optimizer.fraction.";
 inline constexpr const char* states_name = "recurrent_states";
 
 using checkpoint_metadata = std::map<std::string, std::string>;
@@ -64,6 +63,10 @@ inline std::vector<std::uint64_t> stored_shape(const parameter& spec) {
   return {spec.rows, spec.cols};
 }
 
+inline std::string integer_dtype(std::size_t element_size) {
+  return std::string("I").append(std::to_string(8 * element_size));
+}
+
 inline std::vector<std::uint64_t> states_shape(const train_options& options) {
   return {options.optimizer.population, options.model.layers, options.model.width};
 }
@@ -71,16 +74,10 @@ inline std::vector<std::uint64_t> states_shape(const train_options& options) {
 inline void save_checkpoint(const std::filesystem::path& path, const train_options& options,
                             const optimizer& weights, std::span<const std::int8_t> states,
                             const std::string& fingerprint) {
-  const device& where = optimizer_access::device_of(weights);
   std::vector<tensor_record> tensors = {
       {states_name, "I8", states_shape(options), std::as_bytes(states)}};
-  for (std::size_t i = 0; i < weights.parameters().size(); ++i) {
-    const parameter& spec = weights.parameters()[i];
-    tensors.push_back({spec.name, "I8", stored_shape(spec), std::as_bytes(where.weights({i}))});
-    if (options.optimizer.rule == update_rule::sgd) {
-      tensors.push_back({fraction_prefix + spec.name, "I16", stored_shape(spec),
-                         std::as_bytes(where.fractions({i}))});
-    }
+  for (const state_array& array : weights.state()) {
+    tensors.push_back({array.name, integer_dtype(array.element_size), array.shape, array.bytes});
   }
   checkpoint_metadata metadata = {{"format", "egg"},
                                   {"format_version", std::to_string(format_version)},
@@ -121,31 +118,23 @@ class checkpoint {
   [[nodiscard]] std::uint64_t steps() const { return steps_; }
   [[nodiscard]] const std::string& corpus_fingerprint() const { return text("corpus_fingerprint"); }
 
-  /// Sets the weights, the fractions and the step of an optimiser that holds this model.
+  /// Sets the state and the step of an optimiser that holds this model.
   void restore(optimizer& weights) const {
-    for (std::size_t i = 0; i < weights.parameters().size(); ++i) {
-      const parameter& spec = weights.parameters()[i];
-      std::vector<std::int8_t> values(spec.rows * spec.cols);
-      std::vector<std::int16_t> fractions;
-      copy(spec.name, "I8", stored_shape(spec), values.data());
-      if (options_.optimizer.rule == update_rule::sgd) {
-        fractions.resize(values.size());
-        copy(fraction_prefix + spec.name, "I16", stored_shape(spec), fractions.data());
-      }
-      optimizer_access::device_of(weights).assign({i}, values, fractions);
+    std::vector<state_array> arrays = weights.state();
+    for (state_array& array : arrays) {
+      array.bytes = bytes_of(array.name, integer_dtype(array.element_size), array.shape);
     }
-    optimizer_access::set_steps(weights, steps_);
+    weights.set_state(steps_, arrays);
   }
 
   /// `states` has room for population × layers × width values.
   void restore_states(std::int8_t* states) const {
-    copy(states_name, "I8", states_shape(options_), states);
+    auto* next = reinterpret_cast<std::byte*>(states);
+    file_.mapping().read_once(bytes_of(states_name, "I8", states_shape(options_)),
+                              [&](auto piece) { next = std::ranges::copy(piece, next).out; });
   }
 
  private:
-  /// Far beyond any run, and low enough that no schedule overflows.
-  static constexpr std::uint64_t max_steps = std::uint64_t{1} << 48;
-
   [[noreturn]] void throw_damaged(const std::string& cause) const {
     throw_file_error(path_, "it was damaged or altered (" + cause + "): use another copy");
   }
@@ -173,15 +162,14 @@ class checkpoint {
                                 "): upgrade egg");
   }
 
-  void copy(const std::string& name, const char* dtype, const std::vector<std::uint64_t>& shape,
-            void* out) const {
+  [[nodiscard]] std::span<const std::byte> bytes_of(const std::string& name,
+                                                    const std::string& dtype,
+                                                    const std::vector<std::uint64_t>& shape) const {
     const tensor_record& tensor = file_.at(name);
     if (tensor.dtype != dtype || tensor.shape != shape) {
       throw_damaged(name + " does not have the type and shape that its options call for");
     }
-    auto* next = static_cast<std::byte*>(out);
-    file_.mapping().read_once(tensor.bytes,
-                              [&](auto piece) { next = std::ranges::copy(piece, next).out; });
+    return tensor.bytes;
   }
 
   std::filesystem::path path_;

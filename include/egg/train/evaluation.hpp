@@ -25,12 +25,12 @@ inline double bits_per_token(std::span<const std::int64_t> losses, std::uint64_t
 }
 
 /// The unperturbed model's cross-entropy. Each stretch is one member's text, from a zero state.
-inline evaluation evaluate(const gru_model& model, const device& where, const corpus& text,
+inline evaluation evaluate(const gru_model& model, const optimizer& weights, const corpus& text,
                            std::uint64_t max_bytes) {
   require(text.size() > 0, "evaluate: the text is empty");
   const stretches sample(text.size(), max_bytes);
   std::vector<std::int64_t> losses(sample.count());
-  runner_pool runners(model, where, sample.length(0));
+  runner_pool runners(model, weights, sample.length(0));
   runners.cover(sample.count(), [&](model_runner& runner, std::size_t first, std::size_t count) {
     runner.members().begin({}, 0);
     runner.clear_states();

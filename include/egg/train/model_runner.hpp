@@ -5,11 +5,12 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
-#include "egg/backend/device.hpp"
 #include "egg/backend/parallel.hpp"
 #include "egg/core/aligned_buffer.hpp"
+#include "egg/es/optimizer.hpp"
 #include "egg/io/corpus.hpp"
 #include "egg/models/gru.hpp"
 
@@ -18,14 +19,15 @@ namespace egg::detail {
 /// One thread's block, with room for a model's activations and for the text that it reads.
 class alignas(cache_line) model_runner {
  public:
-  model_runner(const gru_model& model, const device& where, std::size_t tokens)
+  model_runner(const gru_model& model, const optimizer& weights, std::size_t tokens)
       : model_(&model),
-        block_(where.make_block()),
+        block_(weights.make_block()),
         size_(block_->members()),
         at_(model.options(), *block_),
         inputs_(tokens * size_),
         targets_(tokens * size_),
-        bytes_(2 * tokens) {}
+        bytes_(2 * tokens),
+        fitness_(size_) {}
 
   [[nodiscard]] block& members() { return *block_; }
   [[nodiscard]] std::size_t size() const { return size_; }
@@ -52,10 +54,28 @@ class alignas(cache_line) model_runner {
     block_->cross_entropy(at_.logits, std::span(targets_).subspan(t * size_, size_));
   }
 
-  /// The first member reads `token`, and its logits for the next go to `logits`.
-  void predict(std::uint8_t token, std::span<std::int16_t> logits) {
+  /// Minus the losses of the first `count` members, which also go toward `take_loss`.
+  std::span<const std::int64_t> fitness(std::size_t count) {
+    const std::span<const std::int64_t> losses = block_->losses();
+    for (std::size_t m = 0; m < count; ++m) {
+      fitness_[m] = -losses[m];
+      loss_ += losses[m];
+    }
+    return std::span(fitness_).first(count);
+  }
+
+  int128 take_loss() { return std::exchange(loss_, 0); }
+
+  /// The first member reads `token`. See `gru_model::forward` for `watch`.
+  template <class... Watch>
+  void read_token(std::uint8_t token, const Watch&... watch) {
     inputs_[0] = token;
-    model_->forward(*block_, at_, std::span(inputs_).first(size_));
+    model_->forward(*block_, at_, std::span(inputs_).first(size_), watch...);
+  }
+
+  /// The same, and its logits for the next go to `logits`.
+  void predict(std::uint8_t token, std::span<std::int16_t> logits) {
+    read_token(token);
     block_->read(at_.logits, matrix_view<std::int16_t>(logits.data(), 1, logits.size()));
   }
 
@@ -89,36 +109,45 @@ class alignas(cache_line) model_runner {
   aligned_buffer<std::uint32_t> inputs_;  // tokens × members
   aligned_buffer<std::uint32_t> targets_;
   aligned_buffer<std::uint8_t> bytes_;
+  aligned_buffer<std::int64_t> fitness_;
+  int128 loss_ = 0;
 };
 
-/// A runner for each of a device's threads, each made when it is first needed.
+/// A runner for each of an optimiser's threads, each made when it is first needed.
 class runner_pool {
  public:
-  runner_pool(const gru_model& model, const device& where, std::size_t tokens)
+  runner_pool(const gru_model& model, const optimizer& weights, std::size_t tokens)
       : model_(&model),
-        device_(&where),
+        weights_(&weights),
         tokens_(tokens),
-        runners_(static_cast<std::size_t>(where.threads())) {}
+        runners_(static_cast<std::size_t>(weights.threads())) {}
 
   /// Calls `work(runner, first member, count)` until `members` are covered, in parallel.
   template <class Work>
   void cover(std::size_t members, const Work& work) {
     const std::size_t unit = of(0).size();
-    parallel_for(device_->threads(), divide_up(members, unit),
+    parallel_for(weights_->threads(), divide_up(members, unit),
                  [&](std::size_t index, std::size_t thread) {
                    work(of(thread), index * unit, std::min(unit, members - index * unit));
                  });
   }
 
+  /// The loss of all members whose fitness was taken since the last call.
+  double take_bits() {
+    int128 total = 0;
+    for (const auto& runner : runners_) total += runner ? runner->take_loss() : 0;
+    return static_cast<double>(total) / loss_units_per_bit;
+  }
+
  private:
   model_runner& of(std::size_t thread) {
     if (!runners_[thread])
-      runners_[thread] = std::make_unique<model_runner>(*model_, *device_, tokens_);
+      runners_[thread] = std::make_unique<model_runner>(*model_, *weights_, tokens_);
     return *runners_[thread];
   }
 
   const gru_model* model_;
-  const device* device_;
+  const optimizer* weights_;
   std::size_t tokens_;
   std::vector<std::unique_ptr<model_runner>> runners_;
 };

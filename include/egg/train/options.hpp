@@ -19,36 +19,52 @@ namespace egg {
 struct train_options {
   model_options model{};
   optimizer_options optimizer{};
-  std::size_t tokens = 8;  ///< that each member reads in a step
-  std::size_t group = 2;   ///< members that share one stream of text; even
+  std::size_t tokens = 8;     ///< that each member reads in a step
+  std::size_t group = 2;      ///< members that share one stream of text; even
+  bool shared_state = false;  ///< a pair's members start each step from the mean of their states
 };
 
-/// "small" learns fastest on a laptop, "paper" is the recipe of arXiv 2511.16652, and "tiny" is for
-/// parity checks.
+/// "small" learns fastest in a laptop's first minute and "medium" in its first ten, "paper" is the
+/// recipe of arXiv 2511.16652, and "tiny" is for parity checks.
 inline train_options preset(std::string_view name) {
-  train_options options = {
-      .model = {.width = 16,
-                .layers = 1,
-                .head_deviation = 4,
-                .embedding_scale = 2,
-                .vector_scale = 1.0 / 3},
-      .optimizer = {.population = 2048, .sigma = 3, .lr = 0.6, .decay_steps = 120},
-      .tokens = 8};
+  train_options options = {.model = {.width = 32,
+                                     .layers = 1,
+                                     .forget_bias = 110,
+                                     .forget_deviation = 4,
+                                     .input_deviation = 26,
+                                     .state_deviation = 9,
+                                     .head_deviation = 10,
+                                     .embedding_scale = 2,
+                                     .forget_scale = 0.4,
+                                     .vector_scale = 1.0 / 3},
+                           .optimizer = {.population = 8192,
+                                         .sigma = 3,
+                                         .estimator = estimator_kind::projected,
+                                         .lr = 0.7,
+                                         .decay_steps = 50,
+                                         .average = 0.1},
+                           .tokens = 2,
+                           .shared_state = true};
   if (name == "paper") {
-    options.model = {.width = 256,
-                     .layers = 6,
-                     .mlp_activation = activation::clip,
-                     .head_bias = false,
-                     .int8_logits = true,
-                     .head_deviation = 16,
-                     .embedding_scale = 1,
-                     .vector_scale = 1};
-    options.optimizer = {.population = 1024,
-                         .noise = noise_kind::gaussian,
-                         .sigma = 1,
-                         .fitness = fitness_shaping::sign,
-                         .rule = update_rule::threshold};
-    options.tokens = 100;
+    options = {.model = {.width = 256,
+                         .layers = 6,
+                         .mlp_activation = activation::clip,
+                         .head_bias = false,
+                         .int8_logits = true,
+                         .head_deviation = 16,
+                         .embedding_scale = 1,
+                         .vector_scale = 1},
+               .optimizer = {.population = 1024,
+                             .noise = noise_kind::gaussian,
+                             .sigma = 1,
+                             .fitness = fitness_shaping::sign,
+                             .rule = update_rule::threshold},
+               .tokens = 100};
+  } else if (name == "medium") {
+    options.model.width = 64;
+    options.optimizer.population = 16'384;
+    options.optimizer.lr = 1;
+    options.optimizer.decay_steps = 25;
   } else if (name == "tiny") {
     options.model.width = 32;
     options.model.layers = 2;
@@ -56,7 +72,7 @@ inline train_options preset(std::string_view name) {
     options.tokens = 8;
   } else if (name != "small") {
     throw option_error("there is no preset '" + detail::printable(name, false) +
-                       "': choose small, paper or tiny");
+                       "': choose small, medium, paper or tiny");
   }
   return options;
 }
@@ -66,9 +82,6 @@ namespace detail {
 // Each enumeration's names, in the order of its values.
 constexpr auto names_of(model_kind /*type*/) { return std::array{"gru"}; }
 constexpr auto names_of(activation /*type*/) { return std::array{"clip", "relu"}; }
-constexpr auto names_of(noise_kind /*type*/) { return std::array{"sign", "uniform", "gaussian"}; }
-constexpr auto names_of(fitness_shaping /*type*/) { return std::array{"sign", "magnitude"}; }
-constexpr auto names_of(update_rule /*type*/) { return std::array{"threshold", "sgd"}; }
 
 template <class Enum>
 Enum enum_named(const std::string& option, std::string_view name) {
@@ -91,32 +104,31 @@ void for_each_option(Visit visit, Options&... all) {
   visit("activation", "The MLP's non-linearity", all.model.mlp_activation...);
   visit("head-bias", "Give the head a bias, started at byte frequencies", all.model.head_bias...);
   visit("int8-logits", "Clip logits to int8", all.model.int8_logits...);
-  visit("head-deviation", "Deviation of the head's first weights", all.model.head_deviation...);
+  visit("forget-bias", "First value of the forget gate's bias", all.model.forget_bias...);
+  visit("forget-deviation", "Deviation of the forget gate's first weights",
+        all.model.forget_deviation...);
+  visit("input-deviation", "The same for the candidate's matrix on the input",
+        all.model.input_deviation...);
+  visit("state-deviation", "The same for its matrix on the state", all.model.state_deviation...);
+  visit("head-deviation", "The same for the head", all.model.head_deviation...);
   visit("embedding-scale", "Multiplies sigma and lr for the embedding",
         all.model.embedding_scale...);
+  visit("forget-scale", "Multiplies sigma and lr for the forget gate", all.model.forget_scale...);
   visit("vector-scale", "Multiplies sigma and lr for gains and biases", all.model.vector_scale...);
-  visit("population", "Members, an even number", all.optimizer.population...);
   visit("tokens", "Tokens that each member reads in a step", all.tokens...);
   visit("group", "Members that share one stream of text, an even number", all.group...);
-  visit("noise", "Distribution of the noise factors", all.optimizer.noise...);
-  visit("sigma", "Deviation of a perturbation, in weight units", all.optimizer.sigma...);
-  visit("rank", "Rank of a perturbation", all.optimizer.rank...);
-  visit("fitness", "What is kept of a pair's difference", all.optimizer.fitness...);
-  visit("optimizer", "The update rule", all.optimizer.rule...);
-  visit("lr", "sgd: weight units moved for each deviation of the vote", all.optimizer.lr...);
-  visit("decay-steps", "sgd: lr falls as 1/sqrt(1 + step/N); 0 keeps it",
-        all.optimizer.decay_steps...);
-  visit("alpha", "threshold: share of weights moved in a step; 0 is 1/(0.015 step + 1)",
-        all.optimizer.alpha...);
-  visit("seed", "Decides first weights, data order and noise", all.optimizer.seed...);
+  visit("shared-state", "Start each step with a pair's mean state in both members",
+        all.shared_state...);
+  for_each_optimizer_option(visit, all.optimizer...);
 }
 
 inline void require_valid(const train_options& options) {
   require_valid(options.model);
   require_valid(options.optimizer);
   require_in_range(
-      "sigma times the larger of embedding-scale and vector-scale",
-      options.optimizer.sigma * std::max(options.model.embedding_scale, options.model.vector_scale),
+      "sigma times the largest of embedding-scale, forget-scale and vector-scale",
+      options.optimizer.sigma * std::max({options.model.embedding_scale, options.model.forget_scale,
+                                          options.model.vector_scale}),
       0.0, largest_sigma);
   require_in_range<std::size_t>("tokens", options.tokens, 1, 16'384);
   require_in_range<std::size_t>("group", options.group, 2, max_population);

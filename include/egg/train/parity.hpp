@@ -13,19 +13,31 @@
 
 namespace egg::detail {
 
-/// Between them: every kind of noise, both rules and shapings, a rank above one, divisors that are
-/// and are not powers of two, and a last block that is partly empty.
+/// Between them: every kind of noise, estimator, rule and shaping, ranks above one, divisors that
+/// are and are not powers of two, and a last block that is partly empty.
 inline std::vector<train_options> parity_cases() {
-  std::vector<train_options> cases = {preset("tiny"), preset("paper"), preset("small")};
+  std::vector<train_options> cases = {preset("tiny"), preset("paper"), preset("small"),
+                                      preset("small")};
   cases[1].model.width = 64;
   cases[1].model.layers = 1;
   cases[1].optimizer.population = 38;
   cases[1].tokens = 5;
   cases[2].model.width = 16;
-  cases[2].optimizer.population = 70;
-  cases[2].optimizer.noise = noise_kind::uniform;
-  cases[2].optimizer.rank = 3;
+  cases[2].optimizer = {.population = 70,
+                        .rank = 3,
+                        .noise = noise_kind::uniform,
+                        .fitness = fitness_shaping::rank,
+                        .rule = update_rule::momentum};
   cases[2].group = 6;
+  cases[3].model.width = 16;
+  cases[3].optimizer = {.population = 70,
+                        .rank = 2,
+                        .estimator = estimator_kind::projected,
+                        .fitness = fitness_shaping::dead_zone,
+                        .rule = update_rule::adamw,
+                        .warmup_steps = 2,
+                        .weight_decay = 1,
+                        .average = 0.5};
   return cases;
 }
 

@@ -42,6 +42,18 @@ class data_order {
   std::uint64_t advance_;
 };
 
+/// Both members of a pair take the mean of their states, in which their perturbations cancel.
+inline void share_within_pairs(matrix_view<std::int8_t> states) {
+  const std::size_t size = states.cols();
+  for (std::size_t member = 0; member < states.rows(); member += 2) {
+    std::int8_t* plus = states.row(member);
+    std::int8_t* minus = states.row(member + 1);
+    for (std::size_t k = 0; k < size; ++k) {
+      plus[k] = minus[k] = static_cast<std::int8_t>((plus[k] + minus[k]) >> 1);
+    }
+  }
+}
+
 }  // namespace detail
 
 struct step_statistics {
@@ -56,8 +68,7 @@ class trainer {
         model_(new_model(options, text_, where)),
         fingerprint_(text_.fingerprint()),
         states_(detail::state_bytes(options)),
-        fitness_(options.optimizer.population),
-        runners_(*model_.network_, model_.device(), options.tokens) {}
+        runners_(*model_.network_, *model_.optimizer_, options.tokens) {}
 
   /// Resumes a run exactly. `text` must be the text that it was trained on.
   static trainer load(const std::filesystem::path& path, corpus text,
@@ -69,7 +80,7 @@ class trainer {
                                "it was trained on another corpus: give the same training text, and "
                                "hold out the same part");
     }
-    file.restore(resumed.model_.optimizer_);
+    file.restore(*resumed.model_.optimizer_);
     file.restore_states(resumed.states_.data());
     return resumed;
   }
@@ -77,7 +88,8 @@ class trainer {
   /// Every member reads its tokens; its fitness is minus its loss; the optimiser does the rest.
   step_statistics step() {
     const train_options& options = model_.options();
-    const population members = model_.optimizer_.ask();
+    optimizer& search = *model_.optimizer_;
+    const population members = search.ask();
     const detail::data_order order(options, steps(), text_.size());
     const std::size_t state_size = options.model.layers * options.model.width;
 
@@ -87,16 +99,16 @@ class trainer {
             runner.assign_text(m, 2, text_, order.position((first + m) / options.group));
           }
           const matrix_view<std::int8_t> states(&states_[first * state_size], count, state_size);
-          runner.members().begin(detail::optimizer_access::noise_of(members), first / 2);
+          members.load(runner.members(), first);
           runner.load_states(states);
           for (std::size_t t = 0; t < options.tokens; ++t) runner.score_token(t);
           runner.store_states(states);
-          const std::span<const std::int64_t> losses = runner.members().losses();
-          for (std::size_t m = 0; m < count; ++m) fitness_[first + m] = -losses[m];
+          if (options.shared_state) detail::share_within_pairs(states);
+          search.tell_slice(runner.members(), runner.fitness(count));
         });
 
-    model_.optimizer_.tell(fitness_);
-    return {-detail::bits_per_token(fitness_, members.size() * options.tokens)};
+    search.finish_step();
+    return {runners_.take_bits() / static_cast<double>(members.size() * options.tokens)};
   }
 
   [[nodiscard]] evaluation evaluate(const corpus& text,
@@ -127,7 +139,6 @@ class trainer {
   language_model model_;
   std::string fingerprint_;
   detail::aligned_buffer<std::int8_t> states_;  // members × layers × width
-  detail::aligned_buffer<std::int64_t> fitness_;
   detail::runner_pool runners_;
 };
 

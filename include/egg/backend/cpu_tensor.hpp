@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "egg/backend/tensor_info.hpp"
+#include "egg/core/aligned_buffer.hpp"
+#include "egg/core/row_summary.hpp"
+
+namespace egg::detail {
+
+/// A parameter's arrays, and what is derived from them. None moves once it is made, since blocks
+/// point into them.
+struct cpu_tensor {
+  tensor_info info;
+  std::array<aligned_buffer<std::byte>, all_slots.size()> slots{};
+  std::vector<std::int16_t> centre{};
+  std::vector<std::int32_t> corrections{};
+  std::vector<chunk_summary> chunks{};
+  std::unique_ptr<row_summary> summary = std::make_unique<row_summary>();
+
+  /// From element `first` on; null where the parameter has no such array.
+  template <class T>
+  [[nodiscard]] T* values(slot part, std::size_t first = 0) {
+    aligned_buffer<std::byte>& bytes = slots[static_cast<std::size_t>(part)];
+    return bytes.empty() ? nullptr : reinterpret_cast<T*>(bytes.data()) + first;
+  }
+
+  [[nodiscard]] const std::int8_t* weights() const {
+    return reinterpret_cast<const std::int8_t*>(slots[0].data());
+  }
+};
+
+}  // namespace egg::detail

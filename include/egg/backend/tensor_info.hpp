@@ -1,0 +1,78 @@
+// What a device keeps for one parameter.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "egg/core/operands.hpp"
+
+namespace egg::detail {
+
+/// Where a parameter's votes come from: the noise alone, remade when the step ends, or the rows or
+/// inputs that blocks saw, summed as each block votes.
+enum class credit_kind : std::uint8_t { noise, rows, inputs };
+
+struct tensor_info {
+  std::string name;
+  std::size_t rows = 0;
+  std::size_t cols = 0;
+  bool is_vector = false;
+  update_rule rule = update_rule::threshold;
+  bool is_averaged = false;
+  credit_kind credit = credit_kind::noise;
+};
+
+/// The arrays of a parameter. reference/update.hpp and reference/projection.hpp give their units.
+enum class slot : std::uint8_t { weights, fractions, momentum, variance, average, input_mean };
+
+inline constexpr std::array all_slots = {slot::weights,  slot::fractions, slot::momentum,
+                                         slot::variance, slot::average,   slot::input_mean};
+
+struct slot_traits {
+  const char* prefix;  ///< of the parameter's name, where it is stored
+  std::size_t element_size;
+};
+
+inline const slot_traits& traits_of(slot part) {
+  static constexpr std::array<slot_traits, all_slots.size()> traits = {
+      {{"", 1},
+       {"optimizer.fraction.", 2},
+       {"optimizer.momentum.", 4},
+       {"optimizer.variance.", 4},
+       {"optimizer.average.", 4},
+       {"optimizer.input_mean.", 2}}};
+  return traits[static_cast<std::size_t>(part)];
+}
+
+inline bool has_slot(const tensor_info& info, slot part) {
+  switch (part) {
+    case slot::fractions:
+      return info.rule != update_rule::threshold;
+    case slot::momentum:
+      return info.rule == update_rule::momentum || info.rule == update_rule::adamw;
+    case slot::variance:
+      return info.rule == update_rule::adamw;
+    case slot::average:
+      return info.is_averaged;
+    case slot::input_mean:
+      return info.credit == credit_kind::inputs;
+    default:
+      return true;
+  }
+}
+
+inline std::vector<std::uint64_t> slot_shape(const tensor_info& info, slot part) {
+  if (info.is_vector || part == slot::input_mean) return {info.cols};
+  return {info.rows, info.cols};
+}
+
+/// Zero where the parameter has no such array.
+inline std::size_t slot_bytes(const tensor_info& info, slot part) {
+  if (!has_slot(info, part)) return 0;
+  return (part == slot::input_mean ? 1 : info.rows) * info.cols * traits_of(part).element_size;
+}
+
+}  // namespace egg::detail

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "egg/backend/device.hpp"
+#include "egg/core/error.hpp"
+#include "egg/core/extent.hpp"
+#include "egg/core/matrix_view.hpp"
+#include "egg/core/tasks.hpp"
+
+namespace egg {
+
+class optimizer;
+class population;
+
+/// What some members read in a step, for the estimators that credit only that. It keeps a copy of
+/// whatever the optimiser's estimator needs, and ignores the rest.
+class observations {
+ public:
+  /// Call it for each product with a matrix. `x` has a row for each member.
+  void inputs(parameter_id matrix, matrix_view<const std::int8_t> x) {
+    const detail::tensor_info& info = info_of(matrix);
+    detail::require_shape("observations: x", x, count_, info.cols);
+    if (info.credit != detail::credit_kind::inputs) return;
+    const std::size_t stride = padded_cols(matrix);
+    std::vector<std::int8_t>& copy = inputs_[matrix.index].emplace_back(count_ * stride);
+    for (std::size_t m = 0; m < count_; ++m) std::copy_n(x.row(m), info.cols, &copy[m * stride]);
+  }
+
+  /// Call it for each look-up in an embedding, with a row's number for each member.
+  void rows(parameter_id embedding, std::span<const std::uint32_t> tokens) {
+    const detail::tensor_info& info = info_of(embedding);
+    detail::require(tokens.size() == count_, "observations: give one token for each member");
+    detail::require(std::ranges::all_of(tokens, [&](std::uint32_t row) { return row < info.rows; }),
+                    "observations: a token is not a row of the embedding");
+    if (info.credit != detail::credit_kind::rows) return;
+    rows_[embedding.index].emplace_back(tokens.begin(), tokens.end());
+  }
+
+ private:
+  friend optimizer;
+  friend population;
+
+  observations(const detail::device& device, std::uint64_t step, std::size_t first,
+               std::size_t count)
+      : device_(&device), step_(step), first_(first), count_(count) {}
+
+  [[nodiscard]] const detail::tensor_info& info_of(parameter_id id) const {
+    detail::require(id.index < device_->parameter_count(), "observations: no such parameter");
+    return device_->info(id);
+  }
+
+  [[nodiscard]] std::size_t padded_cols(parameter_id id) const {
+    return detail::round_up(device_->info(id).cols, detail::feature_unit);
+  }
+
+  [[nodiscard]] bool covers(parameter_id id) const {
+    return inputs_.contains(id.index) || rows_.contains(id.index);
+  }
+
+  /// Shows a block what was recorded, as if its members had read it there, and has them vote.
+  void vote(std::span<const detail::noise_spec> noise, std::span<const std::int8_t> shaped) const {
+    const auto block = device_->make_block();
+    std::map<std::size_t, detail::activations> staging;
+    for (const auto& [index, calls] : inputs_)
+      staging[index] = block->allocate(padded_cols({index}));
+    std::vector<std::uint32_t> tokens(block->members());
+    for (std::size_t done = 0; done < count_; done += block->members()) {
+      const std::size_t members = std::min(block->members(), count_ - done);
+      block->begin(noise, (first_ + done) / 2);
+      for (const auto& [index, calls] : inputs_) {
+        const std::size_t cols = padded_cols({index});
+        for (const std::vector<std::int8_t>& x : calls) {
+          block->write(staging[index], {&x[done * cols], members, cols});
+          block->observe({index}, staging[index]);
+        }
+      }
+      for (const auto& [index, calls] : rows_) {
+        for (const std::vector<std::uint32_t>& read : calls) {
+          std::copy_n(&read[done], members, tokens.begin());
+          block->observe({index}, tokens);
+        }
+      }
+      block->vote(shaped.subspan(done / 2, members / 2));
+    }
+  }
+
+  const detail::device* device_;
+  std::uint64_t step_;
+  std::size_t first_;
+  std::size_t count_;
+  std::map<std::size_t, std::vector<std::vector<std::int8_t>>> inputs_;
+  std::map<std::size_t, std::vector<std::vector<std::uint32_t>>> rows_;
+};
+
+}  // namespace egg

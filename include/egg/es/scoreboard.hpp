@@ -1,0 +1,71 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <ranges>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "egg/core/error.hpp"
+#include "egg/es/shaping.hpp"
+
+namespace egg::detail {
+
+template <class Range>
+concept fitness_range =
+    std::ranges::contiguous_range<Range> && fitness_value<std::ranges::range_value_t<Range>>;
+
+/// The fitnesses of a step, as they arrive. Threads may enter slices that do not overlap.
+class scoreboard {
+ public:
+  /// The values are left untouched until they are needed, so an idle optimiser takes little memory.
+  scoreboard(std::size_t members, std::size_t fitness_bits)
+      : values_(std::make_unique_for_overwrite<std::int64_t[]>(members)),
+        told_(members),
+        bits_(fitness_bits) {}
+
+  /// Returns the slice as integers. If it throws, no member counts as told.
+  template <fitness_range Range>
+  std::span<const std::int64_t> enter(std::size_t first, const Range& fitness) {
+    const std::span given(fitness);
+    if (first > told_.size() || given.size() > told_.size() - first) {
+      throw error("tell: " + std::to_string(given.size()) + " fitnesses from member " +
+                  std::to_string(first) + " reach past a population of " +
+                  std::to_string(told_.size()));
+    }
+    const std::span told = std::span(told_).subspan(first, given.size());
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      if (told[i] != 0) {
+        throw error("tell: member " + std::to_string(first + i) + " was told already in this step");
+      }
+      values_[first + i] = integer_fitness(given[i], bits_, first + i);
+    }
+    std::ranges::fill(told, 1);
+    return {values_.get() + first, given.size()};
+  }
+
+  [[nodiscard]] bool is_empty() const { return std::ranges::count(told_, 1) == 0; }
+
+  /// Throws unless every member has been told.
+  [[nodiscard]] std::span<const std::int64_t> all() const {
+    const auto missing = std::ranges::find(told_, 0);
+    if (missing != told_.end()) {
+      throw error("finish_step: " + std::to_string(std::ranges::count(told_, 0)) +
+                  " members have no fitness, the first being " +
+                  std::to_string(missing - told_.begin()) + ": tell them first");
+    }
+    return {values_.get(), told_.size()};
+  }
+
+  void clear() { std::ranges::fill(told_, 0); }
+
+ private:
+  std::unique_ptr<std::int64_t[]> values_;
+  std::vector<std::uint8_t> told_;
+  std::size_t bits_;
+};
+
+}  // namespace egg::detail
