@@ -189,11 +189,14 @@ std::vector<model_case> model_cases(const settings& chosen) {
     options.tokens = 8;
     return options;
   };
+  train_options small = preset("small");
   train_options paper = preset("paper");
-  if (chosen.quick) paper.optimizer.population = 64;
-  std::vector<model_case> models = {{"small", preset("small"), text},
-                                    {"small-x10", preset("small"), text},
-                                    {"medium", preset("medium"), text},
+  if (chosen.quick) {
+    small.optimizer.population = 1024;
+    paper.optimizer.population = 64;
+  }
+  std::vector<model_case> models = {{"small", small, text},
+                                    {"small-x10", small, text},
                                     {"sgd-16x1", resized({}, 16, 2048), text},
                                     {"sgd-64x1", resized({}, 64, 2048), text},
                                     {"paper-16x1", resized(preset("paper"), 16, 1024), text},

@@ -98,7 +98,7 @@ void describe(CLI::App& app, train_request& request) {
       ->allow_extra_args(false)
       ->type_name("PATH");
   app.add_option("--preset", request.preset, "Flags override it; small is the default")
-      ->type_name("small|medium|paper|tiny");
+      ->type_name("small|paper|tiny");
   add_count(app, "--steps", request.steps, "Stop at step N");
   add_real(app, "--seconds", request.seconds, "Stop after S seconds")->type_name("S");
   app.add_option("--out", request.out, "Else the resumed file, or a new one under ./checkpoints/")

@@ -77,8 +77,8 @@ def egg(program: Path, *words: str | Path) -> str:
 
 
 def train(program: Path, shared: list[str], flags: list[str], out: Path) -> Run:
-    """The name holds a digest of the whole command, so another command never reuses a result."""
-    digest = hashlib.sha256(repr([shared, flags]).encode()).hexdigest()[:8]
+    """The name holds a digest of the program and its command, so that no other reuses a result."""
+    digest = hashlib.sha256(program.read_bytes() + repr([shared, flags]).encode()).hexdigest()[:8]
     stem = "_".join(flag.removeprefix("--") for flag in flags)[:150] + "_" + digest
     result, log = out / f"{stem}.json", out / f"{stem}.csv"
     if not result.exists():

@@ -28,15 +28,19 @@ class regression {
   static constexpr parameter_id table{0};
   static constexpr parameter_id matrix{1};
 
-  regression(estimator_kind estimator, std::size_t members, const backend& where = best_backend())
+  regression(estimator_kind estimator, std::size_t members, const backend& where = best_backend(),
+             int mean = 0)
       : search({.population = members,
                 .sigma = 1,
                 .estimator = estimator,
                 .lr = 1.0 / 512,
                 .decay_steps = 0},
                where) {
-    search.add(
-        {.name = "table", .kind = parameter_kind::embedding, .rows = vocabulary, .cols = depth});
+    search.add({.name = "table",
+                .kind = parameter_kind::embedding,
+                .rows = vocabulary,
+                .cols = depth,
+                .mean = mean});
     search.add({.name = "matrix", .rows = outputs, .cols = depth});
   }
 
@@ -93,7 +97,7 @@ class regression {
     }
     const std::vector<double>& gradient = gradients[id.index];
     std::vector<std::int16_t> moved(gradient.size());
-    for (const state_array& array : search.state()) {
+    for (const state_view& array : search.state_views()) {
       if (array.name != "optimizer.fraction." + search.parameters()[id.index].name) continue;
       std::memcpy(moved.data(), array.bytes.data(), array.bytes.size());
     }
@@ -123,6 +127,12 @@ TEST_CASE("each estimator's mean points along the gradient") {
           (estimator == estimator_kind::plain ? 0.85 : 0.95));
     CHECK(problem.alignment(regression::matrix) > 0.97);
   }
+}
+
+TEST_CASE("on inputs with a large mean, the projection damps that direction and still ascends") {
+  regression problem(estimator_kind::projected, 32'768, best_backend(), 30);
+  for (int step = 0; step < 8; ++step) problem.step();
+  CHECK(problem.alignment(regression::matrix) > 0.7);
 }
 
 TEST_CASE("crediting only what was read cuts the variance several times") {
@@ -175,6 +185,7 @@ TEST_CASE("the projection refuses what it cannot do, and says why") {
   CHECK(mentions(error_from([&] { seen.rows({0}, std::vector<std::uint32_t>(4, 30)); }),
                  "not a row"));
   CHECK(mentions(error_from([&] { seen.inputs({1}, {}); }), "must be 4 x 21"));
+  CHECK(mentions(error_from([&] { seen.rows({1}, std::vector<std::uint32_t>(4)); }), "tied"));
   seen.rows({0}, std::vector<std::uint32_t>(4));
   CHECK(
       mentions(error_from([&] { search.tell_slice(seen, fitness); }), "'matrix' was not observed"));

@@ -52,9 +52,9 @@ TEST_CASE("perturbations have deviation sigma, for each kind of noise and rank")
   }
 }
 
-TEST_CASE("a parameter whose scales are zero is neither perturbed nor moved") {
+TEST_CASE("a parameter whose sigma is zero is neither perturbed nor moved") {
   optimizer search({.population = 8, .lr = 9}, best_backend());
-  const parameter_id id = search.add({.cols = 9, .deviation = 0, .sigma_scale = 0, .lr_scale = 0});
+  const parameter_id id = search.add({.cols = 9, .deviation = 0, .sigma_scale = 0});
   const noise_block made = search.ask().noise(id, 0, 8);
   CHECK(made.view().multiplier == 0);
   search.tell(random_fitness(8));
@@ -145,6 +145,38 @@ TEST_CASE("a bad fitness is refused by name, and the step can still be told") {
   CHECK(search.save() == untroubled.save());
 }
 
+TEST_CASE("members of another step or optimiser are refused, and change nothing") {
+  const optimizer_options options{.population = 2, .estimator = estimator_kind::rows};
+  optimizer search(options, best_backend());
+  optimizer other(options, best_backend());
+  search.add({.cols = 16});
+  other.add({.cols = 16});
+  const auto block = search.make_block();
+  const std::vector<int> fitness = {1, 2};
+  const auto refusal = [&](optimizer& told) {
+    return error_from([&] { told.tell_slice(*block, fitness); });
+  };
+  CHECK(mentions(refusal(search), "never loaded"));
+  CHECK(mentions(error_from([&] { other.ask().load(*block, 0); }), "another optimiser"));
+  const population members = search.ask();
+  members.load(*block, 0);
+  CHECK(mentions(refusal(other), "another step or optimiser"));
+  CHECK(refusal(search).empty());
+  search.finish_step();
+  CHECK(mentions(refusal(search), "another step"));
+  CHECK(mentions(error_from([&] { static_cast<void>(members.weights({0}, 0)); }), "ask again"));
+  CHECK(mentions(error_from([&] { members.load(*block, 0); }), "ask again"));
+}
+
+TEST_CASE("a sigma that integers would round away is refused") {
+  optimizer search({.population = 2, .sigma = 0.5}, best_backend());
+  const parameter_id enough = search.add({.cols = 1, .deviation = 0});
+  const parameter_id faint = search.add({.cols = 1, .deviation = 0, .sigma_scale = 0.5});
+  CHECK(std::abs(search.ask().weights(enough, 0)[0]) == 1);
+  CHECK(std::abs(search.ask().weights<float>(faint, 0)[0]) == 0.25F);
+  CHECK(mentions(error_from([&] { static_cast<void>(search.ask().weights(faint, 0)); }), "double"));
+}
+
 TEST_CASE("a parameter larger than one wave of votes is updated as a whole") {
   const auto first_rows = [](std::size_t rows, int threads) {
     optimizer search({.population = 4, .lr = 4}, best_backend().with_threads(threads));
@@ -178,6 +210,7 @@ TEST_CASE("bad options, parameters and fitness counts are refused, and change no
   const int8s values = {1, 2, -128};
   const parameter_id id = search.add({.cols = 3, .values = values});
   CHECK_THROWS_AS(search.add({.cols = 0}), error);
+  CHECK(mentions(error_from([&] { search.add({.name = "parameter.0", .cols = 1}); }), "already"));
   CHECK_THROWS_AS(search.add({.cols = 4, .values = values}), error);
   CHECK_THROWS_AS(search.add({.kind = parameter_kind::vector, .rows = 2, .cols = 4}), error);
   CHECK_THROWS_AS(search.tell(random_fitness(3)), error);

@@ -37,8 +37,8 @@ struct small_model {
   }
 
   void replace(parameter_id id, const std::vector<std::int8_t>& values) {
-    std::vector<state_array> state = weights.state();
-    std::ranges::find(state, weights.parameters()[id.index].name, &state_array::name)->bytes =
+    std::vector<state_view> state = weights.state_views();
+    std::ranges::find(state, weights.parameters()[id.index].name, &state_view::name)->bytes =
         std::as_bytes(std::span(values));
     weights.set_state(0, state);
   }

@@ -56,6 +56,7 @@ TEST_CASE("noise that is too large to keep is remade, with the same result") {
 TEST_CASE("a tensor larger than one piece of a checkpoint is checked and read whole") {
   const temporary_folder folder;
   train_options options = preset("small");
+  options.model.width = 16;
   options.optimizer.population = 600'002;
   const auto states = random_source(0).bytes(detail::state_bytes(options), pattern::small);
   detail::save_checkpoint(folder / "model", options,
@@ -78,9 +79,9 @@ TEST_CASE("a run that is saved and resumed elsewhere ends in the same file") {
   const temporary_folder folder;
   for (const train_options& options : detail::parity_cases()) {
     trained(options, best_backend(), 4).save(folder / "straight");
-    trained(options, best_backend(), 2).save(folder / "halves");
-    trainer resumed =
-        trainer::load(folder / "halves", salad(), reference_backend().with_threads(2));
+    trainer resumed = trained(options, best_backend(), 2);
+    resumed.save(folder / "halves");
+    resumed = trainer::load(folder / "halves", salad(), reference_backend().with_threads(2));
     CHECK(resumed.steps() == 2);
     resumed.step();
     resumed.step();
@@ -107,6 +108,7 @@ TEST_CASE("the seed changes the run, and every tensor is trained") {
 
 TEST_CASE("training beats the bigram on text that has more structure") {
   train_options options = preset("small");
+  options.model.width = 16;
   options.optimizer.population = 1024;
   const corpus held_out = corpus::from_bytes(word_salad(2000, 2));
   const baselines to_beat = score_baselines(salad(), held_out);
@@ -190,7 +192,7 @@ TEST_CASE("bad options and sizes are refused before any work") {
                    o.optimizer.population = max_population;
                  }),
                  "TiB of memory"));
-  CHECK(mentions(error_from([] { preset("huge"); }), "small, medium, paper or tiny"));
+  CHECK(mentions(error_from([] { preset("huge"); }), "small, paper or tiny"));
   CHECK(mentions(error_from([] { const trainer run({}, corpus()); }), "empty"));
 }
 

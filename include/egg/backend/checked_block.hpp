@@ -52,11 +52,9 @@ class checked_block final : public block {
     return {features_.size() - 1};
   }
 
-  void begin(std::span<const noise_spec> noise, std::uint64_t first_pair) override {
+  void start(std::span<const noise_spec> noise, std::uint64_t first_pair) override {
     on_all([&](block& each, std::size_t first) { each.begin(noise, first_pair + first / 2); });
   }
-
-  [[nodiscard]] std::uint64_t first_pair() const override { return tested_->first_pair(); }
 
   void write(activations to, matrix_view<const std::int8_t> rows) override {
     on_all([&](block& each, std::size_t first) {

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "egg/backend/cpu_observer.hpp"
@@ -19,10 +21,10 @@ namespace egg::detail {
 class cpu_block final : public block {
  public:
   /// At most `noise_bytes` of noise are kept from token to token. The rest is remade for each use.
-  cpu_block(const kernel_table& kernels, std::span<const cpu_tensor> tensors, ballot_box& box,
-            std::size_t noise_bytes)
+  cpu_block(const kernel_table& kernels, std::span<const cpu_tensor> tensors,
+            std::shared_ptr<ballot_box> box, std::size_t noise_bytes)
       : kernels_(kernels),
-        observer_(kernels, tensors, box),
+        observer_(kernels, tensors, std::move(box)),
         noise_room_(noise_bytes),
         losses_(2 * kernels.block_pairs) {
     for (const cpu_tensor& tensor : tensors) {
@@ -42,7 +44,7 @@ class cpu_block final : public block {
     return {buffers_.size() - 1};
   }
 
-  void begin(std::span<const noise_spec> noise, std::uint64_t first_pair) override {
+  void start(std::span<const noise_spec> noise, std::uint64_t first_pair) override {
     std::ranges::fill(losses_, 0);
     require(noise.empty() || noise.size() == parameters_.size(),
             "make a new block after adding a parameter");
@@ -66,8 +68,6 @@ class cpu_block final : public block {
       if (is_vector) kernels_.vector(each.perturbed.data(), with_noise({i}));
     }
   }
-
-  [[nodiscard]] std::uint64_t first_pair() const override { return first_pair_; }
 
   void write(activations to, matrix_view<const std::int8_t> rows) override {
     kernels_.write(data(to), features(to), {rows.data(), rows.stride()}, rows.rows());

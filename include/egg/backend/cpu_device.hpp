@@ -25,7 +25,10 @@ inline constexpr std::size_t kept_noise_bytes = std::size_t{24} << 20;
 class cpu_device final : public device {
  public:
   cpu_device(const kernel_table& kernels, int threads)
-      : kernels_(kernels), threads_(threads), box_(kernels, threads), updater_(kernels, threads) {}
+      : kernels_(kernels),
+        threads_(threads),
+        box_(std::make_shared<ballot_box>(kernels, threads)),
+        updater_(kernels, threads) {}
 
   parameter_id add(const tensor_info& info) override {
     cpu_tensor tensor{info};
@@ -35,7 +38,7 @@ class cpu_device final : public device {
     tensor.centre.resize(has_slot(info, slot::input_mean) ? info.cols : 0);
     derive(tensor);
     tensors_.push_back(std::move(tensor));
-    box_.add(info);
+    box_->add(info);
     return {tensors_.size() - 1};
   }
 
@@ -46,7 +49,7 @@ class cpu_device final : public device {
   }
 
   void assign(parameter_id id, slot part, std::span<const std::byte> bytes) override {
-    // The bytes may be this very array, as `state` gave it.
+    // The bytes may be this very array, as `state_views` gave it.
     std::memmove(tensors_[id.index].values<std::byte>(part), bytes.data(), bytes.size());
     derive(tensors_[id.index]);
   }
@@ -69,8 +72,8 @@ class cpu_device final : public device {
 
   void update(std::span<const parameter_update> updates,
               std::span<const std::int8_t> fitness) override {
-    box_.count_all();
-    updater_.run(tensors_, box_, updates, fitness);
+    box_->count_all();
+    updater_.run(tensors_, *box_, updates, fitness);
     parallel_for(threads_, tensors_.size(),
                  [&](std::size_t index, std::size_t /*thread*/) { derive(tensors_[index]); });
   }
@@ -91,7 +94,7 @@ class cpu_device final : public device {
   kernel_table kernels_;
   int threads_;
   std::vector<cpu_tensor> tensors_;
-  mutable ballot_box box_;  // blocks vote through a const device
+  std::shared_ptr<ballot_box> box_;
   cpu_updater updater_;
 };
 

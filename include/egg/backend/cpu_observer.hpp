@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "egg/backend/cpu_ballots.hpp"
@@ -18,8 +20,9 @@ namespace egg::detail {
 /// What one block's pairs have read since it began, until they vote.
 class cpu_observer {
  public:
-  cpu_observer(const kernel_table& kernels, std::span<const cpu_tensor> tensors, ballot_box& box)
-      : kernels_(kernels), box_(&box), factors_(kernels.block_pairs) {
+  cpu_observer(const kernel_table& kernels, std::span<const cpu_tensor> tensors,
+               std::shared_ptr<ballot_box> box)
+      : kernels_(kernels), box_(std::move(box)), factors_(kernels.block_pairs) {
     for (const cpu_tensor& tensor : tensors) {
       records_.push_back(
           {tensor.info.credit, tensor.info.cols, tensor.centre.data(),
@@ -43,7 +46,7 @@ class cpu_observer {
   }
 
   [[nodiscard]] bool wants(std::size_t parameter, credit_kind credit) const {
-    return is_on_ && records_[parameter].credit == credit;
+    return is_on_ && is_credited(records_[parameter].credit, credit);
   }
 
   void see_inputs(std::size_t parameter, const block_weights& weights, const std::int16_t* in,
@@ -62,7 +65,6 @@ class cpu_observer {
   }
 
   void vote(std::span<const std::int8_t> fitness) {
-    require(is_on_, "a block must be loaded with members before it votes");
     if (!ballot_) ballot_ = box_->lend();
     if (ballot_->pairs.size() + pairs() > vote_chunk_pairs) box_->count(*ballot_);
     for (std::size_t i = 0; i < records_.size(); ++i) {
@@ -133,7 +135,7 @@ class cpu_observer {
   }
 
   kernel_table kernels_;
-  ballot_box* box_;
+  std::shared_ptr<ballot_box> box_;  // a block may be destroyed after its device
   ballot_box::loan ballot_;
   std::vector<record> records_;
   aligned_buffer<std::int16_t> scratch_;

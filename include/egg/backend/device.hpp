@@ -39,6 +39,15 @@ struct product_options {
   std::optional<parameter_id> bias{};
 };
 
+class device;
+
+/// Whose members a block or a record holds, so that stale or foreign ones can be refused.
+struct member_origin {
+  const device* owner = nullptr;
+  std::uint64_t epoch = 0;  ///< 0 for no step's members
+  std::size_t first = 0;
+};
+
 /// Consecutive members, run through a model together. One thread uses a block at a time. Widths
 /// and class counts are multiples of `feature_unit`, and token spans have `members()` entries.
 class block {
@@ -51,8 +60,12 @@ class block {
 
   /// Becomes the members of the pairs from `first_pair` on, with the current weights and no losses.
   /// `noise` has an entry for each parameter, or none for unperturbed members.
-  virtual void begin(std::span<const noise_spec> noise, std::uint64_t first_pair) = 0;
-  [[nodiscard]] virtual std::uint64_t first_pair() const = 0;
+  void begin(std::span<const noise_spec> noise, std::uint64_t first_pair) {
+    origin.epoch = 0;
+    start(noise, first_pair);
+  }
+  /// What a back end does for `begin`.
+  virtual void start(std::span<const noise_spec> noise, std::uint64_t first_pair) = 0;
 
   /// Copies between activations and rows, one for each of the first members.
   virtual void write(activations to, matrix_view<const std::int8_t> rows) = 0;
@@ -82,6 +95,8 @@ class block {
   virtual void observe(parameter_id weights, activations in) = 0;
   /// Casts those votes for the first pairs, given their shaped fitness.
   virtual void vote(std::span<const std::int8_t> fitness) = 0;
+
+  member_origin origin;
 };
 
 struct parameter_update {
@@ -127,6 +142,9 @@ class device {
   /// and moves every parameter.
   virtual void update(std::span<const parameter_update> updates,
                       std::span<const std::int8_t> fitness) = 0;
+
+  /// The optimiser raises it whenever the members that it has handed out go stale.
+  std::uint64_t epoch = 1;
 };
 
 }  // namespace detail

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "egg/core/error.hpp"
 #include "egg/core/operands.hpp"
 
 namespace egg::detail {
@@ -14,6 +15,15 @@ namespace egg::detail {
 /// Where a parameter's votes come from: the noise alone, remade when the step ends, or the rows or
 /// inputs that blocks saw, summed as each block votes.
 enum class credit_kind : std::uint8_t { noise, rows, inputs };
+
+/// Whether a parameter's votes depend on a use of it, which is a look-up or a product. The other
+/// kind of use would get no credit, so it is refused.
+inline bool is_credited(credit_kind parameter, credit_kind use) {
+  require(parameter == credit_kind::noise || parameter == use,
+          "this estimator credits an embedding for look-ups and a matrix for products: for tied "
+          "weights, use a matrix and estimator rows, or estimator plain");
+  return parameter == use;
+}
 
 struct tensor_info {
   std::string name;

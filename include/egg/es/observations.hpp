@@ -26,7 +26,7 @@ class observations {
   void inputs(parameter_id matrix, matrix_view<const std::int8_t> x) {
     const detail::tensor_info& info = info_of(matrix);
     detail::require_shape("observations: x", x, count_, info.cols);
-    if (info.credit != detail::credit_kind::inputs) return;
+    if (!detail::is_credited(info.credit, detail::credit_kind::inputs)) return;
     const std::size_t stride = padded_cols(matrix);
     std::vector<std::int8_t>& copy = inputs_[matrix.index].emplace_back(count_ * stride);
     for (std::size_t m = 0; m < count_; ++m) std::copy_n(x.row(m), info.cols, &copy[m * stride]);
@@ -38,7 +38,7 @@ class observations {
     detail::require(tokens.size() == count_, "observations: give one token for each member");
     detail::require(std::ranges::all_of(tokens, [&](std::uint32_t row) { return row < info.rows; }),
                     "observations: a token is not a row of the embedding");
-    if (info.credit != detail::credit_kind::rows) return;
+    if (!detail::is_credited(info.credit, detail::credit_kind::rows)) return;
     rows_[embedding.index].emplace_back(tokens.begin(), tokens.end());
   }
 
@@ -46,17 +46,16 @@ class observations {
   friend optimizer;
   friend population;
 
-  observations(const detail::device& device, std::uint64_t step, std::size_t first,
-               std::size_t count)
-      : device_(&device), step_(step), first_(first), count_(count) {}
+  observations(const detail::member_origin& origin, std::size_t count)
+      : origin_(origin), count_(count) {}
 
   [[nodiscard]] const detail::tensor_info& info_of(parameter_id id) const {
-    detail::require(id.index < device_->parameter_count(), "observations: no such parameter");
-    return device_->info(id);
+    detail::require(id.index < origin_.owner->parameter_count(), "observations: no such parameter");
+    return origin_.owner->info(id);
   }
 
   [[nodiscard]] std::size_t padded_cols(parameter_id id) const {
-    return detail::round_up(device_->info(id).cols, detail::feature_unit);
+    return detail::round_up(origin_.owner->info(id).cols, detail::feature_unit);
   }
 
   [[nodiscard]] bool covers(parameter_id id) const {
@@ -65,14 +64,14 @@ class observations {
 
   /// Shows a block what was recorded, as if its members had read it there, and has them vote.
   void vote(std::span<const detail::noise_spec> noise, std::span<const std::int8_t> shaped) const {
-    const auto block = device_->make_block();
+    const auto block = origin_.owner->make_block();
     std::map<std::size_t, detail::activations> staging;
     for (const auto& [index, calls] : inputs_)
       staging[index] = block->allocate(padded_cols({index}));
     std::vector<std::uint32_t> tokens(block->members());
     for (std::size_t done = 0; done < count_; done += block->members()) {
       const std::size_t members = std::min(block->members(), count_ - done);
-      block->begin(noise, (first_ + done) / 2);
+      block->begin(noise, (origin_.first + done) / 2);
       for (const auto& [index, calls] : inputs_) {
         const std::size_t cols = padded_cols({index});
         for (const std::vector<std::int8_t>& x : calls) {
@@ -90,9 +89,7 @@ class observations {
     }
   }
 
-  const detail::device* device_;
-  std::uint64_t step_;
-  std::size_t first_;
+  detail::member_origin origin_;
   std::size_t count_;
   std::map<std::size_t, std::vector<std::vector<std::int8_t>>> inputs_;
   std::map<std::size_t, std::vector<std::vector<std::uint32_t>>> rows_;

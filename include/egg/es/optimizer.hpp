@@ -39,7 +39,11 @@ class optimizer {
         shaper_(options, 0) {}
 
   parameter_id add(parameter spec) {
+    if (spec.name.empty()) spec.name = "parameter." + std::to_string(parameters_.size());
     detail::require_valid(spec, options_);
+    if (std::ranges::count(parameters_, spec.name, &parameter::name) != 0) {
+      throw error("add: there is a parameter '" + spec.name + "' already: choose another name");
+    }
     detail::require(scores_.is_empty(), "add: some members have been told: finish the step first");
     std::vector<std::int8_t> values(spec.rows * spec.cols);
     const std::uint64_t stream = detail::random_stream(
@@ -69,7 +73,7 @@ class optimizer {
     for (const parameter& spec : parameters_) {
       specs.push_back(detail::noise_for(options_, steps_, specs.size(), spec));
     }
-    return {*device_, options_, steps_, std::move(specs)};
+    return {*device_, options_, std::move(specs)};
   }
 
   /// Takes every member's fitness, moves the weights, and ends the step.
@@ -95,17 +99,18 @@ class optimizer {
   void tell_slice(const observations& seen, const Range& fitness) {
     require_complete(seen);
     require_count(std::ranges::size(fitness), seen.count_);
-    const std::span<const std::int64_t> entered = scores_.enter(seen.first_, fitness);
+    const std::span<const std::int64_t> entered = scores_.enter(seen.origin_.first, fitness);
     if (options_.estimator != estimator_kind::plain) seen.vote(ask().specs_, shaped(entered));
   }
 
   /// The same for the first members of a block, which records their reads itself.
   template <detail::fitness_range Range>
   void tell_slice(experimental::block& block, const Range& fitness) {
+    require_current(block.origin);
     detail::require(
         std::ranges::size(fitness) % 2 == 0 && std::ranges::size(fitness) <= block.members(),
         "tell: give the fitness of whole pairs, and no more than the block holds");
-    const std::span<const std::int64_t> entered = scores_.enter(2 * block.first_pair(), fitness);
+    const std::span<const std::int64_t> entered = scores_.enter(block.origin.first, fitness);
     if (options_.estimator != estimator_kind::plain) block.vote(shaped(entered));
   }
 
@@ -126,6 +131,7 @@ class optimizer {
     }
     scores_.clear();
     ++steps_;
+    ++device_->epoch;
   }
 
   [[nodiscard]] const optimizer_options& options() const { return options_; }
@@ -159,7 +165,9 @@ class optimizer {
 
   /// A block over the parameters added so far, for one thread. The optimiser must outlive it.
   [[nodiscard]] std::unique_ptr<experimental::block> make_block() const {
-    return device_->make_block();
+    std::unique_ptr<experimental::block> made = device_->make_block();
+    made->origin.owner = device_.get();
+    return made;
   }
   /// Blocks that can usefully run at once.
   [[nodiscard]] int threads() const { return device_->threads(); }
@@ -167,7 +175,7 @@ class optimizer {
   /// Options, parameters and state as of the start of this step. They do not depend on the back
   /// end.
   [[nodiscard]] std::vector<std::byte> save() const {
-    return detail::write_saved({options_, steps_, parameters_, state()});
+    return detail::write_saved({options_, steps_, parameters_, state_views()});
   }
 
   /// An optimiser that continues exactly as the saved one would, with the same parameter ids.
@@ -180,9 +188,10 @@ class optimizer {
     return restored;
   }
 
-  /// For a file format of your own: all that steps change, valid as long as `weights` are.
-  [[nodiscard]] std::vector<state_array> state() const {
-    std::vector<state_array> arrays;
+  /// For a file format of your own: views of all that steps change. They are no snapshot, and are
+  /// valid until the optimiser changes or moves.
+  [[nodiscard]] std::vector<state_view> state_views() const {
+    std::vector<state_view> arrays;
     for_each_slot([&](parameter_id id, detail::slot part) {
       const detail::slot_traits& traits = detail::traits_of(part);
       arrays.push_back({traits.prefix + parameters_[id.index].name, traits.element_size,
@@ -194,12 +203,13 @@ class optimizer {
     return arrays;
   }
 
-  /// Takes arrays with the names, shapes and order that `state` gives, between two steps.
-  void set_state(std::uint64_t steps, std::span<const state_array> arrays) {
+  /// Takes arrays with the names, shapes and order that `state_views` gives, between two steps.
+  void set_state(std::uint64_t steps, std::span<const state_view> arrays) {
     detail::require(scores_.is_empty(), "set_state: some members have been told: finish the step");
     detail::require(steps <= detail::max_steps, "set_state: the step is out of range");
-    const std::vector<state_array> own = state();
-    detail::require(arrays.size() == own.size(), "set_state: give as many arrays as `state` does");
+    const std::vector<state_view> own = state_views();
+    detail::require(arrays.size() == own.size(),
+                    "set_state: give as many arrays as `state_views` does");
     for (std::size_t i = 0; i < own.size(); ++i) {
       if (arrays[i].name != own[i].name || arrays[i].shape != own[i].shape ||
           arrays[i].element_size != own[i].element_size ||
@@ -216,6 +226,7 @@ class optimizer {
       set_scale(std::clamp<detail::int128>(scale, 0, detail::int128{1} << 96));
     }
     steps_ = steps;
+    ++device_->epoch;
   }
 
  private:
@@ -230,9 +241,13 @@ class optimizer {
                 std::to_string(members) + " members: give one for each");
   }
 
+  void require_current(const detail::member_origin& origin) const {
+    detail::require(origin.owner == device_.get() && origin.epoch == device_->epoch,
+                    "tell: these members are of another step or optimiser, or were never loaded");
+  }
+
   void require_complete(const observations& seen) const {
-    detail::require(seen.device_ == device_.get() && seen.step_ == steps_,
-                    "tell: these observations are of another step or optimiser");
+    require_current(seen.origin_);
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
       const detail::credit_kind credit = device_->info({i}).credit;
       if (credit == detail::credit_kind::noise || seen.covers({i})) continue;

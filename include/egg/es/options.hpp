@@ -63,7 +63,7 @@ struct optimizer_options {
 enum class parameter_kind : std::uint8_t { matrix, embedding, vector };
 
 struct parameter {
-  std::string name{};
+  std::string name{};  ///< unique; by default "parameter." and its number
   parameter_kind kind = parameter_kind::matrix;
   std::size_t rows = 1;  ///< one for a vector
   std::size_t cols = 0;
@@ -71,7 +71,7 @@ struct parameter {
   std::span<const std::int8_t> values{};
   int mean = 0;
   double deviation = 16;
-  double sigma_scale = 1;  ///< multiplies `sigma`; with both scales 0 a parameter is frozen
+  double sigma_scale = 1;  ///< multiplies `sigma`; at 0 the parameter is frozen
   double lr_scale = 1;     ///< multiplies `lr` for this parameter
   double decay_scale = 1;  ///< multiplies `weight_decay`
 };

@@ -67,7 +67,6 @@ class population {
 
   /// One member's own copy of a parameter, row-major and unclipped, for code that knows nothing of
   /// egg. Integers round the perturbation, halves away from zero, and `double` holds it exactly.
-  /// Call it before the step ends.
   template <class T = std::int16_t>
     requires(std::floating_point<T> || (std::signed_integral<T> && sizeof(T) >= 2))
   [[nodiscard]] std::vector<T> weights(parameter_id id, std::size_t member) const {
@@ -79,6 +78,12 @@ class population {
     const detail::tensor_info& info = device_->info(id);
     const std::span<const std::int8_t> base = device_->weights(id);
     const std::int32_t one = std::int32_t{1} << spec.shift;
+    // The deviation of a term is multiplier · √rank · 4^noise_bits / one.
+    const auto doubled = std::int64_t{2} * spec.multiplier << (2 * detail::noise_bits(spec.kind));
+    detail::require(
+        std::floating_point<T> || doubled == 0 ||
+            doubled * doubled * static_cast<std::int64_t>(spec.rank) >= std::int64_t{one} * one,
+        "population: integers would round a sigma below 0.5 away: use weights<double>");
     std::vector<T> values(base.size());
     for (std::size_t n = 0; n < info.rows; ++n) {
       for (std::size_t k = 0; k < info.cols; ++k) {
@@ -99,28 +104,31 @@ class population {
   [[nodiscard]] observations observe(std::size_t first, std::size_t count) const {
     require_members(first, count);
     detail::require(first % 2 == 0 && count % 2 == 0, "population: observe whole pairs");
-    return {*device_, step_, first, count};
+    return {{device_, epoch_, first}, count};
   }
 
   /// Makes a block the members from `first` on, which must be even.
   void load(experimental::block& block, std::size_t first) const {
     require_members(first, 1);
     detail::require(first % 2 == 0, "population: a block starts at an even member");
+    detail::require(block.origin.owner == device_, "population: the block is another optimiser's");
     block.begin(specs_, first / 2);
+    block.origin = {device_, epoch_, first};
   }
 
  private:
   friend optimizer;
 
-  population(const detail::device& device, const optimizer_options& options, std::uint64_t step,
+  population(const detail::device& device, const optimizer_options& options,
              std::vector<detail::noise_spec> specs)
       : device_(&device),
         size_(options.population),
         estimator_(options.estimator),
-        step_(step),
+        epoch_(device.epoch),
         specs_(std::move(specs)) {}
 
   void require_members(std::size_t first, std::size_t count) const {
+    detail::require(epoch_ == device_->epoch, "population: its step has ended: ask again");
     detail::require(first <= size_ && count <= size_ - first,
                     "population: those members reach past the end");
   }
@@ -128,7 +136,7 @@ class population {
   const detail::device* device_;
   std::size_t size_;
   estimator_kind estimator_;
-  std::uint64_t step_;
+  std::uint64_t epoch_;
   std::vector<detail::noise_spec> specs_;
 };
 

@@ -19,7 +19,7 @@
 namespace egg {
 
 /// One array of an optimiser's state: little-endian signed integers, row-major.
-struct state_array {
+struct state_view {
   std::string name{};
   std::size_t element_size = 1;
   std::vector<std::uint64_t> shape{};
@@ -33,7 +33,7 @@ struct saved_optimizer {
   optimizer_options options;
   std::uint64_t steps = 0;
   std::vector<parameter> parameters;
-  std::vector<state_array> arrays;
+  std::vector<state_view> arrays;
 };
 
 inline constexpr std::string_view saved_magic = "egg-opt\n";

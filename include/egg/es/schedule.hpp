@@ -45,7 +45,7 @@ inline tensor_info tensor_for(const optimizer_options& options, const parameter&
   if (spec.kind == parameter_kind::matrix && options.estimator == estimator_kind::projected) {
     credit = credit_kind::inputs;
   }
-  const bool is_frozen = spec.sigma_scale == 0 && spec.lr_scale == 0;
+  const bool is_frozen = spec.sigma_scale == 0;
   return {spec.name,
           spec.rows,
           spec.cols,
@@ -105,6 +105,8 @@ inline std::int64_t running_share(double beta, std::uint64_t step) {
 inline update_step step_for(const optimizer_options& options, std::uint64_t step,
                             const parameter& spec) {
   const std::int64_t deviation = vote_deviation(options, tensor_for(options, spec));
+  // The votes on a parameter that is not perturbed are pure noise.
+  const double lr_scale = spec.sigma_scale == 0 ? 0 : spec.lr_scale;
   update_step result{.rule = options.rule, .number = step};
   if (options.average > 0) {
     // 1 / (1 + average · step), so that the window grows with the run.
@@ -112,11 +114,11 @@ inline update_step step_for(const optimizer_options& options, std::uint64_t step
     result.average_share = static_cast<std::int64_t>(larger<int128>((int128{1} << 40) / window, 1));
   }
   if (options.rule == update_rule::threshold) {
-    result.threshold = spec.lr_scale == 0 ? INT64_MAX : vote_threshold(options, step, deviation);
+    result.threshold = lr_scale == 0 ? INT64_MAX : vote_threshold(options, step, deviation);
     return result;
   }
   result.per_deviation = (std::int64_t{1} << 56) / deviation;
-  result.rate = step_rate(options, step, spec.lr_scale);
+  result.rate = step_rate(options, step, lr_scale);
   const int128 decay = int128{to_q16(options.weight_decay)} * to_q16(spec.decay_scale);
   result.shrink = static_cast<std::int64_t>(smaller((result.rate * decay) >> 32, int128{1} << 32));
   result.momentum_share = running_share(options.beta1, step);

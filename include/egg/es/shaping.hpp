@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
@@ -34,8 +35,11 @@ std::int64_t integer_fitness(T value, std::size_t bits, std::size_t member) {
     if (!std::in_range<std::int64_t>(+value)) refuse(" does not fit int64: scale it down");
     return static_cast<std::int64_t>(value);
   } else {
-    if (std::isnan(value)) refuse(" is NaN: give a member that failed a low, finite fitness");
-    if (std::isinf(value)) refuse(" is infinite: give a finite fitness");
+    // By its bits, since under a user's -ffast-math std::isnan is always false.
+    constexpr std::uint64_t infinity = std::uint64_t{0x7ff} << 53;
+    const std::uint64_t size = std::bit_cast<std::uint64_t>(static_cast<double>(value)) << 1;
+    if (size > infinity) refuse(" is NaN: give a member that failed a low, finite fitness");
+    if (size == infinity) refuse(" is infinite: give a finite fitness");
     const T scaled = std::round(std::ldexp(value, static_cast<int>(bits)));
     if (std::abs(scaled) >= T{0x1p63})
       refuse(" is too large: scale it down, or lower fitness_bits");

@@ -51,7 +51,7 @@ EGG_INLINE void fractional_update(const update_task task) {
     }
     if constexpr (Rule == update_rule::adamw) {
       task.variance[i] = toward(task.variance[i], rounded_shift(g * g, 16), step.variance_share);
-      const auto variance = static_cast<std::uint32_t>(task.variance[i]);
+      const auto variance = static_cast<std::uint32_t>(larger(task.variance[i], 0));
       direction = clip(divide_by_root(direction, variance + least_variance), limit);
     }
     std::int64_t hidden = task.weights[i] * q16_one + task.fractions[i];

@@ -76,7 +76,7 @@ inline void save_checkpoint(const std::filesystem::path& path, const train_optio
                             const std::string& fingerprint) {
   std::vector<tensor_record> tensors = {
       {states_name, "I8", states_shape(options), std::as_bytes(states)}};
-  for (const state_array& array : weights.state()) {
+  for (const state_view& array : weights.state_views()) {
     tensors.push_back({array.name, integer_dtype(array.element_size), array.shape, array.bytes});
   }
   checkpoint_metadata metadata = {{"format", "egg"},
@@ -120,8 +120,8 @@ class checkpoint {
 
   /// Sets the state and the step of an optimiser that holds this model.
   void restore(optimizer& weights) const {
-    std::vector<state_array> arrays = weights.state();
-    for (state_array& array : arrays) {
+    std::vector<state_view> arrays = weights.state_views();
+    for (state_view& array : arrays) {
       array.bytes = bytes_of(array.name, integer_dtype(array.element_size), array.shape);
     }
     weights.set_state(steps_, arrays);

@@ -24,10 +24,10 @@ struct train_options {
   bool shared_state = false;  ///< a pair's members start each step from the mean of their states
 };
 
-/// "small" learns fastest in a laptop's first minute and "medium" in its first ten, "paper" is the
-/// recipe of arXiv 2511.16652, and "tiny" is for parity checks.
+/// "small" learns fastest on a laptop, "paper" is the recipe of arXiv 2511.16652, and "tiny" is for
+/// parity checks.
 inline train_options preset(std::string_view name) {
-  train_options options = {.model = {.width = 32,
+  train_options options = {.model = {.width = 64,
                                      .layers = 1,
                                      .forget_bias = 110,
                                      .forget_deviation = 4,
@@ -37,11 +37,11 @@ inline train_options preset(std::string_view name) {
                                      .embedding_scale = 2,
                                      .forget_scale = 0.4,
                                      .vector_scale = 1.0 / 3},
-                           .optimizer = {.population = 8192,
+                           .optimizer = {.population = 16'384,
                                          .sigma = 3,
                                          .estimator = estimator_kind::projected,
-                                         .lr = 0.7,
-                                         .decay_steps = 50,
+                                         .lr = 1,
+                                         .decay_steps = 25,
                                          .average = 0.1},
                            .tokens = 2,
                            .shared_state = true};
@@ -60,11 +60,6 @@ inline train_options preset(std::string_view name) {
                              .fitness = fitness_shaping::sign,
                              .rule = update_rule::threshold},
                .tokens = 100};
-  } else if (name == "medium") {
-    options.model.width = 64;
-    options.optimizer.population = 16'384;
-    options.optimizer.lr = 1;
-    options.optimizer.decay_steps = 25;
   } else if (name == "tiny") {
     options.model.width = 32;
     options.model.layers = 2;
@@ -72,7 +67,7 @@ inline train_options preset(std::string_view name) {
     options.tokens = 8;
   } else if (name != "small") {
     throw option_error("there is no preset '" + detail::printable(name, false) +
-                       "': choose small, medium, paper or tiny");
+                       "': choose small, paper or tiny");
   }
   return options;
 }
