@@ -107,6 +107,11 @@ struct avx512 : detail::batches<xsimd::avx512bw> {
     return _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), narrowed);
   }
 
+  /// xsimd 8.1's goes through its `select`, which does not compile unoptimised.
+  EGG_INLINE static i16 add_saturating(i16 first, i16 second) {
+    return _mm512_adds_epi16(first, second);
+  }
+
   EGG_INLINE static i16 multiply_high(i16 first, i16 second) {
     return _mm512_mulhi_epi16(first, second);
   }

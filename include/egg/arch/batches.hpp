@@ -1,6 +1,6 @@
-// The one place that knows xsimd's types. Kernels use only its operators, min, max, abs, sadd,
-// select, loads and stores, which mean the same from 8.1 to 14. Casts and reductions changed
-// between those versions, so they are spelled here.
+// The one place that knows xsimd's types. Kernels use only its operators, min, max, abs, loads
+// and stores, which mean the same from 8.1 to 14. Casts and reductions changed between those
+// versions, so they are spelled here.
 #pragma once
 
 #include <cstddef>
@@ -76,6 +76,7 @@ struct batches {
   };
 
   EGG_INLINE static constexpr std::size_t wide_position(std::size_t lane) { return lane; }
+  EGG_INLINE static i16 add_saturating(i16 first, i16 second) { return xsimd::sadd(first, second); }
   EGG_INLINE static wide to_memory_order(wide values) { return values; }
   EGG_INLINE static i16 in_lane_order(i16 narrowed) { return narrowed; }
   EGG_INLINE static wide shift_sums(wide values, i32 count) {

@@ -151,7 +151,9 @@ class optimizer {
     const matrix_view<const std::int8_t> now = weights(id);
     std::vector<std::int8_t> values(now.data(), now.data() + now.rows() * now.cols());
     const auto average = device_->values<std::int32_t>(id, detail::slot::average);
-    std::ranges::transform(average, values.begin(), detail::reference::averaged_weight);
+    for (std::size_t i = 0; i < average.size(); ++i) {
+      values[i] = detail::reference::averaged_weight(average[i]);
+    }
     return values;
   }
 
@@ -230,7 +232,7 @@ class optimizer {
   }
 
  private:
-  static const optimizer_options& validated(const optimizer_options& options) {
+  static optimizer_options validated(const optimizer_options& options) {
     detail::require_valid(options);
     return options;
   }

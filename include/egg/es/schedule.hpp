@@ -87,7 +87,7 @@ inline std::int64_t step_rate(const optimizer_options& options, std::uint64_t st
   if (steps != 0 && options.schedule == lr_schedule::linear) {
     rate = rate * (20 * steps - 19 * smaller<int128>(step, steps)) / (20 * steps);
   } else if (steps != 0) {
-    const int128 square = smaller<int128>(((step + steps) << 32) / steps, UINT64_MAX);
+    const auto square = smaller<int128>(((step + steps) << 32) / steps, UINT64_MAX);
     rate = (rate << 16) / integer_sqrt(static_cast<std::uint64_t>(square));
   }
   if (step < options.warmup_steps) rate = rate * (step + 1) / options.warmup_steps;

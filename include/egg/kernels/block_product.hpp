@@ -74,7 +74,7 @@ struct block_epilogue {
     const auto add = [&](const std::int16_t* terms) EGG_INLINE_LAMBDA {
       if (terms == nullptr) return;
       for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
-        values[i] = xsimd::sadd(values[i], load<Arch>(terms + offset + i * Arch::lanes));
+        values[i] = Arch::add_saturating(values[i], load<Arch>(terms + offset + i * Arch::lanes));
       });
     };
     const auto clamp_from = [&](i16<Arch> least) EGG_INLINE_LAMBDA {

@@ -109,8 +109,8 @@ EGG_INLINE i16<Arch> half_of_each_lane(std::uint32_t word, std::size_t first) {
   const i16<Arch> half = splat<Arch>(static_cast<std::int16_t>(word >> (first & 16)));
   if constexpr (Arch::lanes == 32) {
     const u32<Arch> upper = u32<Arch>::load_unaligned(lane_counter_offsets.at) >> 3;
-    return xsimd::select(reinterpret_lanes<i16<Arch>>(upper | (upper << 16)) == splat<Arch>(0),
-                         half, splat<Arch>(static_cast<std::int16_t>(word >> 16)));
+    const i16<Arch> is_upper = splat<Arch>(0) - reinterpret_lanes<i16<Arch>>(upper | (upper << 16));
+    return half ^ (is_upper & (half ^ splat<Arch>(static_cast<std::int16_t>(word >> 16))));
   }
   return half;
 }

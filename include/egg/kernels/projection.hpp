@@ -47,8 +47,8 @@ EGG_KERNEL void block_project(const projection_task& given) {
 #pragma GCC unroll 4
     for (std::size_t k = 0; k < depth; ++k) {
       store<Arch>(sums + k * Arch::lanes,
-                  xsimd::sadd(load<Arch>(sums + k * Arch::lanes),
-                              Arch::multiply_rounded(factor, centred(k) << 8)));
+                  Arch::add_saturating(load<Arch>(sums + k * Arch::lanes),
+                                       Arch::multiply_rounded(factor, centred(k) << 8)));
     }
   }
 }

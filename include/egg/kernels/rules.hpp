@@ -109,7 +109,7 @@ EGG_INLINE i16<Arch> perturbed_lanes(i16<Arch> values, wide<Arch> products, std:
                                      int shift) {
   const i16<Arch> term =
       Arch::narrow(Arch::shift_sums(products * i32<Arch>(multiplier), i32<Arch>(shift)));
-  return clip_lanes<Arch>(xsimd::sadd(values, term));
+  return clip_lanes<Arch>(Arch::add_saturating(values, term));
 }
 
 /// 128 magnitudes of at most 128 fit a 16-bit lane.
@@ -120,7 +120,7 @@ inline constexpr std::size_t magnitude_run = 128;
 template <class Arch>
 EGG_INLINE i16<Arch> normalized_lanes(i16<Arch> x, i16<Arch> gain, i16<Arch> reciprocal) {
   const i16<Arch> product = x * gain;
-  return clip_lanes<Arch>(Arch::multiply_high(xsimd::sadd(product, product), reciprocal));
+  return clip_lanes<Arch>(Arch::multiply_high(Arch::add_saturating(product, product), reciprocal));
 }
 
 /// reference::gated_state. The product is within 254 · 128, and its shift within ±127.

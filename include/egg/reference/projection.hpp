@@ -55,7 +55,7 @@ inline std::int16_t projected_sum(std::int16_t sum, int factor, int centred) {
 /// After T inputs in unrelated directions, b̃ has deviation √(T · (K + T − 1) / K). This is 256 over
 /// that, and at least 1.
 inline std::int16_t credit_scale(std::uint64_t inputs, std::size_t depth) {
-  const std::uint64_t count = smaller<std::uint64_t>(larger<std::uint64_t>(inputs, 1), 1 << 16);
+  const auto count = smaller<std::uint64_t>(larger<std::uint64_t>(inputs, 1), 1 << 16);
   const std::uint64_t square = (std::uint64_t{depth} << 16) / (count * (depth + count - 1));
   return static_cast<std::int16_t>(larger<std::uint64_t>(integer_sqrt(square), 1));
 }
