@@ -20,14 +20,18 @@ if(NOT CMAKE_CROSSCOMPILING)
   endif()
 endif()
 
-# egg_add_program(name [NATIVE] SOURCES patterns... LIBRARIES targets...)
-# A NATIVE program uses every instruction of the machine that builds it.
+# egg_add_program(name [NATIVE] [BRIEF] SOURCES patterns... LIBRARIES targets...)
+# A NATIVE program uses every instruction of the machine that builds it. A BRIEF one runs for
+# less time than -O3 would add to its build.
 function(egg_add_program name)
-  cmake_parse_arguments(PARSE_ARGV 1 program NATIVE "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 program "NATIVE;BRIEF" "" "SOURCES;LIBRARIES")
   file(GLOB sources CONFIGURE_DEPENDS ${program_SOURCES})
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE ${program_LIBRARIES})
   if(program_NATIVE)
     target_compile_options(${name} PRIVATE ${egg_native_flags})
+  endif()
+  if(program_BRIEF)
+    target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
   endif()
 endfunction()

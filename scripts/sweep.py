@@ -49,7 +49,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--out", type=Path, required=True, help="a folder; runs that it holds are not repeated")
     add("--grid", type=axis, action="append", default=[], help="NAME=VALUE,VALUE,...; repeatable")
-    add("--also", type=str.split, action="append", default=[], help="'NAME=VALUE ...': one more row")
+    add("--also", type=str.split, action="append", default=[], help="'NAME=VALUE ...': another row")
     add("--seeds", type=int, default=3, help="seeds from 0 on (default 3)")
     add("--egg", type=Path, default=Path(__file__).parent.parent / "build" / "egg")
     add("train", nargs="+", help="after --: the arguments of `egg train` that all runs share")

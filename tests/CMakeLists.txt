@@ -8,18 +8,21 @@ check_cxx_compiler_flag(-Wc2y-extensions EGG_WARNS_OF_C2Y)
 target_compile_options(egg_test_main PUBLIC $<$<BOOL:${EGG_WARNS_OF_C2Y}>:-Wno-c2y-extensions>)
 
 egg_add_program(egg-kernel-tests NATIVE SOURCES kernels/*.cpp LIBRARIES egg_test_main egg::portable)
-egg_add_program(egg-tests
+egg_add_program(egg-tests BRIEF
   SOURCES core/*.cpp backend/*.cpp es/*.cpp models/*.cpp io/*.cpp train/*.cpp
   LIBRARIES egg_test_main egg::train egg::portable)
 target_compile_definitions(egg-tests PRIVATE EGG_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
-foreach(program egg-kernel-tests egg-tests)
-  add_dependencies(egg-test-programs ${program})
-  add_test(NAME ${program} COMMAND ${program})
-  # doctest succeeds when it has nothing to run.
-  set_tests_properties(${program} PROPERTIES
-    LABELS unit FAIL_REGULAR_EXPRESSION "test cases: +0 ")
-endforeach()
+add_dependencies(egg-test-programs egg-kernel-tests egg-tests)
+
+# In two halves, which run side by side: an emulator takes minutes over them.
+set(first_half */tests/backend/*,*/tests/es/*)
+add_test(NAME egg-tests.optimizer COMMAND egg-tests --source-file=${first_half})
+add_test(NAME egg-tests.others COMMAND egg-tests --source-file-exclude=${first_half})
+add_test(NAME egg-kernel-tests COMMAND egg-kernel-tests)
+# doctest succeeds when it has nothing to run.
+set_tests_properties(egg-tests.optimizer egg-tests.others egg-kernel-tests PROPERTIES
+  LABELS unit FAIL_REGULAR_EXPRESSION "test cases: +0 ")
 
 get_property(backends TARGET egg_portable PROPERTY EGG_BACKENDS)
 list(REMOVE_DUPLICATES backends)

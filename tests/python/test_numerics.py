@@ -147,7 +147,8 @@ STEP_CASES = [
     "--preset small",
     "--preset paper",
     "--noise sign --rank 3 --sigma 2.5 --optimizer sgd --group 6",
-    "--estimator plain --noise uniform --rank 2 --sigma 0.7 --optimizer threshold --alpha 0 --group 38",
+    "--estimator plain --noise uniform --rank 2 --sigma 0.7 --optimizer threshold --alpha 0"
+    " --group 38",
     "--estimator plain --noise gaussian --rank 5 --sigma 1.3 --embedding-scale 0.6 --group 4",
     "--estimator plain --fitness rank --optimizer momentum --beta1 0.5 --no-shared-state",
     "--estimator rows --fitness dead-zone --dead-zone 0.8 --optimizer threshold --average 1",

@@ -29,7 +29,9 @@ def test_a_grid_ends_in_a_ranked_table_and_a_page(text):
     assert len(medians) == 5
     assert list(medians.values()) == sorted(medians.values())
     flags = "--lr=40 --shared-state=false"
-    alone = [report("train", text, TINY, flags, f"--steps 3 --seed {s} --out {s}") for s in range(3)]
+    alone = [
+        report("train", text, TINY, flags, f"--steps 3 --seed {s} --out {s}") for s in range(3)
+    ]
     expected = statistics.median(each["validation_bits_per_byte"] for each in alone)
     assert medians[flags] == pytest.approx(expected, abs=0.00051)
 
