@@ -1,8 +1,9 @@
 include(CheckCXXSourceCompiles)
 
 # native.cpp comes last, so that the linker takes baseline copies of whatever it shares.
-egg_add_program(egg-bench SOURCES kernels.cpp main.cpp peak.cpp steps.cpp peers/peers.cpp
-  peers/plain_loop.cpp LIBRARIES egg::train egg::portable benchmark::benchmark CLI11::CLI11)
+egg_add_program(egg-bench SOURCES attention.cpp kernels.cpp main.cpp peak.cpp steps.cpp
+  peers/peers.cpp peers/plain_loop.cpp
+  LIBRARIES egg::train egg::portable benchmark::benchmark CLI11::CLI11)
 target_compile_definitions(egg-bench PRIVATE
   EGG_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1)
@@ -16,7 +17,7 @@ if(EGG_HOST_HAS_AVX2)
     PROPERTIES COMPILE_OPTIONS -mavx2 COMPILE_DEFINITIONS GEMMLOWP_ENABLE_AVX2)
 endif()
 
-# egg_add_peer(name header libraries...) builds peers/<name>.cpp if they are all found, under
+# egg_add_peer(name header libraries...) builds peers/<name>*.cpp if they are all found, under
 # <NAME>_ROOT or in the usual places.
 function(egg_add_peer name header)
   string(TOUPPER ${name} upper)
@@ -32,9 +33,10 @@ function(egg_add_peer name header)
     return()
   endif()
   message(STATUS "egg: ${name} to compare with, from ${found}")
-  target_sources(egg-bench PRIVATE peers/${name}.cpp)
+  file(GLOB sources peers/${name}*.cpp)
+  target_sources(egg-bench PRIVATE ${sources})
   if(NOT found IN_LIST CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES)
-    set_property(SOURCE peers/${name}.cpp APPEND PROPERTY COMPILE_OPTIONS -isystem${found})
+    set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS -isystem${found})
   endif()
   set_property(SOURCE peers/peers.cpp APPEND PROPERTY COMPILE_DEFINITIONS EGG_HAS_${upper})
   target_link_libraries(egg-bench PRIVATE ${libraries})

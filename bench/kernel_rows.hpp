@@ -8,11 +8,14 @@
 #include <memory>
 #include <vector>
 
+#include "bench/attention_operands.hpp"
 #include "bench/matrix.hpp"
 #include "bench/operands.hpp"
 #include "egg/egg.hpp"
 
 namespace egg::bench {
+
+inline constexpr std::size_t static_head_size = 64;
 
 enum class coverage : std::uint8_t {
   every_product,   ///< all shapes and inputs, beside the peers
@@ -26,6 +29,19 @@ struct kernel_row {
   double macs_per_weight;  ///< for each member; zero counts the outputs instead
   bool writes_sums;        ///< or else bytes
   work (*bind)(operands& in, const backend& where);
+};
+
+/// Dispatches as arch::portable does, but to a variant that can change.
+struct chosen_variant {
+  static inline const detail::row_kernels* current = nullptr;
+  static const detail::row_kernels& kernels() { return *current; }
+
+  static work pinned(const detail::variant& chosen, const work& run) {
+    return [&chosen, run] {
+      current = &chosen.rows;
+      run();
+    };
+  }
 };
 
 template <class Arch, std::size_t N, std::size_t K>
@@ -91,9 +107,35 @@ struct bound_kernels {
     });
   }
 
-  static work relu(operands& in, const backend& where) {
+  static work biased_norm(operands& in, const backend& where) {
     return by_rows(in, where, [&in](std::size_t first, std::size_t count) {
-      activate<Arch>(part<N>(in.bytes, first, count), activation::relu);
+      layernorm<Arch>(part<N>(in.x, first, count), in.vector.view(), in.vector.view(),
+                      part<N>(in.bytes, first, count));
+    });
+  }
+
+  template <activation Function>
+  static work activated(operands& in, const backend& where) {
+    return by_rows(in, where, [&in](std::size_t first, std::size_t count) {
+      activate<Arch>(part<N>(in.bytes, first, count), Function);
+    });
+  }
+
+  static work rescaled(operands& in, const backend& where) {
+    const auto x = std::make_shared<matrix<std::int16_t>>(
+        random_matrix<std::int16_t>(in.size.m, in.size.n, 6, 40));
+    return by_rows(in, where, [&in, x](std::size_t first, std::size_t count) {
+      rescale<Arch>(part<N>(*x, first, count), part<N>(in.bytes, first, count));
+    });
+  }
+
+  /// On as many whole heads as a row has room for.
+  static work turned(operands& in, const backend& where) {
+    const rope_table table(static_head_size, in.size.m);
+    return by_rows(in, where, [&in, table](std::size_t first, std::size_t count) {
+      const std::size_t cols = in.size.n - in.size.n % static_head_size;
+      rope<Arch, N == dynamic ? dynamic : static_head_size>(
+          in.bytes.view().block(first, 0, count, cols), table, first);
     });
   }
 
@@ -158,12 +200,17 @@ std::vector<kernel_row> kernel_rows() {
       {"gemm-requantize", coverage::model_products, 1, false, kernels::requantized},
       {"gemm-perturbed", coverage::model_products, 1, false, kernels::perturbed_product}};
   if constexpr (N == K) {
-    rows.insert(rows.end(), {{"gru", coverage::rows, 4, false, kernels::gru},
-                             {"layernorm", coverage::rows, 0, false, kernels::norm},
-                             {"activate", coverage::rows, 0, false, kernels::relu},
-                             {"embed", coverage::rows, 0, false, kernels::embedding},
-                             {"vector", coverage::rows, 0, false, kernels::vector},
-                             {"cross-entropy", coverage::rows, 0, true, kernels::loss}});
+    rows.insert(rows.end(),
+                {{"gru", coverage::rows, 4, false, kernels::gru},
+                 {"layernorm", coverage::rows, 0, false, kernels::norm},
+                 {"layernorm-bias", coverage::rows, 0, false, kernels::biased_norm},
+                 {"rescale", coverage::rows, 0, false, kernels::rescaled},
+                 {"relu", coverage::rows, 0, false, kernels::template activated<activation::relu>},
+                 {"gelu", coverage::rows, 0, false, kernels::template activated<activation::gelu>},
+                 {"rope", coverage::rows, 0, false, kernels::turned},
+                 {"embed", coverage::rows, 0, false, kernels::embedding},
+                 {"vector", coverage::rows, 0, false, kernels::vector},
+                 {"cross-entropy", coverage::rows, 0, true, kernels::loss}});
   }
   if constexpr (N == dynamic) {
     rows.insert(rows.end(),
@@ -178,11 +225,20 @@ std::vector<kernel_row> kernel_rows() {
   return rows;
 }
 
+template <class Arch, std::size_t HeadSize = dynamic>
+work bind_attention(attention_operands& in) {
+  return [&in] {
+    attention<Arch, HeadSize>(in.q.view(), in.k.view(), in.v.view(), in.out.view(),
+                              {.heads = in.size.heads, .sequences = in.size.sequences});
+  };
+}
+
 // From native.cpp, the one file that is compiled with -march=native.
 const char* native_name();
 backend directly_included_backend();
 std::vector<kernel_row> native_rows();
 /// Empty where that shape has no static instance.
 std::vector<kernel_row> static_rows(shape size);
+work native_attention(attention_operands& in, bool is_static);
 
 }  // namespace egg::bench

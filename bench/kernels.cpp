@@ -16,18 +16,9 @@
 namespace egg::bench {
 namespace {
 
-/// Dispatches as arch::portable does, but to a variant that can change.
-struct chosen_variant {
-  static inline const detail::row_kernels* current = nullptr;
-  static const detail::row_kernels& kernels() { return *current; }
-};
-
 work bound_to(const detail::variant& chosen, const kernel_row& kernel, operands& in, int threads) {
   chosen_variant::current = &chosen.rows;
-  return [&chosen, run = kernel.bind(in, backend_of(chosen, threads))] {
-    chosen_variant::current = &chosen.rows;
-    run();
-  };
+  return chosen_variant::pinned(chosen, kernel.bind(in, backend_of(chosen, threads)));
 }
 
 /// A group's operands, and what the reference makes of them.

@@ -228,6 +228,7 @@ int run(int argc, char** argv) {
   std::vector<group> groups;
   add_peak_groups(chosen, groups);
   add_kernel_groups(chosen, groups);
+  add_attention_groups(chosen, groups);
   add_step_groups(chosen, groups);
   case_timer timer;
   const std::vector<family> families = families_of(groups);

@@ -73,6 +73,7 @@ inline backend backend_of(const detail::variant& chosen, int threads) {
 
 void add_peak_groups(const settings& chosen, std::vector<group>& groups);
 void add_kernel_groups(const settings& chosen, std::vector<group>& groups);
+void add_attention_groups(const settings& chosen, std::vector<group>& groups);
 void add_step_groups(const settings& chosen, std::vector<group>& groups);
 
 }  // namespace egg::bench

@@ -19,4 +19,9 @@ std::vector<kernel_row> static_rows(shape size) {
   return {};
 }
 
+work native_attention(attention_operands& in, bool is_static) {
+  return is_static ? bind_attention<arch::native, static_head_size>(in)
+                   : bind_attention<arch::native>(in);
+}
+
 }  // namespace egg::bench

@@ -1,5 +1,5 @@
 // Whole training steps, update included, and the same forward pass and loss with no noise and no
-// update. Only the dense forward multiplies count toward the rates.
+// update. Only the dense forward multiplies count toward the rates, and attention's do not.
 
 #include <algorithm>
 #include <cstddef>
@@ -22,8 +22,8 @@ namespace {
 
 /// The first `size` bytes of a text, which is repeated if it is shorter.
 corpus first_bytes(const corpus& text, std::size_t size) {
-  std::vector<std::uint8_t> inputs(size);
-  std::vector<std::uint8_t> targets(size);
+  std::vector<std::uint32_t> inputs(size);
+  std::vector<std::uint32_t> targets(size);
   text.read(0, inputs, targets);
   return corpus::from_bytes(std::string(targets.begin(), targets.end()));
 }
@@ -41,7 +41,11 @@ struct model_case {
     const std::size_t width = options.model.width;
     std::vector<bench::shape> shapes = {{members, detail::byte_values, width}};
     for (std::size_t layer = 0; layer < options.model.layers; ++layer) {
-      shapes.insert(shapes.end(), 4, {members, width, width});
+      if (options.model.kind == model_kind::gru) {
+        shapes.insert(shapes.end(), 4, {members, width, width});
+      } else {
+        shapes.insert(shapes.end(), {{members, 3 * width, width}, {members, width, width}});
+      }
       shapes.insert(shapes.end(), {{members, 4 * width, width}, {members, width, 4 * width}});
     }
     return shapes;
@@ -138,7 +142,9 @@ ready_case bare_products(const model_case& model, const peer& library, int threa
 group model_group(const settings& chosen, const model_case& model, bool trains, int threads) {
   const bool is_slow = model.options.model.width >= 256;
   group result{trains ? "step" : "inference", model.shape, model.inputs, threads, is_slow};
-  result.family = model.shape == "small-x10" ? "small" : model.shape;
+  result.family = model.shape;
+  if (model.shape == "small-x10") result.family = "small";
+  if (model.shape == "d-eggs") result.family = "paper";
   const shared_lazily<std::string> reference(
       [=] { return std::make_shared<std::string>(model.small_result(reference_backend())); });
   const auto checked = [=](const backend& where) {
@@ -191,7 +197,9 @@ std::vector<model_case> model_cases(const settings& chosen) {
   };
   train_options small = preset("small");
   train_options paper = preset("paper");
+  train_options transformer = preset("small", model_kind::transformer);
   if (chosen.quick) {
+    transformer.optimizer.population = 256;
     small.optimizer.population = 1024;
     paper.optimizer.population = 64;
   }
@@ -201,14 +209,17 @@ std::vector<model_case> model_cases(const settings& chosen) {
                                     {"sgd-64x1", resized({}, 64, 2048), text},
                                     {"paper-16x1", resized(preset("paper"), 16, 1024), text},
                                     {"paper-64x1", resized(preset("paper"), 64, 1024), text},
-                                    {chosen.quick ? "paper-64-members" : "paper", paper, text}};
+                                    {chosen.quick ? "paper-64-members" : "paper", paper, text},
+                                    {"transformer", transformer, text}};
+  if (!chosen.quick) models.push_back({"d-eggs", preset("d-eggs"), text});
   models[1].options.optimizer.population *= 10;
   for (const std::string& path : chosen.trained) {
     const detail::checkpoint file(path);
     const train_options& saved = file.options();
     const auto match = std::ranges::find_if(models, [&](const model_case& model) {
       const train_options& options = model.options;
-      return options.model.width == saved.model.width &&
+      return options.model.kind == saved.model.kind && file.vocab().is_bytes() &&
+             options.model.width == saved.model.width &&
              options.model.layers == saved.model.layers &&
              options.optimizer.rule == saved.optimizer.rule &&
              options.optimizer.estimator == saved.optimizer.estimator &&

@@ -6,8 +6,11 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 #include <string>
+#include <string_view>
+#include <utility>
 
 #include "cli/requests.hpp"
+#include "cli/token_files.hpp"
 #include "egg/io/printable.hpp"
 #include "egg/io/system.hpp"
 #include "egg/train/language_model.hpp"
@@ -16,6 +19,11 @@
 
 namespace egg::cli {
 namespace {
+
+void write_now(const std::string& text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  detail::require(std::fflush(stdout) == 0, "cannot write to standard output");
+}
 
 nlohmann::json describe_model(const language_model& model) {
   nlohmann::json tensors = nlohmann::json::array();
@@ -27,13 +35,15 @@ nlohmann::json describe_model(const language_model& model) {
   return {{"steps", model.optimizer().steps()},
           {"weights_hash", model.optimizer().weights_hash()},
           {"parameters", model.parameter_count()},
+          {"vocabulary", model.vocab().size()},
           {"options", detail::options_to_json(model.options())},
           {"tensors", tensors}};
 }
 
 void print_model(const language_model& model) {
-  fmt::print("steps         {}\nweights hash  {}\nparameters    {}\n\n", model.optimizer().steps(),
-             model.optimizer().weights_hash(), model.parameter_count());
+  fmt::print("steps         {}\nweights hash  {}\nparameters    {}\nvocabulary    {}\n\n",
+             model.optimizer().steps(), model.optimizer().weights_hash(), model.parameter_count(),
+             model.vocab().size());
   detail::for_each_option(
       [](const char* name, const char* /*description*/, const auto& field) {
         fmt::print("{} = {}\n", name, detail::option_to_json(field).dump());
@@ -50,14 +60,24 @@ void print_model(const language_model& model) {
 }  // namespace
 
 int run(const eval_request& request) {
+  if (named_inputs(request).empty()) {
+    throw option_error("PATH is required, or --tokens-file: see `egg eval --help`");
+  }
   const language_model model = language_model::load(request.checkpoint, request.backend.open());
-  const evaluation score =
-      model.evaluate(corpus::load({request.paths.begin(), request.paths.end()}), request.max_bytes);
+  const corpus text =
+      corpus::load(named_inputs(request), resolve_vocabulary(request, model.vocab()));
+  const evaluation score = model.evaluate(text, request.max_tokens);
   if (request.json) {
-    const nlohmann::json result = {{"bits_per_byte", score.bits_per_byte}, {"bytes", score.bytes}};
+    const nlohmann::json result = {{"bits_per_byte", score.bits_per_byte},
+                                   {"bytes", score.bytes},
+                                   {"bits_per_token", score.bits_per_token},
+                                   {"tokens", score.tokens}};
     fmt::print("{}\n", result.dump());
-  } else {
-    fmt::print("{:.4f} bits per byte over {} bytes\n", score.bits_per_byte, score.bytes);
+    return 0;
+  }
+  fmt::print("{:.4f} bits per byte over {} bytes\n", score.bits_per_byte, score.bytes);
+  if (!model.vocab().is_bytes()) {
+    fmt::print("{:.4f} bits per token over {} tokens\n", score.bits_per_token, score.tokens);
   }
   return 0;
 }
@@ -65,9 +85,16 @@ int run(const eval_request& request) {
 int run(const sample_request& request) {
   detail::require_valid(request.options);
   const language_model model = language_model::load(request.checkpoint, request.backend.open());
-  const std::string text = request.options.prompt + model.sample(request.options);
-  const std::string shown = request.raw ? text : detail::printable(text, true) + "\n";
-  std::fwrite(shown.data(), 1, shown.size(), stdout);
+  detail::printable_stream safe;
+  // The prompt waits for the first token, so that one which cannot be spelled is not shown.
+  std::string waiting = request.options.prompt;
+  const auto show = [&](std::string_view piece) {
+    const std::string text = std::exchange(waiting, {}).append(piece);
+    write_now(request.raw ? text : safe.add(text));
+  };
+  model.sample(request.options, show);
+  show("");
+  if (!request.raw) write_now(safe.finish() + "\n");
   return 0;
 }
 

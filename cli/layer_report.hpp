@@ -113,14 +113,14 @@ class layer_report {
   /// Rounding alone gives 0.29.
   static constexpr double least_variation = 0.5;
 
-  /// On a run of one byte, such as a file's padding, even a sound layer is still.
+  /// On a run of one token, such as a file's padding, even a sound layer is still.
   static bool varies(const corpus& text) {
-    std::vector<std::uint8_t> inputs(detail::activity_bytes);
-    std::vector<std::uint8_t> targets(inputs.size());
+    std::vector<std::uint32_t> inputs(detail::activity_tokens);
+    std::vector<std::uint32_t> targets(inputs.size());
     text.read(0, inputs, targets);
-    return share_moved({reinterpret_cast<const std::int8_t*>(inputs.data()), inputs.size()},
-                       {reinterpret_cast<const std::int8_t*>(targets.data()), inputs.size()}) >
-           0.25;
+    std::size_t changes = 0;
+    for (std::size_t i = 0; i < inputs.size(); ++i) changes += inputs[i] == targets[i] ? 0U : 1U;
+    return 4 * changes > inputs.size();
   }
 
   struct tensor {

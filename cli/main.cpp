@@ -69,6 +69,16 @@ void add_backend(CLI::App& app, backend_request& request) {
   add_count(app, "--threads", request.threads, "By default, as many as the CPU limits allow");
 }
 
+template <class Request>
+void add_token_files(CLI::App& app, Request& request, CLI::Option* paths) {
+  app.add_option("--tokens-file", request.token_files, "uint32 token ids, in place of text")
+      ->allow_extra_args(false)
+      ->excludes(paths)
+      ->type_name("FILE");
+  app.add_option("--vocab", request.vocab, "Their decoding.bin; a checkpoint holds its own")
+      ->type_name("FILE");
+}
+
 void add_json(CLI::App& app, bool& json) {
   app.add_flag("--json", json, "Print the result as one JSON object");
 }
@@ -93,12 +103,14 @@ CLI::Option* add_train_option(CLI::App& app, const std::string& name, const char
 }
 
 void describe(CLI::App& app, train_request& request) {
-  app.add_option("PATH", request.paths, "Files, folders or -; else ./input.txt.zst or ./input.txt");
-  app.add_option("--valid", request.valid, "Held-out text; else the last 5% of the corpus")
+  add_token_files(app, request,
+                  app.add_option("PATH", request.paths,
+                                 "Files, folders or -; else ./input.txt.zst or ./input.txt"));
+  app.add_option("--valid", request.valid, "Held-out text or ids; else the last 5% of the corpus")
       ->allow_extra_args(false)
       ->type_name("PATH");
   app.add_option("--preset", request.preset, "Flags override it; small is the default")
-      ->type_name("small|paper|tiny");
+      ->type_name("small|paper|d-eggs|tiny");
   add_count(app, "--steps", request.steps, "Stop at step N");
   add_real(app, "--seconds", request.seconds, "Stop after S seconds")->type_name("S");
   app.add_option("--out", request.out, "Else the resumed file, or a new one under ./checkpoints/")
@@ -118,7 +130,7 @@ void describe(CLI::App& app, train_request& request) {
   detail::for_each_option(
       [&](const char* name, const char* help, auto& field) {
         add_train_option(app, name, help, field)
-            ->group("Options that decide the weights (values are the small preset's)")
+            ->group("Options that decide the weights (values are the small GRU's)")
             ->each([&request, name](const std::string& /*text*/) { request.given.insert(name); });
       },
       request.flags);
@@ -130,8 +142,8 @@ void describe(CLI::App& app, train_request& request) {
 
 void describe(CLI::App& app, eval_request& request) {
   app.add_option("CHECKPOINT", request.checkpoint, "A file that `egg train` wrote")->required();
-  app.add_option("PATH", request.paths, "Files, folders or -")->required();
-  add_count(app, "--max-bytes", request.max_bytes,
+  add_token_files(app, request, app.add_option("PATH", request.paths, "Files, folders or -"));
+  add_count(app, "--max-tokens,--max-bytes", request.max_tokens,
             "Score evenly spaced stretches of a longer text");
   add_backend(app, request.backend);
   add_json(app, request.json);
@@ -142,9 +154,13 @@ void describe(CLI::App& app, sample_request& request) {
   app.add_option("CHECKPOINT", request.checkpoint, "A file that `egg train` wrote")->required();
   app.add_option("--prompt", options.prompt, "Text to continue");
   app.option_defaults()->always_capture_default();
-  add_count(app, "--length", options.length, "Bytes to add");
-  add_real(app, "--temperature", options.temperature, "0 takes the likeliest byte");
-  add_real(app, "--min-p", options.min_p, "Drop bytes below this share of the likeliest");
+  add_count(app, "--length", options.length, "Tokens to add; without a vocabulary, bytes");
+  add_real(app, "--temperature", options.temperature, "0 takes the likeliest token");
+  add_real(app, "--min-p", options.min_p, "Drop tokens below this share of the likeliest");
+  add_count(app, "--top-k", options.top_k, "Keep only this many of the likeliest; 0 keeps all");
+  add_real(app, "--presence-penalty", options.presence_penalty,
+           "Nats taken from each recent token");
+  add_count(app, "--penalty-window", options.penalty_window, "The tokens that count as recent");
   add_count(app, "--seed", options.seed, "The same seed gives the same text");
   app.option_defaults()->always_capture_default(false);
   app.add_flag("--raw", request.raw, "Write the bytes as they are, control bytes too");

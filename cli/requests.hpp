@@ -28,6 +28,8 @@ struct backend_request {
 
 struct train_request {
   std::vector<std::string> paths;
+  std::vector<std::string> token_files;
+  std::optional<std::string> vocab;
   std::vector<std::string> valid;
   std::optional<std::string> preset;
   train_options flags = egg::preset("small");  ///< only the fields named in `given` mean anything
@@ -48,7 +50,9 @@ struct train_request {
 struct eval_request {
   std::string checkpoint;
   std::vector<std::string> paths;
-  std::uint64_t max_bytes = whole_text;
+  std::vector<std::string> token_files;
+  std::optional<std::string> vocab;
+  std::uint64_t max_tokens = whole_text;
   bool json = false;
   backend_request backend;
 };

@@ -24,12 +24,20 @@
 namespace egg::cli {
 namespace {
 
-/// Held-out bytes scored during training, and at its end.
-constexpr std::uint64_t check_bytes = 1 << 16;
-constexpr std::uint64_t final_bytes = 1 << 22;
-constexpr std::size_t sample_bytes = 160;
+/// Held-out tokens scored during training.
+constexpr std::uint64_t check_tokens = 1 << 16;
+constexpr std::size_t sample_tokens = 160;
 /// Training runs this many times longer than each check, sample or save that follows it.
 constexpr double work_per_pause = 40;
+
+/// And at its end: 2²² bytes, and fewer tokens of a larger vocabulary, whose head takes longer.
+std::uint64_t final_tokens(const corpus& text) {
+  return std::clamp<std::uint64_t>((1U << 30) / text.vocab().size(), check_tokens, 1U << 22);
+}
+
+std::string format_length(const corpus& text, std::uint64_t tokens) {
+  return text.vocab().is_bytes() ? detail::format_bytes(tokens) : fmt::format("{} tokens", tokens);
+}
 
 class stopwatch {
  public:
@@ -55,14 +63,16 @@ class session {
 
   void introduce() const {
     const train_options& options = run_.model().options();
-    const baselines scores = score_baselines(inputs_.training, inputs_.held_out, final_bytes);
+    const baselines scores =
+        score_baselines(inputs_.training, inputs_.held_out, final_tokens(inputs_.held_out));
     display_.say(fmt::format("text     {} to train on, {} held out",
-                             detail::format_bytes(inputs_.training.size()),
-                             detail::format_bytes(inputs_.held_out.size())));
+                             format_length(inputs_.training, inputs_.training.size()),
+                             format_length(inputs_.held_out, inputs_.held_out.size())));
     display_.say(fmt::format("to beat  unigram {:.3f}, bigram {:.3f} bits per byte", scores.unigram,
                              scores.bigram));
-    display_.say(fmt::format("model    GRU, width {}, layers {}, parameters {}",
-                             options.model.width, options.model.layers,
+    display_.say(fmt::format("model    {}, width {}, layers {}, vocabulary {}, parameters {}",
+                             options.model.kind == model_kind::gru ? "GRU" : "transformer",
+                             options.model.width, options.model.layers, run_.model().vocab().size(),
                              run_.model().parameter_count()));
     display_.say(fmt::format("step     members {}, tokens {}, back end {}, threads {}",
                              options.optimizer.population, options.tokens, where_.name(),
@@ -98,9 +108,11 @@ class session {
                              run_.weights_hash()));
     interruption::stop_watching();
     // After a signal, someone is waiting.
-    const std::uint64_t limit = interruption::signal() != 0 ? check_bytes : final_bytes;
-    display_.say(fmt::format("scoring {} of held-out text",
-                             detail::format_bytes(std::min(limit, inputs_.held_out.size()))));
+    const std::uint64_t limit =
+        interruption::signal() != 0 ? check_tokens : final_tokens(inputs_.held_out);
+    display_.say(
+        fmt::format("scoring {} of held-out text",
+                    format_length(inputs_.held_out, std::min(limit, inputs_.held_out.size()))));
     const evaluation score = run_.evaluate(inputs_.held_out, limit);
     if (row_) row_->held_out_bits = score.bits_per_byte;
     write_row();
@@ -108,14 +120,19 @@ class session {
     const std::string speed = run_.steps() == first_step_
                                   ? "with no new step"
                                   : "at " + format_count(rate()) + " member-tokens a second";
-    display_.say(fmt::format("step {}: {:.4f} held-out bits per byte, {}", run_.steps(),
-                             score.bits_per_byte, speed));
+    const std::string per_token = inputs_.held_out.vocab().is_bytes()
+                                      ? ""
+                                      : fmt::format(" ({:.4f} per token)", score.bits_per_token);
+    display_.say(fmt::format("step {}: {:.4f} held-out bits per byte{}, {}", run_.steps(),
+                             score.bits_per_byte, per_token, speed));
     if (!request_->json) return;
     nlohmann::json result = {{"steps", run_.steps()},
                              {"member_tokens", run_.steps() * step_tokens()},
                              {"member_tokens_per_second", rate()},
                              {"validation_bits_per_byte", score.bits_per_byte},
                              {"validation_bytes", score.bytes},
+                             {"validation_bits_per_token", score.bits_per_token},
+                             {"validation_tokens", score.tokens},
                              {"weights_hash", run_.weights_hash()},
                              {"parameters", run_.model().parameter_count()},
                              {"backend", where_.name()},
@@ -167,28 +184,28 @@ class session {
     ++recent_steps_;
     row_ = {run_.steps(), clock_.seconds(), run_.steps() * step_tokens(), rate(), bits, {}};
     if (run_.steps() == first_step_ + 1) {
-      next_check_ = affordable_at(check_bytes, 0.5);
-      next_sample_ = affordable_at(32 * sample_bytes, 5);
+      next_check_ = affordable_at(check_tokens, 0.5);
+      next_sample_ = affordable_at(32 * sample_tokens, 5);
     }
   }
 
   void check() {
     const stopwatch timer;
-    held_out_bits_ = run_.evaluate(inputs_.held_out, check_bytes).bits_per_byte;
+    held_out_bits_ = run_.evaluate(inputs_.held_out, check_tokens).bits_per_byte;
     if (row_) row_->held_out_bits = held_out_bits_;
     inspect(false);
     next_check_ = clock_.seconds() + std::max(1.0, work_per_pause * timer.seconds());
   }
 
   void show_sample() {
-    const std::string text = run_.model().sample({.length = sample_bytes, .seed = run_.steps()});
+    const std::string text = run_.model().sample({.length = sample_tokens, .seed = run_.steps()});
     // The margin keeps a sample from passing for one of egg's own lines.
     std::string quoted = "  | ";
     for (const char byte : detail::printable(text, true))
       quoted += byte == '\n' ? "\n  | " : std::string(1, byte);
     display_.say(fmt::format("sample at step {}:\n{}", run_.steps(), quoted));
     if (request_->stats) inspect(true);
-    next_sample_ = affordable_at(32 * sample_bytes, std::clamp(clock_.seconds(), 15.0, 600.0));
+    next_sample_ = affordable_at(32 * sample_tokens, std::clamp(clock_.seconds(), 15.0, 600.0));
   }
 
   [[nodiscard]] std::optional<double> seconds_left() const {
@@ -253,16 +270,16 @@ class session {
 }  // namespace
 
 int run(const train_request& request) {
-  const train_options options = resolve_options(request);
+  const run_plan plan = resolve_plan(request);
   const backend where = request.backend.open();
-  detail::require_memory(detail::training_bytes(options, where.threads()));
-  const texts inputs = load_texts(request, options);
+  detail::require_memory(detail::training_bytes(plan.options, plan.vocab, where.threads()));
+  const texts inputs = load_texts(request, plan);
   if (request.log) check_log(*request.log, request, inputs);
-  const fs::path out = checked_output(request, options, inputs);
+  const fs::path out = checked_output(request, plan, inputs);
 
   session active(request,
                  request.resume ? trainer::load(*request.resume, inputs.training, where)
-                                : trainer(options, inputs.training, where),
+                                : trainer(plan.options, inputs.training, where),
                  inputs, where, out);
   interruption::watch();
   active.introduce();

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "cli/requests.hpp"
+#include "cli/token_files.hpp"
 #include "cli/training_log.hpp"
 #include "egg/io/atomic_file.hpp"
 #include "egg/io/corpus.hpp"
@@ -36,10 +37,14 @@ inline train_options with_flags(train_options base, const train_request& request
   return base;
 }
 
+inline std::optional<model_kind> named_model(const train_request& request) {
+  return request.given.contains("model") ? std::optional(request.flags.model.kind) : std::nullopt;
+}
+
 /// A resumed run keeps its checkpoint's options, and the command line may only repeat them.
-inline train_options resumed_options(const train_request& request, const std::string& checkpoint) {
-  const train_options stored = detail::checkpoint(checkpoint).options();
-  train_options base = request.preset ? preset(*request.preset) : stored;
+inline train_options resumed_options(const train_request& request, const std::string& checkpoint,
+                                     const train_options& stored) {
+  train_options base = request.preset ? preset(*request.preset, stored.model.kind) : stored;
   base.optimizer.seed = stored.optimizer.seed;  // no preset chooses a seed
   const train_options asked = with_flags(base, request);
   detail::for_each_option(
@@ -54,17 +59,28 @@ inline train_options resumed_options(const train_request& request, const std::st
   return stored;
 }
 
-inline train_options resolve_options(const train_request& request) {
+/// All that decides a run's model.
+struct run_plan {
+  train_options options;
+  vocabulary vocab;
+};
+
+inline run_plan resolve_plan(const train_request& request) {
   if (request.seconds) detail::require_in_range("seconds", *request.seconds, 0.0, 1e9);
   if (request.save_every == 0) throw option_error("save-every is 0: choose 1 or more");
-  if (request.resume) return resumed_options(request, *request.resume);
-  const train_options options = with_flags(preset(request.preset.value_or("small")), request);
+  if (request.resume) {
+    const detail::checkpoint file(*request.resume);
+    return {resumed_options(request, *request.resume, file.options()),
+            resolve_vocabulary(request, file.vocab())};
+  }
+  const train_options options =
+      with_flags(preset(request.preset.value_or("small"), named_model(request)), request);
   detail::require_valid(options);
-  return options;
+  return {options, resolve_vocabulary(request, {})};
 }
 
 inline std::vector<fs::path> corpus_paths(const train_request& request) {
-  if (!request.paths.empty()) return {request.paths.begin(), request.paths.end()};
+  if (std::vector<fs::path> named = named_inputs(request); !named.empty()) return named;
   for (const char* name : {"input.txt.zst", "input.txt"}) {
     if (fs::exists(name)) return {name};
   }
@@ -76,17 +92,18 @@ struct texts {
   corpus held_out;
 };
 
-inline texts load_texts(const train_request& request, const train_options& options) {
+inline texts load_texts(const train_request& request, const run_plan& plan) {
   const std::vector<fs::path> paths = corpus_paths(request);
-  const corpus whole = corpus::load(paths);
-  const std::uint64_t least = std::max<std::uint64_t>(100, 2 * options.tokens);
+  const corpus whole = corpus::load(paths, plan.vocab);
+  const std::uint64_t least = std::max<std::uint64_t>(100, 2 * plan.options.tokens);
   if (whole.size() < least) {
     detail::throw_file_error(
         paths.front() == "-" ? "standard input" : paths.front(),
-        fmt::format("the corpus is too short, at {} bytes: give at least {}", whole.size(), least));
+        fmt::format("the corpus is too short, at {} {}: give at least {}", whole.size(),
+                    plan.vocab.is_bytes() ? "bytes" : "tokens", least));
   }
   if (!request.valid.empty()) {
-    return {whole, corpus::load({request.valid.begin(), request.valid.end()})};
+    return {whole, corpus::load({request.valid.begin(), request.valid.end()}, plan.vocab)};
   }
   const std::uint64_t held_out = whole.size() / 20;
   const std::uint64_t kept = whole.size() - held_out;
@@ -110,7 +127,8 @@ inline void refuse_input_as_output(const char* flag, const fs::path& output, con
   const auto is_output = [&](const fs::path& input) { return same_file(output, input); };
   if (std::ranges::any_of(inputs.training.files(), is_output) ||
       std::ranges::any_of(inputs.held_out.files(), is_output) ||
-      (request.config && is_output(*request.config))) {
+      (request.config && is_output(*request.config)) ||
+      (request.vocab && is_output(*request.vocab))) {
     detail::throw_file_error(
         output, fmt::format("{} is one of this run's inputs: choose another file", flag));
   }
@@ -131,14 +149,16 @@ inline fs::path new_checkpoint_name() {
 }
 
 /// Where the run will be saved. Throws if saving there would fail, or would harm a file.
-inline fs::path checked_output(const train_request& request, const train_options& options,
+inline fs::path checked_output(const train_request& request, const run_plan& plan,
                                const texts& inputs) {
   const std::optional<std::string>& named = request.out ? request.out : request.resume;
   fs::path out = named ? fs::path(*named) : new_checkpoint_name();
   refuse_input_as_output("--out", out, inputs, request);
-  const std::uint64_t header_bytes = (8192 + 32 * options.model.width) * (options.model.layers + 1);
-  detail::require_writable(
-      out, detail::parameter_bytes(options) + detail::state_bytes(options) + header_bytes);
+  const std::vector<parameter> all = detail::parameters_of(plan.options, plan.vocab);
+  const std::uint64_t header_bytes = 8192 + 1024 * all.size();
+  detail::require_writable(out, detail::parameter_bytes(plan.options, all) +
+                                    detail::state_bytes(plan.options) + plan.vocab.stored().size() +
+                                    header_bytes);
   if (fs::exists(out) && !request.force && !(request.resume && same_file(out, *request.resume))) {
     detail::throw_file_error(out,
                              "--out exists already: continue it with --resume, replace it with "
@@ -169,6 +189,17 @@ inline std::vector<std::string> warnings(const train_request& request, const tra
     if (applies || !request.given.contains(name)) return;
     found.push_back(fmt::format("--{} has no effect without {}", name, needs));
   };
+  const model_options& model = options.model;
+  const auto needing = [&](model_kind kind, const char* needs) {
+    return [&, kind, needs](const char* name, const char* /*description*/) {
+      warn_unless(model.kind == kind, name, needs);
+    };
+  };
+  detail::for_each_gru_option(needing(model_kind::gru, "--model gru"));
+  detail::for_each_transformer_option(needing(model_kind::transformer, "--model transformer"));
+  warn_unless(model.kind == model_kind::gru, "shared-state", "--model gru");
+  warn_unless(model.positions == position_kind::rope, "rope-base", "--positions rope");
+  warn_unless(model.transform != transform_kind::none, "transform-span", "--transform");
   const update_rule rule = options.optimizer.rule;
   for (const char* name : {"lr", "schedule", "decay-steps", "warmup-steps", "weight-decay"}) {
     warn_unless(rule != update_rule::threshold, name, "--optimizer sgd, momentum or adamw");

@@ -17,6 +17,14 @@ std::vector<peer> peers() {
       {.name = "plain-loop", .bind = bind_plain_loop}};
 }
 
+std::vector<attention_peer> attention_peers() {
+#ifdef EGG_HAS_ONEDNN
+  return onednn_attention();
+#else
+  return {};
+#endif
+}
+
 void limit_peers([[maybe_unused]] const std::string& backend) {
 #ifdef EGG_HAS_ONEDNN
   limit_onednn(backend);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "bench/attention_operands.hpp"
 #include "bench/operands.hpp"
 
 namespace egg::bench {
@@ -20,11 +21,18 @@ struct peer {
   bool shares_threads = false;
 };
 
+struct attention_peer {
+  const char* name;
+  /// Sets `in.out`, and returns the work that computes the same again, on one thread.
+  std::function<void()> (*bind)(attention_operands& in);
+};
+
 /// Leaves most sums within int8, so that saturation hides few errors.
 inline int byte_shift(input_kind inputs) { return inputs.x_deviation == 0 ? 12 : 9; }
 
 /// Those that were found when this program was built.
 std::vector<peer> peers();
+std::vector<attention_peer> attention_peers();
 
 /// Keeps them to the instructions of that back end. Call it before any of them runs.
 void limit_peers(const std::string& backend);
@@ -34,6 +42,7 @@ std::string peer_versions();
 // One file each.
 std::function<void()> bind_onednn_gemm(operands& in, int threads);
 std::function<void()> bind_onednn_matmul(operands& in, int threads);
+std::vector<attention_peer> onednn_attention();
 void limit_onednn(const std::string& backend);
 std::string onednn_version();
 std::function<void()> bind_xnnpack(operands& in, int threads);

@@ -32,6 +32,7 @@ class summary_table {
     add_lowest_product();
     add_perturbation();
     add_steps();
+    add_transformer();
     add_dispatch();
     add_scaling();
   }
@@ -144,6 +145,22 @@ class summary_table {
             if (own == nullptr || other == nullptr || other->items == 0) return std::nullopt;
             return own->item_rate() / other->item_rate();
           });
+    }
+  }
+
+  void add_transformer() {
+    add("step d-eggs / step paper, in multiplies", [&](const std::string& name) {
+      return speed_ratio(run_->timed({"step", "d-eggs", "fresh"}, name),
+                         run_->timed({"step", "paper", "fresh"}, name));
+    });
+    for (const workload& work : run_->workloads) {
+      if (work.kernel != "attention") continue;
+      add("attention / reference, " + work.shape, [&](const std::string& name) {
+        return speed_ratio(run_->timed(work, name), run_->timed(work, "reference"));
+      });
+      add("attention / oneDNN, " + work.shape, [&](const std::string& name) {
+        return speed_ratio(run_->timed(work, name), fastest_onednn(work));
+      });
     }
   }
 

@@ -4,6 +4,7 @@
 #include "egg/backend/native.hpp"
 #include "egg/es/optimizer.hpp"
 #include "egg/es/statistics.hpp"
+#include "egg/kernels/attention.hpp"
 #include "egg/kernels/cross_entropy.hpp"
 #include "egg/kernels/elementwise.hpp"
 #include "egg/kernels/gemm.hpp"

@@ -95,11 +95,12 @@ void check_product(checked_case& in, std::size_t outputs, std::size_t depth) {
   const activations y = in.filled(outputs);
   product_options options{
       scale_for_divisor(in.random.one_of<std::uint64_t>({1, 64, 80, 256, 5000})),
-      in.random.one_of({activation::clip, activation::relu}), in.random.coin()};
+      in.random.one_of({activation::clip, activation::relu, activation::gelu}), in.random.coin()};
   if (in.random.coin()) options.addend = y;
   if (in.random.coin()) options.bias = bias;
   in.members->product(y, x, weights, options);
-  in.members->cross_entropy(y, in.tokens(outputs));
+  const std::size_t classes = outputs - in.random.below(feature_unit);
+  in.members->cross_entropy(y, {0, classes, classes}, in.tokens(classes));
 }
 
 TEST_CASE("block products and losses match the reference" * doctest::skip(!has_vector_backend())) {
@@ -123,10 +124,60 @@ TEST_CASE("the other block operations match the reference" * doctest::skip(!has_
     const activations y = in.filled(width);
     in.members->blend(state, x, forget, y);
     in.members->gate(y, forget, state);
-    in.members->normalize(y, in.filled(width), gain);
+    in.members->normalize(y, in.filled(width), gain, {});
+    in.members->normalize(y, y, gain, gain);
+    in.members->add(x, y);
     in.members->reset(state, in.tokens(4));
     in.members->embed(x, table, in.tokens(vocabulary));
   });
+}
+
+TEST_CASE("a block's attention matches the reference" * doctest::skip(!has_vector_backend())) {
+  for_each_vector_backend(30, [](checked_case& in) {
+    const auto size = in.random.one_of<std::size_t>({8, 16, 24, 64});
+    const std::size_t width = 2 * size;
+    const parameter_id weights = in.add(3 * width, 16);
+    in.begin();
+    const std::size_t window = 1 + in.random.below(9);
+    const rope_table turns(size, window);
+    const kv_cache cache = in.members->allocate_cache(window, width);
+    const activations out = in.filled(width);
+    // The second window finds the first one's keys and values in the cache.
+    for (std::size_t t = 0; t < window + 3; ++t) {
+      const activations qkv = in.filled(3 * width);
+      if (in.random.below(4) == 0) {
+        in.members->product(qkv, in.filled(16), weights, {.keep_int16 = true});
+        in.members->rescale(qkv, width, in.random.between(1, 127));
+      }
+      if (in.random.coin()) in.members->rope(qkv, turns.at(t % window));
+      in.members->attend(out, qkv, cache, t % window, 2);
+    }
+  });
+}
+
+TEST_CASE("a slice of a product is those rows of the whole, noise and bias included") {
+  for (const backend& where : all_backends()) {
+    for (std::uint64_t seed = 0; seed < 12; ++seed) {
+      INFO(where.name(), ", seed ", seed);
+      checked_case in(where, seed);
+      const std::size_t depth = in.width();
+      const parameter_id weights = in.add(112, depth);
+      product_options options{.divisor = {8}, .keep_int16 = true, .bias = in.add(1, 112, true)};
+      in.begin();
+      const activations x = in.filled(depth);
+      const auto last_rows = [&](std::size_t first) {
+        const activations out = in.members->allocate(112 - first);
+        options.first_row = first;
+        in.members->product(out, x, weights, options);
+        std::vector<std::int16_t> rows(2 * (112 - first));
+        in.members->read(out, matrix_view<std::int16_t>(rows.data(), 2, 112 - first));
+        return std::vector(rows.end() - 48, rows.end());
+      };
+      const auto slice = last_rows(64);
+      CHECK(slice == last_rows(0));
+      CHECK(slice == last_rows(32));
+    }
+  }
 }
 
 void check_update(checked_case& in, std::size_t pairs) {

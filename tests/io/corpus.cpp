@@ -28,8 +28,8 @@ struct tokens {
 };
 
 tokens read_tokens(const corpus& text, std::uint64_t position, std::size_t count) {
-  std::vector<std::uint8_t> inputs(count, 0xee);
-  std::vector<std::uint8_t> targets(count, 0xee);
+  std::vector<std::uint32_t> inputs(count, 0xee);
+  std::vector<std::uint32_t> targets(count, 0xee);
   text.read(position, inputs, targets);
   return {{inputs.begin(), inputs.end()}, {targets.begin(), targets.end()}};
 }
@@ -120,7 +120,7 @@ TEST_CASE("corpus: slices outlive the whole, and misuse throws") {
   CHECK(part.slice(3, 0).size() == 0);
   CHECK_THROWS_AS(contents(part.slice(4, 0)), error);
   CHECK_THROWS_AS(contents(part.slice(1, ~std::uint64_t{0})), error);
-  std::array<std::uint8_t, 1> one{};
+  std::array<std::uint32_t, 1> one{};
   CHECK_THROWS_AS(part.read(1, {}, one), error);
 
   const corpus empty;

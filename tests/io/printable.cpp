@@ -42,5 +42,14 @@ TEST_CASE("printable: its output needs no further escaping") {
   CHECK(once.find_first_of("\x1b\n\r\a\x7f") == std::string::npos);
 }
 
+TEST_CASE("a stream shows what the whole text would, wherever it is cut") {
+  const std::string text = "caf\xc3\xa9 \xf0\x9f\xa5\x9a\x1b[2J\xc2\x9b\xe2\x82\n\xf0\x9f";
+  detail::printable_stream stream;
+  std::string shown;
+  for (const char byte : text) shown += stream.add({&byte, 1});
+  CHECK(shown.ends_with('\n'));
+  CHECK(shown + stream.finish() == detail::printable(text, true));
+}
+
 }  // namespace
 }  // namespace egg::test::io

@@ -5,8 +5,10 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <numbers>
 
 #include "egg/portable.hpp"
 #include "support/guarded_matrix.hpp"
@@ -22,6 +24,11 @@ using const_bytes = matrix_view<const std::int8_t>;
 
 inline std::int64_t clipped(std::int64_t value) {
   return std::clamp<std::int64_t>(value, -127, 127);
+}
+
+inline std::int64_t real_gelu(std::int64_t value) {
+  const auto x = static_cast<double>(clipped(value));
+  return std::llround(x * std::erfc(-x / 16 / std::numbers::sqrt2) / 2);
 }
 
 inline std::int64_t exact_dot(const std::int8_t* x, const std::int8_t* w, std::size_t depth) {

@@ -46,6 +46,21 @@ struct vnni_model {
     std::memcpy(&sums.data, lanes, sizeof(lanes));
     return sums;
   }
+
+  /// vpdpwssd.
+  template <class Words, class Halves>
+  [[gnu::noinline]] static Words dot_words(Words sums, Halves first, Halves second) {
+    std::uint32_t lanes[Words::size];
+    std::int16_t terms[2][Halves::size];
+    std::memcpy(lanes, &sums, sizeof(lanes));
+    std::memcpy(terms[0], &first, sizeof(lanes));
+    std::memcpy(terms[1], &second, sizeof(lanes));
+    for (std::size_t i = 0; i < Halves::size; ++i) {
+      lanes[i / 2] += static_cast<std::uint32_t>(terms[0][i] * terms[1][i]);
+    }
+    std::memcpy(&sums.data, lanes, sizeof(lanes));
+    return sums;
+  }
 };
 
 // AMX builds on AVX-512. Without that, its tiles are modelled at half their width.

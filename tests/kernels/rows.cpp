@@ -47,11 +47,15 @@ void check_layernorm(random_source& random, std::size_t rows, std::size_t cols, 
     const std::int64_t reciprocal = totals[m] <= width ? 32'767 : 32'768 * width / totals[m];
     return clipped((x(m, k) * gain(m % gain.view().rows(), k) * reciprocal) >> 15);
   }));
-  layernorm<Arch>(x.view(), gain.view(), x.view());
-  REQUIRE(x.holds(out.view()));
+  const guarded_bytes bias(random, random.coin() ? 1 : rows, cols);
+  layernorm<Arch>(x.view(), gain.view(), bias.view(), x.view());
+  REQUIRE(x.holds([&](std::size_t m, std::size_t k) {
+    return clipped(out(m, k) + bias(m % bias.view().rows(), k));
+  }));
 }
 
-TEST_CASE_TEMPLATE("layernorm follows its formula, in place too", Arch, EGG_ARCHITECTURES) {
+TEST_CASE_TEMPLATE("layernorm follows its formula, with a bias and in place too", Arch,
+                   EGG_ARCHITECTURES) {
   for_many_shapes([](random_source& random, std::size_t rows, std::size_t cols) {
     check_layernorm<Arch>(random, rows, cols, random.any_pattern());
   });
@@ -75,6 +79,37 @@ TEST_CASE_TEMPLATE("activate clips, and relu drops negatives", Arch, EGG_ARCHITE
     activate<Arch>(x.view(), relu ? activation::relu : activation::clip);
     REQUIRE(x.holds([&](std::size_t m, std::size_t k) {
       return std::max<std::int64_t>(before[m * cols + k], relu ? 0 : -127);
+    }));
+  });
+}
+
+TEST_CASE_TEMPLATE("gelu is the real function rounded, alone and after a product", Arch,
+                   EGG_ARCHITECTURES) {
+  random_source random(0);
+  const guarded_bytes x(random, 259, 1);
+  for (std::size_t i = 0; i < 259; ++i) x(i, 0) = static_cast<std::int8_t>(i);
+  const std::int8_t one = 1;
+  const guarded_bytes row(random, 1, 259);
+  const auto expected = [&](std::size_t /*m*/, std::size_t k) { return real_gelu(x(k, 0)); };
+  gemm(const_bytes(&one, 1, 1), packed_weights<dynamic, dynamic, Arch>(x.view()),
+       requantize{.out = row.view(), .function = activation::gelu});
+  CHECK(row.holds(expected));
+  for (std::size_t i = 0; i < 259; ++i) row(0, i) = x(i, 0);
+  activate<Arch>(row.view(), activation::gelu);
+  CHECK(row.holds(expected));
+}
+
+TEST_CASE_TEMPLATE("rescale brings the largest magnitude to the peak", Arch, EGG_ARCHITECTURES) {
+  for_many_shapes([](random_source& random, std::size_t rows, std::size_t cols) {
+    const guarded_matrix<std::int16_t> x(random, rows, cols);
+    const guarded_bytes out(random, rows, cols);
+    const int peak = random.one_of({1, 48, 127});
+    rescale<Arch>(x.view(), out.view(), peak);
+    REQUIRE(out.holds([&](std::size_t m, std::size_t k) {
+      int largest = 1;
+      for (std::size_t i = 0; i < cols; ++i) largest = std::max(largest, std::abs(x(m, i)));
+      REQUIRE(std::abs(out(m, k) - 1.0 * x(m, k) * peak / largest) < 0.504);
+      return (x(m, k) * ((peak << 23) / largest) + (1 << 22)) >> 23;
     }));
   });
 }
@@ -219,6 +254,9 @@ TEST_CASE("row kernels refuse bad shapes and indices") {
   std::vector<std::int32_t> losses(3);
   CHECK_THROWS_AS(layernorm(x.view(), two_rows.view(), x.view()), error);
   CHECK_THROWS_AS(layernorm(x.view(), x.view(), two_rows.view()), error);
+  CHECK_THROWS_AS(layernorm(x.view(), x.view(), two_rows.view(), x.view()), error);
+  CHECK_THROWS_AS(rescale(logits.view(), two_rows.view()), error);
+  CHECK_THROWS_AS(rescale(logits.view(), x.view(), 128), error);
   CHECK_THROWS_AS(cross_entropy(logits.view(), too_high, losses), error);
   CHECK_THROWS_AS(cross_entropy(logits.view(), {}, losses), error);
   CHECK_THROWS_AS(embed(two_rows.view(), too_high, noise.view, x.view()), error);

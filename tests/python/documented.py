@@ -9,24 +9,42 @@ import math
 import struct
 from fractions import Fraction
 
+import documented_attention as transformer
 import numpy as np
+from documented_attention import E, clip, rounded
 
 STRETCH = 2048
+SLICE = 1024
 FRACTION, MOMENTUM, VARIANCE, AVERAGE, INPUT_MEAN, SCALE = (
     "optimizer." + name
     for name in ("fraction.", "momentum.", "variance.", "average.", "input_mean.", "fitness_scale")
 )
 STATES = "recurrent_states"
+ZERO_BYTE = [1, 0, 0, 0, 0]  # as a vocabulary stores it
 FIRST_WEIGHTS, DATA_ORDER, NOISE = 1, 2, 3
 
-E = np.array([round(512 * 2 ** (-i / 16)) for i in range(16)], np.int64)
 L = np.array([round(2**16 * math.log2(1 + i / 256)) for i in range(257)], np.int64)
+
+
+def is_tied(options, name):
+    return name == "embedding" and options["model"] == "transformer" and options["tied-head"]
+
+
+def is_table(options, name):
+    """Whether it is only looked up."""
+    return name.split(".")[0] in ("embedding", "positions", "transform") and not is_tied(
+        options, name
+    )
 
 
 def scales(options, name):
     """A parameter's `sigma_scale`, `lr_scale` and `decay_scale`."""
-    if name == "embedding":
-        return options["embedding-scale"], options["embedding-scale"], 0
+    if is_tied(options, name):
+        return 1, 1, 0
+    if is_table(options, name):
+        slow = name == "positions" and options["estimator"] != "plain"
+        scale = options["embedding-scale"]
+        return scale, scale / (math.isqrt(min(options["tokens"], 256)) if slow else 1), 0
     if name.endswith(("gain", "bias")):
         return options["vector-scale"], options["vector-scale"], 0
     if "forget" in name:
@@ -34,16 +52,8 @@ def scales(options, name):
     return 1, 1, 1
 
 
-def clip(v):
-    return np.clip(v, -127, 127)
-
-
 def sat16(v):
     return np.clip(v, -32768, 32767)
-
-
-def rounded(v, s):
-    return (v + 2 ** (s - 1)) >> s
 
 
 def trunc(u, v):
@@ -61,22 +71,56 @@ def matmul(left, right):
 
 def parameters(options):
     """Each parameter's shape, first mean and first deviation, by name and in order."""
-    d = options["width"]
-    table = {"embedding": ((256, d), 0, 16)}
+    d, rows = options["width"], -(-options.get("classes", 256) // 16) * 16
+    is_gru = options["model"] == "gru"
+    table = {"embedding": ((rows, d), 0, 16)}
+
+    def bias(name, size):
+        if options["biases"] and not is_gru:
+            table[name] = ((size,), 0, 0)
+
+    def add_norm(prefix, gain=16):
+        table[f"{prefix}.gain"] = ((d,), gain, 0)
+        bias(f"{prefix}.norm_bias", d)
+
+    def add_branch(prefix, **shapes):
+        add_norm(prefix)
+        for name, shape in shapes.items():
+            table[f"{prefix}.{name}"] = (shape, 0, 16)
+            bias(f"{prefix}.{name}_bias", shape[0])
+
+    mlp = {"up": (4 * d, d), "down": (d, 4 * d)}
+    if not is_gru:
+        if options["positions"] == "learned":
+            table["positions"] = ((options["tokens"], d), 0, 16)
+        for i in range(transformer.transform_tables(options)):
+            table[f"transform.{i}"] = ((257, d), 0, 0)
+        if options["embedding-mlp"]:
+            add_branch("embedding_mlp", **mlp)
     for i in range(options["layers"]):
-        table[f"layers.{i}.gru.gain"] = ((d,), 16, 0)
-        for gate in ("forget", "candidate"):
-            for side in ("input", "state"):
-                deviation = options[f"{gate if gate == 'forget' else side}-deviation"]
-                table[f"layers.{i}.gru.{gate}_{side}"] = ((d, d), 0, deviation)
-            table[f"layers.{i}.gru.{gate}_bias"] = ((d,), options.get(f"{gate}-bias", 0), 0)
-        table[f"layers.{i}.mlp.gain"] = ((d,), 16, 0)
-        table[f"layers.{i}.mlp.up"] = ((4 * d, d), 0, 16)
-        table[f"layers.{i}.mlp.down"] = ((d, 4 * d), 0, 16)
-    table["head.gain"] = ((d,), 16, 0)
-    table["head.weight"] = ((256, d), 0, options["head-deviation"])
+        if is_gru:
+            add_norm(f"layers.{i}.gru")
+            table |= gru_gates(options, f"layers.{i}.gru")
+        else:
+            add_branch(f"layers.{i}.attention", qkv=(3 * d, d), out=(d, d))
+        add_branch(f"layers.{i}.mlp", **mlp)
+    if is_tied(options, "embedding"):
+        add_norm("head", math.floor(options["head-deviation"]))
+    else:
+        add_norm("head")
+        table["head.weight"] = ((rows, d), 0, options["head-deviation"])
     if options["head-bias"]:
-        table["head.bias"] = ((256,), 0, 0)
+        table["head.bias"] = ((rows,), 0, 0)
+    return table
+
+
+def gru_gates(options, prefix):
+    d, table = options["width"], {}
+    for gate in ("forget", "candidate"):
+        for side in ("input", "state"):
+            deviation = options[f"{gate if gate == 'forget' else side}-deviation"]
+            table[f"{prefix}.{gate}_{side}"] = ((d, d), 0, deviation)
+        table[f"{prefix}.{gate}_bias"] = ((d,), options.get(f"{gate}-bias", 0), 0)
     return table
 
 
@@ -145,11 +189,18 @@ def norm(x, gain):
     return clip((x * gain * r) >> 15)
 
 
+def term(distance):
+    return (E[distance % 16] * 2**16) >> np.minimum(distance // 16, 63)
+
+
 def loss(logits, targets):
-    distance = logits.max(axis=-1, keepdims=True) - logits
-    terms = (E[distance % 16] * 2**16) >> np.minimum(distance // 16, 63)
-    missed = np.take_along_axis(distance, targets[..., None], axis=-1)[..., 0]
-    return log2q(terms.sum(axis=-1)) - 25 * 2**16 + 4096 * missed
+    top, total = logits.max(axis=-1), 0
+    for first in range(0, logits.shape[-1], SLICE):
+        part = logits[..., first : first + SLICE]
+        own_top = part.max(axis=-1)
+        total += (term(own_top[..., None] - part).sum(axis=-1) * term(top - own_top)) >> 25
+    missed = top - np.take_along_axis(logits, targets[..., None], axis=-1)[..., 0]
+    return log2q(total) - 25 * 2**16 + 4096 * missed
 
 
 class Model:
@@ -161,7 +212,7 @@ class Model:
         if factors is None and self.options["average"]:
             for name in parameters(self.options):
                 self.weights[name] = rounded(self.weights[AVERAGE + name], 24)
-        self.inputs = {}
+        self.inputs, self.rows = {}, {}
         self.factors = {}
         for name, (a, b) in (factors or {}).items():
             a, b = np.repeat(a, 2, axis=0), np.repeat(b, 2, axis=0)
@@ -175,14 +226,17 @@ class Model:
         bits = 0 if self.options["noise"] == "sign" else 4
         return (m * terms.sum(axis=1)) >> (4 + 2 * bits)
 
-    def embed(self, tokens):
-        rows = self.weights["embedding"][tokens]
+    def embed(self, name, tokens):
+        rows = self.weights[name][tokens]
         if not self.factors:
             return rows
-        a, b = self.factors["embedding"]
-        return clip(rows + self.scaled("embedding", a[np.arange(len(a)), :, tokens][..., None] * b))
+        a, b = self.factors[name]
+        self.rows.setdefault(name, []).append(tokens[0::2])
+        return clip(rows + self.scaled(name, a[np.arange(len(a)), :, tokens][..., None] * b))
 
     def vector(self, name):
+        if name not in self.weights:
+            return 0
         if not self.factors:
             return self.weights[name]
         a, b = self.factors[name]
@@ -203,26 +257,85 @@ class Model:
         products = clip(self.product(f"{name}_input", n)) + clip(self.product(f"{name}_state", h))
         return clip(products + self.vector(f"{name}_bias"))
 
+    def norm(self, prefix, x):
+        return clip(norm(x, self.vector(f"{prefix}.gain")) + self.vector(f"{prefix}.norm_bias"))
+
+    def linear(self, name, x, addend=0, peak=None):
+        y, bias = self.product(name, x), self.vector(f"{name}_bias")
+        if peak is None:
+            return clip(clip(y) + addend + bias)
+        sums = sat16(sat16(y + addend) + bias)
+        parts = sums.reshape(len(x), -1, self.options["width"])
+        return transformer.rescale(parts, peak).reshape(sums.shape)
+
+    def add_branch(self, name, x, u):
+        rescales = self.options["model"] == "transformer" and self.options["rescale-residual"]
+        return self.linear(name, u, x, 64 if rescales else None)
+
+    def add_mlp(self, prefix, x):
+        u = self.linear(f"{prefix}.up", self.norm(prefix, x))
+        functions = {"clip": clip, "relu": lambda v: np.maximum(v, 0), "gelu": transformer.gelu}
+        return self.add_branch(f"{prefix}.down", x, functions[self.options["activation"]](u))
+
+    def head(self, x):
+        name = "embedding" if is_tied(self.options, "embedding") else "head.weight"
+        y, bias = self.product(name, self.norm("head", x)), self.vector("head.bias")
+        logits = clip(clip(y) + bias) if self.options["int8-logits"] else sat16(y + bias)
+        return logits[:, : self.options.get("classes", 256)]
+
     def forward(self, tokens, states):
-        x = self.embed(tokens)
-        states[tokens == 0] = 0
+        x = self.embed("embedding", tokens)
+        if (
+            "vocabulary" not in self.weights
+            or self.weights["vocabulary"][4:9].tolist() == ZERO_BYTE
+        ):
+            states[tokens == 0] = 0
         for i in range(self.options["layers"]):
-            gru, mlp, h = f"layers.{i}.gru", f"layers.{i}.mlp", states[:, i]
-            n = norm(x, self.vector(f"{gru}.gain"))
+            gru, h = f"layers.{i}.gru", states[:, i]
+            n = self.norm(gru, x)
             f = self.gate(f"{gru}.forget", n, h)
             c = self.gate(f"{gru}.candidate", n, ((f + 127) * h) >> 8)
             states[:, i] = clip(h + (((f + 127) * (c - h)) >> 8))
-            x = clip(x + states[:, i])
-            u = clip(self.product(f"{mlp}.up", norm(x, self.vector(f"{mlp}.gain"))))
-            if self.options["activation"] == "relu":
-                u = np.maximum(u, 0)
-            x = clip(x + clip(self.product(f"{mlp}.down", u)))
-        y = self.product("head.weight", norm(x, self.vector("head.gain")))
-        bias = self.vector("head.bias") if self.options["head-bias"] else 0
-        return clip(clip(y) + bias) if self.options["int8-logits"] else sat16(y + bias)
+            x = self.add_mlp(f"layers.{i}.mlp", clip(x + states[:, i]))
+        return self.head(x)
+
+    def attend(self, prefix, xs):
+        options = self.options
+        peak = 48 if options["rescale-qkv"] else None
+        qkv = np.stack([self.linear(f"{prefix}.qkv", self.norm(prefix, x), peak=peak) for x in xs])
+        q, k, v = qkv.reshape(*qkv.shape[:2], 3, options["heads"], -1).transpose(2, 1, 3, 0, 4)
+        if options["positions"] == "rope":
+            q, k = (transformer.rope(each, options["rope-base"]) for each in (q, k))
+        return transformer.attention(q, k, v).transpose(2, 0, 1, 3).reshape(*qkv.shape[:2], -1)
+
+    def window(self, tokens):
+        """A layer at a time, over all positions. `xs` has an entry for each of them."""
+        xs = [self.embed("embedding", column) for column in tokens.T]
+        tables = {}
+        if self.options["positions"] == "learned":
+            tables["positions"] = 0 * tokens + np.arange(len(xs))
+        for i, rows in enumerate(transformer.transform_rows(self.options, tokens)):
+            tables[f"transform.{i}"] = rows
+        for name, rows in tables.items():
+            xs = [clip(x + self.embed(name, rows[:, t])) for t, x in enumerate(xs)]
+        if self.options["embedding-mlp"]:
+            xs = [self.add_mlp("embedding_mlp", x) for x in xs]
+        for i in range(self.options["layers"]):
+            mixed = self.attend(f"layers.{i}.attention", xs)
+            xs = [
+                self.add_branch(f"layers.{i}.attention.out", x, mixed[t]) for t, x in enumerate(xs)
+            ]
+            xs = [self.add_mlp(f"layers.{i}.mlp", x) for x in xs]
+        return np.stack([self.head(x) for x in xs], axis=1)
 
     def logits(self, tokens, states=None):
-        """For readers by tokens. `states` is advanced in place."""
+        """For readers by tokens. A GRU's `states` is advanced in place."""
+        if self.options["model"] == "transformer":
+            size = self.options["tokens"]
+            kept = size // 2
+            starts = range(size - kept, tokens.shape[1] - kept, size - kept)
+            later = [self.window(tokens[:, start : start + size])[:, kept:] for start in starts]
+            return np.concatenate([self.window(tokens[:, :size]), *later], axis=1)
         if states is None:
             shape = len(tokens), self.options["layers"], self.options["width"]
             states = np.zeros(shape, np.int64)
@@ -230,8 +343,9 @@ class Model:
 
 
 def tokens_and_targets(files):
-    tokens = b"".join(b"\0" + file[:-1] for file in files)
-    return (np.frombuffer(each, np.uint8).astype(np.int64) for each in (tokens, b"".join(files)))
+    """Each file is bytes, or a list of ids."""
+    tokens = [token for file in files for token in (0, *file[:-1])]
+    return np.array(tokens), np.array([token for file in files for token in file])
 
 
 def step_data(options, step, files):
@@ -356,9 +470,10 @@ def training_step(checkpoint, files):
     model = Model(checkpoint, factors)
     before, estimator = model.weights, options["estimator"]
     tokens, targets = step_data(options, step, files)
-    after = {STATES: before[STATES].copy()}
-    d, scale = differences(options, -loss(model.logits(tokens, after[STATES]), targets).sum(axis=1))
-    if options["shared-state"]:
+    after = {name: before[name].copy() for name in (STATES, "vocabulary") if name in before}
+    logits = model.logits(tokens, after.get(STATES))
+    d, scale = differences(options, -loss(logits, targets).sum(axis=1))
+    if options["shared-state"] and STATES in after:
         after[STATES] = np.repeat((after[STATES][0::2] + after[STATES][1::2]) >> 1, 2, axis=0)
     if estimator != "plain":
         stored = int.from_bytes(before[SCALE].tobytes(), "little")
@@ -368,14 +483,16 @@ def training_step(checkpoint, files):
     root = math.isqrt(len(values) * options["rank"] * 2**32)
     for name, (a, b) in factors.items():
         deviation = unit * (1 if options["noise"] == "sign" else 4) * root
-        if estimator != "plain" and name == "embedding":
-            read = (tokens[0::2, :, None] == np.arange(256)).any(axis=1)
-            z, deviation = votes(options, values, a * read[:, None], b, False), deviation // 16
+        if name in model.rows:
+            read = (np.array(model.rows[name])[..., None] == np.arange(a.shape[-1])).any(axis=0)
+            of_rows = votes(options, values, a * read[:, None], b, False)
+        if estimator != "plain" and is_table(options, name):
+            z, deviation = of_rows, (deviation * 2**16) // math.isqrt(min(a.shape[-1], 256) * 2**32)
         elif estimator == "projected" and name in model.inputs:
             z, after[INPUT_MEAN + name] = projected_votes(
                 step, values, a, b, model.inputs[name], before[INPUT_MEAN + name]
             )
-            deviation //= 2
+            z, deviation = z + (8 * of_rows if is_tied(options, name) else 0), deviation // 2
         else:
             z = votes(options, values, a, b, before[name].ndim == 1)
         if options["optimizer"] == "threshold":
@@ -397,10 +514,11 @@ def scored_stretches(size, limit):
 
 
 def evaluation(checkpoint, files):
-    """The logits and the target for each byte, every stretch read from a zero state."""
+    """The logits and the target for each token, every stretch read afresh."""
     tokens, targets = tokens_and_targets(files)
-    stretches = np.pad(tokens, (0, -len(tokens) % STRETCH)).reshape(-1, STRETCH)
-    return Model(checkpoint).logits(stretches).reshape(-1, 256)[: len(targets)], targets
+    length = min(STRETCH, len(tokens))
+    stretches = np.pad(tokens, (0, -len(tokens) % length)).reshape(-1, length)
+    return np.concatenate(Model(checkpoint).logits(stretches))[: len(targets)], targets
 
 
 def digest(strings):
@@ -422,6 +540,6 @@ def checksum(checkpoint):
         if key != "checksum":
             strings += [key.encode(), value.encode()]
     for name, tensor in sorted(checkpoint.tensors.items()):
-        kind = f"I{8 * tensor.itemsize}".encode()
+        kind = f"{tensor.dtype.kind.upper()}{8 * tensor.itemsize}".encode()
         strings += [name.encode(), kind, np.array(tensor.shape, "<u8").tobytes(), tensor.tobytes()]
     return digest(strings)

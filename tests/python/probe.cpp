@@ -1,7 +1,8 @@
 // Writes what the egg program does not print to standard output, as raw integers:
 //
-//   egg-probe logits CHECKPOINT TEXT   int16, bytes × 256: the unperturbed model on one document
-//   egg-probe members CHECKPOINT TEXT  for each member in the next step of training on TEXT: int16
+//   egg-probe logits CHECKPOINT TEXT   int16, tokens × classes: the unperturbed model on a document
+//   egg-probe members CHECKPOINT TEXT  for each member of a GRU in the next step of training on
+//   TEXT: int16
 //                                      logits, tokens × 256; after all of them, int64 losses
 
 #include <algorithm>
@@ -14,6 +15,7 @@
 #include <string>
 #include <vector>
 
+#include "egg/portable.hpp"
 #include "egg/train.hpp"
 
 namespace {
@@ -30,21 +32,22 @@ void print_logits(const std::string& checkpoint, const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   if (!file) throw egg::error("cannot open " + path);
   const std::string text(std::istreambuf_iterator<char>(file), {});
-  print(egg::language_model::load(checkpoint, egg::native_backend()).logits(text));
+  print(egg::language_model::load(checkpoint, egg::portable_backend()).logits(text));
 }
 
 void print_members(const std::string& checkpoint, const std::string& path) {
   const detail::checkpoint file(checkpoint);
   const egg::train_options& options = file.options();
   const egg::corpus text = egg::corpus::load({path});
-  egg::optimizer weights(options.optimizer, egg::native_backend());
-  const detail::gru_model model(options.model, weights, {});
+  egg::optimizer weights(options.optimizer, egg::portable_backend());
+  const auto model = detail::make_network(options, {}, detail::adding_to(weights));
   file.restore(weights);
 
   const egg::population members = weights.ask();
   const detail::data_order order(options, weights.steps(), text.size());
   const auto block = weights.make_block();
-  detail::gru_model::workspace at(options.model, *block);
+  const auto reader = model->make_reader(*block);
+  const auto at = model->head().allocate(*block);
   const std::size_t width = options.model.width;
   std::vector<std::int8_t> stored_states(detail::state_bytes(options));
   file.restore_states(stored_states.data());
@@ -62,19 +65,17 @@ void print_members(const std::string& checkpoint, const std::string& path) {
     const std::size_t count = std::min(block->members(), members.size() - first);
     members.load(*block, first);
     for (std::size_t layer = 0; layer < options.model.layers; ++layer) {
-      block->write(at.states[layer], states.block(first, layer * width, count, width));
+      block->write(reader->states()[layer], states.block(first, layer * width, count, width));
     }
     for (std::size_t t = 0; t < options.tokens; ++t) {
       for (std::size_t m = 0; m < count; ++m) {
-        std::uint8_t input = 0;
-        std::uint8_t target = 0;
-        text.read(order.position((first + m) / options.group) + t, {&input, 1}, {&target, 1});
-        inputs[m] = input;
-        targets[m] = target;
+        text.read(order.position((first + m) / options.group) + t, {&inputs[m], 1},
+                  {&targets[m], 1});
       }
-      model.forward(*block, at, inputs);
-      block->read(at.logits, rows.block(first, t * classes, count, classes));
-      block->cross_entropy(at.logits, targets);
+      model->head().for_each_slice(*block, at, reader->read(inputs, {}), [&](auto all, auto range) {
+        block->read(all, rows.block(first, t * classes, count, classes));
+        block->cross_entropy(all, range, targets);
+      });
     }
     std::ranges::copy(block->losses().first(count), std::back_inserter(losses));
   }

@@ -109,7 +109,11 @@ class Checkpoint:
 
     @property
     def options(self):
-        return json.loads(self.metadata["options"])
+        """With a vocabulary, its size is among them as `classes`."""
+        options = json.loads(self.metadata["options"])
+        if "vocabulary" in self.tensors:
+            options["classes"] = int.from_bytes(self.tensors["vocabulary"][:4].tobytes(), "little")
+        return options
 
     @property
     def step(self):

@@ -36,7 +36,7 @@ def assert_same_logits(checkpoint, path):
 
 def assert_same_step(before, after):
     assert after.step == before.step + 1
-    assert "head.weight" in differing(after.tensors, before.tensors)
+    assert "layers.0.mlp.up" in differing(after.tensors, before.tensors)
     assert differing(after.tensors, documented.training_step(before, FILES)) == []
 
 
@@ -146,6 +146,7 @@ STEP_CASES = [
 ] + [
     "--preset small",
     "--preset paper",
+    "--activation gelu",
     "--noise sign --rank 3 --sigma 2.5 --optimizer sgd --group 6",
     "--estimator plain --noise uniform --rank 2 --sigma 0.7 --optimizer threshold --alpha 0"
     " --group 38",

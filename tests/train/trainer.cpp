@@ -15,6 +15,7 @@
 #include "egg/train/parity.hpp"
 #include "support/backends.hpp"
 #include "support/random_data.hpp"
+#include "support/small_model.hpp"
 #include "support/temporary_folder.hpp"
 
 namespace egg::test {
@@ -45,6 +46,48 @@ TEST_CASE("the weights do not depend on the back end or the threads") {
   }
 }
 
+TEST_CASE("each of the transformer's options gives one hash on every back end, and over a resume") {
+  const temporary_folder folder;
+  std::set<std::string> hashes;
+  std::vector<train_options> variants = transformer_variants();
+  for (std::size_t i = 0; i < variants.size(); ++i) {
+    CAPTURE(i);
+    train_options& options = variants[i];
+    options.optimizer.population = 66;
+    options.optimizer.estimator = static_cast<estimator_kind>(i % 3);
+    options.model.layers = 1;
+    options.tokens = 3;
+    trained(options, reference_backend().with_threads(1), 1).save(folder / "half");
+    trainer resumed = trainer::load(folder / "half", salad(), best_backend().with_threads(3));
+    resumed.step();
+    hashes.insert(resumed.weights_hash());
+    int threads = 0;
+    for (const backend& where : all_backends()) {
+      if (where.name() == "reference") continue;
+      INFO(where.name());
+      CHECK(trained(options, where.with_threads(1 + threads++ % 2), 2).weights_hash() ==
+            resumed.weights_hash());
+    }
+  }
+  CHECK(hashes.size() == variants.size());
+}
+
+TEST_CASE("every rule and estimator teaches the transformer, with a tied head too") {
+  const corpus held_out = corpus::from_bytes(word_salad(100, 2));
+  for (std::size_t i = 0; i < 12; ++i) {
+    CAPTURE(i);
+    train_options options = preset("tiny", model_kind::transformer);
+    options.model = {.kind = model_kind::transformer, .heads = 1, .tied_head = i % 2 == i / 4 % 2};
+    options.optimizer = {.population = 128,
+                         .estimator = static_cast<estimator_kind>(i / 4),
+                         .rule = static_cast<update_rule>(i % 4),
+                         .lr = 1};
+    options.tokens = 2;
+    CHECK(trained(options, best_backend(), 40).evaluate(held_out).bits_per_byte <
+          trained(options, best_backend(), 0).evaluate(held_out).bits_per_byte - 0.2);
+  }
+}
+
 TEST_CASE("noise that is too large to keep is remade, with the same result") {
   train_options options = preset("tiny");
   options.optimizer.population = 70;
@@ -60,7 +103,7 @@ TEST_CASE("a tensor larger than one piece of a checkpoint is checked and read wh
   options.optimizer.population = 600'002;
   const auto states = random_source(0).bytes(detail::state_bytes(options), pattern::small);
   detail::save_checkpoint(folder / "model", options,
-                          trained(options, best_backend(), 0).model().optimizer(), states, "");
+                          trained(options, best_backend(), 0).model().optimizer(), states, "", {});
   std::vector<std::int8_t> loaded(states.size());
   detail::checkpoint(folder / "model").restore_states(loaded.data());
   CHECK((loaded == states));
@@ -71,8 +114,9 @@ TEST_CASE("every operation of a run matches the reference") {
   detail::check_parity(best_backend(), [&](const std::string& name) {
     kinds.insert(name.substr(0, name.find(' ')));
   });
-  CHECK(kinds == std::set<std::string>{"blend", "cross_entropy", "embed", "gate", "normalize",
-                                       "product", "reset", "update", "write"});
+  CHECK(kinds == std::set<std::string>{"add", "attend", "blend", "cross_entropy", "embed", "gate",
+                                       "normalize", "product", "rescale", "reset", "rope", "update",
+                                       "write"});
 }
 
 TEST_CASE("a run that is saved and resumed elsewhere ends in the same file") {
@@ -161,21 +205,6 @@ TEST_CASE("baselines are smoothed counts") {
   CHECK(scores.bigram == doctest::Approx(-(std::log2(1.01 / 3.56) + std::log2(1.01 / 4.56)) / 2));
 }
 
-TEST_CASE("tokens are drawn in proportion, after temperature and min-p") {
-  const std::vector<std::int16_t> logits = {0, 16, -32'768, 32};  // odds of 1 : 2 : 0 : 4
-  const auto shares = [&](const sample_options& options) {
-    std::vector<double> found(logits.size());
-    for (std::uint64_t i = 0; i < 10'000; ++i)
-      found[detail::draw_token(logits, options, i)] += 1e-4;
-    return found;
-  };
-  CHECK(std::abs(shares({.temperature = 1, .min_p = 0})[1] - 2.0 / 7) < 0.02);
-  CHECK(shares({.temperature = 1, .min_p = 0})[2] == 0);
-  CHECK(std::abs(shares({.temperature = 0.5, .min_p = 0})[3] - 16.0 / 21) < 0.02);
-  CHECK(shares({.temperature = 1, .min_p = 0.3})[0] == 0);
-  CHECK(shares({.temperature = 0})[3] == doctest::Approx(1));
-}
-
 TEST_CASE("bad options and sizes are refused before any work") {
   const auto refusal = [](const std::function<void(train_options&)>& change) {
     train_options options;
@@ -192,7 +221,7 @@ TEST_CASE("bad options and sizes are refused before any work") {
                    o.optimizer.population = max_population;
                  }),
                  "TiB of memory"));
-  CHECK(mentions(error_from([] { preset("huge"); }), "small, paper or tiny"));
+  CHECK(mentions(error_from([] { preset("huge"); }), "small, paper, d-eggs or tiny"));
   CHECK(mentions(error_from([] { const trainer run({}, corpus()); }), "empty"));
 }
 

@@ -74,6 +74,10 @@ struct avx2 : detail::batches<xsimd::avx2> {
     return _mm256_madd_epi16(first, second);
   }
 
+  EGG_INLINE static i32 add_dot_pairs(i32 sums, i16 first, i16 second) {
+    return sums + dot_pairs(first, second);
+  }
+
   EGG_INLINE static i16 add_neighbouring_words(i16 first, i16 second) {
     const __m256 left = _mm256_castsi256_ps(first);
     const __m256 right = _mm256_castsi256_ps(second);
@@ -108,6 +112,10 @@ struct avx2 : detail::batches<xsimd::avx2> {
   EGG_INLINE static wide widen(i16 values) {
     const __m256i signs = _mm256_srai_epi16(values, 15);
     return {_mm256_unpacklo_epi16(values, signs), _mm256_unpackhi_epi16(values, signs)};
+  }
+
+  EGG_INLINE static wide zip(i16 first, i16 second) {
+    return {_mm256_unpacklo_epi16(first, second), _mm256_unpackhi_epi16(first, second)};
   }
 
   EGG_INLINE static i16 narrow(wide values) { return _mm256_packs_epi32(values.low, values.high); }

@@ -56,6 +56,10 @@ struct avx512 : detail::batches<xsimd::avx512bw> {
     return _mm512_madd_epi16(first, second);
   }
 
+  EGG_INLINE static i32 add_dot_pairs(i32 sums, i16 first, i16 second) {
+    return sums + dot_pairs(first, second);
+  }
+
   EGG_INLINE static i16 add_neighbouring_words(i16 first, i16 second) {
     const __m512 left = _mm512_castsi512_ps(first);
     const __m512 right = _mm512_castsi512_ps(second);
@@ -90,6 +94,10 @@ struct avx512 : detail::batches<xsimd::avx512bw> {
   EGG_INLINE static wide widen(i16 values) {
     const __m512i signs = _mm512_srai_epi16(values, 15);
     return {_mm512_unpacklo_epi16(values, signs), _mm512_unpackhi_epi16(values, signs)};
+  }
+
+  EGG_INLINE static wide zip(i16 first, i16 second) {
+    return {_mm512_unpacklo_epi16(first, second), _mm512_unpackhi_epi16(first, second)};
   }
 
   EGG_INLINE static i16 narrow(wide values) { return _mm512_packs_epi32(values.low, values.high); }

@@ -38,6 +38,10 @@ struct neon : detail::batches<xsimd::neon64> {
                       vmull_high_s16(first, second));
   }
 
+  EGG_INLINE static i32 add_dot_pairs(i32 sums, i16 first, i16 second) {
+    return sums + dot_pairs(first, second);
+  }
+
   EGG_INLINE static i16 load_bytes(const std::int8_t* bytes) { return vmovl_s8(vld1_s8(bytes)); }
 
   EGG_INLINE static wide load_widened(const std::int8_t* bytes) { return widen(load_bytes(bytes)); }
@@ -48,6 +52,11 @@ struct neon : detail::batches<xsimd::neon64> {
 
   EGG_INLINE static wide widen(i16 values) {
     return {vmovl_s16(vget_low_s16(values)), vmovl_high_s16(values)};
+  }
+
+  EGG_INLINE static wide zip(i16 first, i16 second) {
+    return {vreinterpretq_s32_s16(vzip1q_s16(first, second)),
+            vreinterpretq_s32_s16(vzip2q_s16(first, second))};
   }
 
   EGG_INLINE static i16 narrow(wide values) {

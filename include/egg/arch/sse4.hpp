@@ -49,6 +49,10 @@ struct sse4 : detail::batches<xsimd::sse4_1> {
 
   EGG_INLINE static i32 dot_pairs(i16 first, i16 second) { return _mm_madd_epi16(first, second); }
 
+  EGG_INLINE static i32 add_dot_pairs(i32 sums, i16 first, i16 second) {
+    return sums + dot_pairs(first, second);
+  }
+
   EGG_INLINE static i16 add_neighbouring_words(i16 first, i16 second) {
     const __m128 left = _mm_castsi128_ps(first);
     const __m128 right = _mm_castsi128_ps(second);
@@ -80,6 +84,10 @@ struct sse4 : detail::batches<xsimd::sse4_1> {
   EGG_INLINE static wide widen(i16 values) {
     const __m128i signs = _mm_srai_epi16(values, 15);
     return {_mm_unpacklo_epi16(values, signs), _mm_unpackhi_epi16(values, signs)};
+  }
+
+  EGG_INLINE static wide zip(i16 first, i16 second) {
+    return {_mm_unpacklo_epi16(first, second), _mm_unpackhi_epi16(first, second)};
   }
 
   EGG_INLINE static i16 narrow(wide values) { return _mm_packs_epi32(values.low, values.high); }

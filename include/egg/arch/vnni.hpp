@@ -1,4 +1,4 @@
-// AVX-VNNI and AVX-512 VNNI. Only their products differ from AVX2's and AVX-512's.
+// AVX-VNNI and AVX-512 VNNI. Only their dot products differ from AVX2's and AVX-512's.
 #pragma once
 
 #ifdef __AVX2__
@@ -26,6 +26,13 @@ struct vnni_products : Family {
     sums.low = Vnni::dot(sums.low, step[0], terms);
     sums.high = Vnni::dot(sums.high, step[1], terms);
   }
+
+  /// vpdpwssd, which is vpmaddwd and vpaddd in one.
+  EGG_INLINE static typename Family::i32 add_dot_pairs(typename Family::i32 sums,
+                                                       typename Family::i16 first,
+                                                       typename Family::i16 second) {
+    return Vnni::dot_words(sums, first, second);
+  }
 };
 
 // In assembly, because GCC 12 copies the sums around each use of the intrinsics.
@@ -38,6 +45,11 @@ struct vnni_256 {
     asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(panel), "x"(row));
     return sums;
   }
+
+  EGG_INLINE static __m256i dot_words(__m256i sums, __m256i first, __m256i second) {
+    asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(first), "x"(second));
+    return sums;
+  }
 };
 #endif
 
@@ -47,6 +59,11 @@ struct vnni_512 {
 
   EGG_INLINE static __m512i dot(__m512i sums, __m512i panel, __m512i row) {
     asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(panel), "v"(row));
+    return sums;
+  }
+
+  EGG_INLINE static __m512i dot_words(__m512i sums, __m512i first, __m512i second) {
+    asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(first), "v"(second));
     return sums;
   }
 };

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -52,6 +53,12 @@ class checked_block final : public block {
     return {features_.size() - 1};
   }
 
+  kv_cache allocate_cache(std::size_t window, std::size_t width) override {
+    kv_cache made;
+    on_all([&](block& each, std::size_t /*first*/) { made = each.allocate_cache(window, width); });
+    return made;
+  }
+
   void start(std::span<const noise_spec> noise, std::uint64_t first_pair) override {
     on_all([&](block& each, std::size_t first) { each.begin(noise, first_pair + first / 2); });
   }
@@ -75,8 +82,9 @@ class checked_block final : public block {
     compare("embed " + tensors_[table.index].name, out);
   }
 
-  void normalize(activations out, activations in, parameter_id gain) override {
-    on_all([&](block& each, std::size_t /*first*/) { each.normalize(out, in, gain); });
+  void normalize(activations out, activations in, parameter_id gain,
+                 std::optional<parameter_id> bias) override {
+    on_all([&](block& each, std::size_t /*first*/) { each.normalize(out, in, gain, bias); });
     compare("normalize " + tensors_[gain.index].name, out);
   }
 
@@ -105,9 +113,32 @@ class checked_block final : public block {
     compare("blend residual", residual);
   }
 
-  void cross_entropy(activations logits, std::span<const std::uint32_t> targets) override {
+  void add(activations out, activations in) override {
+    on_all([&](block& each, std::size_t /*first*/) { each.add(out, in); });
+    compare("add", out);
+  }
+
+  void rescale(activations values, std::size_t size, int peak) override {
+    on_all([&](block& each, std::size_t /*first*/) { each.rescale(values, size, peak); });
+    compare("rescale", values);
+  }
+
+  void rope(activations qkv, std::span<const std::int16_t> turns) override {
+    on_all([&](block& each, std::size_t /*first*/) { each.rope(qkv, turns); });
+    compare("rope", qkv);
+  }
+
+  void attend(activations out, activations qkv, kv_cache cache, std::size_t position,
+              std::size_t heads) override {
+    on_all(
+        [&](block& each, std::size_t /*first*/) { each.attend(out, qkv, cache, position, heads); });
+    compare("attend", out);
+  }
+
+  void cross_entropy(activations logits, const class_range& classes,
+                     std::span<const std::uint32_t> targets) override {
     on_all([&](block& each, std::size_t first) {
-      each.cross_entropy(logits, targets.subspan(first));
+      each.cross_entropy(logits, classes, targets.subspan(first));
     });
     std::vector<std::int64_t> expected;
     for (const auto& oracle : oracles_) {

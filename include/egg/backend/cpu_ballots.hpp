@@ -24,18 +24,19 @@ namespace egg::detail {
 /// Each thread has tallies of its own while they all fit in this, and beyond that they share.
 inline constexpr std::size_t own_tally_bytes = std::size_t{16} << 20;
 
-/// One parameter's votes. A matrix's are transposed, since its credits are the product's rows.
+/// One parameter's votes. Both arrays are empty until they are first used.
 struct tally {
   std::mutex lock;
-  aligned_buffer<std::int32_t> votes;  ///< empty until it is first used
+  aligned_buffer<std::int32_t> of_rows;
+  aligned_buffer<std::int32_t> of_inputs;  ///< transposed, since credits are the product's rows
   std::vector<std::int32_t> input_sums;
   std::int32_t inputs = 0;
 };
 
-inline std::size_t tally_size(const tensor_info& info) {
-  if (info.credit == credit_kind::noise) return 0;
-  return info.credit == credit_kind::rows ? info.rows * vote_stride(info.cols)
-                                          : info.cols * vote_stride(info.rows);
+inline std::size_t tally_size(const tensor_info& info, credit_kind use) {
+  if (!has_credit(info.credit, use)) return 0;
+  return use == credit_kind::rows ? info.rows * vote_stride(info.cols)
+                                  : info.cols * vote_stride(info.rows);
 }
 
 /// Up to a chunk of pairs, which is as many as make the product that counts them efficient.
@@ -65,7 +66,8 @@ class ballot_box {
     infos_.push_back(info);
     tallies_.emplace_back(info.credit == credit_kind::noise ? 0
                                                             : static_cast<std::size_t>(threads_));
-    bytes_ += tally_size(info) * sizeof(std::int32_t);
+    bytes_ += (tally_size(info, credit_kind::rows) + tally_size(info, credit_kind::inputs)) *
+              sizeof(std::int32_t);
   }
 
   loan lend() {
@@ -109,14 +111,15 @@ class ballot_box {
   void count_entry(ballot& filled, std::size_t index, tally& into) const {
     ballot::entry& entry = filled.entries[index];
     const std::scoped_lock guard(into.lock);
-    into.votes.resize(tally_size(infos_[index]));
+    into.of_rows.resize(tally_size(infos_[index], credit_kind::rows));
+    into.of_inputs.resize(tally_size(infos_[index], credit_kind::inputs));
     if (!entry.rows.empty()) {
-      kernels_.row_votes(entry.spec, entry.rows.data(), entry.rows.size(), into.votes.data());
+      kernels_.row_votes(entry.spec, entry.rows.data(), entry.rows.size(), into.of_rows.data());
       entry.rows.clear();
     }
     if (!entry.credits.empty()) {
       kernels_.credited_votes({entry.spec, filled.pairs.data(), filled.pairs.size(),
-                               entry.credits.data(), into.votes.data(), filled.panels});
+                               entry.credits.data(), into.of_inputs.data(), filled.panels});
     }
     if (entry.inputs == 0) return;
     into.input_sums.resize(entry.input_sums.size());

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -13,7 +14,9 @@
 #include "egg/backend/device.hpp"
 #include "egg/backend/kernel_table.hpp"
 #include "egg/core/aligned_buffer.hpp"
+#include "egg/core/rope_table.hpp"
 #include "egg/core/tasks.hpp"
+#include "egg/reference/loss.hpp"
 
 namespace egg::detail {
 
@@ -31,7 +34,6 @@ class cpu_block final : public block {
       const tensor_info& info = tensor.info;
       parameter& added = parameters_.emplace_back();
       added.weights = {tensor.weights(), info.rows, info.cols, tensor.summary.get(), {}, nullptr};
-      if (info.is_vector) added.perturbed.resize(info.cols * members());
       scratch_.resize(std::max(scratch_.size(), info.is_vector ? 0 : info.cols * members()));
     }
   }
@@ -44,28 +46,26 @@ class cpu_block final : public block {
     return {buffers_.size() - 1};
   }
 
+  kv_cache allocate_cache(std::size_t window, std::size_t width) override {
+    require(window <= max_window, "a cache may have 4096 positions at most");
+    const std::size_t even = round_up(window, 2);
+    caches_.push_back({aligned_buffer<std::int8_t>(cache_bytes(even, width) * members()), even});
+    scores_.resize(std::max(scores_.size(), even * members()));
+    return {caches_.size() - 1};
+  }
+
   void start(std::span<const noise_spec> noise, std::uint64_t first_pair) override {
     std::ranges::fill(losses_, 0);
     require(noise.empty() || noise.size() == parameters_.size(),
             "make a new block after adding a parameter");
     first_pair_ = first_pair;
     observer_.begin(noise, first_pair);
-    std::size_t room = noise_room_;
+    is_perturbed_ = !noise.empty();
+    room_left_ = noise_room_;
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
-      parameter& each = parameters_[i];
-      const bool is_vector = !each.perturbed.empty();
-      each.weights.noise = nullptr;
-      each.remakes_noise = false;
-      if (!noise.empty()) {
-        each.weights.spec = noise[i];
-        // A vector's noise is spent at once, so it is never kept.
-        each.remakes_noise = is_vector || noise_size(noise[i]) > room;
-        if (!each.remakes_noise) {
-          room -= noise_size(noise[i]);
-          make_noise(each.weights, each.noise);
-        }
-      }
-      if (is_vector) kernels_.vector(each.perturbed.data(), with_noise({i}));
+      parameters_[i].weights.noise = nullptr;
+      parameters_[i].is_made = false;
+      if (is_perturbed_) parameters_[i].weights.spec = noise[i];
     }
   }
 
@@ -86,21 +86,29 @@ class cpu_block final : public block {
     kernels_.embed(data(out), with_noise(table), tokens.data());
   }
 
-  void normalize(activations out, activations in, parameter_id gain) override {
-    kernels_.normalize(data(out), data(in), perturbed(gain), features(in));
+  void normalize(activations out, activations in, parameter_id gain,
+                 std::optional<parameter_id> bias) override {
+    kernels_.normalize(data(out), data(in), perturbed(gain, 0, features(in)), features(in));
+    if (bias) kernels_.add(data(out), perturbed(*bias, 0, features(in)), features(in));
   }
 
   void product(activations out, activations in, parameter_id weights,
                const product_options& options) override {
-    observe(weights, in);
+    const std::size_t first = options.first_row;
+    const std::int16_t* bias =
+        options.bias ? perturbed(*options.bias, first, features(out)) : nullptr;
+    const block_weights& rows = rows_with_noise(weights, first, features(out));
+    if (first == 0 && observer_.wants(weights.index, credit_kind::inputs)) {
+      observer_.see_inputs(weights.index, rows, data(in), features(in));
+    }
     kernels_.product({.out = data(out),
                       .in = data(in),
-                      .weights = &with_noise(weights),
+                      .weights = &rows,
                       .divisor = options.divisor,
                       .function = options.function,
                       .keep_int16 = options.keep_int16,
                       .addend = options.addend ? data(*options.addend) : nullptr,
-                      .bias = options.bias ? perturbed(*options.bias) : nullptr,
+                      .bias = bias,
                       .scratch = scratch_.data()});
   }
 
@@ -117,8 +125,39 @@ class cpu_block final : public block {
     kernels_.blend(data(state), data(residual), data(forget), data(candidate), features(state));
   }
 
-  void cross_entropy(activations logits, std::span<const std::uint32_t> targets) override {
-    kernels_.cross_entropy(data(logits), features(logits), targets.data(), losses_.data());
+  void add(activations out, activations in) override {
+    kernels_.add(data(out), data(in), features(out));
+  }
+
+  void rescale(activations values, std::size_t size, int peak) override {
+    kernels_.rescale(data(values), features(values), size, peak);
+  }
+
+  void rope(activations qkv, std::span<const std::int16_t> turns) override {
+    kernels_.rope(data(qkv), features(qkv), features(qkv) / 3 * 2, turns.data(), turns.size());
+  }
+
+  void attend(activations out, activations qkv, kv_cache cache, std::size_t position,
+              std::size_t heads) override {
+    cache_buffer& kept = caches_[cache.index];
+    const std::size_t size = features(out) / heads;
+    require_head_size(size);
+    require(position < kept.window, "attend: the position is past the cache's end");
+    if (std::exchange(head_size_, size) != size) score_divisor_ = attention_scale(size);
+    kernels_.attention({data(out), data(qkv), kept.bytes.data(), kept.window, position, heads, size,
+                        score_divisor_, scores_.data()});
+  }
+
+  void cross_entropy(activations logits, const class_range& classes,
+                     std::span<const std::uint32_t> targets) override {
+    const std::size_t count = members();
+    const std::size_t slices = divide_up(classes.total, class_slice);
+    slice_terms_.resize(slices * count);
+    kernels_.softmax_terms(data(logits), features(logits), classes, targets.data(),
+                           &slice_terms_[classes.first / class_slice * count]);
+    for (std::size_t m = 0; classes.first + classes.count == classes.total && m < count; ++m) {
+      losses_[m] += reference::loss_from_slices(&slice_terms_[m], slices, count, targets[m]);
+    }
   }
 
   [[nodiscard]] std::span<const std::int64_t> losses() override { return losses_; }
@@ -138,8 +177,8 @@ class cpu_block final : public block {
   struct parameter {
     block_weights weights{};
     aligned_buffer<std::int8_t> noise;       // of a matrix, where there is room to keep it
-    aligned_buffer<std::int16_t> perturbed;  // each member's copy of a vector
-    bool remakes_noise = false;
+    aligned_buffer<std::int16_t> perturbed;  // each member's copy of a vector, or of a part of it
+    bool is_made = false;                    // either of them, whole and for these members
   };
 
   struct buffer {
@@ -147,28 +186,64 @@ class cpu_block final : public block {
     std::size_t features;
   };
 
+  struct cache_buffer {
+    aligned_buffer<std::int8_t> bytes;
+    std::size_t window;
+  };
+
   std::size_t noise_size(const noise_spec& spec) const {
     return spec.rank * (spec.a_size + spec.b_size) * kernels_.noise_lanes;
   }
 
-  void make_noise(block_weights& weights, aligned_buffer<std::int8_t>& storage) const {
+  void make_noise(block_weights& weights, noise_start start,
+                  aligned_buffer<std::int8_t>& storage) const {
+    if (!is_perturbed_) return;
     if (storage.size() < noise_size(weights.spec)) storage.resize(noise_size(weights.spec));
-    kernels_.block_noise(weights.spec, first_pair_, storage.data());
+    kernels_.block_noise(weights.spec, start, first_pair_, storage.data());
     weights.noise = storage.data();
   }
 
-  /// Valid until the next call.
+  // What these three return is valid until the next call of any of them, but for a vector's copy,
+  // which lasts until that vector's next.
+
   const block_weights& with_noise(parameter_id id) {
     parameter& chosen = parameters_[id.index];
-    if (chosen.remakes_noise) make_noise(chosen.weights, shared_noise_);
+    if (chosen.is_made || !is_perturbed_) return chosen.weights;
+    chosen.is_made = noise_size(chosen.weights.spec) <= room_left_;
+    if (chosen.is_made) room_left_ -= noise_size(chosen.weights.spec);
+    make_noise(chosen.weights, {}, chosen.is_made ? chosen.noise : shared_noise_);
     return chosen.weights;
+  }
+
+  const block_weights& rows_with_noise(parameter_id id, std::size_t first, std::size_t count) {
+    const block_weights& whole = parameters_[id.index].weights;
+    if (count == whole.rows) return with_noise(id);
+    require(first % 32 == 0 && first + count <= whole.rows, "product: the matrix has no such rows");
+    part_summary_ = *whole.summary;
+    if (part_summary_.corrections != nullptr) part_summary_.corrections += first;
+    if (part_summary_.chunks != nullptr) part_summary_.chunks += summary_chunks(first, whole.cols);
+    part_ = {whole.values + first * whole.cols, count, whole.cols, &part_summary_, whole.spec, {}};
+    part_.spec.a_size = count;
+    make_noise(part_, {first, 0}, shared_noise_);
+    return part_;
+  }
+
+  const std::int16_t* perturbed(parameter_id vector, std::size_t first, std::size_t count) {
+    parameter& chosen = parameters_[vector.index];
+    const bool is_whole = count == chosen.weights.cols;
+    if (!chosen.is_made || !is_whole) {
+      part_ = {chosen.weights.values + first, 1, count, nullptr, chosen.weights.spec, {}};
+      part_.spec.a_size = part_.spec.b_size = count;
+      make_noise(part_, {first, first}, shared_noise_);
+      if (chosen.perturbed.size() < count * members()) chosen.perturbed.resize(count * members());
+      kernels_.vector(chosen.perturbed.data(), part_);
+      chosen.is_made = is_whole;
+    }
+    return chosen.perturbed.data();
   }
 
   std::int16_t* data(activations handle) { return buffers_[handle.index].values.data(); }
   std::size_t features(activations handle) const { return buffers_[handle.index].features; }
-  const std::int16_t* perturbed(parameter_id vector) const {
-    return parameters_[vector.index].perturbed.data();
-  }
 
   kernel_table kernels_;
   cpu_observer observer_;
@@ -176,9 +251,18 @@ class cpu_block final : public block {
   aligned_buffer<std::int64_t> losses_;
   std::vector<parameter> parameters_;
   std::vector<buffer> buffers_;
+  std::vector<cache_buffer> caches_;
+  aligned_buffer<std::int16_t> scores_;
+  std::size_t head_size_ = 0;  // what `score_divisor_` is for; its root is slow
+  scale score_divisor_;
+  aligned_buffer<slice_terms> slice_terms_;  // slices × members
+  block_weights part_{};
+  row_summary part_summary_{};
   aligned_buffer<std::int8_t> scratch_;
   aligned_buffer<std::int8_t> shared_noise_;
+  std::size_t room_left_ = 0;
   std::uint64_t first_pair_ = 0;
+  bool is_perturbed_ = false;
 };
 
 }  // namespace egg::detail

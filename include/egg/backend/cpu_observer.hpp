@@ -39,7 +39,7 @@ class cpu_observer {
       each.spec = noise[i];
       each.inputs = 0;
       each.tokens.clear();
-      if (each.credit != credit_kind::inputs) continue;
+      if (!has_credit(each.credit, credit_kind::inputs)) continue;
       each.sums.assign(each.spec.rank * each.cols * pairs(), 0);
       scratch_.resize(std::max(scratch_.size(), each.cols * pairs()));
     }
@@ -70,8 +70,10 @@ class cpu_observer {
     for (std::size_t i = 0; i < records_.size(); ++i) {
       ballot::entry& entry = ballot_->entries[i];
       entry.spec = records_[i].spec;
-      if (records_[i].credit == credit_kind::rows) credit_rows(records_[i], fitness, entry);
-      if (records_[i].credit == credit_kind::inputs) credit_inputs(records_[i], fitness, entry);
+      if (has_credit(records_[i].credit, credit_kind::rows))
+        credit_rows(records_[i], fitness, entry);
+      if (has_credit(records_[i].credit, credit_kind::inputs))
+        credit_inputs(records_[i], fitness, entry);
     }
     for (std::size_t p = 0; p < fitness.size(); ++p) ballot_->pairs.push_back(first_pair_ + p);
   }

@@ -121,7 +121,9 @@ class cpu_updater {
     if (part.tallies.empty()) {
       for (std::size_t share = 1; share < shares; ++share) add(sums, sums + share * size, size);
     } else {
-      take_tallies(part, sums);
+      std::fill_n(sums, size, 0);
+      take_tallies(part, credit_kind::rows, sums);
+      take_tallies(part, credit_kind::inputs, sums);
     }
     cpu_tensor& tensor = *part.tensor;
     for (std::size_t row = 0; row < part.rows; ++row) {
@@ -135,10 +137,13 @@ class cpu_updater {
     }
   }
 
-  /// Moves a tile's votes out of the tallies, a line of them at a time.
-  static void take_tallies(const vote_tile& part, std::int64_t* sums) {
+  /// Moves a tile's votes for one kind of use from the tallies to `sums`, a line at a time.
+  static void take_tallies(const vote_tile& part, credit_kind use, std::int64_t* sums) {
     const tensor_info& info = part.tensor->info;
-    const bool is_transposed = info.credit == credit_kind::inputs;
+    if (!has_credit(info.credit, use)) return;
+    const bool is_transposed = use == credit_kind::inputs;
+    const std::int64_t weight =
+        info.credit == credit_kind::both && use == credit_kind::rows ? tied_row_weight : 1;
     const std::size_t length = is_transposed ? part.rows : part.cols;
     for (std::size_t line = 0; line < part.rows * part.cols / length; ++line) {
       const std::size_t at =
@@ -147,13 +152,14 @@ class cpu_updater {
       std::int32_t total[vote_tile_size];
       std::fill_n(total, length, 0);
       for (tally& each : part.tallies) {
-        if (each.votes.empty()) continue;
-        std::int32_t* votes = &each.votes[at];
+        aligned_buffer<std::int32_t>& all = is_transposed ? each.of_inputs : each.of_rows;
+        if (all.empty()) continue;
+        std::int32_t* votes = &all[at];
         for (std::size_t i = 0; i < length; ++i) total[i] += std::exchange(votes[i], 0);
       }
       std::int64_t* out = sums + (is_transposed ? line : line * part.cols);
       const std::size_t stride = is_transposed ? part.cols : 1;
-      for (std::size_t i = 0; i < length; ++i) out[i * stride] = total[i];
+      for (std::size_t i = 0; i < length; ++i) out[i * stride] += weight * total[i];
     }
   }
 

@@ -29,14 +29,21 @@ struct activations {
   std::size_t index = 0;
 };
 
-/// out = clip(function(sum / divisor) + addend + bias). With `keep_int16`, for logits, there is no
-/// function and no clip, and each operation saturates to int16.
+/// The keys and values that each member of a block has seen in one layer.
+struct kv_cache {
+  std::size_t index = 0;
+};
+
+/// out = function(clip(sum / divisor) + addend + bias). With `keep_int16` there is no function and
+/// no clip, and each operation saturates to int16.
 struct product_options {
   scale divisor{};
   activation function = activation::clip;
   bool keep_int16 = false;
   std::optional<activations> addend{};
   std::optional<parameter_id> bias{};
+  /// A multiple of 32. The outputs are this row and later ones, as many as `out` has features.
+  std::size_t first_row = 0;
 };
 
 class device;
@@ -49,7 +56,7 @@ struct member_origin {
 };
 
 /// Consecutive members, run through a model together. One thread uses a block at a time. Widths
-/// and class counts are multiples of `feature_unit`, and token spans have `members()` entries.
+/// are multiples of `feature_unit`, and token spans have `members()` entries.
 class block {
  public:
   virtual ~block() = default;
@@ -57,6 +64,7 @@ class block {
   [[nodiscard]] virtual std::size_t members() const = 0;
   /// The new activations are zero.
   virtual activations allocate(std::size_t features) = 0;
+  virtual kv_cache allocate_cache(std::size_t window, std::size_t width) = 0;
 
   /// Becomes the members of the pairs from `first_pair` on, with the current weights and no losses.
   /// `noise` has an entry for each parameter, or none for unperturbed members.
@@ -74,7 +82,8 @@ class block {
 
   virtual void embed(activations out, parameter_id table,
                      std::span<const std::uint32_t> tokens) = 0;
-  virtual void normalize(activations out, activations in, parameter_id gain) = 0;
+  virtual void normalize(activations out, activations in, parameter_id gain,
+                         std::optional<parameter_id> bias) = 0;
   /// `out` must differ from `in`.
   virtual void product(activations out, activations in, parameter_id weights,
                        const product_options& options) = 0;
@@ -85,8 +94,21 @@ class block {
   /// state += (forget + 127) · (candidate − state) >> 8; residual = clip(residual + state).
   virtual void blend(activations state, activations residual, activations forget,
                      activations candidate) = 0;
-  /// Adds each member's cross-entropy to its loss.
-  virtual void cross_entropy(activations logits, std::span<const std::uint32_t> targets) = 0;
+  /// out = clip(out + in).
+  virtual void add(activations out, activations in) = 0;
+  /// Brings the largest magnitude in each run of `size` int16 features to `peak`.
+  virtual void rescale(activations values, std::size_t size, int peak) = 0;
+  /// Turns the queries and keys by one position's row of a `rope_table`. `qkv` is queries, keys and
+  /// values, end to end.
+  virtual void rope(activations qkv, std::span<const std::int16_t> turns) = 0;
+  /// Stores the key and value at `position`, and attends to the cache up to there. Positions come
+  /// in order, and may start again from zero.
+  virtual void attend(activations out, activations qkv, kv_cache cache, std::size_t position,
+                      std::size_t heads) = 0;
+  /// Takes the slices of `class_slice` logits in order. The last adds each member's cross-entropy
+  /// to its loss.
+  virtual void cross_entropy(activations logits, const class_range& classes,
+                             std::span<const std::uint32_t> targets) = 0;
   [[nodiscard]] virtual std::span<const std::int64_t> losses() = 0;
 
   /// Records that the members read these rows, or multiplied these inputs, where the parameter's
@@ -153,6 +175,8 @@ class device {
 namespace experimental {
 using detail::activations;
 using detail::block;
+using detail::class_range;
+using detail::kv_cache;
 using detail::product_options;
 using detail::scale_for_divisor;
 }  // namespace experimental

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "egg/core/attention_task.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/seed_law.hpp"
 #include "egg/core/tasks.hpp"
@@ -29,7 +30,8 @@ struct kernel_table {
                     row_summary& summary);
   void (*member_noise)(const noise_spec& spec, factor side, std::uint64_t first_member,
                        std::size_t members, strided<std::int8_t> out);
-  void (*block_noise)(const noise_spec& spec, std::uint64_t first_pair, std::int8_t* out);
+  void (*block_noise)(const noise_spec& spec, noise_start start, std::uint64_t first_pair,
+                      std::int8_t* out);
   void (*vector)(std::int16_t* out, const block_weights& vector);
   void (*embed)(std::int16_t* out, const block_weights& table, const std::uint32_t* tokens);
   void (*normalize)(std::int16_t* out, const std::int16_t* in, const std::int16_t* gain,
@@ -41,8 +43,13 @@ struct kernel_table {
                std::size_t features);
   void (*blend)(std::int16_t* state, std::int16_t* residual, const std::int16_t* forget,
                 const std::int16_t* candidate, std::size_t features);
-  void (*cross_entropy)(const std::int16_t* logits, std::size_t classes,
-                        const std::uint32_t* targets, std::int64_t* losses);
+  void (*add)(std::int16_t* out, const std::int16_t* in, std::size_t features);
+  void (*rescale)(std::int16_t* values, std::size_t features, std::size_t size, int peak);
+  void (*rope)(std::int16_t* values, std::size_t features, std::size_t turned_features,
+               const std::int16_t* turns, std::size_t head_size);
+  void (*attention)(const block_attention_task& task);
+  void (*softmax_terms)(const std::int16_t* logits, std::size_t features, const class_range& range,
+                        const std::uint32_t* targets, slice_terms* sums);
   void (*project)(const projection_task& task);
   /// Row i of `credits`, which are `vote_chunk_pairs` apart, gets row i of `sums` times `factors`.
   void (*credit)(const std::int16_t* sums, std::size_t count, const std::int16_t* factors,

@@ -11,6 +11,7 @@
 #include "egg/backend/checked_device.hpp"
 #include "egg/backend/device.hpp"
 #include "egg/core/mix.hpp"
+#include "egg/core/rope_table.hpp"
 
 namespace egg::detail {
 
@@ -50,6 +51,10 @@ inline void run_known_answer_check(std::unique_ptr<device> tested) {
   const activations y = members->allocate(narrow);
   const activations state = members->allocate(narrow);
   const activations hidden = members->allocate(broad);
+  const activations qkv = members->allocate(3 * narrow);
+  const kv_cache cache = members->allocate_cache(3, narrow);
+  const rope_table turns(narrow / 2, 4);
+  std::size_t position = 0;
   std::vector<std::int8_t> rows = scrambled_bytes(3, members->members() * narrow);
   members->write(state, {rows.data(), members->members(), narrow});
   std::vector<std::uint32_t> tokens(members->members());
@@ -70,15 +75,21 @@ inline void run_known_answer_check(std::unique_ptr<device> tested) {
     members->begin(noise, 5);
     members->embed(x, table, tokens);
     members->reset(state, tokens);
-    members->normalize(y, x, vector);
+    members->normalize(y, x, vector, {});
     members->product(hidden, y, up, {.divisor = scale_for_divisor(80), .keep_int16 = true});
-    members->cross_entropy(hidden, tokens);
+    members->cross_entropy(hidden, {0, broad, broad}, tokens);
     members->product(hidden, x, up, {.divisor = {7}, .function = activation::relu});
     members->product(y, hidden, down, {.divisor = {9}, .addend = x, .bias = vector});
     members->product(hidden, x, up, {.divisor = {11}});
     members->product(x, hidden, gentle, {.divisor = {6}});
     members->gate(x, y, state);
     members->blend(state, y, x, y);
+    members->product(qkv, y, up, {.divisor = {5}, .keep_int16 = true, .first_row = 32});
+    members->rescale(qkv, narrow, 60);
+    members->rope(qkv, turns.at(position + 1));
+    members->attend(x, qkv, cache, position++, 2);
+    members->product(y, hidden, down, {.divisor = {9}, .function = activation::gelu});
+    members->add(x, y);
     checked.member_noise(noise[2], factor::a, 1, {rows.data(), 2, noise[2].rank * narrow});
     if (kind == noise_kind::sign) members->vote(scrambled_bytes(6, members->members() / 2));
     checked.update(updates, scrambled_bytes(5, 19));

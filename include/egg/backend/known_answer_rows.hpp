@@ -46,10 +46,26 @@ inline std::vector<kernel_answer> row_answers(const row_kernels& kernels, int sh
   const requantize rule{output(1), 8};
   kernels.gemm({output(0), packed.data(), size, &noise, {.rule = &rule}});
   record("perturbed gemm");
-  kernels.layernorm(output(1), input(0, 1), output(2));
+  kernels.layernorm(output(1), input(0, 1), input(1, 1), output(2));
   record("layernorm");
+  kernels.activate(output(1), activation::gelu);
   kernels.activate(output(2), activation::relu);
   record("activate");
+  constexpr std::size_t head = 40;
+  const auto heads = [&](std::size_t first) {
+    return strided<const std::int8_t>{input(first, rows).data(), size};
+  };
+  kernels.attention({heads(0),
+                     heads(1),
+                     heads(size),
+                     {output(3).data(), size},
+                     rows,
+                     rows + 2,
+                     head,
+                     attention_scale(head)});
+  record("attention");
+  kernels.rope(output(3).block(0, 0, rows, head), rope_table(head, rows).at(0).data(), head);
+  record("rope");
   kernels.embed(input(0, size), tokens.data(), noise, output(0));
   record("embed");
   kernels.perturb_vector(inputs.data(), noise, output(3));
@@ -60,6 +76,8 @@ inline std::vector<kernel_answer> row_answers(const row_kernels& kernels, int sh
   const std::vector<std::int16_t> logits(bytes.begin(), bytes.end());
   kernels.cross_entropy({logits.data(), rows, size}, tokens.data(), sums.data());
   answers.push_back({"cross_entropy", sums});
+  kernels.rescale({logits.data(), rows, size}, 100, output(0));
+  record("rescale");
   return answers;
 }
 

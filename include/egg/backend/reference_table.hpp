@@ -7,6 +7,7 @@
 
 #include "egg/arch/scalar.hpp"
 #include "egg/backend/kernel_table.hpp"
+#include "egg/reference/attention.hpp"
 #include "egg/reference/gemm.hpp"
 #include "egg/reference/gru.hpp"
 #include "egg/reference/layernorm.hpp"
@@ -43,11 +44,12 @@ inline void member_noise(const noise_spec& spec, factor side, std::uint64_t firs
 }
 
 /// A byte for each member: all of a, then all of b.
-inline void block_noise(const noise_spec& spec, std::uint64_t first_pair, std::int8_t* a) {
+inline void block_noise(const noise_spec& spec, noise_start start, std::uint64_t first_pair,
+                        std::int8_t* a) {
   const std::size_t a_cols = spec.rank * spec.a_size;
-  member_noise(spec, factor::a, 2 * first_pair, members, {a, a_cols});
-  member_noise(spec, factor::b, 2 * first_pair, members,
-               {a + members * a_cols, spec.rank * spec.b_size});
+  reference::member_noise(spec, factor::a, 2 * first_pair, {a, members, a_cols}, start.a);
+  reference::member_noise(spec, factor::b, 2 * first_pair,
+                          {a + members * a_cols, members, spec.rank * spec.b_size}, start.b);
 }
 
 /// Calls `use` with a pointer to the block's perturbation, or with null.
@@ -85,7 +87,7 @@ inline void embed(std::int16_t* out, const block_weights& table, const std::uint
 inline void normalize(std::int16_t* out, const std::int16_t* in, const std::int16_t* gain,
                       std::size_t features) {
   for (std::size_t at = 0; at < members * features; at += features) {
-    reference::layernorm(in + at, gain + at, features, out + at);
+    reference::layernorm<std::int16_t>(in + at, gain + at, nullptr, features, out + at);
   }
 }
 
@@ -96,10 +98,11 @@ inline bool product(const product_task& task) {
     for (std::size_t n = 0; n < count; ++n) {
       const std::size_t at = member * weights.rows + first + n;
       int value = reference::rescale(sums[n], task.divisor);
-      if (!task.keep_int16) value = reference::activated(value, task.function);
+      if (!task.keep_int16) value = clip8(value);
       if (task.addend != nullptr) value = saturate16(value + task.addend[at]);
       if (task.bias != nullptr) value = saturate16(value + task.bias[at]);
-      task.out[at] = task.keep_int16 ? saturate16(value) : std::int16_t{clip8(value)};
+      task.out[at] = task.keep_int16 ? saturate16(value)
+                                     : std::int16_t{reference::activated(value, task.function)};
     }
   };
   with_noise(weights, [&](const perturbation* noise) {
@@ -130,10 +133,46 @@ inline void blend(std::int16_t* state, std::int16_t* residual, const std::int16_
   }
 }
 
-inline void cross_entropy(const std::int16_t* logits, std::size_t classes,
-                          const std::uint32_t* targets, std::int64_t* losses) {
+inline void add(std::int16_t* out, const std::int16_t* in, std::size_t features) {
+  for (std::size_t i = 0; i < members * features; ++i) out[i] = clip8(out[i] + in[i]);
+}
+
+inline void rescale(std::int16_t* values, std::size_t features, std::size_t size, int peak) {
+  for (std::size_t at = 0; at < members * features; at += size) {
+    reference::rescale_to_peak(values + at, size, peak, values + at);
+  }
+}
+
+inline void rope(std::int16_t* values, std::size_t features, std::size_t turned_features,
+                 const std::int16_t* turns, std::size_t head_size) {
   for (std::size_t m = 0; m < members; ++m) {
-    losses[m] += reference::cross_entropy(logits + m * classes, classes, targets[m]);
+    reference::rope(values + m * features, turned_features, turns, head_size);
+  }
+}
+
+/// A member's cache is a row for each position: its key, then its value.
+inline void attention(const block_attention_task& task) {
+  const std::size_t width = task.heads * task.size;
+  for (std::size_t m = 0; m < members; ++m) {
+    const std::int16_t* qkv = task.qkv + 3 * m * width;
+    std::int8_t* cache = task.cache + m * cache_bytes(task.window, width);
+    for (std::size_t k = 0; k < 2 * width; ++k) {
+      cache[2 * task.position * width + k] = static_cast<std::int8_t>(qkv[width + k]);
+    }
+    for (std::size_t k = 0; k < width; k += task.size) {
+      reference::attend(qkv + k, {cache + k, 2 * width}, {cache + width + k, 2 * width},
+                        task.position + 1, task.size, task.divisor, task.out + m * width + k);
+    }
+  }
+}
+
+inline void softmax_terms(const std::int16_t* logits, std::size_t features,
+                          const class_range& range, const std::uint32_t* targets,
+                          slice_terms* sums) {
+  for (std::size_t m = 0; m < members; ++m) {
+    sums[m] = reference::sum_terms(logits + m * features, range.count);
+    const std::size_t target = targets[m] - range.first;
+    if (target < range.count) sums[m].target = logits[m * features + target];
   }
 }
 
@@ -190,7 +229,11 @@ inline constexpr kernel_table reference_table = {
     .reset = reference_block::reset,
     .gate = reference_block::gate,
     .blend = reference_block::blend,
-    .cross_entropy = reference_block::cross_entropy,
+    .add = reference_block::add,
+    .rescale = reference_block::rescale,
+    .rope = reference_block::rope,
+    .attention = reference_block::attention,
+    .softmax_terms = reference_block::softmax_terms,
     .project = reference_block::project,
     .credit = reference_block::credit,
     .votes = reference::votes,

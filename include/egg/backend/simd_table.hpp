@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "egg/backend/kernel_table.hpp"
+#include "egg/kernels/block_attention.hpp"
 #include "egg/kernels/block_features.hpp"
 #include "egg/kernels/block_product.hpp"
 #include "egg/kernels/bounded_sums.hpp"
@@ -43,7 +44,11 @@ inline constexpr kernel_table simd_table = {
     .reset = block_reset<Arch>,
     .gate = block_gate<Arch>,
     .blend = block_blend<Arch>,
-    .cross_entropy = block_cross_entropy<Arch>,
+    .add = block_add<Arch>,
+    .rescale = block_rescale<Arch>,
+    .rope = block_rope<Arch>,
+    .attention = block_attention<Arch>,
+    .softmax_terms = block_softmax_terms<Arch>,
     .project = block_project<Arch>,
     .credit = block_credit<Arch>,
     .votes = votes<Arch>,

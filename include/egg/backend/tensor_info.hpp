@@ -13,16 +13,23 @@
 namespace egg::detail {
 
 /// Where a parameter's votes come from: the noise alone, remade when the step ends, or the rows or
-/// inputs that blocks saw, summed as each block votes.
-enum class credit_kind : std::uint8_t { noise, rows, inputs };
+/// inputs that blocks saw, or both of those, summed as each block votes.
+enum class credit_kind : std::uint8_t { noise, rows, inputs, both };
 
-/// Whether a parameter's votes depend on a use of it, which is a look-up or a product. The other
-/// kind of use would get no credit, so it is refused.
+/// With `both`, a row's votes count this many times: the ratio of their nominal deviations.
+inline constexpr int tied_row_weight = 8;
+
+/// Whether a parameter's votes depend on a use of it: a look-up (`rows`) or a product (`inputs`).
+constexpr bool has_credit(credit_kind parameter, credit_kind use) {
+  return parameter == use || parameter == credit_kind::both;
+}
+
+/// The same, for a use that is being made. One that would get no credit is refused.
 inline bool is_credited(credit_kind parameter, credit_kind use) {
-  require(parameter == credit_kind::noise || parameter == use,
-          "this estimator credits an embedding for look-ups and a matrix for products: for tied "
-          "weights, use a matrix and estimator rows, or estimator plain");
-  return parameter == use;
+  require(parameter == credit_kind::noise || has_credit(parameter, use),
+          "this estimator credits an embedding for look-ups and a matrix for products: for weights "
+          "that serve as both, choose the kind tied");
+  return has_credit(parameter, use);
 }
 
 struct tensor_info {
@@ -68,7 +75,7 @@ inline bool has_slot(const tensor_info& info, slot part) {
     case slot::average:
       return info.is_averaged;
     case slot::input_mean:
-      return info.credit == credit_kind::inputs;
+      return has_credit(info.credit, credit_kind::inputs);
     default:
       return true;
   }

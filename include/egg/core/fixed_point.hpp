@@ -42,6 +42,11 @@ EGG_INLINE constexpr std::int8_t clip8(std::int64_t value) {
   return static_cast<std::int8_t>(clip<std::int64_t>(value, int8_limit));
 }
 
+/// A value in Q23, rounded and clipped. It must be below 2³¹ − 2²².
+EGG_INLINE constexpr std::int8_t from_q23(std::int32_t value) {
+  return clip8((value + (1 << 22)) >> 23);
+}
+
 EGG_INLINE constexpr std::int16_t saturate16(std::int64_t value) {
   return static_cast<std::int16_t>(
       smaller<std::int64_t>(larger<std::int64_t>(value, INT16_MIN), INT16_MAX));
@@ -83,6 +88,11 @@ constexpr scale scale_for_divisor(std::uint64_t divisor) {
 EGG_INLINE constexpr std::int16_t reciprocal_mean(std::uint32_t total, std::size_t features) {
   const auto count = static_cast<std::uint32_t>(features);
   return static_cast<std::int16_t>(total <= count ? q15_one - 1 : (count << 15) / total);
+}
+
+/// peak / largest in Q23, for a peak of at most 127. A row of zeros stays as it is.
+EGG_INLINE constexpr std::int32_t peak_factor(std::int32_t largest, int peak) {
+  return (peak << 23) / larger(largest, 1);
 }
 
 }  // namespace egg::detail

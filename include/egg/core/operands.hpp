@@ -21,8 +21,9 @@ inline constexpr std::size_t max_classes = 262'144;
 /// A loss counts bits in Q16.
 inline constexpr std::int32_t loss_units_per_bit = 65'536;
 
-/// What follows a product. Both kinds clip to ±127; `relu` also turns negatives into zero.
-enum class activation : std::uint8_t { clip, relu };
+/// What follows a product. All kinds clip to ±127 first. `relu` then turns negatives into zero, and
+/// `gelu` gives x · P(N < x) for a standard normal N, in Q4, to the nearest.
+enum class activation : std::uint8_t { clip, relu, gelu };
 
 /// How votes move weights. All but `threshold` keep hidden fractional bits.
 enum class update_rule : std::uint8_t {
@@ -86,7 +87,7 @@ inline void require_valid(const requantize& rule, std::size_t rows, std::size_t 
           "requantize: the multiplier must be 16384 to 32768");
 }
 
-/// The lowest value that an activation lets through.
+/// The lowest value that an activation lets through. For `gelu`, that is only its first part.
 EGG_INLINE constexpr int activation_floor(activation function) {
   return function == activation::relu ? 0 : -int8_limit;
 }

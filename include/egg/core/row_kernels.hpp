@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "egg/core/attention_task.hpp"
 #include "egg/core/gemm_task.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
@@ -26,7 +27,9 @@ struct row_kernels {
   std::size_t (*packed_size)(std::size_t rows, std::size_t cols);
   void (*pack)(const const_rows& weights, std::int8_t* packed);
   void (*gemm)(const gemm_task& task);
-  void (*layernorm)(const const_rows& x, const const_rows& gain, const byte_rows& out);
+  void (*layernorm)(const const_rows& x, const const_rows& gain, const const_rows& bias,
+                    const byte_rows& out);
+  void (*rescale)(const matrix_view<const std::int16_t>& x, int peak, const byte_rows& out);
   void (*activate)(const byte_rows& values, activation function);
   void (*embed)(const const_rows& table, const std::uint32_t* tokens, const perturbation& noise,
                 const byte_rows& out);
@@ -34,6 +37,8 @@ struct row_kernels {
                          const byte_rows& out);
   void (*gru_gate)(const gru_rows& rows);
   void (*gru_blend)(const gru_rows& rows);
+  void (*attention)(const head_task& task);
+  void (*rope)(const byte_rows& x, const std::int16_t* turns, std::size_t head_size);
   void (*cross_entropy)(const matrix_view<const std::int16_t>& logits, const std::uint32_t* targets,
                         std::int32_t* losses);
 };

@@ -108,6 +108,28 @@ inline constexpr auto normal_tail_table = [] {
   return result;
 }();
 
+/// GELU is max(x, 0) − |x| · P(N > |x|). This is the second term in Q4, to the nearest.
+consteval int gelu_dip(int size) {
+  const auto& tail = normal_tail_table.at;
+  return static_cast<int>((int128{tail[8 * size]} * size + tail[0]) / (2 * tail[0]));
+}
+
+/// The dip rises to 3 and falls again, so it is the number of these ranges that hold |x|.
+struct gelu_band {
+  int first;
+  int last;
+};
+inline constexpr auto gelu_bands = []() consteval {
+  table<gelu_band, 3> result{};
+  for (int size = 1; size <= int8_limit; ++size) {
+    for (int level = 0; level < gelu_dip(size); ++level) {
+      if (result.at[level].first == 0) result.at[level].first = size;
+      result.at[level].last = size;
+    }
+  }
+  return result;
+}();
+
 /// The z in Q16 with P(|N| > z) = numerator / denominator, a share in (0, 1].
 constexpr std::int64_t two_sided_quantile(std::int64_t numerator, std::int64_t denominator) {
   const auto& tail = normal_tail_table.at;

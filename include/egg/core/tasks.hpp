@@ -44,6 +44,29 @@ struct product_task {
   std::int8_t* scratch;        ///< a byte for each value of `in`
 };
 
+/// A head with more classes is computed in slices of this many, which stay in a near cache.
+inline constexpr std::size_t class_slice = 1024;
+
+/// Which classes some logits are: `count` from `first`, of `total`. Later features are padding.
+struct class_range {
+  std::size_t first;
+  std::size_t count;
+  std::size_t total;
+};
+
+/// What one member's loss needs of a slice of its logits; see reference/loss.hpp.
+struct slice_terms {
+  std::uint64_t total;
+  std::int16_t top;
+  std::int16_t target;  ///< the target's logit, if it lies in the slice
+};
+
+/// The elements at which a part of a parameter's noise starts, multiples of 32.
+struct noise_start {
+  std::size_t a = 0;
+  std::size_t b = 0;
+};
+
 /// Shaped fitness lies in ±127. A sign is ±64, and magnitudes average 32.
 inline constexpr int sign_fitness_unit = 64;
 inline constexpr int magnitude_fitness_unit = 32;

@@ -59,8 +59,8 @@ struct optimizer_options {
 };
 
 /// How a parameter is perturbed: a matrix or an embedding by a bᵀ, a vector by a · b element by
-/// element.
-enum class parameter_kind : std::uint8_t { matrix, embedding, vector };
+/// element. `tied` is a matrix whose rows are looked up as well.
+enum class parameter_kind : std::uint8_t { matrix, embedding, vector, tied };
 
 struct parameter {
   std::string name{};  ///< unique; by default "parameter." and its number
@@ -91,7 +91,7 @@ constexpr auto names_of(update_rule /*type*/) {
 }
 constexpr auto names_of(lr_schedule /*type*/) { return std::array{"inverse-sqrt", "linear"}; }
 constexpr auto names_of(parameter_kind /*type*/) {
-  return std::array{"matrix", "embedding", "vector"};
+  return std::array{"matrix", "embedding", "vector", "tied"};
 }
 
 /// Calls `visit(name, description, field of each of all...)`, for all but `fitness_bits`, which
@@ -169,7 +169,8 @@ inline void require_valid(const optimizer_options& options) {
 inline void require_valid(const parameter& spec, const optimizer_options& options) {
   const std::string prefix = "parameter '" + spec.name + "': ";
   const bool is_projected =
-      spec.kind == parameter_kind::matrix && options.estimator == estimator_kind::projected;
+      (spec.kind == parameter_kind::matrix || spec.kind == parameter_kind::tied) &&
+      options.estimator == estimator_kind::projected;
   require_in_range<std::size_t>(prefix + "rows", spec.rows, 1,
                                 spec.kind == parameter_kind::vector ? 1 : max_parameter_side);
   require_in_range<std::size_t>(prefix + "cols", spec.cols, 1,

@@ -45,6 +45,9 @@ inline tensor_info tensor_for(const optimizer_options& options, const parameter&
   if (spec.kind == parameter_kind::matrix && options.estimator == estimator_kind::projected) {
     credit = credit_kind::inputs;
   }
+  if (spec.kind == parameter_kind::tied && options.estimator == estimator_kind::projected) {
+    credit = credit_kind::both;
+  }
   const bool is_frozen = spec.sigma_scale == 0;
   return {spec.name,
           spec.rows,
@@ -65,7 +68,7 @@ inline std::int64_t vote_deviation(const optimizer_options& options, const tenso
       sqrt_q16(options.population / 2 * options.rank);
   if (info.credit == credit_kind::rows)
     return (plain << 16) / sqrt_q16(smaller<std::size_t>(info.rows, 256));
-  return info.credit == credit_kind::inputs ? plain / 2 : plain;
+  return has_credit(info.credit, credit_kind::inputs) ? plain / 2 : plain;
 }
 
 /// ⌈deviation · z⌉, with z the normal quantile at 1 − α/2.

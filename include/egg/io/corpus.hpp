@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <filesystem>
 #include <memory>
 #include <span>
@@ -15,11 +14,13 @@
 #include "egg/core/error.hpp"
 #include "egg/io/file_error.hpp"
 #include "egg/io/loaded_files.hpp"
+#include "egg/io/vocabulary.hpp"
 
 namespace egg {
 
-/// The bytes of some files, end to end. It never changes, so copies share everything and any
-/// number of threads may read it. Large files are mapped, and must not change while it lives.
+/// The tokens of some files, end to end: their bytes, or with a vocabulary their ids. It never
+/// changes, so copies share everything and any number of threads may read it. Large files are
+/// mapped, and must not change while it lives.
 class corpus {
  public:
   corpus() = default;
@@ -27,11 +28,16 @@ class corpus {
   /// Reads files, folders, pipes and `-` (standard input) in the order given, unpacking zstd. A
   /// folder gives the regular files under it, sorted bytewise, except for names that start with a
   /// dot. Throws unless every file is read whole and one of them has text.
-  static corpus load(const std::vector<std::filesystem::path>& paths) {
+  static corpus load(const std::vector<std::filesystem::path>& paths) { return load(paths, {}); }
+
+  /// The same for files of token ids, each a little-endian uint32, unless `vocab` is the default
+  /// one. Every id is checked.
+  static corpus load(const std::vector<std::filesystem::path>& paths, const vocabulary& vocab) {
     detail::require(!paths.empty(), "no corpus was given: name a file or a folder");
     const auto loaded = std::make_shared<const detail::loaded_files>(paths);
-    layout whole(loaded, {loaded, &loaded->names()});
+    layout whole(loaded, {loaded, &loaded->names()}, vocab);
     for (std::size_t file = 0; file < loaded->names().size(); ++file) {
+      if (!vocab.is_bytes()) require_ids(loaded->names()[file], loaded->contents(file), vocab);
       whole.append(loaded->contents(file));
     }
     if (whole.size == 0) {
@@ -43,35 +49,46 @@ class corpus {
   }
 
   /// Text in memory, treated as one file.
-  static corpus from_bytes(std::string bytes) {
-    const auto text = std::make_shared<const std::string>(std::move(bytes));
-    layout whole(text, nullptr);
-    whole.append(std::as_bytes(std::span(*text)));
-    return corpus(std::move(whole));
+  static corpus from_bytes(std::string bytes) { return in_memory(std::move(bytes), {}); }
+
+  /// Token ids in memory, treated as one file.
+  static corpus from_tokens(std::span<const std::uint32_t> tokens, const vocabulary& vocab) {
+    std::string bytes;
+    for (const std::uint32_t token : tokens) detail::append_word(bytes, token);
+    require_ids("corpus::from_tokens", std::as_bytes(std::span(bytes)), vocab);
+    return in_memory(vocab.is_bytes() ? std::string(tokens.begin(), tokens.end()) : bytes, vocab);
   }
 
+  [[nodiscard]] const vocabulary& vocab() const {
+    static const vocabulary bytes;
+    return layout_ ? layout_->vocab : bytes;
+  }
+
+  /// In tokens.
   [[nodiscard]] std::uint64_t size() const { return layout_ ? layout_->size : 0; }
 
-  /// `count` bytes from `begin`, without copying them. Throws if they pass the end.
+  /// `count` tokens from `begin`, without copying them. Throws if they pass the end.
   [[nodiscard]] corpus slice(std::uint64_t begin, std::uint64_t count) const {
     if (begin > size() || count > size() - begin) {
-      throw error("corpus::slice: " + std::to_string(count) + " bytes from " +
+      throw error("corpus::slice: " + std::to_string(count) + " tokens from " +
                   std::to_string(begin) + " pass the end: keep within " + std::to_string(size()));
     }
     if (!layout_) return {};
-    layout part(layout_->storage, layout_->files);
+    layout part(layout_->storage, layout_->files, layout_->vocab);
     while (part.size < count) {
       const piece& source = piece_at(begin + part.size);
-      const auto rest = source.bytes.subspan(begin + part.size - source.begin);
-      part.append(rest.first(std::min<std::uint64_t>(rest.size(), count - part.size)));
+      const auto rest = source.bytes.subspan((begin + part.size - source.begin) * part.token_bytes);
+      part.append(
+          rest.first(std::min<std::uint64_t>(rest.size(), (count - part.size) * part.token_bytes)));
     }
     return corpus(std::move(part));
   }
 
-  /// A digest of the bytes and of where files start, but not of names or compression. Each call
-  /// reads the whole text.
+  /// A digest of the tokens, the vocabulary and where files start, but not of names or compression.
+  /// Each call reads the whole text.
   [[nodiscard]] std::string fingerprint() const {
     detail::digest digest;
+    if (!vocab().is_bytes()) digest.add(vocab().stored());
     if (layout_) {
       for (const piece& each : layout_->pieces) digest.add(each.bytes);
     }
@@ -85,17 +102,15 @@ class corpus {
     return layout_ && layout_->files ? *layout_->files : none;
   }
 
-  /// With p = (position + i) mod size(), `targets[i]` is byte p and `inputs[i]` is byte p − 1, or 0
-  /// where p is the first byte of a file or of the slice. The spans have equal lengths.
-  void read(std::uint64_t position, std::span<std::uint8_t> inputs,
-            std::span<std::uint8_t> targets) const {
+  /// With p = (position + i) mod size(), `targets[i]` is token p and `inputs[i]` is token p − 1, or
+  /// 0 where p is the first of a file or of the slice. The spans have equal lengths.
+  void read(std::uint64_t position, std::span<std::uint32_t> inputs,
+            std::span<std::uint32_t> targets) const {
     const std::size_t count = targets.size();
     if (position < size() && inputs.size() == count && count > 0) [[likely]] {
       const piece& source = piece_at(position);
-      const std::uint64_t offset = position - source.begin;
-      if (offset > 0 && count <= source.bytes.size() - offset) [[likely]] {
-        std::memcpy(inputs.data(), &source.bytes[offset - 1], count);
-        std::memcpy(targets.data(), &source.bytes[offset], count);
+      if (count <= source.end - position) [[likely]] {
+        read_run(source, position, inputs, targets);
         return;
       }
     }
@@ -106,6 +121,7 @@ class corpus {
   /// A file, or the part of one that lies in a slice. Never empty.
   struct piece {
     std::uint64_t begin;
+    std::uint64_t end;
     std::span<const std::byte> bytes;
   };
 
@@ -114,6 +130,8 @@ class corpus {
 
     std::shared_ptr<const void> storage;
     file_list files;
+    vocabulary vocab;
+    std::size_t token_bytes = vocab.is_bytes() ? 1 : detail::stored_word_bytes;
     std::vector<piece> pieces;
     std::uint64_t size = 0;
     /// For each multiple of 2^bucket_shift, the piece that holds it, and then the last piece.
@@ -121,20 +139,19 @@ class corpus {
     std::vector<std::size_t> bucket_pieces;
     int bucket_shift = 0;
 
-    layout(std::shared_ptr<const void> owner, file_list names)
-        : storage(std::move(owner)), files(std::move(names)) {}
+    layout(std::shared_ptr<const void> owner, file_list names, vocabulary ids)
+        : storage(std::move(owner)), files(std::move(names)), vocab(std::move(ids)) {}
 
     void append(std::span<const std::byte> bytes) {
-      if (!bytes.empty()) pieces.push_back({size, bytes});
-      size += bytes.size();
+      const std::uint64_t begin = std::exchange(size, size + bytes.size() / token_bytes);
+      if (size > begin) pieces.push_back({begin, size, bytes});
     }
 
     void fill_buckets() {
       if (pieces.empty()) return;
       while ((size >> bucket_shift) > pieces.size()) ++bucket_shift;
       for (std::size_t index = 0; index < pieces.size(); ++index) {
-        const std::uint64_t last_byte = pieces[index].begin + pieces[index].bytes.size() - 1;
-        bucket_pieces.resize((last_byte >> bucket_shift) + 1, index);
+        bucket_pieces.resize(((pieces[index].end - 1) >> bucket_shift) + 1, index);
       }
       bucket_pieces.push_back(pieces.size() - 1);
     }
@@ -158,9 +175,52 @@ class corpus {
     return pieces[first];
   }
 
+  static corpus in_memory(std::string bytes, const vocabulary& vocab) {
+    const auto text = std::make_shared<const std::string>(std::move(bytes));
+    layout whole(text, nullptr, vocab);
+    whole.append(std::as_bytes(std::span(*text)));
+    return corpus(std::move(whole));
+  }
+
+  static void require_ids(const std::filesystem::path& name, std::span<const std::byte> bytes,
+                          const vocabulary& vocab) {
+    constexpr std::size_t word = detail::stored_word_bytes;
+    if (bytes.size() % word != 0) {
+      detail::throw_file_error(name, "its length, " + std::to_string(bytes.size()) +
+                                         " bytes, is not a multiple of 4: give a whole file of "
+                                         "uint32 token ids");
+    }
+    const std::size_t classes = vocab.size();
+    for (std::size_t at = 0; at < bytes.size(); at += word) {
+      const std::uint32_t id = detail::stored_word(&bytes[at]);
+      if (id < classes) continue;
+      detail::throw_file_error(name, "the id " + std::to_string(id) + " at position " +
+                                         std::to_string(at / word) + " (byte " +
+                                         std::to_string(at) + ") is outside the vocabulary of " +
+                                         std::to_string(classes) +
+                                         ": give uint32 ids that were made with this vocabulary");
+    }
+  }
+
+  /// Tokens that lie in one piece.
+  void read_run(const piece& source, std::uint64_t position, std::span<std::uint32_t> inputs,
+                std::span<std::uint32_t> targets) const {
+    const std::byte* bytes = source.bytes.data();
+    const auto token = [bytes, is_byte = layout_->token_bytes == 1](std::uint64_t index) {
+      return is_byte ? std::to_integer<std::uint32_t>(bytes[index])
+                     : detail::stored_word(bytes + index * detail::stored_word_bytes);
+    };
+    const std::uint64_t offset = position - source.begin;
+    std::uint32_t last = offset == 0 ? 0 : token(offset - 1);
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      inputs[i] = last;
+      targets[i] = last = token(offset + i);
+    }
+  }
+
   // Out of line, so that `read` stays small enough to be inlined.
-  [[gnu::noinline]] void read_across_pieces(std::uint64_t position, std::span<std::uint8_t> inputs,
-                                            std::span<std::uint8_t> targets) const {
+  [[gnu::noinline]] void read_across_pieces(std::uint64_t position, std::span<std::uint32_t> inputs,
+                                            std::span<std::uint32_t> targets) const {
     detail::require(inputs.size() == targets.size(),
                     "corpus::read: inputs and targets differ in length: make them equal");
     if (targets.empty()) return;
@@ -169,11 +229,8 @@ class corpus {
     for (std::size_t done = 0; done < targets.size();) {
       position %= total;
       const piece& source = piece_at(position);
-      const std::uint64_t offset = position - source.begin;
-      const auto run = std::min<std::size_t>(targets.size() - done, source.bytes.size() - offset);
-      inputs[done] = offset == 0 ? 0 : std::to_integer<std::uint8_t>(source.bytes[offset - 1]);
-      std::memcpy(inputs.data() + done + 1, &source.bytes[offset], run - 1);
-      std::memcpy(targets.data() + done, &source.bytes[offset], run);
+      const auto run = std::min<std::size_t>(targets.size() - done, source.end - position);
+      read_run(source, position, inputs.subspan(done, run), targets.subspan(done, run));
       done += run;
       position += run;
     }

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace egg::detail {
 
@@ -51,5 +52,30 @@ inline std::string printable(std::string_view bytes, bool keep_newlines) {
   }
   return text;
 }
+
+/// `printable` for text that comes in pieces, which may end within a character.
+class printable_stream {
+ public:
+  /// What can be shown so far.
+  std::string add(std::string_view piece) {
+    held_ += piece;
+    std::size_t ready = held_.size();
+    for (std::size_t back = 1; back <= std::min<std::size_t>(held_.size(), 3); ++back) {
+      const auto length = static_cast<std::size_t>(
+          std::countl_one(static_cast<std::uint8_t>(held_[held_.size() - back])));
+      if (length == 1) continue;
+      if (length > back) ready -= back;
+      break;
+    }
+    std::string shown = printable(std::string_view(held_).substr(0, ready), true);
+    held_.erase(0, ready);
+    return shown;
+  }
+
+  std::string finish() { return printable(std::exchange(held_, {}), true); }
+
+ private:
+  std::string held_;
+};
 
 }  // namespace egg::detail

@@ -193,6 +193,35 @@ EGG_KERNEL void block_normalize(std::int16_t* out, const std::int16_t* in, const
   }
 }
 
+template <class Arch>
+EGG_KERNEL void block_add(std::int16_t* out, const std::int16_t* in, std::size_t features) {
+  for (std::size_t at = 0; at < plane_offset<Arch>(block_sides, features); at += Arch::lanes) {
+    store<Arch>(out + at, clip_lanes<Arch>(load<Arch>(out + at) + load<Arch>(in + at)));
+  }
+}
+
+/// reference::rescale_to_peak on each run of `size` features.
+template <class Arch>
+EGG_KERNEL void block_rescale(std::int16_t* values, std::size_t features, std::size_t size,
+                              int peak) {
+  constexpr std::size_t lanes = Arch::lanes;
+  for (std::size_t first = 0; first < block_sides * features; first += size) {
+    std::int16_t* const run = values + first * lanes;
+    u16<Arch> largest(std::uint16_t{0});
+    for (std::size_t k = 0; k < size; ++k) {
+      largest = xsimd::max(largest, magnitude_lanes<Arch>(load<Arch>(run + k * lanes)));
+    }
+    std::int32_t each[lanes];
+    store<Arch>(each, Arch::zip(reinterpret_lanes<i16<Arch>>(largest), splat<Arch>(0)));
+    for (std::int32_t& value : each) value = peak_factor(value, peak);
+    const wide<Arch> factors = load<Arch>(each);
+    for (std::size_t k = 0; k < size; ++k) {
+      store<Arch>(run + k * lanes,
+                  from_q23_lanes<Arch>(Arch::widen(load<Arch>(run + k * lanes)) * factors));
+    }
+  }
+}
+
 /// Zeroes the state of each member whose token is zero.
 template <class Arch>
 EGG_KERNEL void block_reset(std::int16_t* state, const std::uint32_t* tokens,
@@ -230,15 +259,20 @@ EGG_KERNEL void block_blend(std::int16_t* state, std::int16_t* residual, const s
   }
 }
 
-/// Adds each member's reference::cross_entropy to its entry in `losses`.
+/// reference::sum_terms for each member.
 template <class Arch>
-EGG_KERNEL void block_cross_entropy(const std::int16_t* logits, std::size_t classes,
-                                    const std::uint32_t* targets, std::int64_t* losses) {
+EGG_KERNEL void block_softmax_terms(const std::int16_t* logits, std::size_t features,
+                                    const class_range& range, const std::uint32_t* targets,
+                                    slice_terms* sums_of) {
+  const std::size_t classes = range.count;
+  const std::size_t first_class = range.first;
   constexpr std::size_t lanes = Arch::lanes;
   for (std::size_t side = 0; side < block_sides; ++side) {
-    const std::int16_t* plane = logits + plane_offset<Arch>(side, classes);
+    const std::int16_t* plane = logits + plane_offset<Arch>(side, features);
     i16<Arch> top = load<Arch>(plane);
-    for (std::size_t c = 0; c < classes; c += 4) {
+    for (std::size_t c = 0; c < classes % 4; ++c)
+      top = xsimd::max(top, load<Arch>(plane + c * lanes));
+    for (std::size_t c = classes % 4; c < classes; c += 4) {
       const std::int16_t* at = plane + c * lanes;
       top = xsimd::max(
           top, xsimd::max(xsimd::max(load<Arch>(at), load<Arch>(at + lanes)),
@@ -261,8 +295,9 @@ EGG_KERNEL void block_cross_entropy(const std::int16_t* logits, std::size_t clas
 #pragma GCC unroll 2
     for (std::size_t lane = 0; lane < lanes; ++lane) {
       const std::size_t member = 2 * lane + side;
-      losses[member] += loss_from_terms(totals[lane % 2 * (lanes / 2) + lane / 2],
-                                        tops[lane] - plane[targets[member] * lanes + lane]);
+      const std::size_t target = smaller(targets[member] - first_class, classes - 1);
+      sums_of[member] = {totals[lane % 2 * (lanes / 2) + lane / 2], tops[lane],
+                         plane[target * lanes + lane]};
     }
   }
 }

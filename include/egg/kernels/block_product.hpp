@@ -83,12 +83,12 @@ struct block_epilogue {
         values[i] = xsimd::min(xsimd::max(values[i], least), highest);
       });
     };
-    clamp_from(activation_lowest);
     if (task.addend != nullptr || task.bias != nullptr) {
+      clamp_from(lowest);
       add(task.addend);
       add(task.bias);
-      clamp_from(lowest);
     }
+    clamp_from(activation_lowest);
     std::int16_t* const out = task.out + offset;
     for_each_row<Rows>([&](std::size_t i)
                            EGG_INLINE_LAMBDA { store<Arch>(out + i * Arch::lanes, values[i]); });
@@ -265,13 +265,22 @@ EGG_KERNEL bool shallow_block_product(const product_task& task) {
   return true;
 }
 
+template <class Arch>
+EGG_KERNEL void block_gelu(std::int16_t* values, std::size_t features) {
+  for (std::size_t at = 0; at < plane_offset<Arch>(block_sides, features); at += Arch::lanes) {
+    store<Arch>(values + at, gelu_lanes<Arch>(load<Arch>(values + at)));
+  }
+}
+
 /// Returns whether all of the product ran in bounded 16-bit sums.
 template <class Arch>
 bool block_product(const product_task& task) {
-  if (task.weights->cols == depth_unit && shallow_block_product<Arch>(task)) {
-    return has_bounded_atom<Arch>;
+  const bool is_shallow = task.weights->cols == depth_unit && shallow_block_product<Arch>(task);
+  const bool is_bounded = is_shallow ? has_bounded_atom<Arch> : deep_block_product<Arch>(task);
+  if (task.function == activation::gelu && !task.keep_int16) {
+    block_gelu<Arch>(task.out, task.weights->rows);
   }
-  return deep_block_product<Arch>(task);
+  return is_bounded;
 }
 
 }  // namespace egg::detail

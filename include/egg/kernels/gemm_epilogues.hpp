@@ -135,8 +135,8 @@ EGG_INLINE void store_requantized(const patch part, const requantize& rule, cons
 }
 
 template <class Arch>
-EGG_KERNEL void finish_gemm_patch(const gemm_task& task, const patch& part,
-                                  row_projections<Arch>& projected) {
+EGG_KERNEL void store_gemm_patch(const gemm_task& task, const patch& part,
+                                 row_projections<Arch>& projected) {
   const gemm_result& result = task.result;
   if (task.noise != nullptr) {
     if (part.col == 0) projected.project(task, part.row, part.rows);
@@ -157,6 +157,23 @@ EGG_KERNEL void finish_gemm_patch(const gemm_task& task, const patch& part,
     Arch::product_scope::renew(round_up(task.x.cols(), depth_unit));
   } else if (std::int32_t* out = result.sums.row(part.row) + part.col; out != part.sums.data) {
     store_sums<Arch>(part, {out, result.sums.stride}, plain_sums<Arch>(part));
+  }
+}
+
+/// GELU follows in a pass of its own, while the patch is in the nearest cache, so that the other
+/// activations do not pay for its constants.
+template <class Arch>
+EGG_KERNEL void finish_gemm_patch(const gemm_task& task, const patch& part,
+                                  row_projections<Arch>& projected) {
+  store_gemm_patch<Arch>(task, part, projected);
+  const requantize* rule = task.result.rule;
+  if (rule == nullptr || rule->function != activation::gelu) return;
+  for (std::size_t row = part.row; row < part.row + part.rows; ++row) {
+    std::int8_t* const out = rule->out.row(row) + part.col;
+    for (std::size_t col = 0; col < part.cols; col += Arch::lanes) {
+      store_first<Arch>(out + col, part.cols - col,
+                        gelu_lanes<Arch>(load_first<Arch>(out + col, part.cols - col)));
+    }
   }
 }
 

@@ -1,3 +1,4 @@
+// Row kernels that scale a row by its mean magnitude, or by its largest.
 #pragma once
 
 #include <cstddef>
@@ -15,8 +16,8 @@ namespace egg {
 namespace detail {
 
 template <class Arch, std::size_t N>
-void normalize_row(const std::int8_t* x, const std::int8_t* gain, extent<N> features,
-                   std::int8_t* out) {
+void normalize_row(const std::int8_t* x, const std::int8_t* gain, const std::int8_t* bias,
+                   extent<N> features, std::int8_t* out) {
   const std::size_t size = features.size();
   i32<Arch> totals(0);
   for_each_stretch<Arch>(size, [&](std::size_t k, std::size_t count) EGG_INLINE_LAMBDA {
@@ -29,38 +30,92 @@ void normalize_row(const std::int8_t* x, const std::int8_t* gain, extent<N> feat
                       normalized_lanes<Arch>(load_first<Arch>(x + k, count),
                                              load_first<Arch>(gain + k, count), reciprocal));
   });
+  for (std::size_t k = 0; bias != nullptr && k < size; k += Arch::lanes) {
+    store_first<Arch>(out + k, size - k,
+                      clip_lanes<Arch>(load_first<Arch>(out + k, size - k) +
+                                       load_first<Arch>(bias + k, size - k)));
+  }
 }
 
 template <class Arch, std::size_t N = dynamic>
-EGG_KERNEL void layernorm_rows(const const_rows& x, const const_rows& gain, const byte_rows& out) {
+EGG_KERNEL void layernorm_rows(const const_rows& x, const const_rows& gain, const const_rows& bias,
+                               const byte_rows& out) {
   for (std::size_t row = 0; row < x.rows(); ++row) {
     const std::int8_t* row_gain = shared_or_own_row(gain, row);
+    const std::int8_t* row_bias = bias.rows() == 0 ? nullptr : shared_or_own_row(bias, row);
     if constexpr (is_scalar<Arch>) {
-      reference::layernorm<std::int8_t>(x.row(row), row_gain, x.cols(), out.row(row));
+      reference::layernorm<std::int8_t>(x.row(row), row_gain, row_bias, x.cols(), out.row(row));
     } else {
-      normalize_row<Arch>(x.row(row), row_gain, extent<N>(x.cols()), out.row(row));
+      normalize_row<Arch>(x.row(row), row_gain, row_bias, extent<N>(x.cols()), out.row(row));
+    }
+  }
+}
+
+template <class Arch, std::size_t N = dynamic>
+EGG_KERNEL void rescale_rows(const matrix_view<const std::int16_t>& x, int peak,
+                             const byte_rows& out) {
+  const std::size_t size = extent<N>(x.cols()).size();
+  for (std::size_t row = 0; row < x.rows(); ++row) {
+    const std::int16_t* from = x.row(row);
+    std::int8_t* to = out.row(row);
+    if constexpr (is_scalar<Arch>) {
+      reference::rescale_to_peak(from, size, peak, to);
+    } else {
+      u16<Arch> largest(std::uint16_t{0});
+      for (std::size_t k = 0; k < size; k += Arch::lanes) {
+        largest = xsimd::max(largest, magnitude_lanes<Arch>(load_first<Arch>(from + k, size - k)));
+      }
+      const i32<Arch> factor(peak_factor(largest_lane(largest), peak));
+      for (std::size_t k = 0; k < size; k += Arch::lanes) {
+        store_first<Arch>(
+            to + k, size - k,
+            from_q23_lanes<Arch>(Arch::widen(load_first<Arch>(from + k, size - k)) * factor));
+      }
     }
   }
 }
 
 }  // namespace detail
 
-/// The L1 norm of each row: out = clip((x · gain · r) >> 15), with r = ⌊2¹⁵ / mean|x|⌋, at most
-/// 32,767. `gain` is one row, or one for each row of x. `out` may be x.
+/// The L1 norm of each row: out = clip(clip((x · gain · r) >> 15) + bias), with
+/// r = ⌊2¹⁵ / mean|x|⌋, at most 32,767. `gain` and `bias` are one row, or one for each row of x; a
+/// bias with no rows is zero. `out` may be x.
 template <class Arch = arch::native, class T, std::size_t M, std::size_t N, std::size_t OutM,
           std::size_t OutN>
 void layernorm(matrix_view<T, M, N> x, matrix_view<const std::int8_t> gain,
-               matrix_view<std::int8_t, OutM, OutN> out) {
+               matrix_view<const std::int8_t> bias, matrix_view<std::int8_t, OutM, OutN> out) {
   static_assert(detail::extents_agree(M, OutM) && detail::extents_agree(N, OutN),
                 "layernorm: out must have the shape of x");
   detail::require(x.cols() <= max_perturbed_depth,
                   "layernorm: a row may have 65535 values at most");
   detail::require_shape("layernorm: out", out, x.rows(), x.cols());
   detail::require_shared_or_own("layernorm: gain", gain, x.rows(), x.cols());
+  if (bias.rows() > 0) detail::require_shared_or_own("layernorm: bias", bias, x.rows(), x.cols());
   if constexpr (detail::is_dispatched<Arch>) {
-    Arch::kernels().layernorm(x, gain, out);
+    Arch::kernels().layernorm(x, gain, bias, out);
   } else {
-    detail::layernorm_rows<Arch, N>(x, gain, out);
+    detail::layernorm_rows<Arch, N>(x, gain, bias, out);
+  }
+}
+
+/// The same without a bias.
+template <class Arch = arch::native, class T, std::size_t M, std::size_t N, std::size_t OutM,
+          std::size_t OutN>
+void layernorm(matrix_view<T, M, N> x, matrix_view<const std::int8_t> gain,
+               matrix_view<std::int8_t, OutM, OutN> out) {
+  layernorm<Arch>(x, gain, {}, out);
+}
+
+/// Brings each row of int16 values into int8 without clipping: out = round(x · peak / max|x|). The
+/// quotient is floored to 23 fractional bits, and a row of zeros stays zero.
+template <class Arch = arch::native, class T, std::size_t M, std::size_t N>
+void rescale(matrix_view<T, M, N> x, matrix_view<std::int8_t> out, int peak = 127) {
+  detail::require(peak >= 1 && peak <= detail::int8_limit, "rescale: the peak must be 1 to 127");
+  detail::require_shape("rescale: out", out, x.rows(), x.cols());
+  if constexpr (detail::is_dispatched<Arch>) {
+    Arch::kernels().rescale(x, peak, out);
+  } else {
+    detail::rescale_rows<Arch, N>(x, peak, out);
   }
 }
 

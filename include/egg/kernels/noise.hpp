@@ -177,16 +177,17 @@ class noise_planes {
     return load<Arch>(at(term, a_size_ + element));
   }
 
-  EGG_KERNEL static void fill(const noise_spec& spec, std::uint64_t first_pair, std::int8_t* out) {
+  EGG_KERNEL static void fill(const noise_spec& spec, noise_start start, std::uint64_t first_pair,
+                              std::int8_t* out) {
     const pair_noise<Arch> noise(spec, first_pair);
     for (std::size_t term = 0; term < spec.rank; ++term) {
       std::int8_t* a = out + term * (spec.a_size + spec.b_size) * Arch::lanes;
       std::int8_t* b = a + spec.a_size * Arch::lanes;
-      noise.generate(factor::a, term, 0, spec.a_size,
+      noise.generate(factor::a, term, start.a, spec.a_size,
                      [a](std::size_t i, i16<Arch> values) EGG_INLINE_LAMBDA {
                        store<Arch>(a + i * Arch::lanes, Arch::in_lane_order(values));
                      });
-      noise.generate(factor::b, term, 0, spec.b_size,
+      noise.generate(factor::b, term, start.b, spec.b_size,
                      [b](std::size_t i, i16<Arch> values)
                          EGG_INLINE_LAMBDA { store<Arch>(b + i * Arch::lanes, values); });
     }

@@ -24,6 +24,36 @@ std::size_t packed_size(std::size_t rows, std::size_t cols) {
   }
 }
 
+/// Packs `count` rows, at most `lanes`, as one panel. Rows move four bytes at a time, and a chunk
+/// as a whole, so that no vector waits for its own bytes' stores.
+template <class Arch>
+EGG_KERNEL void pack_rows(const strided<const std::int8_t> rows, std::size_t count,
+                          std::size_t depth, std::int8_t* panel, panel_norms<Arch>& norms) {
+  for (std::size_t start = 0; start < depth; start += chunk_depth) {
+    const std::size_t size = smaller(chunk_depth, depth - start);
+    const std::size_t whole = size / 4;
+    alignas(64) std::int32_t words[chunk_depth / 4][Arch::lanes];
+    for (std::size_t i = count < Arch::lanes ? 0 : whole; 4 * i < round_up(size, depth_unit); ++i) {
+      store<Arch>(words[i], Arch::zero());
+    }
+    for (std::size_t row = 0; row < count; ++row) {
+      const std::int8_t* terms = rows.row(row) + start;
+#pragma GCC unroll 4
+      for (std::size_t i = 0; i < whole; ++i) words[i][row] = Arch::word_at(terms + 4 * i);
+      if (size % 4 != 0) copy_few<4>(&words[whole][row], terms + 4 * whole, size % 4);
+    }
+    pack_panel<Arch>(
+        size,
+        [&](std::size_t k) EGG_INLINE_LAMBDA {
+          const wide<Arch> four = load<Arch>(words[k / 4]);
+          const auto unused = static_cast<int>(24 - 8 * (k % 4));
+          return Arch::narrow({(four.low << unused) >> 24, (four.high << unused) >> 24});
+        },
+        panel, norms);
+    panel += panel_size<Arch>(size);
+  }
+}
+
 template <class Arch>
 EGG_KERNEL void pack_weights(const matrix_view<const std::int8_t>& weights, std::int8_t* packed) {
   const std::size_t depth = weights.cols();
@@ -35,21 +65,9 @@ EGG_KERNEL void pack_weights(const matrix_view<const std::int8_t>& weights, std:
     panel_norms<Arch> norms;
     std::int8_t* panel = packed + sizeof(norms);
     for (std::size_t first = 0; first < weights.rows(); first += Arch::lanes) {
-      // A chunk is transposed as a whole, so that no vector waits for its own bytes' stores.
-      for (std::size_t start = 0; start < depth; start += chunk_depth) {
-        const std::size_t size = smaller(chunk_depth, depth - start);
-        std::int8_t columns[chunk_depth][Arch::lanes] = {};
-        for (std::size_t lane = 0; lane < Arch::lanes; ++lane) {
-          const std::size_t row = first + Arch::wide_position(lane);
-          if (row >= weights.rows()) continue;
-          const std::int8_t* terms = weights.row(row) + start;
-          for (std::size_t k = 0; k < size; ++k) columns[k][lane] = terms[k];
-        }
-        pack_panel<Arch>(
-            size, [&](std::size_t k) EGG_INLINE_LAMBDA { return load<Arch>(columns[k]); }, panel,
-            norms);
-        panel += panel_size<Arch>(size);
-      }
+      pack_rows<Arch>({weights.row(first), weights.stride()},
+                      smaller(Arch::lanes, weights.rows() - first), depth, panel, norms);
+      panel += panel_size<Arch>(depth);
     }
     __builtin_memcpy(packed, &norms, sizeof(norms));
   }

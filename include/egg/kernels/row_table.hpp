@@ -1,6 +1,7 @@
 #pragma once
 
 #include "egg/core/row_kernels.hpp"
+#include "egg/kernels/attention.hpp"
 #include "egg/kernels/cross_entropy.hpp"
 #include "egg/kernels/elementwise.hpp"
 #include "egg/kernels/gru.hpp"
@@ -15,11 +16,14 @@ inline constexpr row_kernels row_table = {
     .pack = pack_weights<Arch>,
     .gemm = packed_product<Arch>,
     .layernorm = layernorm_rows<Arch>,
+    .rescale = rescale_rows<Arch>,
     .activate = activate_rows<Arch>,
     .embed = embed_rows<Arch>,
     .perturb_vector = perturb_vector_rows<Arch>,
     .gru_gate = gru_gate_rows<Arch>,
     .gru_blend = gru_blend_rows<Arch>,
+    .attention = head_attention<Arch>,
+    .rope = rope_rows<Arch>,
     .cross_entropy = cross_entropy_rows<Arch>,
 };
 

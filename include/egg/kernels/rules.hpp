@@ -38,10 +38,36 @@ class rescaler {
   bool multiplies_;
 };
 
+/// GELU of clipped values.
+template <class Arch>
+EGG_INLINE i16<Arch> gelu_lanes(i16<Arch> values) {
+  const i16<Arch> size = xsimd::abs(values);
+  i16<Arch> result = xsimd::max(values, splat<Arch>(0));
+  for_each_row<3>([&](std::size_t i) EGG_INLINE_LAMBDA {
+    const gelu_band band = gelu_bands.at[i];
+    result += ((splat<Arch>(band.first - 1) - size) & (size - splat<Arch>(band.last + 1))) >> 15;
+  });
+  return result;
+}
+
 /// reference::activated.
 template <class Arch>
 EGG_INLINE i16<Arch> activated_lanes(i16<Arch> values, activation function) {
-  return clamp_lanes<Arch>(values, activation_floor(function), int8_limit);
+  const i16<Arch> clipped = clamp_lanes<Arch>(values, activation_floor(function), int8_limit);
+  return function == activation::gelu ? gelu_lanes<Arch>(clipped) : clipped;
+}
+
+/// `from_q23`.
+template <class Arch>
+EGG_INLINE i16<Arch> from_q23_lanes(wide<Arch> values) {
+  const i32<Arch> half(1 << 22);
+  return clip_lanes<Arch>(Arch::narrow({(values.low + half) >> 23, (values.high + half) >> 23}));
+}
+
+/// The magnitudes of int16 lanes, which are unsigned so that −32,768 has one.
+template <class Arch>
+EGG_INLINE u16<Arch> magnitude_lanes(i16<Arch> values) {
+  return reinterpret_lanes<u16<Arch>>(xsimd::abs(values));
 }
 
 /// The low-rank term of a product where 32 bits could overflow, a lane at a time in 64.

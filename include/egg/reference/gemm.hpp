@@ -8,6 +8,7 @@
 #include "egg/core/fixed_point.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
+#include "egg/core/tables.hpp"
 
 namespace egg::detail::reference {
 
@@ -60,12 +61,18 @@ void gemm(matrix_view<const X> x, matrix_view<const std::int8_t> w, const pertur
 }
 
 /// (saturate16(sum >> shift) · multiplier + 2¹⁴) >> 15.
-inline int rescale(std::int64_t sum, scale divisor) {
+EGG_INLINE int rescale(std::int64_t sum, scale divisor) {
   return (saturate16(sum >> divisor.shift) * divisor.multiplier + (1 << 14)) >> 15;
 }
 
 inline std::int8_t activated(int value, activation function) {
-  return clip8(std::max(value, activation_floor(function)));
+  const std::int8_t clipped = clip8(std::max(value, activation_floor(function)));
+  if (function != activation::gelu) return clipped;
+  const int size = magnitude<int>(clipped);
+  int result = std::max<int>(clipped, 0);
+  for (const gelu_band band : gelu_bands.at)
+    result -= size >= band.first && size <= band.last ? 1 : 0;
+  return clip8(result);
 }
 
 inline std::int8_t requantized(std::int32_t sum, const requantize& rule, std::size_t col) {

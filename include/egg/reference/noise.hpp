@@ -26,15 +26,16 @@ inline int noise_element(const noise_spec& spec, std::uint64_t pair, factor side
   return (bits & 31) + ((bits >> 5) & 31) + ((bits >> 10) & 31) - (bits >> 15) - 46;
 }
 
-/// One factor for the members from `first_member` on. The second member of a pair negates a.
+/// One factor for the members from `first_member` on. The second member of a pair negates a. Each
+/// vector starts at its element `start`.
 inline void member_noise(const noise_spec& spec, factor side, std::uint64_t first_member,
-                         matrix_view<std::int8_t> out) {
+                         matrix_view<std::int8_t> out, std::size_t start = 0) {
   const std::size_t size = side == factor::a ? spec.a_size : spec.b_size;
   for (std::size_t row = 0; row < out.rows(); ++row) {
     const std::uint64_t member = first_member + row;
     const int sign = side == factor::a && member % 2 == 1 ? -1 : 1;
     for (std::size_t i = 0; i < out.cols(); ++i) {
-      out(row, i) = clip8(sign * noise_element(spec, member / 2, side, i / size, i % size));
+      out(row, i) = clip8(sign * noise_element(spec, member / 2, side, i / size, start + i % size));
     }
   }
 }

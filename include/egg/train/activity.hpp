@@ -16,13 +16,13 @@ namespace egg {
 
 struct activity {
   std::string name;
-  value_statistics values;  ///< over all features and bytes
-  double variation = 0;     ///< a feature's deviation from byte to byte; near 0 it carries nothing
+  value_statistics values;  ///< over all features and tokens
+  double variation = 0;  ///< a feature's deviation from token to token; near 0 it carries nothing
 };
 
 namespace detail {
 
-inline constexpr std::size_t activity_bytes = 256;
+inline constexpr std::size_t activity_tokens = 256;
 
 /// The root of the mean variance of the columns.
 inline double variation_of(matrix_view<const std::int8_t> rows) {
@@ -35,21 +35,21 @@ inline double variation_of(matrix_view<const std::int8_t> rows) {
   return std::sqrt(variance / static_cast<double>(rows.cols()));
 }
 
-/// One unperturbed reader takes the text's first bytes, and wraps if there are few.
+/// One unperturbed reader takes the text's first tokens, and wraps if there are few.
 inline std::vector<activity> measure_activity(model_runner& reader, const corpus& text) {
   require(text.size() > 0, "activity: the text is empty");
-  std::vector<std::uint8_t> inputs(activity_bytes);
-  std::vector<std::uint8_t> targets(activity_bytes);
+  std::vector<std::uint32_t> inputs(activity_tokens);
+  std::vector<std::uint32_t> targets(activity_tokens);
   text.read(0, inputs, targets);
   std::vector<activity> found;
   std::vector<std::vector<std::int8_t>> seen;
-  for (std::size_t t = 0; t < activity_bytes; ++t) {
+  for (std::size_t t = 0; t < activity_tokens; ++t) {
     std::size_t next = 0;
     reader.read_token(inputs[t], [&](std::size_t layer, const char* part, activations values,
                                      std::size_t features) {
       if (t == 0) {
         found.push_back({"layers." + std::to_string(layer) + "." + part, {}});
-        seen.emplace_back(activity_bytes * features);
+        seen.emplace_back(activity_tokens * features);
       }
       reader.members().read(values,
                             matrix_view<std::int8_t>(&seen[next++][t * features], 1, features));
@@ -58,7 +58,7 @@ inline std::vector<activity> measure_activity(model_runner& reader, const corpus
   for (std::size_t i = 0; i < found.size(); ++i) {
     found[i].values = statistics_of(seen[i]);
     found[i].variation =
-        variation_of({seen[i].data(), activity_bytes, seen[i].size() / activity_bytes});
+        variation_of({seen[i].data(), activity_tokens, seen[i].size() / activity_tokens});
   }
   return found;
 }

@@ -1,4 +1,4 @@
-// Byte counts of a text: the scores that a model must beat, and where the head's bias starts.
+// Token counts of a text: the scores that a model must beat, and where the head's bias starts.
 #pragma once
 
 #include <algorithm>
@@ -7,11 +7,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "egg/core/tables.hpp"
+#include "egg/core/tasks.hpp"
 #include "egg/io/corpus.hpp"
-#include "egg/models/gru.hpp"
 #include "egg/train/stretches.hpp"
 
 namespace egg {
@@ -19,40 +20,77 @@ namespace egg {
 namespace detail {
 
 /// Counting more of a training text would take long and change little.
-inline constexpr std::uint64_t counted_bytes = std::uint64_t{1} << 26;
+inline constexpr std::uint64_t counted_tokens = std::uint64_t{1} << 26;
+/// The pairs of a larger vocabulary than this are hashed, which is slower, so fewer are counted.
+inline constexpr std::size_t most_tabled_classes = 1024;
+inline constexpr std::uint64_t hashed_tokens = std::uint64_t{1} << 22;
 
-struct byte_counts {
-  byte_counts(const corpus& text, std::uint64_t max_bytes) {
-    const stretches sample(text.size(), max_bytes);
-    std::array<std::uint8_t, stretches::full_length> before{};
-    std::array<std::uint8_t, stretches::full_length> after{};
-    for (std::size_t index = 0; index < sample.count(); ++index) {
-      const std::size_t length = sample.length(index);
-      text.read(sample.start(index), std::span(before).first(length),
-                std::span(after).first(length));
-      for (std::size_t i = 0; i < length; ++i) ++pairs[before[i] * byte_values + after[i]];
-    }
-    for (std::size_t i = 0; i < pairs.size(); ++i) {
-      as_context[i / byte_values] += pairs[i];
-      as_target[i % byte_values] += pairs[i];
-    }
-    total = sample.bytes();
+/// Calls `visit(token before, token)` for each token that `stretches` picks.
+template <class Visit>
+void for_each_bigram(const corpus& text, std::uint64_t max_tokens, Visit visit) {
+  const stretches sample(text.size(), max_tokens);
+  std::array<std::uint32_t, stretches::full_length> before{};
+  std::array<std::uint32_t, stretches::full_length> after{};
+  for (std::size_t index = 0; index < sample.count(); ++index) {
+    const std::size_t length = sample.length(index);
+    text.read(sample.start(index), std::span(before).first(length), std::span(after).first(length));
+    for (std::size_t i = 0; i < length; ++i) visit(before[i], after[i]);
+  }
+}
+
+class bigram_counts {
+ public:
+  explicit bigram_counts(const corpus& text)
+      : classes_(text.vocab().size()),
+        tabled_(classes_ <= most_tabled_classes ? classes_ * classes_ : 0),
+        as_context_(classes_),
+        as_target_(classes_) {
+    for_each_bigram(text, tabled_.empty() ? hashed_tokens : counted_tokens,
+                    [&](std::uint32_t before, std::uint32_t token) {
+                      ++pair(before, token);
+                      ++as_context_[before];
+                      ++as_target_[token];
+                      ++total_;
+                    });
   }
 
-  std::vector<std::uint64_t> pairs = std::vector<std::uint64_t>(byte_values * byte_values);
-  std::array<std::uint64_t, byte_values> as_context{};
-  std::array<std::uint64_t, byte_values> as_target{};
-  std::uint64_t total = 0;
+  [[nodiscard]] double unigram_bits(std::uint32_t token) const {
+    return bits(as_target_[token], total_);
+  }
+
+  [[nodiscard]] double bigram_bits(std::uint32_t before, std::uint32_t token) {
+    return bits(pair(before, token), as_context_[before]);
+  }
+
+ private:
+  std::uint32_t& pair(std::uint32_t before, std::uint32_t token) {
+    const std::uint64_t key = before * classes_ + token;
+    return tabled_.empty() ? hashed_[key] : tabled_[key];
+  }
+
+  [[nodiscard]] double bits(std::uint32_t count, std::uint32_t out_of) const {
+    return -std::log2((count + 0.01) / (out_of + 0.01 * static_cast<double>(classes_)));
+  }
+
+  std::uint64_t classes_;
+  std::vector<std::uint32_t> tabled_;
+  std::unordered_map<std::uint64_t, std::uint32_t> hashed_;
+  std::vector<std::uint32_t> as_context_;
+  std::vector<std::uint32_t> as_target_;
+  std::uint32_t total_ = 0;
 };
 
-/// 16 · log₂(count + 1/16), shifted so that the commonest byte gets 112 and has room to grow.
+/// 16 · log₂(count + 1/16), shifted so that the commonest token gets 112 and has room to grow. It
+/// is padded as the head is.
 inline std::vector<std::int8_t> frequency_bias(const corpus& text) {
-  const byte_counts counts(text, counted_bytes);
+  std::vector<std::uint64_t> counts(round_up(text.vocab().size(), feature_unit));
+  for_each_bigram(text, counted_tokens,
+                  [&](std::uint32_t /*before*/, std::uint32_t token) { ++counts[token]; });
   const auto log_count = [](std::uint64_t count) { return log2_q16((16 * count + 1) << 16); };
-  const std::int32_t top = log_count(std::ranges::max(counts.as_target));
+  const std::int32_t top = log_count(std::ranges::max(counts));
   std::vector<std::int8_t> bias;
-  bias.reserve(byte_values);
-  for (const std::uint64_t count : counts.as_target) {
+  bias.reserve(counts.size());
+  for (const std::uint64_t count : counts) {
     bias.push_back(clip8(112 + ((log_count(count) - top + 2048) >> 12)));
   }
   return bias;
@@ -60,30 +98,29 @@ inline std::vector<std::int8_t> frequency_bias(const corpus& text) {
 
 }  // namespace detail
 
-/// Bits per byte of two counting models.
+/// Bits per byte of two models that count tokens.
 struct baselines {
   double unigram = 0;
   double bigram = 0;
 };
 
-/// Counts `training` (at most 64 MiB of it, evenly spaced), adds 0.01 to every count, and scores
-/// the bytes of `held_out` that `evaluate` would.
+/// Counts `training` (at most 2²⁶ evenly spaced tokens of it; 2²² with more than 1,024 classes),
+/// adds 0.01 to every count, and scores the tokens of `held_out` that `evaluate` would.
 inline baselines score_baselines(const corpus& training, const corpus& held_out,
-                                 std::uint64_t max_bytes = whole_text) {
+                                 std::uint64_t max_tokens = whole_text) {
   detail::require(held_out.size() > 0, "score_baselines: the held-out text is empty");
-  const detail::byte_counts seen(training, detail::counted_bytes);
-  const detail::byte_counts scored(held_out, max_bytes);
-  const auto bits = [](std::uint64_t count, std::uint64_t out_of) {
-    return -std::log2((static_cast<double>(count) + 0.01) /
-                      (static_cast<double>(out_of) + 0.01 * detail::byte_values));
-  };
-  baselines scores;
-  for (std::size_t i = 0; i < scored.pairs.size(); ++i) {
-    const double share = static_cast<double>(scored.pairs[i]) / static_cast<double>(scored.total);
-    scores.unigram += share * bits(seen.as_target[i % detail::byte_values], seen.total);
-    scores.bigram += share * bits(seen.pairs[i], seen.as_context[i / detail::byte_values]);
-  }
-  return scores;
+  detail::require(training.vocab() == held_out.vocab(),
+                  "score_baselines: the texts have different vocabularies");
+  detail::bigram_counts seen(training);
+  baselines bits;
+  double bytes = 0;
+  detail::for_each_bigram(held_out, max_tokens, [&](std::uint32_t before, std::uint32_t token) {
+    bits.unigram += seen.unigram_bits(token);
+    bits.bigram += seen.bigram_bits(before, token);
+    bytes += static_cast<double>(held_out.vocab().text(token).size());
+  });
+  detail::require(bytes > 0, "the held-out tokens stand for no text: check the vocabulary");
+  return {bits.unigram / bytes, bits.bigram / bytes};
 }
 
 }  // namespace egg

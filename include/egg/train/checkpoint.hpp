@@ -19,6 +19,7 @@
 #include "egg/io/printable.hpp"
 #include "egg/io/safetensors.hpp"
 #include "egg/io/strict_json.hpp"
+#include "egg/io/vocabulary.hpp"
 #include "egg/train/options_json.hpp"
 
 namespace egg::detail {
@@ -28,6 +29,7 @@ inline constexpr std::uint64_t format_version = 1;
 inline constexpr std::uint64_t numerics_version = 1;
 
 inline constexpr const char* states_name = "recurrent_states";
+inline constexpr const char* vocabulary_name = "vocabulary";
 
 using checkpoint_metadata = std::map<std::string, std::string>;
 
@@ -73,9 +75,12 @@ inline std::vector<std::uint64_t> states_shape(const train_options& options) {
 
 inline void save_checkpoint(const std::filesystem::path& path, const train_options& options,
                             const optimizer& weights, std::span<const std::int8_t> states,
-                            const std::string& fingerprint) {
-  std::vector<tensor_record> tensors = {
-      {states_name, "I8", states_shape(options), std::as_bytes(states)}};
+                            const std::string& fingerprint, const vocabulary& vocab) {
+  std::vector<tensor_record> tensors;
+  if (!states.empty())
+    tensors.push_back({states_name, "I8", states_shape(options), std::as_bytes(states)});
+  if (!vocab.is_bytes())
+    tensors.push_back({vocabulary_name, "U8", {vocab.stored().size()}, vocab.stored()});
   for (const state_view& array : weights.state_views()) {
     tensors.push_back({array.name, integer_dtype(array.element_size), array.shape, array.bytes});
   }
@@ -110,11 +115,19 @@ class checkpoint {
     } catch (const std::exception& cause) {
       throw_damaged("its options are invalid: " + printable(cause.what(), false));
     }
+    for (const tensor_record& tensor : file_.tensors()) {
+      try {
+        if (tensor.name == vocabulary_name) vocab_ = vocabulary::from_stored(tensor.bytes);
+      } catch (const error&) {
+        throw_damaged("its vocabulary is invalid");
+      }
+    }
     steps_ = number("step");
     if (steps_ > max_steps) throw_damaged("its step is out of range");
   }
 
   [[nodiscard]] const train_options& options() const { return options_; }
+  [[nodiscard]] const vocabulary& vocab() const { return vocab_; }
   [[nodiscard]] std::uint64_t steps() const { return steps_; }
   [[nodiscard]] const std::string& corpus_fingerprint() const { return text("corpus_fingerprint"); }
 
@@ -175,6 +188,7 @@ class checkpoint {
   std::filesystem::path path_;
   safetensors_file file_;
   train_options options_;
+  vocabulary vocab_;
   std::uint64_t steps_ = 0;
 };
 

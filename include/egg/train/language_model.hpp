@@ -1,24 +1,26 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "egg/backend/native.hpp"
 #include "egg/es/optimizer.hpp"
 #include "egg/io/corpus.hpp"
-#include "egg/models/gru.hpp"
 #include "egg/train/activity.hpp"
 #include "egg/train/checkpoint.hpp"
 #include "egg/train/evaluation.hpp"
 #include "egg/train/memory.hpp"
 #include "egg/train/model_runner.hpp"
+#include "egg/train/networks.hpp"
 #include "egg/train/options.hpp"
 #include "egg/train/sampling.hpp"
 
@@ -33,8 +35,8 @@ class language_model {
   static language_model load(const std::filesystem::path& path,
                              const backend& where = native_backend()) {
     const detail::checkpoint file(path);
-    detail::require_memory(detail::parameter_bytes(file.options()));
-    language_model model(file.options(), where, {});
+    detail::require_memory(detail::loaded_bytes(file.options(), file.vocab()));
+    language_model model(file.options(), file.vocab(), where, {});
     file.restore(*model.optimizer_);
     return model;
   }
@@ -42,48 +44,74 @@ class language_model {
   [[nodiscard]] const train_options& options() const { return options_; }
   /// The tensors, their hash and the steps that trained them.
   [[nodiscard]] const egg::optimizer& optimizer() const { return *optimizer_; }
+  [[nodiscard]] const vocabulary& vocab() const { return vocab_; }
   [[nodiscard]] std::uint64_t parameter_count() const {
-    return detail::gru_model::parameter_count(options_.model);
+    return detail::weight_count(optimizer_->parameters());
   }
 
-  /// Cross-entropy on `text`, cut into stretches of 2,048 bytes that each start from a zero state.
-  /// Beyond `max_bytes`, evenly spaced stretches stand for the rest.
+  /// Cross-entropy on `text`, cut into stretches of 2,048 tokens that are each read afresh. Beyond
+  /// `max_tokens`, evenly spaced stretches stand for the rest.
   [[nodiscard]] evaluation evaluate(const corpus& text,
-                                    std::uint64_t max_bytes = whole_text) const {
-    return detail::evaluate(*network_, *evaluated(), text, max_bytes);
+                                    std::uint64_t max_tokens = whole_text) const {
+    require_own_vocabulary(text);
+    return detail::evaluate(*network_, *evaluated(), text, max_tokens);
   }
 
-  /// 256 logits, in sixteenths of a bit, for each byte of a document, given the bytes before it.
-  [[nodiscard]] std::vector<std::int16_t> logits(std::string_view document) const {
+  /// For each token of a document, a logit for each class, given the tokens before it. They are in
+  /// sixteenths of a bit.
+  [[nodiscard]] std::vector<std::int16_t> logits(std::span<const std::uint32_t> document) const {
+    const std::size_t classes = vocab_.size();
+    detail::require(std::ranges::all_of(document, [&](std::uint32_t id) { return id < classes; }),
+                    "logits: a token is outside the vocabulary");
     const auto weights = evaluated();
     detail::model_runner runner = reader(*weights);
-    std::vector<std::int16_t> result(document.size() * detail::byte_values);
+    std::vector<std::int16_t> result(document.size() * classes);
     for (std::size_t i = 0; i < document.size(); ++i) {
-      runner.predict(static_cast<std::uint8_t>(i == 0 ? '\0' : document[i - 1]),
-                     std::span(result).subspan(i * detail::byte_values, detail::byte_values));
+      runner.read_token(i == 0 ? 0 : document[i - 1]);
+      runner.predict(std::span(result).subspan(i * classes, classes));
     }
     return result;
   }
 
-  /// The bytes that follow the prompt, which starts a document.
-  [[nodiscard]] std::string sample(const sample_options& options = {}) const {
+  /// The same for the tokens that `vocab().encode` gives.
+  [[nodiscard]] std::vector<std::int16_t> logits(std::string_view document) const {
+    return logits(vocab_.encode(document));
+  }
+
+  /// Hands `take` the text of each token that follows the prompt, as soon as it is drawn. The
+  /// prompt starts a document.
+  void sample(const sample_options& options,
+              const std::function<void(std::string_view)>& take) const {
     detail::require_valid(options);
+    const std::vector<std::uint32_t> prompt = vocab_.encode(options.prompt);
     const auto weights = evaluated();
     detail::model_runner runner = reader(*weights);
-    std::array<std::int16_t, detail::byte_values> next{};
-    runner.predict(0, next);
-    for (const char byte : options.prompt) runner.predict(static_cast<std::uint8_t>(byte), next);
-    std::string text;
-    while (text.size() < options.length) {
-      const auto token = static_cast<std::uint8_t>(detail::draw_token(next, options, text.size()));
-      text += static_cast<char>(token);
-      runner.predict(token, next);
+    detail::sampler dice(options, vocab_.size());
+    std::uint32_t last = 0;
+    for (const std::uint32_t token : prompt) {
+      runner.read_token(std::exchange(last, token));
+      dice.see(token);
     }
+    std::vector<std::int16_t> next(vocab_.size());
+    for (std::size_t position = 0; position < options.length; ++position) {
+      runner.read_token(last);
+      runner.predict(next);
+      last = dice.draw(next, position);
+      dice.see(last);
+      take(vocab_.text(last));
+    }
+  }
+
+  /// All of that text at once.
+  [[nodiscard]] std::string sample(const sample_options& options = {}) const {
+    std::string text;
+    sample(options, [&](std::string_view piece) { text += piece; });
     return text;
   }
 
-  /// Each layer's state, hidden values and output, over the first 256 bytes of `text`.
+  /// What each layer computes over the first 256 tokens of `text`.
   [[nodiscard]] std::vector<activity> activities(const corpus& text) const {
+    require_own_vocabulary(text);
     const auto weights = evaluated();
     detail::model_runner runner = reader(*weights);
     return detail::measure_activity(runner, text);
@@ -92,12 +120,19 @@ class language_model {
  private:
   friend trainer;
 
-  language_model(const train_options& options, const backend& where,
+  language_model(const train_options& options, vocabulary vocab, const backend& where,
                  std::span<const std::int8_t> head_bias)
       : options_(options),
+        vocab_(std::move(vocab)),
         where_(where),
         optimizer_(std::make_unique<egg::optimizer>(options.optimizer, where)),
-        network_(std::make_unique<detail::gru_model>(options.model, *optimizer_, head_bias)) {}
+        network_(detail::make_network(options, vocab_, detail::adding_to(*optimizer_), head_bias)) {
+  }
+
+  void require_own_vocabulary(const corpus& text) const {
+    detail::require(text.size() == 0 || text.vocab() == vocab_,
+                    "the text does not have the model's vocabulary: load it with `vocab()`");
+  }
 
   /// The optimiser itself, or one that holds only a copy of its averaged weights.
   [[nodiscard]] std::shared_ptr<const egg::optimizer> evaluated() const {
@@ -119,10 +154,11 @@ class language_model {
   }
 
   train_options options_;
+  vocabulary vocab_;
   backend where_;
   // Runners point to both, so they must not move.
   std::unique_ptr<egg::optimizer> optimizer_;
-  std::unique_ptr<detail::gru_model> network_;
+  std::unique_ptr<detail::network> network_;
 };
 
 }  // namespace egg

@@ -1,53 +1,92 @@
 // How much memory a run takes, so that one that cannot fit is refused before it starts.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "egg/backend/cpu_device.hpp"
 #include "egg/core/error.hpp"
+#include "egg/es/schedule.hpp"
 #include "egg/io/system.hpp"
-#include "egg/models/gru.hpp"
+#include "egg/train/networks.hpp"
 #include "egg/train/options.hpp"
 
 namespace egg::detail {
 
-/// The weights and the optimiser's state for them: what a checkpoint stores.
-inline std::uint64_t parameter_bytes(const train_options& options) {
-  const tensor_info one_weight = {
-      "", 1, 1, false, options.optimizer.rule, options.optimizer.average > 0};
+/// A thread's block is taken as this many members.
+inline constexpr std::uint64_t widest_block = 64;
+
+/// The weights and the optimiser's state for them.
+inline std::uint64_t parameter_bytes(const train_options& options, std::span<const parameter> all) {
   std::uint64_t bytes = 0;
-  for (const slot part : all_slots) bytes += slot_bytes(one_weight, part);
-  return gru_model::parameter_count(options.model) * bytes;
+  for (const parameter& spec : all) {
+    for (const slot part : all_slots)
+      bytes += slot_bytes(tensor_for(options.optimizer, spec), part);
+  }
+  return bytes;
 }
 
 /// The tallies, and each thread's ballot and projections, of an estimator that votes by block.
-inline std::uint64_t ballot_bytes(const train_options& options, int threads) {
+inline std::uint64_t ballot_bytes(const train_options& options, std::span<const parameter> all,
+                                  int threads) {
   if (options.optimizer.estimator == estimator_kind::plain) return 0;
-  const std::uint64_t inputs = (9 * options.model.layers + 1) * options.model.width;
-  const std::uint64_t ballot = 192 * options.optimizer.rank * inputs + 4096 * options.tokens;
-  return 4 * gru_model::parameter_count(options.model) + own_tally_bytes +
-         static_cast<std::uint64_t>(threads) * ballot;
+  std::uint64_t tallies = 0;
+  std::uint64_t ballot = 0;
+  for (const parameter& spec : all) {
+    const tensor_info info = tensor_for(options.optimizer, spec);
+    tallies += 4 * (tally_size(info, credit_kind::rows) + tally_size(info, credit_kind::inputs));
+    if (has_credit(info.credit, credit_kind::inputs))
+      ballot += 192 * options.optimizer.rank * spec.cols;
+    if (has_credit(info.credit, credit_kind::rows)) ballot += 4096 * options.tokens;
+  }
+  return tallies + own_tally_bytes + static_cast<std::uint64_t>(threads) * ballot;
+}
+
+/// The layers whose state a member carries between steps.
+inline std::uint64_t state_layers(const train_options& options) {
+  return options.model.kind == model_kind::gru ? options.model.layers : 0;
 }
 
 inline std::uint64_t state_bytes(const train_options& options) {
-  return std::uint64_t{options.optimizer.population} * options.model.layers * options.model.width;
+  return options.optimizer.population * state_layers(options) * options.model.width;
 }
 
-/// All but the corpus. A thread's block is taken as 32 pairs.
-inline std::uint64_t training_bytes(const train_options& options, int threads) {
-  const std::uint64_t width = options.model.width;
-  const std::uint64_t layers = options.model.layers;
-  const std::uint64_t noise = options.optimizer.rank * (5 * width + 512);  // of one tensor
-  const std::uint64_t features = (5 * layers + 13) * width + 512;
-  const std::uint64_t block = 32 * noise + 128 * features + 512 * options.tokens + (1 << 19);
+/// A block's activations, its members' copies of the vectors, and its keys and values.
+inline std::uint64_t reading_bytes(const train_options& options, std::span<const parameter> all) {
+  const model_options& model = options.model;
+  std::uint64_t features = (state_layers(options) + 13) * model.width + 3 * class_slice;
+  for (const parameter& spec : all)
+    features += spec.kind == parameter_kind::vector && spec.name != "head.bias" ? spec.cols : 0;
+  const std::uint64_t caches = model.kind == model_kind::gru
+                                   ? 0
+                                   : model.layers * cache_bytes(options.tokens + 1, model.width);
+  return widest_block * (2 * features + caches + 16 * options.tokens) + (1 << 19);
+}
+
+/// What a loaded model takes to read text.
+inline std::uint64_t loaded_bytes(const train_options& options, const vocabulary& vocab) {
+  const std::vector<parameter> all = parameters_of(options, vocab);
+  return parameter_bytes(options, all) + reading_bytes(options, all);
+}
+
+/// All but the corpus.
+inline std::uint64_t training_bytes(const train_options& options, const vocabulary& vocab,
+                                    int threads) {
+  const std::vector<parameter> all = parameters_of(options, vocab);
+  std::uint64_t noise = 0;  // of the largest tensor
+  for (const parameter& spec : all) noise = std::max<std::uint64_t>(noise, spec.rows + spec.cols);
+  const std::uint64_t block =
+      widest_block / 2 * options.optimizer.rank * noise + reading_bytes(options, all);
   const std::uint64_t fitness = (options.optimizer.fitness == fitness_shaping::rank ? 22 : 10) *
                                 std::uint64_t{options.optimizer.population};
   const std::uint64_t votes = 1 << 24;
-  const std::uint64_t summaries = gru_model::parameter_count(options.model) / 2;
+  const std::uint64_t summaries = weight_count(all) / 2;
   const std::uint64_t averaged = options.optimizer.average > 0 ? 3 * summaries : 0;
-  return parameter_bytes(options) + ballot_bytes(options, threads) + averaged + summaries +
-         state_bytes(options) + fitness + votes + kept_noise_bytes +
+  return parameter_bytes(options, all) + ballot_bytes(options, all, threads) + averaged +
+         summaries + state_bytes(options) + fitness + votes + kept_noise_bytes +
          static_cast<std::uint64_t>(threads) * block;
 }
 
@@ -55,7 +94,8 @@ inline void require_memory(std::uint64_t needed) {
   const std::uint64_t usable = usable_memory();
   if (needed <= usable) return;
   throw error("this size needs " + format_bytes(needed) + " of memory, and only " +
-              format_bytes(usable) + " can be used here: lower width, layers or population");
+              format_bytes(usable) +
+              " can be used here: lower width, layers, tokens or population");
 }
 
 }  // namespace egg::detail

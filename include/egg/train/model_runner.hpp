@@ -12,111 +12,131 @@
 #include "egg/core/aligned_buffer.hpp"
 #include "egg/es/optimizer.hpp"
 #include "egg/io/corpus.hpp"
-#include "egg/models/gru.hpp"
+#include "egg/models/network.hpp"
 
 namespace egg::detail {
+
+/// The losses that were counted, and the bytes of the text that was assigned.
+struct reading_totals {
+  int128 loss = 0;
+  std::uint64_t bytes = 0;
+
+  [[nodiscard]] double bits_per(std::uint64_t count) const {
+    return static_cast<double>(loss) / loss_units_per_bit / static_cast<double>(count);
+  }
+};
 
 /// One thread's block, with room for a model's activations and for the text that it reads.
 class alignas(cache_line) model_runner {
  public:
-  model_runner(const gru_model& model, const optimizer& weights, std::size_t tokens)
-      : model_(&model),
+  model_runner(const network& model, const optimizer& weights, std::size_t tokens)
+      : head_(&model.head()),
         block_(weights.make_block()),
         size_(block_->members()),
-        at_(model.options(), *block_),
+        reader_(model.make_reader(*block_)),
+        at_(head_->allocate(*block_)),
         inputs_(tokens * size_),
         targets_(tokens * size_),
-        bytes_(2 * tokens),
+        run_(2 * tokens),
         fitness_(size_) {}
 
   [[nodiscard]] block& members() { return *block_; }
   [[nodiscard]] std::size_t size() const { return size_; }
 
-  /// Gives the `count` members from `first` the text from `position` on.
-  void assign_text(std::size_t first, std::size_t count, const corpus& text,
-                   std::uint64_t position) {
-    const std::size_t tokens = bytes_.size() / 2;
-    const std::uint8_t* bytes = bytes_.data();
-    text.read(position, std::span(bytes_).first(tokens), std::span(bytes_).last(tokens));
-    for (std::size_t t = 0; t < tokens; ++t) {
-      const std::uint32_t input = bytes[t];
-      const std::uint32_t target = bytes[tokens + t];
-      for (std::size_t member = first; member < first + count; ++member) {
-        inputs_[t * size_ + member] = input;
-        targets_[t * size_ + member] = target;
-      }
+  /// Gives the `count` members from `first` the `length` tokens from `position` on.
+  void assign_text(std::size_t first, std::size_t count, const corpus& text, std::uint64_t position,
+                   std::size_t length) {
+    const std::span<std::uint32_t> inputs = std::span(run_).first(length);
+    const std::span<std::uint32_t> targets = std::span(run_).last(length);
+    text.read(position, inputs, targets);
+    for (std::size_t t = 0; t < length; ++t) {
+      std::fill_n(&inputs_[t * size_ + first], count, inputs[t]);
+      std::fill_n(&targets_[t * size_ + first], count, targets[t]);
+    }
+    if (const vocabulary& vocab = text.vocab(); !vocab.is_bytes()) {
+      for (const std::uint32_t token : targets) totals_.bytes += count * vocab.text(token).size();
+    } else {
+      totals_.bytes += count * length;
     }
   }
 
   /// Every member reads token `t` of its text, and adds its loss on the next.
   void score_token(std::size_t t) {
-    model_->forward(*block_, at_, std::span(inputs_).subspan(t * size_, size_));
-    block_->cross_entropy(at_.logits, std::span(targets_).subspan(t * size_, size_));
+    const activations x = reader_->read(std::span(inputs_).subspan(t * size_, size_), {});
+    head_->for_each_slice(*block_, at_, x, [&](activations logits, const class_range& classes) {
+      block_->cross_entropy(logits, classes, std::span(targets_).subspan(t * size_, size_));
+    });
   }
 
-  /// Minus the losses of the first `count` members, which also go toward `take_loss`.
+  /// Minus the losses of the first `count` members, which also go toward `take_totals`.
   std::span<const std::int64_t> fitness(std::size_t count) {
     const std::span<const std::int64_t> losses = block_->losses();
     for (std::size_t m = 0; m < count; ++m) {
       fitness_[m] = -losses[m];
-      loss_ += losses[m];
+      totals_.loss += losses[m];
     }
     return std::span(fitness_).first(count);
   }
 
-  int128 take_loss() { return std::exchange(loss_, 0); }
+  void count_loss(std::size_t member) { totals_.loss += block_->losses()[member]; }
+  reading_totals take_totals() { return std::exchange(totals_, {}); }
 
-  /// The first member reads `token`. See `gru_model::forward` for `watch`.
-  template <class... Watch>
-  void read_token(std::uint8_t token, const Watch&... watch) {
+  /// The first member reads `token`.
+  void read_token(std::uint32_t token, const layer_watcher& watch = {}) {
     inputs_[0] = token;
-    model_->forward(*block_, at_, std::span(inputs_).first(size_), watch...);
+    output_ = reader_->read(std::span(inputs_).first(size_), watch);
   }
 
-  /// The same, and its logits for the next go to `logits`.
-  void predict(std::uint8_t token, std::span<std::int16_t> logits) {
-    read_token(token);
-    block_->read(at_.logits, matrix_view<std::int16_t>(logits.data(), 1, logits.size()));
+  /// Its logits for the token after that, one for each class.
+  void predict(std::span<std::int16_t> logits) {
+    head_->for_each_slice(
+        *block_, at_, output_, [&](activations slice, const class_range& classes) {
+          std::int16_t padded[class_slice];
+          block_->read(slice,
+                       matrix_view<std::int16_t>(padded, 1, round_up(classes.count, feature_unit)));
+          std::copy_n(padded, classes.count, &logits[classes.first]);
+        });
   }
 
-  /// `states` has a row for each of the first members, with its layers end to end.
+  /// `states` has a row for each of the first members, with its layers end to end. A model that
+  /// has none starts afresh.
   void load_states(matrix_view<const std::int8_t> states) {
-    for (std::size_t i = 0; i < at_.states.size(); ++i)
-      block_->write(at_.states[i], layer_of(states, i));
+    const std::span<const activations> layers = reader_->states();
+    if (layers.empty()) reader_->forget();
+    for (std::size_t i = 0; i < layers.size(); ++i) block_->write(layers[i], layer_of(states, i));
   }
 
   void store_states(matrix_view<std::int8_t> states) {
-    for (std::size_t i = 0; i < at_.states.size(); ++i)
-      block_->read(at_.states[i], layer_of(states, i));
+    const std::span<const activations> layers = reader_->states();
+    for (std::size_t i = 0; i < layers.size(); ++i) block_->read(layers[i], layer_of(states, i));
   }
 
-  void clear_states() {
-    const std::vector<std::uint32_t> document_starts(size_, 0);
-    for (const activations state : at_.states) block_->reset(state, document_starts);
-  }
+  void forget() { reader_->forget(); }
 
  private:
   template <class T>
   matrix_view<T> layer_of(matrix_view<T> states, std::size_t layer) const {
-    const std::size_t width = model_->options().width;
+    const std::size_t width = states.cols() / reader_->states().size();
     return states.block(0, layer * width, states.rows(), width);
   }
 
-  const gru_model* model_;
+  const output_head* head_;
   std::unique_ptr<block> block_;
   std::size_t size_;
-  gru_model::workspace at_;
+  std::unique_ptr<reader> reader_;
+  output_head::workspace at_;
+  activations output_;
   aligned_buffer<std::uint32_t> inputs_;  // tokens × members
   aligned_buffer<std::uint32_t> targets_;
-  aligned_buffer<std::uint8_t> bytes_;
+  aligned_buffer<std::uint32_t> run_;
   aligned_buffer<std::int64_t> fitness_;
-  int128 loss_ = 0;
+  reading_totals totals_;
 };
 
 /// A runner for each of an optimiser's threads, each made when it is first needed.
 class runner_pool {
  public:
-  runner_pool(const gru_model& model, const optimizer& weights, std::size_t tokens)
+  runner_pool(const network& model, const optimizer& weights, std::size_t tokens)
       : model_(&model),
         weights_(&weights),
         tokens_(tokens),
@@ -132,11 +152,14 @@ class runner_pool {
                  });
   }
 
-  /// The loss of all members whose fitness was taken since the last call.
-  double take_bits() {
-    int128 total = 0;
-    for (const auto& runner : runners_) total += runner ? runner->take_loss() : 0;
-    return static_cast<double>(total) / loss_units_per_bit;
+  /// Over all runners, since the last call.
+  reading_totals take_totals() {
+    reading_totals all;
+    for (const auto& runner : runners_) {
+      const reading_totals own = runner ? runner->take_totals() : reading_totals{};
+      all = {all.loss + own.loss, all.bytes + own.bytes};
+    }
+    return all;
   }
 
  private:
@@ -146,7 +169,7 @@ class runner_pool {
     return *runners_[thread];
   }
 
-  const gru_model* model_;
+  const network* model_;
   const optimizer* weights_;
   std::size_t tokens_;
   std::vector<std::unique_ptr<model_runner>> runners_;

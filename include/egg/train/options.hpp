@@ -2,16 +2,16 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "egg/core/error.hpp"
 #include "egg/es/options.hpp"
 #include "egg/io/printable.hpp"
-#include "egg/models/gru.hpp"
+#include "egg/models/options.hpp"
 
 namespace egg {
 
@@ -19,47 +19,83 @@ namespace egg {
 struct train_options {
   model_options model{};
   optimizer_options optimizer{};
-  std::size_t tokens = 8;     ///< that each member reads in a step
+  std::size_t tokens = 8;     ///< that each member reads in a step; a transformer's window
   std::size_t group = 2;      ///< members that share one stream of text; even
   bool shared_state = false;  ///< a pair's members start each step from the mean of their states
 };
 
-/// "small" learns fastest on a laptop, "paper" is the recipe of arXiv 2511.16652, and "tiny" is for
-/// parity checks.
-inline train_options preset(std::string_view name) {
-  train_options options = {.model = {.width = 64,
-                                     .layers = 1,
-                                     .forget_bias = 110,
-                                     .forget_deviation = 4,
-                                     .input_deviation = 26,
-                                     .state_deviation = 9,
-                                     .head_deviation = 10,
-                                     .embedding_scale = 2,
-                                     .forget_scale = 0.4,
-                                     .vector_scale = 1.0 / 3},
-                           .optimizer = {.population = 16'384,
-                                         .sigma = 3,
-                                         .estimator = estimator_kind::projected,
-                                         .lr = 1,
-                                         .decay_steps = 25,
-                                         .average = 0.1},
-                           .tokens = 2,
-                           .shared_state = true};
+namespace detail {
+
+inline train_options small_gru() {
+  return {.model = {.width = 64,
+                    .layers = 1,
+                    .forget_bias = 110,
+                    .forget_deviation = 4,
+                    .input_deviation = 26,
+                    .state_deviation = 9,
+                    .head_deviation = 10,
+                    .embedding_scale = 2,
+                    .forget_scale = 0.4,
+                    .vector_scale = 1.0 / 3},
+          .optimizer = {.population = 16'384,
+                        .sigma = 3,
+                        .estimator = estimator_kind::projected,
+                        .lr = 1,
+                        .decay_steps = 25,
+                        .average = 0.1},
+          .tokens = 2,
+          .shared_state = true};
+}
+
+inline train_options small_transformer() {
+  train_options options = small_gru();
+  options.model.kind = model_kind::transformer;
+  options.model.width = 32;
+  options.optimizer.population = 4096;
+  options.tokens = 8;
+  return options;
+}
+
+inline train_options paper_recipe() {
+  return {.model = {.width = 256,
+                    .layers = 6,
+                    .mlp_activation = activation::clip,
+                    .head_bias = false,
+                    .int8_logits = true,
+                    .head_deviation = 16,
+                    .embedding_scale = 1,
+                    .vector_scale = 1},
+          .optimizer = {.population = 1024,
+                        .noise = noise_kind::gaussian,
+                        .sigma = 1,
+                        .fitness = fitness_shaping::sign,
+                        .rule = update_rule::threshold},
+          .tokens = 100};
+}
+
+inline train_options d_eggs_recipe() {
+  return {.model = {.kind = model_kind::transformer,
+                    .width = 256,
+                    .layers = 4,
+                    .mlp_activation = activation::gelu,
+                    .heads = 4,
+                    .tied_head = true},
+          .optimizer = {.population = 1024, .sigma = 2, .rule = update_rule::adamw},
+          .tokens = 64};
+}
+
+}  // namespace detail
+
+/// "small" learns fastest on a laptop, with settings of its own for each model. "paper" is the GRU
+/// of arXiv 2511.16652, "d-eggs" is the transformer of that program, and "tiny" is for parity
+/// checks. `model` replaces the preset's own.
+inline train_options preset(std::string_view name, std::optional<model_kind> model = {}) {
+  train_options options =
+      model == model_kind::transformer ? detail::small_transformer() : detail::small_gru();
   if (name == "paper") {
-    options = {.model = {.width = 256,
-                         .layers = 6,
-                         .mlp_activation = activation::clip,
-                         .head_bias = false,
-                         .int8_logits = true,
-                         .head_deviation = 16,
-                         .embedding_scale = 1,
-                         .vector_scale = 1},
-               .optimizer = {.population = 1024,
-                             .noise = noise_kind::gaussian,
-                             .sigma = 1,
-                             .fitness = fitness_shaping::sign,
-                             .rule = update_rule::threshold},
-               .tokens = 100};
+    options = detail::paper_recipe();
+  } else if (name == "d-eggs") {
+    options = detail::d_eggs_recipe();
   } else if (name == "tiny") {
     options.model.width = 32;
     options.model.layers = 2;
@@ -67,16 +103,13 @@ inline train_options preset(std::string_view name) {
     options.tokens = 8;
   } else if (name != "small") {
     throw option_error("there is no preset '" + detail::printable(name, false) +
-                       "': choose small, paper or tiny");
+                       "': choose small, paper, d-eggs or tiny");
   }
+  options.model.kind = model.value_or(options.model.kind);
   return options;
 }
 
 namespace detail {
-
-// Each enumeration's names, in the order of its values.
-constexpr auto names_of(model_kind /*type*/) { return std::array{"gru"}; }
-constexpr auto names_of(activation /*type*/) { return std::array{"clip", "relu"}; }
 
 template <class Enum>
 Enum enum_named(const std::string& option, std::string_view name) {
@@ -95,24 +128,19 @@ template <class Visit, class... Options>
 void for_each_option(Visit visit, Options&... all) {
   visit("model", "The architecture", all.model.kind...);
   visit("width", "Features in each layer, a multiple of 16", all.model.width...);
-  visit("layers", "GRU and MLP layers", all.model.layers...);
+  visit("layers", "Layers, each a GRU or attention, and an MLP", all.model.layers...);
   visit("activation", "The MLP's non-linearity", all.model.mlp_activation...);
-  visit("head-bias", "Give the head a bias, started at byte frequencies", all.model.head_bias...);
+  visit("head-bias", "Give the head a bias, started at token frequencies", all.model.head_bias...);
   visit("int8-logits", "Clip logits to int8", all.model.int8_logits...);
-  visit("forget-bias", "First value of the forget gate's bias", all.model.forget_bias...);
-  visit("forget-deviation", "Deviation of the forget gate's first weights",
-        all.model.forget_deviation...);
-  visit("input-deviation", "The same for the candidate's matrix on the input",
-        all.model.input_deviation...);
-  visit("state-deviation", "The same for its matrix on the state", all.model.state_deviation...);
-  visit("head-deviation", "The same for the head", all.model.head_deviation...);
+  visit("head-deviation", "Deviation of the head's first weights", all.model.head_deviation...);
   visit("embedding-scale", "Multiplies sigma and lr for the embedding",
         all.model.embedding_scale...);
-  visit("forget-scale", "Multiplies sigma and lr for the forget gate", all.model.forget_scale...);
   visit("vector-scale", "Multiplies sigma and lr for gains and biases", all.model.vector_scale...);
-  visit("tokens", "Tokens that each member reads in a step", all.tokens...);
+  for_each_gru_option(visit, all.model...);
+  for_each_transformer_option(visit, all.model...);
+  visit("tokens", "Tokens that each member reads in a step; a transformer's window", all.tokens...);
   visit("group", "Members that share one stream of text, an even number", all.group...);
-  visit("shared-state", "Start each step with a pair's mean state in both members",
+  visit("shared-state", "GRU: start each step with a pair's mean state in both members",
         all.shared_state...);
   for_each_optimizer_option(visit, all.optimizer...);
 }
@@ -125,7 +153,8 @@ inline void require_valid(const train_options& options) {
       options.optimizer.sigma * std::max({options.model.embedding_scale, options.model.forget_scale,
                                           options.model.vector_scale}),
       0.0, largest_sigma);
-  require_in_range<std::size_t>("tokens", options.tokens, 1, 16'384);
+  require_in_range<std::size_t>("tokens", options.tokens, 1,
+                                options.model.kind == model_kind::gru ? 16'384 : max_window);
   require_in_range<std::size_t>("group", options.group, 2, max_population);
   require_even("group", options.group);
 }

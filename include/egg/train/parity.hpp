@@ -38,6 +38,22 @@ inline std::vector<train_options> parity_cases() {
                         .warmup_steps = 2,
                         .weight_decay = 1,
                         .average = 0.5};
+
+  // The transformer, with each of its options both ways.
+  cases.push_back(preset("tiny", model_kind::transformer));
+  cases.back().model.layers = 1;
+  cases.back().model.tied_head = true;
+  cases.back().model.mlp_activation = activation::gelu;
+  cases.back().tokens = 5;
+  cases.push_back(cases[2]);
+  cases.back().model = {.kind = model_kind::transformer,
+                        .positions = position_kind::learned,
+                        .biases = true,
+                        .embedding_mlp = true,
+                        .rescale_qkv = true,
+                        .rescale_residual = true,
+                        .transform = transform_kind::ntt65537,
+                        .transform_span = 2};
   return cases;
 }
 

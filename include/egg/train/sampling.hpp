@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
+#include <functional>
 #include <span>
 #include <string>
 #include <utility>
@@ -10,18 +12,23 @@
 
 #include "egg/core/error.hpp"
 #include "egg/core/fixed_point.hpp"
+#include "egg/core/operands.hpp"
 #include "egg/core/seed_law.hpp"
 #include "egg/core/tables.hpp"
 #include "egg/reference/loss.hpp"
 
 namespace egg {
 
+/// The penalty, top-k, temperature and min-p apply in that order.
 struct sample_options {
   std::string prompt{};
-  std::size_t length = 500;  ///< bytes after the prompt
-  double temperature = 0.8;  ///< 0 always takes the likeliest byte
-  double min_p = 0.02;       ///< drops bytes less likely than this share of the likeliest
+  std::size_t length = 500;  ///< tokens after the prompt
+  double temperature = 0.8;  ///< 0 always takes the likeliest token
+  double min_p = 0.02;       ///< drops tokens less likely than this share of the likeliest
   std::uint64_t seed = 0;
+  std::size_t top_k = 0;            ///< keeps only this many of the likeliest; 0 keeps all
+  double presence_penalty = 0;      ///< nats, taken once from each token that is present
+  std::size_t penalty_window = 64;  ///< among this many of the latest, the prompt's included
 };
 
 namespace detail {
@@ -30,31 +37,79 @@ inline void require_valid(const sample_options& options) {
   require_in_range<std::size_t>("length", options.length, 0, std::size_t{1} << 30);
   require_in_range("temperature", options.temperature, 0.0, 100.0);
   require_in_range("min-p", options.min_p, 0.0, 1.0);
+  require_in_range<std::size_t>("top-k", options.top_k, 0, std::size_t{1} << 30);
+  require_in_range("presence-penalty", options.presence_penalty, 0.0, 100.0);
+  require_in_range<std::size_t>("penalty-window", options.penalty_window, 1, std::size_t{1} << 20);
 }
 
-/// Draws the token at `position` with integers alone, so a seed gives one text on every device.
-inline std::size_t draw_token(std::span<const std::int16_t> logits, const sample_options& options,
-                              std::uint64_t position) {
-  const auto top = std::ranges::max_element(logits);
-  const std::int64_t temperature = to_q16(options.temperature);
-  if (temperature == 0) return static_cast<std::size_t>(top - logits.begin());
+/// Draws tokens with integers alone, so a seed gives one text on every device.
+class sampler {
+ public:
+  sampler(sample_options options, std::size_t classes)
+      : options_(std::move(options)),
+        penalty_(static_cast<int>(
+            (to_q16(options_.presence_penalty) * sixteenths_per_nat + (1 << 25)) >> 26)),
+        presence_(classes),
+        scores_(classes) {}
 
-  const std::int64_t least = to_q16(options.min_p) << (softmax_top_bits - 16);
-  std::vector<std::uint64_t> running;
-  running.reserve(logits.size());
-  std::uint64_t total = 0;
-  for (const std::int16_t logit : logits) {
-    const std::int64_t distance =
-        (std::int64_t{*top - logit} * q16_one + temperature / 2) / temperature;
-    const std::uint32_t term =
-        reference::softmax_term(static_cast<int>(std::min<std::int64_t>(distance, UINT16_MAX)));
-    total += std::cmp_greater_equal(term, least) ? term : 0;
-    running.push_back(total);
+  /// Takes note of a token of the prompt, or one that was drawn.
+  void see(std::uint32_t token) {
+    recent_.push_back(token);
+    ++presence_[token];
+    if (recent_.size() <= options_.penalty_window) return;
+    --presence_[recent_.front()];
+    recent_.pop_front();
   }
-  const std::uint64_t bits = mix(random_stream(options.seed, purpose::sampling, 0, 0), position);
-  const auto point = static_cast<std::uint64_t>((int128{bits} * total) >> 64);
-  return static_cast<std::size_t>(std::ranges::upper_bound(running, point) - running.begin());
-}
+
+  /// The sample's token number `position`.
+  std::uint32_t draw(std::span<const std::int16_t> logits, std::uint64_t position) {
+    for (std::size_t c = 0; c < scores_.size(); ++c) {
+      scores_[c] = logits[c] - (presence_[c] > 0 ? penalty_ : 0);
+    }
+    const auto top = std::ranges::max_element(scores_);
+    const std::int64_t temperature = to_q16(options_.temperature);
+    if (temperature == 0) return static_cast<std::uint32_t>(top - scores_.begin());
+
+    const std::pair<int, std::size_t> last_kept = last_of_top_k();
+    const std::int64_t least = to_q16(options_.min_p) << (softmax_top_bits - 16);
+    std::vector<std::uint64_t> running(scores_.size());
+    std::uint64_t total = 0;
+    for (std::size_t c = 0; c < scores_.size(); ++c) {
+      const std::int64_t distance =
+          (std::int64_t{*top - scores_[c]} * q16_one + temperature / 2) / temperature;
+      const std::uint32_t term =
+          reference::softmax_term(static_cast<int>(std::min<std::int64_t>(distance, UINT16_MAX)));
+      if (rank_key(c) <= last_kept && std::cmp_greater_equal(term, least)) total += term;
+      running[c] = total;
+    }
+    const std::uint64_t bits = mix(random_stream(options_.seed, purpose::sampling, 0, 0), position);
+    const auto point = static_cast<std::uint64_t>((int128{bits} * total) >> 64);
+    return static_cast<std::uint32_t>(std::ranges::upper_bound(running, point) - running.begin());
+  }
+
+ private:
+  static constexpr std::int64_t sixteenths_per_nat = 23'637;  // Q10
+
+  /// Sorts the likeliest first, and among equals the lowest id.
+  [[nodiscard]] std::pair<int, std::size_t> rank_key(std::size_t token) const {
+    return {-scores_[token], token};
+  }
+
+  [[nodiscard]] std::pair<int, std::size_t> last_of_top_k() const {
+    if (options_.top_k == 0 || options_.top_k >= scores_.size()) return {INT32_MAX, 0};
+    std::vector<std::pair<int, std::size_t>> keys(scores_.size());
+    for (std::size_t c = 0; c < keys.size(); ++c) keys[c] = rank_key(c);
+    const auto last = keys.begin() + static_cast<std::ptrdiff_t>(options_.top_k - 1);
+    std::ranges::nth_element(keys, last);
+    return *last;
+  }
+
+  sample_options options_;
+  int penalty_;
+  std::deque<std::uint32_t> recent_;
+  std::vector<std::uint32_t> presence_;
+  std::vector<int> scores_;
+};
 
 }  // namespace detail
 }  // namespace egg

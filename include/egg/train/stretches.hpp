@@ -9,22 +9,22 @@
 
 namespace egg {
 
-/// As a limit on the bytes to score: all of them.
+/// As a limit on the tokens to score: all of them.
 inline constexpr std::uint64_t whole_text = UINT64_MAX;
 
 namespace detail {
 
-/// A text cut into consecutive stretches of 2,048 bytes, the last one however short. Where they
-/// are more than `max_bytes` allows, evenly spaced ones stand for the rest.
+/// A text cut into consecutive stretches of 2,048 tokens, the last one however short. Where they
+/// are more than `max_tokens` allows, evenly spaced ones stand for the rest.
 class stretches {
  public:
   static constexpr std::size_t full_length = 2048;
 
-  stretches(std::uint64_t text_size, std::uint64_t max_bytes)
+  stretches(std::uint64_t text_size, std::uint64_t max_tokens)
       : text_size_(text_size),
         total_(divide_up(text_size, full_length)),
-        count_(max_bytes >= text_size ? total_
-                                      : std::max<std::uint64_t>(max_bytes / full_length, 1)) {}
+        count_(max_tokens >= text_size ? total_
+                                       : std::max<std::uint64_t>(max_tokens / full_length, 1)) {}
 
   [[nodiscard]] std::size_t count() const { return count_; }
 
@@ -36,7 +36,7 @@ class stretches {
     return std::min<std::uint64_t>(full_length, text_size_ - start(index));
   }
 
-  [[nodiscard]] std::uint64_t bytes() const {
+  [[nodiscard]] std::uint64_t tokens() const {
     return count_ == 0 ? 0 : (count_ - 1) * full_length + length(count_ - 1);
   }
 

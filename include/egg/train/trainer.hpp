@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -58,6 +59,7 @@ inline void share_within_pairs(matrix_view<std::int8_t> states) {
 
 struct step_statistics {
   double bits_per_byte = 0;  ///< the mean over the perturbed members, on the text that they read
+  double bits_per_token = 0;
 };
 
 /// Trains a language model. The options and the text alone decide the weights after any step.
@@ -77,11 +79,11 @@ class trainer {
     trainer resumed(file.options(), std::move(text), where);
     if (resumed.fingerprint_ != file.corpus_fingerprint()) {
       detail::throw_file_error(path,
-                               "it was trained on another corpus: give the same training text, and "
-                               "hold out the same part");
+                               "it was trained on another corpus: give the same training text and "
+                               "vocabulary, and hold out the same part");
     }
     file.restore(*resumed.model_.optimizer_);
-    file.restore_states(resumed.states_.data());
+    if (!resumed.states_.empty()) file.restore_states(resumed.states_.data());
     return resumed;
   }
 
@@ -91,34 +93,38 @@ class trainer {
     optimizer& search = *model_.optimizer_;
     const population members = search.ask();
     const detail::data_order order(options, steps(), text_.size());
-    const std::size_t state_size = options.model.layers * options.model.width;
+    const std::size_t state_size = detail::state_layers(options) * options.model.width;
 
-    runners_.cover(
-        members.size(), [&](detail::model_runner& runner, std::size_t first, std::size_t count) {
-          for (std::size_t m = 0; m < count; m += 2) {
-            runner.assign_text(m, 2, text_, order.position((first + m) / options.group));
-          }
-          const matrix_view<std::int8_t> states(&states_[first * state_size], count, state_size);
-          members.load(runner.members(), first);
-          runner.load_states(states);
-          for (std::size_t t = 0; t < options.tokens; ++t) runner.score_token(t);
-          runner.store_states(states);
-          if (options.shared_state) detail::share_within_pairs(states);
-          search.tell_slice(runner.members(), runner.fitness(count));
-        });
+    runners_.cover(members.size(), [&](detail::model_runner& runner, std::size_t first,
+                                       std::size_t count) {
+      for (std::size_t m = 0; m < count; m += 2) {
+        runner.assign_text(m, 2, text_, order.position((first + m) / options.group),
+                           options.tokens);
+      }
+      const matrix_view<std::int8_t> states(states_.data() + first * state_size, count, state_size);
+      members.load(runner.members(), first);
+      runner.load_states(states);
+      for (std::size_t t = 0; t < options.tokens; ++t) runner.score_token(t);
+      runner.store_states(states);
+      if (options.shared_state) detail::share_within_pairs(states);
+      search.tell_slice(runner.members(), runner.fitness(count));
+    });
 
     search.finish_step();
-    return {runners_.take_bits() / static_cast<double>(members.size() * options.tokens)};
+    const detail::reading_totals totals = runners_.take_totals();
+    return {totals.bits_per(std::max<std::uint64_t>(totals.bytes, 1)),
+            totals.bits_per(members.size() * options.tokens)};
   }
 
   [[nodiscard]] evaluation evaluate(const corpus& text,
-                                    std::uint64_t max_bytes = whole_text) const {
-    return model_.evaluate(text, max_bytes);
+                                    std::uint64_t max_tokens = whole_text) const {
+    return model_.evaluate(text, max_tokens);
   }
 
   /// Replaces `path` in one step, so that a crash or a full disk leaves the old file whole.
   void save(const std::filesystem::path& path) const {
-    detail::save_checkpoint(path, model_.options(), model_.optimizer(), states_, fingerprint_);
+    detail::save_checkpoint(path, model_.options(), model_.optimizer(), states_, fingerprint_,
+                            text_.vocab());
   }
 
   [[nodiscard]] const language_model& model() const { return model_; }
@@ -130,8 +136,8 @@ class trainer {
                                   const backend& where) {
     detail::require_valid(options);
     detail::require(text.size() > 0, "trainer: the corpus is empty");
-    detail::require_memory(detail::training_bytes(options, where.threads()));
-    return {options, where,
+    detail::require_memory(detail::training_bytes(options, text.vocab(), where.threads()));
+    return {options, text.vocab(), where,
             options.model.head_bias ? detail::frequency_bias(text) : std::vector<std::int8_t>{}};
   }
 

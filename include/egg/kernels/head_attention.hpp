@@ -1,0 +1,141 @@
+// One head of attention on rows. A tile of queries lies across the lanes, so its scores are the one
+// matrix product, and its softmax needs no sum across lanes. The values then lie across the lanes,
+// and each weight is broadcast. Only one tile's scores exist at a time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "egg/core/attention_task.hpp"
+#include "egg/core/extent.hpp"
+#include "egg/kernels/attention_lanes.hpp"
+#include "egg/kernels/packed_product.hpp"
+#include "egg/reference/attention.hpp"
+
+namespace egg::detail {
+
+/// The weights of some queries. Those of query i for keys j and j + 1, where j is even, are side by
+/// side at pairs[j · stride + 2i].
+struct query_weights {
+  const std::int16_t* pairs;
+  std::size_t stride;
+  const std::int32_t* reciprocals;
+};
+
+/// The outputs of the `Rows` queries from `first`, the last of which sees `keys`.
+template <class Arch, std::size_t Rows, std::size_t Size>
+EGG_KERNEL void mix_values(const head_task& task, extent<Size> size, const query_weights weights,
+                           std::size_t first, std::size_t keys) {
+  const strided<const std::int8_t> values = task.v;
+  for (std::size_t k = 0; k < size.size(); k += Arch::lanes) {
+    const std::size_t count = size.size() - k;
+    wide<Arch> sums[Rows];
+    for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA { sums[i] = Arch::zero(); });
+    for (std::size_t j = 0; j < keys; j += 2) {
+      // After an odd number of keys, the last is read twice, and has no weight the second time.
+      const wide<Arch> both =
+          Arch::zip(load_first<Arch>(values.row(j) + k, count),
+                    load_first<Arch>(values.row(smaller(j + 1, keys - 1)) + k, count));
+      for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+        const i32<Arch> pair(Arch::word_at(weights.pairs + j * weights.stride + 2 * i));
+        add_pair_products<Arch>(sums[i], both, {pair, pair});
+      });
+    }
+    for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      const i32<Arch> reciprocal(weights.reciprocals[i]);
+      store_first<Arch>(task.out.row(first + i) + k, count,
+                        weighted_means<Arch>(sums[i], {reciprocal, reciprocal}));
+    });
+  }
+}
+
+/// The `count` queries from `first`: at most `lanes`, and a multiple of `sums_together`.
+template <class Arch, std::size_t Size>
+EGG_KERNEL void attend_tile(const head_task& task, extent<Size> size, std::size_t first,
+                            std::size_t count) {
+  constexpr std::size_t lanes = Arch::lanes;
+  const std::size_t own_key = task.keys - task.queries + first;  // of the first query
+  alignas(64) std::int8_t panel[max_head_size * lanes];
+  panel_norms<Arch> norms;
+  pack_rows<Arch>({task.q.row(first), task.q.stride}, count, size.size(), panel, norms);
+
+  std::int32_t slots[lanes];
+  for (std::size_t i = 0; i < lanes; ++i) slots[i] = static_cast<std::int32_t>(i);
+  const i16<Arch> query_of_lane = Arch::narrow(load<Arch>(slots));
+  const rescaler<Arch> rescale(task.divisor);
+  alignas(64) std::int16_t scores[max_window * lanes];
+  multiply<Arch>(task.k, own_key + count, size, panel, lanes, norms, {}, [&](const patch& part) {
+    for (std::size_t j = part.row; j < part.row + part.rows; ++j) {
+      const wide<Arch> sums[1] = {load<Arch>(part.sums.row(j - part.row))};
+      i16<Arch> score[1];
+      rescale(sums, score);
+      if (j > own_key) {
+        const i16<Arch> is_later =
+            (query_of_lane - splat<Arch>(static_cast<int>(j - own_key))) >> 15;
+        score[0] = xsimd::min(score[0], is_later ^ splat<Arch>(~hidden_score));
+      }
+      store<Arch>(scores + j * lanes, score[0]);
+    }
+  });
+
+  store<Arch>(slots, weigh_scores<Arch>(scores, own_key + count));
+  constexpr std::size_t rows = sums_together<Arch>;
+  for (std::size_t i = 0; i < count; i += rows) {
+    mix_values<Arch, rows>(task, size, {scores + 2 * i, lanes, slots + i}, first + i,
+                           own_key + i + rows);
+  }
+}
+
+/// One query alone, as in decoding, with its keys across the lanes.
+template <class Arch, std::size_t Size>
+EGG_KERNEL void attend_alone(const head_task& task, extent<Size> size, std::size_t query) {
+  constexpr std::size_t lanes = Arch::lanes;
+  const std::size_t keys = task.keys - task.queries + query + 1;
+  const strided<const std::int8_t> rows = task.k;
+  i16<Arch> q[max_head_size / lanes];
+  for (std::size_t k = 0; k < size.size(); k += lanes) {
+    q[k / lanes] = load_first<Arch>(task.q.row(query) + k, size.size() - k);
+  }
+  alignas(64) std::int16_t scores[max_window];
+  const std::size_t padded = round_up(keys, lanes);
+  store<Arch>(scores + padded - lanes, splat<Arch>(hidden_score));
+  const scale divisor = task.divisor;
+  std::int16_t top = hidden_score;
+  for (std::size_t j = 0; j < keys; ++j) {
+    i32<Arch> sums(0);
+    for (std::size_t k = 0; k < size.size(); k += lanes) {
+      sums = Arch::add_dot_pairs(sums, q[k / lanes],
+                                 load_first<Arch>(rows.row(j) + k, size.size() - k));
+    }
+    scores[j] = static_cast<std::int16_t>(reference::rescale(sum_lanes(sums), divisor));
+    top = larger(top, scores[j]);
+  }
+  i32<Arch> totals(0);
+  for (std::size_t j = 0; j < padded; j += lanes) {
+    const i16<Arch> weights = attention_weights<Arch>(splat<Arch>(top) - load<Arch>(scores + j));
+    totals += Arch::dot_pairs(weights, splat<Arch>(1));
+    store<Arch>(scores + j, weights);
+  }
+  const std::int32_t reciprocal = attention_reciprocal(sum_lanes(totals));
+  mix_values<Arch, 1>(task, size, {scores, 1, &reciprocal}, query, keys);
+}
+
+template <class Arch, std::size_t Size = dynamic>
+void head_attention(const head_task& task) {
+  if constexpr (is_scalar<Arch>) {
+    reference::attention(task);
+  } else {
+    const extent<Size> size(task.size);
+    // What does not fill a tile goes first, where queries see the fewest keys.
+    std::size_t query = 0;
+    for (; query < task.queries % sums_together<Arch>; ++query)
+      attend_alone<Arch>(task, size, query);
+    while (query < task.queries) {
+      const std::size_t count = (task.queries - query - 1) % Arch::lanes + 1;
+      attend_tile<Arch>(task, size, query, count);
+      query += count;
+    }
+  }
+}
+
+}  // namespace egg::detail

@@ -1,0 +1,41 @@
+// What the trainer, evaluation and sampling need of a language model.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "egg/backend/device.hpp"
+#include "egg/models/layers.hpp"
+
+namespace egg::detail {
+
+/// Is shown what a layer has computed.
+using layer_watcher = std::function<void(std::size_t layer, const char* part, activations values,
+                                         std::size_t features)>;
+
+/// A block's members as they read a text: their activations, and what they remember of it.
+class reader {
+ public:
+  virtual ~reader() = default;
+
+  /// Each member reads its next token. Returns the head's input. `watch` may be empty.
+  virtual activations read(std::span<const std::uint32_t> tokens, const layer_watcher& watch) = 0;
+  virtual void forget() = 0;
+  /// What a member carries from one training step to the next: one for each layer, or none, and
+  /// then it starts each step afresh.
+  [[nodiscard]] virtual std::span<const activations> states() const = 0;
+};
+
+class network {
+ public:
+  virtual ~network() = default;
+
+  /// The network and the block must outlive it.
+  [[nodiscard]] virtual std::unique_ptr<reader> make_reader(block& members) const = 0;
+  [[nodiscard]] virtual const output_head& head() const = 0;
+};
+
+}  // namespace egg::detail
