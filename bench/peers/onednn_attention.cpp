@@ -1,5 +1,5 @@
 // Attention from oneDNN's batched products and its softmax. Its operands are laid out a head at a
-// time before the timing, with the keys transposed and the queries unsigned.
+// time before the timing, with the keys transposed.
 
 #include <algorithm>
 #include <cmath>
@@ -39,7 +39,6 @@ class batched_attention {
       scoring_[DNNL_ARG_WEIGHTS].set_data_handle(&k_[first * size_.keys * size_.head_size]);
       mixing_[DNNL_ARG_WEIGHTS].set_data_handle(&v_[first * size_.keys * size_.head_size]);
       mixing_[DNNL_ARG_DST].set_data_handle(&out_[first * size_.queries * size_.head_size]);
-      scoring_[DNNL_ARG_BIAS].set_data_handle(&offsets_[first * size_.keys]);
       score_.execute(queue_, scoring_);
       softmax_.execute(queue_, weighing_);
       mix_.execute(queue_, mixing_);
@@ -72,13 +71,11 @@ class batched_attention {
     const auto k = rows_of(in.k, head, size_.keys);
     const auto v = rows_of(in.v, head, size_.keys);
     for (std::size_t i = 0; i < size_.queries * depth; ++i) {
-      q_.push_back(static_cast<std::uint8_t>(q(i / depth, i % depth) + 128));
+      q_.push_back(q(i / depth, i % depth));
     }
     for (std::size_t i = 0; i < size_.keys * depth; ++i) {
       k_.push_back(k(i % size_.keys, i / size_.keys));
       v_.push_back(v(i / depth, i % depth));
-      offsets_[head * size_.keys + i % size_.keys] -=
-          128 * to_nats_ * static_cast<float>(k_.back());
     }
   }
 
@@ -97,9 +94,8 @@ class batched_attention {
     const memory weights = tensor(batch_, size_.queries, size_.keys, type::u8);
     const memory mask = tensor(1, size_.queries, size_.keys, type::f32, mask_.data());
     scoring_ = {
-        {DNNL_ARG_SRC, tensor(batch_, size_.queries, size_.head_size, type::u8, q_.data())},
+        {DNNL_ARG_SRC, tensor(batch_, size_.queries, size_.head_size, type::s8, q_.data())},
         {DNNL_ARG_WEIGHTS, tensor(batch_, size_.head_size, size_.keys, type::s8, k_.data())},
-        {DNNL_ARG_BIAS, tensor(batch_, 1, size_.keys, type::f32, offsets_.data())},
         {DNNL_ARG_ATTR_SCALES | DNNL_ARG_SRC, factor(to_nats_)},
         {DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1, mask},
         {DNNL_ARG_DST, scores}};
@@ -121,8 +117,7 @@ class batched_attention {
     if (size_.queries > 1) after.append_binary(dnnl::algorithm::binary_add, mask.get_desc());
     masked.set_post_ops(after);
     score_ = dnnl::matmul({cpu_, scoring_[DNNL_ARG_SRC].get_desc(),
-                           scoring_[DNNL_ARG_WEIGHTS].get_desc(),
-                           scoring_[DNNL_ARG_BIAS].get_desc(), scores.get_desc(), masked});
+                           scoring_[DNNL_ARG_WEIGHTS].get_desc(), scores.get_desc(), masked});
     softmax_ = dnnl::softmax_forward({cpu_, dnnl::prop_kind::forward_inference,
                                       dnnl::algorithm::softmax_accurate, scores.get_desc(),
                                       weights.get_desc(), 2, scaled(DNNL_ARG_DST)});
@@ -136,12 +131,11 @@ class batched_attention {
   std::size_t batch_ = std::clamp<std::size_t>(65'536 / (size_.queries * size_.keys), 1, heads_);
   float to_nats_ = 1 / (256 * std::sqrt(static_cast<float>(size_.head_size)));
   float weight_unit_ = 1.0F / 255;
-  detail::aligned_buffer<std::uint8_t> q_;
+  detail::aligned_buffer<std::int8_t> q_;
   detail::aligned_buffer<std::int8_t> k_;
   detail::aligned_buffer<std::int8_t> v_;
   detail::aligned_buffer<std::int8_t> out_ =
       detail::aligned_buffer<std::int8_t>(heads_ * size_.queries * size_.head_size);
-  std::vector<float> offsets_ = std::vector<float>(heads_ * size_.keys);
   std::vector<float> mask_;
   dnnl::engine cpu_{dnnl::engine::kind::cpu, 0};
   dnnl::stream queue_{cpu_};

@@ -62,7 +62,7 @@ def test_attention_learns_to_copy_from_eight_places_back():
         "--valid",
         write("valid", copying_task(500, 1)),
     ]
-    flags = "--width 16 --heads 1 --tokens 16 --rope-base 4 --population 512 --steps 1200"
+    flags = "--width 16 --heads 1 --population 512 --lr 0.5 --steps 1500"
     result = report("train --model transformer --threads 1 --out model", texts, flags)
     assert result["validation_bits_per_byte"] < 1.9
 

@@ -78,7 +78,7 @@ TEST_CASE("every rule and estimator teaches the transformer, with a tied head to
     CAPTURE(i);
     train_options options = preset("tiny", model_kind::transformer);
     options.model = {.kind = model_kind::transformer, .heads = 1, .tied_head = i % 2 == i / 4 % 2};
-    options.optimizer = {.population = 128,
+    options.optimizer = {.population = 512,
                          .estimator = static_cast<estimator_kind>(i / 4),
                          .rule = static_cast<update_rule>(i % 4),
                          .lr = 1};
@@ -279,6 +279,20 @@ TEST_CASE("a checkpoint of format 1 opens, and continues as it always has") {
   run.step();
   run.step();
   CHECK(run.weights_hash() == "419a9663723cd02b");
+}
+
+// The same for a transformer with every optional part, on a vocabulary of three tokens.
+TEST_CASE("a transformer of format 1 opens with its vocabulary, and continues as it always has") {
+  const std::filesystem::path path = EGG_TEST_DATA "/format-1-transformer.safetensors";
+  const vocabulary vocab = language_model::load(path, best_backend()).vocab();
+  CHECK(vocab.text(2) == "shell");
+  std::vector<std::uint32_t> tokens(200);
+  for (std::uint32_t i = 0; i < tokens.size(); ++i) tokens[i] = i * i / 7 % 3;
+  trainer run = trainer::load(path, corpus::from_tokens(tokens, vocab), best_backend());
+  CHECK(run.weights_hash() == "e5e1555e5946f364");
+  run.step();
+  run.step();
+  CHECK(run.weights_hash() == "ec2bcd06bd54078e");
 }
 
 }  // namespace

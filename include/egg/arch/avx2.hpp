@@ -75,7 +75,10 @@ struct avx2 : detail::batches<xsimd::avx2> {
   }
 
   EGG_INLINE static i32 add_dot_pairs(i32 sums, i16 first, i16 second) {
-    return sums + dot_pairs(first, second);
+    const i32 products = dot_pairs(first, second);
+    // In place, or GCC copies every sum once in each turn of a loop.
+    asm("vpaddd %1, %0, %0" : "+x"(sums.data) : "x"(products.data));
+    return sums;
   }
 
   EGG_INLINE static i16 add_neighbouring_words(i16 first, i16 second) {

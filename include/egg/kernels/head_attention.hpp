@@ -26,16 +26,16 @@ struct query_weights {
 template <class Arch, std::size_t Rows, std::size_t Size>
 EGG_KERNEL void mix_values(const head_task& task, extent<Size> size, const query_weights weights,
                            std::size_t first, std::size_t keys) {
-  const strided<const std::int8_t> values = task.v;
-  for (std::size_t k = 0; k < size.size(); k += Arch::lanes) {
-    const std::size_t count = size.size() - k;
+  const std::size_t stride = task.v.stride;
+  const auto mix = [&](std::size_t k, std::size_t count) EGG_INLINE_LAMBDA {
     wide<Arch> sums[Rows];
     for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA { sums[i] = Arch::zero(); });
+    const std::int8_t* const values = task.v.data + k;
     for (std::size_t j = 0; j < keys; j += 2) {
       // After an odd number of keys, the last is read twice, and has no weight the second time.
-      const wide<Arch> both =
-          Arch::zip(load_first<Arch>(values.row(j) + k, count),
-                    load_first<Arch>(values.row(smaller(j + 1, keys - 1)) + k, count));
+      const std::int8_t* row = values + j * stride;
+      const wide<Arch> both = Arch::zip(load_first<Arch>(row, count),
+                                        load_first<Arch>(j + 1 < keys ? row + stride : row, count));
       for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
         const i32<Arch> pair(Arch::word_at(weights.pairs + j * weights.stride + 2 * i));
         add_pair_products<Arch>(sums[i], both, {pair, pair});
@@ -46,7 +46,11 @@ EGG_KERNEL void mix_values(const head_task& task, extent<Size> size, const query
       store_first<Arch>(task.out.row(first + i) + k, count,
                         weighted_means<Arch>(sums[i], {reciprocal, reciprocal}));
     });
-  }
+  };
+  const std::size_t whole = size.size() - size.size() % Arch::lanes;
+#pragma GCC unroll 1
+  for (std::size_t k = 0; k < whole; k += Arch::lanes) mix(k, Arch::lanes);
+  if (whole < size.size()) mix(whole, size.size() - whole);
 }
 
 /// The `count` queries from `first`: at most `lanes`, and a multiple of `sums_together`.
@@ -69,7 +73,14 @@ EGG_KERNEL void attend_tile(const head_task& task, extent<Size> size, std::size_
       const wide<Arch> sums[1] = {load<Arch>(part.sums.row(j - part.row))};
       i16<Arch> score[1];
       rescale(sums, score);
-      if (j > own_key) {
+      if (j >= own_key) {
+        // A head's rows lie a whole width apart, too far for the processor to foresee. What follows
+        // each row is the next head's.
+        const std::size_t query = first + j - own_key;
+        prefetch(task.v.row(j), 0, size.size());
+        prefetch(task.out.row(query), 0, size.size());
+        prefetch(task.k.row(j), size.size(), size.size());
+        prefetch(task.q.row(query), size.size(), size.size());
         const i16<Arch> is_later =
             (query_of_lane - splat<Arch>(static_cast<int>(j - own_key))) >> 15;
         score[0] = xsimd::min(score[0], is_later ^ splat<Arch>(~hidden_score));
@@ -101,14 +112,26 @@ EGG_KERNEL void attend_alone(const head_task& task, extent<Size> size, std::size
   store<Arch>(scores + padded - lanes, splat<Arch>(hidden_score));
   const scale divisor = task.divisor;
   std::int16_t top = hidden_score;
-  for (std::size_t j = 0; j < keys; ++j) {
-    i32<Arch> sums(0);
-    for (std::size_t k = 0; k < size.size(); k += lanes) {
-      sums = Arch::add_dot_pairs(sums, q[k / lanes],
-                                 load_first<Arch>(rows.row(j) + k, size.size() - k));
-    }
-    scores[j] = static_cast<std::int16_t>(reference::rescale(sum_lanes(sums), divisor));
-    top = larger(top, scores[j]);
+  constexpr std::size_t together = 4;
+  for (std::size_t j = 0; j < keys; j += together) {
+    i32<Arch> sums[together];
+    const std::int8_t* key[together];
+    for_each_row<together>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      sums[i] = i32<Arch>(0);
+      key[i] = rows.row(smaller(j + i, keys - 1));
+      prefetch(key[i], 4 * together * rows.stride, size.size());
+      prefetch(task.v.data, (j + i) * task.v.stride, size.size());
+    });
+    for_each_stretch<Arch>(size.size(), [&](std::size_t k, std::size_t count) EGG_INLINE_LAMBDA {
+      for_each_row<together>([&](std::size_t i) EGG_INLINE_LAMBDA {
+        sums[i] = Arch::add_dot_pairs(sums[i], q[k / lanes], load_first<Arch>(key[i] + k, count));
+      });
+    });
+    for_each_row<together>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      const auto score = static_cast<std::int16_t>(reference::rescale(sum_lanes(sums[i]), divisor));
+      scores[smaller(j + i, keys - 1)] = score;
+      top = larger(top, score);
+    });
   }
   i32<Arch> totals(0);
   for (std::size_t j = 0; j < padded; j += lanes) {

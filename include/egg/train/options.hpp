@@ -51,8 +51,12 @@ inline train_options small_transformer() {
   train_options options = small_gru();
   options.model.kind = model_kind::transformer;
   options.model.width = 32;
-  options.optimizer.population = 4096;
-  options.tokens = 8;
+  options.model.mlp_activation = activation::gelu;
+  options.model.rope_base = 10;  // so that every pair of features turns within so short a window
+  options.optimizer.population = 2048;
+  options.optimizer.lr = 0.2;
+  options.optimizer.decay_steps = 400;
+  options.tokens = 16;
   return options;
 }
 

@@ -43,7 +43,6 @@ inline std::vector<train_options> parity_cases() {
   cases.push_back(preset("tiny", model_kind::transformer));
   cases.back().model.layers = 1;
   cases.back().model.tied_head = true;
-  cases.back().model.mlp_activation = activation::gelu;
   cases.back().tokens = 5;
   cases.push_back(cases[2]);
   cases.back().model = {.kind = model_kind::transformer,
