@@ -210,7 +210,8 @@ def test_eval_repeats_the_figure_of_train():
     content = prose(100_000)
     whole, tail = write("whole", content), write("tail", content[95_000:])
     result = report("train", whole, TINY, "--steps 5 --out model")
-    expected = {"bits_per_byte": result["validation_bits_per_byte"], "bytes": 5000}
+    bits = result["validation_bits_per_byte"]
+    expected = {"bits_per_byte": bits, "bytes": 5000, "bits_per_token": bits, "tokens": 5000}
     assert report("eval model --threads 1", tail) == expected
     assert report("eval model - --threads 2", input=zstd(tail.read_bytes())) == expected
     apart = report("train", write("head", content[:95_000]), TINY, "--steps 5 --valid", tail)
