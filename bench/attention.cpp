@@ -140,7 +140,7 @@ group block_group(const settings& chosen, attention_shape size) {
 void add_attention_groups(const settings& chosen, std::vector<group>& groups) {
   // The d-eggs preset's, the small transformer's, and a long window.
   constexpr attention_shape d_eggs{64, 4, 64, 64, 64};
-  constexpr attention_shape small{256, 2, 8, 8, 16};
+  constexpr attention_shape small{256, 2, 16, 16, 16};
   constexpr attention_shape longer{1, 4, 1024, 1024, 64};
   groups.push_back(row_group(chosen, d_eggs));
   groups.push_back(row_group(chosen, {64, 4, 1, 64, 64}));

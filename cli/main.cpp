@@ -72,7 +72,6 @@ void add_backend(CLI::App& app, backend_request& request) {
 template <class Request>
 void add_token_files(CLI::App& app, Request& request, CLI::Option* paths) {
   app.add_option("--tokens-file", request.token_files, "uint32 token ids, in place of text")
-      ->allow_extra_args(false)
       ->excludes(paths)
       ->type_name("FILE");
   app.add_option("--vocab", request.vocab, "Their decoding.bin; a checkpoint holds its own")

@@ -111,7 +111,7 @@ class session {
     const std::uint64_t limit =
         interruption::signal() != 0 ? check_tokens : final_tokens(inputs_.held_out);
     display_.say(
-        fmt::format("scoring {} of held-out text",
+        fmt::format("scoring {} of held-out text; Ctrl-C skips it",
                     format_length(inputs_.held_out, std::min(limit, inputs_.held_out.size()))));
     const evaluation score = run_.evaluate(inputs_.held_out, limit);
     if (row_) row_->held_out_bits = score.bits_per_byte;

@@ -199,7 +199,8 @@ inline std::vector<std::string> warnings(const train_request& request, const tra
   detail::for_each_transformer_option(needing(model_kind::transformer, "--model transformer"));
   warn_unless(model.kind == model_kind::gru, "shared-state", "--model gru");
   warn_unless(model.positions == position_kind::rope, "rope-base", "--positions rope");
-  warn_unless(model.transform != transform_kind::none, "transform-span", "--transform");
+  warn_unless(model.transform != experimental::transform_kind::none, "transform-span",
+              "--transform");
   const update_rule rule = options.optimizer.rule;
   for (const char* name : {"lr", "schedule", "decay-steps", "warmup-steps", "weight-decay"}) {
     warn_unless(rule != update_rule::threshold, name, "--optimizer sgd, momentum or adamw");
@@ -212,15 +213,16 @@ inline std::vector<std::string> warnings(const train_request& request, const tra
               "--fitness dead-zone");
   std::vector<fs::path> outputs = {out};
   if (request.log) outputs.emplace_back(*request.log);
-  for (const std::string& folder : request.paths) {
+  for (const fs::path& folder : named_inputs(request)) {
     for (const fs::path& output : outputs) {
       std::error_code ignored;
       const fs::path inside = fs::relative(fs::absolute(output), folder, ignored);
       if (fs::is_directory(folder, ignored) && !inside.empty() &&
           !inside.native().starts_with('.')) {
-        found.push_back(fmt::format(
-            "{} is inside {}, where a later run would read it as text: move it out before resuming",
-            output.native(), folder));
+        found.push_back(
+            fmt::format("{} is inside {}, where a later run would read it as input: move it out "
+                        "before resuming",
+                        output.native(), folder.native()));
       }
     }
   }

@@ -15,13 +15,13 @@ target_compile_definitions(egg-tests PRIVATE EGG_TEST_DATA="${CMAKE_CURRENT_SOUR
 
 add_dependencies(egg-test-programs egg-kernel-tests egg-tests)
 
-# One case takes as long as the rest, and an emulator minutes, so they run side by side.
-set(longest "the weights do not depend*")
-add_test(NAME egg-tests.same-bits COMMAND egg-tests --test-case=${longest})
+# These cases take as long as the rest, and an emulator minutes, so they run side by side.
+set(longest "the weights do not depend*,training beats*,*teaches the transformer*")
+add_test(NAME egg-tests.longest COMMAND egg-tests --test-case=${longest})
 add_test(NAME egg-tests.others COMMAND egg-tests --test-case-exclude=${longest})
 add_test(NAME egg-kernel-tests COMMAND egg-kernel-tests)
 # doctest succeeds when it has nothing to run.
-set_tests_properties(egg-tests.same-bits egg-tests.others egg-kernel-tests PROPERTIES
+set_tests_properties(egg-tests.longest egg-tests.others egg-kernel-tests PROPERTIES
   LABELS unit FAIL_REGULAR_EXPRESSION "test cases: +0 ")
 
 get_property(backends TARGET egg_portable PROPERTY EGG_BACKENDS)

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <dnnl.hpp>
 #include <memory>
+#include <numeric>
 #include <vector>
 
 #include "bench/peers/peers.hpp"
@@ -128,7 +129,8 @@ class batched_attention {
   attention_shape size_;
   std::size_t heads_ = size_.sequences * size_.heads;
   /// As many as keep their scores within 256 KiB, and so in cache between the three calls.
-  std::size_t batch_ = std::clamp<std::size_t>(65'536 / (size_.queries * size_.keys), 1, heads_);
+  std::size_t batch_ =
+      std::gcd(std::clamp<std::size_t>(65'536 / (size_.queries * size_.keys), 1, heads_), heads_);
   float to_nats_ = 1 / (256 * std::sqrt(static_cast<float>(size_.head_size)));
   float weight_unit_ = 1.0F / 255;
   detail::aligned_buffer<std::int8_t> q_;

@@ -23,7 +23,8 @@ TEST_CASE("a text is spelled in the fewest tokens, even where the longest first 
   CHECK(syllables().encode("abc") == ids{0, 3});
   CHECK(syllables().encode("").empty());
   CHECK(vocabulary().encode("a\xff") == ids{97, 255});
-  CHECK_THROWS_AS(static_cast<void>(syllables().encode("ac")), error);
+  CHECK_THROWS_WITH_AS(static_cast<void>(syllables().encode("abxabcca")),
+                       doctest::Contains("cannot spell 'ca', at byte 6"), error);
 }
 
 TEST_CASE("a token corpus reads, wraps and slices by tokens") {

@@ -36,10 +36,11 @@ struct one_query {
           std::lround(512 * std::exp2(static_cast<double>((top - each) % 16) / -16));
       total += each = (8 * mantissa) >> std::min<std::int64_t>((top - each) / 16, 63);
     }
+    const std::int64_t reciprocal = std::llround(0x1p31 / static_cast<double>(total));
     std::vector<std::int64_t> out(keys.cols());
     for (std::size_t k = 0; k < out.size(); ++k) {
       for (std::size_t j = 0; j < keys.rows(); ++j) out[k] += weights[j] * values(j, k);
-      out[k] = clipped(((out[k] >> 8) * (((1LL << 31) + total / 2) / total) + (1 << 22)) >> 23);
+      out[k] = clipped(((out[k] >> 8) * reciprocal + (1 << 22)) >> 23);
     }
     return out;
   }

@@ -41,6 +41,9 @@ def scales(options, name):
     """A parameter's `sigma_scale`, `lr_scale` and `decay_scale`."""
     if is_tied(options, name):
         return 1, 1, 0
+    if name.startswith("transform."):
+        scale, tables = options["embedding-scale"], transformer.transform_tables(options)
+        return scale / (tables / 2), scale / tables, 0
     if is_table(options, name):
         slow = name == "positions" and options["estimator"] != "plain"
         scale = options["embedding-scale"]

@@ -8,7 +8,7 @@ import documented
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import FAILURE, USAGE, assert_refused, output, probe, report, trained, write, zstd
+from support import FAILURE, USAGE, assert_refused, output, probe, report, run, trained, write, zstd
 from test_numerics import differing
 
 MODELS = ["--model gru", "--model transformer --tied-head"]
@@ -29,7 +29,7 @@ def words(count):
 
 
 def write_corpus(classes, length=400):
-    ids = random.Random(classes).choices(range(classes), k=length - 1) + [classes - 1]
+    ids = [*random.Random(classes).choices(range(classes), k=length - 1), classes - 1]
     write("decoding.bin", stored(words(classes)))
     write("input.bin", packed(ids))
     return ids
@@ -112,6 +112,14 @@ def test_bad_files(name, content, cause):
     write_corpus(50)
     write(name, content)
     assert_refused(FAILURE, f"{name}: .*{cause}", "train --steps 1 --out model", TOKENS)
+
+
+def test_a_checkpoint_among_the_token_files_is_warned_of():
+    write_corpus(50)
+    Path("ids").mkdir()
+    Path("input.bin").rename("ids/input.bin")
+    result = run("train --tokens-file ids --vocab decoding.bin --steps 0 --out ids/model", SMALL)
+    assert b"ids/model is inside ids" in result.stderr
 
 
 def test_mismatched_inputs(text):

@@ -48,6 +48,15 @@ def test_random_bytes_cannot_be_predicted():
     assert 7.98 <= result["validation_bits_per_byte"] < 8.2
 
 
+def test_many_transform_tables_do_not_drown_the_embedding(text):
+    def score(flags):
+        size = "--width 16 --population 512 --tokens 8 --steps 300"
+        result = report("train --model transformer --threads 1 --force --out m", text, size, flags)
+        return result["validation_bits_per_byte"]
+
+    assert score("--transform ntt65537 --transform-span 16") < score("--transform none") + 0.2
+
+
 def copying_task(lines, seed):
     """Each line is eight random letters out of four, and then the same again."""
     chooser = random.Random(seed)

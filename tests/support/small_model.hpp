@@ -11,6 +11,8 @@
 
 namespace egg::test {
 
+using experimental::transform_kind;
+
 /// A fresh model on bytes, and 64 members with sign noise.
 struct small_model {
   small_model(const train_options& options, const backend& where)

@@ -72,6 +72,25 @@ TEST_CASE("each of the transformer's options gives one hash on every back end, a
   CHECK(hashes.size() == variants.size());
 }
 
+TEST_CASE("a vocabulary of several slices gives one hash on every back end") {
+  std::vector<std::uint32_t> tokens(300);
+  for (std::uint32_t i = 0; i < tokens.size(); ++i) tokens[i] = i * 769 % 2085;
+  const corpus text =
+      corpus::from_tokens(tokens, vocabulary::from_texts(std::vector<std::string>(2085, "w")));
+  for (const model_kind kind : {model_kind::gru, model_kind::transformer}) {
+    const train_options options = {
+        .model = {.kind = kind, .tied_head = true},
+        .optimizer = {.population = 66, .estimator = estimator_kind::projected, .lr = 4},
+        .tokens = 2};
+    const std::string expected = trained(options, reference_backend(), 2, text).weights_hash();
+    CHECK(expected != trained(options, best_backend(), 1, text).weights_hash());
+    for (const backend& where : all_backends()) {
+      INFO(where.name());
+      CHECK(trained(options, where.with_threads(3), 2, text).weights_hash() == expected);
+    }
+  }
+}
+
 TEST_CASE("every rule and estimator teaches the transformer, with a tied head too") {
   const corpus held_out = corpus::from_bytes(word_salad(100, 2));
   for (std::size_t i = 0; i < 12; ++i) {

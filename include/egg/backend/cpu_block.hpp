@@ -156,7 +156,7 @@ class cpu_block final : public block {
     kernels_.softmax_terms(data(logits), features(logits), classes, targets.data(),
                            &slice_terms_[classes.first / class_slice * count]);
     for (std::size_t m = 0; classes.first + classes.count == classes.total && m < count; ++m) {
-      losses_[m] += reference::loss_from_slices(&slice_terms_[m], slices, count, targets[m]);
+      losses_[m] += reference::loss_from_slices(&slice_terms_[m], slices, members(), targets[m]);
     }
   }
 

@@ -33,7 +33,7 @@ constexpr std::int16_t sine_q14(std::uint32_t angle) {
     series = quarter - ((series * square) >> 30) / (n * (n + 1));
   }
   const std::int64_t sine = (x * series + (std::int64_t{1} << 45)) >> 46;
-  return static_cast<std::int16_t>(angle == in_half ? sine : -sine);
+  return static_cast<std::int16_t>(angle < (1U << 31) ? sine : -sine);
 }
 
 /// base^(−1/pairs) in Q62: the largest ratio whose power, floored at each multiply, is at most

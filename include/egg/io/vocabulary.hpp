@@ -124,8 +124,20 @@ class vocabulary {
       }
     }
     if (best.front().count == SIZE_MAX) {
+      // The furthest place that tokens reach from the start.
+      std::vector<bool> is_reached(spelled.size() + longest);
+      is_reached[0] = true;
+      std::size_t stuck = 0;
+      for (std::size_t at = 0; at < spelled.size(); ++at) {
+        if (!is_reached[at]) continue;
+        stuck = at;
+        for (std::size_t length = 1; length <= longest; ++length) {
+          if (ids.contains(spelled.substr(at, length))) is_reached[at + length] = true;
+        }
+      }
       throw error("the vocabulary's tokens cannot spell '" +
-                  detail::printable(spelled.substr(0, 80), false) + "': give another text");
+                  detail::printable(spelled.substr(stuck, 40), false) + "', at byte " +
+                  std::to_string(stuck) + ": give another text");
     }
     std::vector<std::uint32_t> tokens;
     for (std::size_t at = 0; at < spelled.size(); at += text(tokens.back()).size()) {

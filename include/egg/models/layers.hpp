@@ -69,6 +69,12 @@ inline scale unit_variance(std::size_t depth) {
   return scale_for_divisor(q4_one * integer_sqrt(depth));
 }
 
+/// What a table's sigma and lr are divided by.
+struct damping {
+  double sigma = 1;
+  double lr = 1;
+};
+
 /// Makes layers, and adds their parameters. Braces evaluate in order, so a layer's fields do too.
 class layer_maker {
  public:
@@ -90,7 +96,7 @@ class layer_maker {
 
   [[nodiscard]] parameter_id table(const std::string& name, std::size_t rows, double deviation,
                                    parameter_kind kind = parameter_kind::embedding,
-                                   double slowdown = 1) const {
+                                   damping divisors = {}) const {
     // A tied table is mostly a head, and is perturbed as one.
     const double speed = kind == parameter_kind::tied ? 1 : options_.embedding_scale;
     return add_({.name = name,
@@ -98,8 +104,8 @@ class layer_maker {
                  .rows = rows,
                  .cols = options_.width,
                  .deviation = deviation,
-                 .sigma_scale = speed,
-                 .lr_scale = speed / slowdown,
+                 .sigma_scale = speed / divisors.sigma,
+                 .lr_scale = speed / divisors.lr,
                  .decay_scale = 0});
   }
 

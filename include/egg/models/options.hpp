@@ -20,9 +20,13 @@ enum class model_kind : std::uint8_t { gru, transformer };
 /// How a transformer knows where a token is.
 enum class position_kind : std::uint8_t { learned, rope };
 
-/// A transform of recent token ids, whose coefficients index extra embedding tables. Experimental:
-/// it has not been seen to help.
+namespace experimental {
+
+/// A transform of recent token ids, whose coefficients index extra embedding tables. It has not
+/// been seen to help.
 enum class transform_kind : std::uint8_t { none, walsh, ntt257, ntt65537 };
+
+}  // namespace experimental
 
 struct model_options {
   model_kind kind = model_kind::gru;
@@ -50,11 +54,13 @@ struct model_options {
   bool tied_head = false;         ///< the head's matrix is the embedding
   bool rescale_qkv = false;       ///< queries, keys and values are rescaled, and not clipped
   bool rescale_residual = false;  ///< the same for each sum of the stream and a branch
-  transform_kind transform = transform_kind::none;
-  std::size_t transform_span = 4;  ///< the tokens that it covers: 2, 4, 8 or 16
+  experimental::transform_kind transform = experimental::transform_kind::none;
+  std::size_t transform_span = 4;  ///< experimental too: the tokens that it covers: 2, 4, 8 or 16
 };
 
 namespace detail {
+
+using experimental::transform_kind;
 
 // Each enumeration's names, in the order of its values.
 constexpr auto names_of(model_kind /*type*/) { return std::array{"gru", "transformer"}; }

@@ -41,11 +41,14 @@ class transformer_model final : public network {
       const std::uint64_t slowdown =
           plan.credits_rows ? integer_sqrt(smaller<std::size_t>(window_, 256)) : 1;
       positions_ = make.table("positions", window_, q4_one, parameter_kind::embedding,
-                              static_cast<double>(slowdown));
+                              {.lr = static_cast<double>(slowdown)});
     }
+    // Undamped, the noise and drift of so many tables would drown the token's own embedding.
+    const auto tables = static_cast<double>(transform_.tables());
     for (std::size_t i = 0; i < transform_.tables(); ++i) {
-      transform_tables_.push_back(
-          make.table("transform." + std::to_string(i), token_transform::table_rows, 0));
+      transform_tables_.push_back(make.table("transform." + std::to_string(i),
+                                             token_transform::table_rows, 0,
+                                             parameter_kind::embedding, {tables / 2, tables}));
     }
     if (options_.embedding_mlp) embedding_mlp_ = make.mlp("embedding_mlp.");
     for (std::size_t i = 0; i < options_.layers; ++i) {
