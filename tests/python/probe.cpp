@@ -72,10 +72,11 @@ void print_members(const std::string& checkpoint, const std::string& path) {
         text.read(order.position((first + m) / options.group) + t, {&inputs[m], 1},
                   {&targets[m], 1});
       }
-      model->head().for_each_slice(*block, at, reader->read(inputs, {}), [&](auto all, auto range) {
-        block->read(all, rows.block(first, t * classes, count, classes));
-        block->cross_entropy(all, range, targets);
-      });
+      model->head().for_each_slice(
+          *block, at, reader->read(inputs, {}).front(), [&](auto all, auto range) {
+            block->read(all, rows.block(first, t * classes, count, classes));
+            block->cross_entropy(all, range, targets);
+          });
     }
     std::ranges::copy(block->losses().first(count), std::back_inserter(losses));
   }

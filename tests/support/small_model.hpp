@@ -32,7 +32,7 @@ struct small_model {
     std::vector<std::int16_t> all(size * 256);
     std::vector<std::int16_t> own;
     for (const std::uint32_t token : tokens) {
-      const auto x = text->read(std::vector<std::uint32_t>(size, token), {});
+      const auto x = text->read(std::vector<std::uint32_t>(size, token), {}).front();
       model->head().for_each_slice(*members, at, x, [&](auto slice, const auto& /*classes*/) {
         members->read(slice, matrix_view<std::int16_t>(all.data(), size, 256));
       });

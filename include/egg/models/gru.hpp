@@ -63,49 +63,38 @@ class gru_model final : public network {
     recurrence(const gru_model& model, block& members)
         : model_(&model),
           members_(&members),
-          x_(members.allocate(model.options_.width)),
+          streams_(run_length(model.options_)),
           normed_(members.allocate(model.options_.width)),
           forget_(members.allocate(model.options_.width)),
           candidate_(members.allocate(model.options_.width)),
           hidden_(members.allocate(mlp_ratio * model.options_.width)),
           states_(model.layers_.size()) {
+      for (activations& x : streams_) x = members.allocate(model.options_.width);
       for (activations& state : states_) state = members.allocate(model.options_.width);
     }
 
-    activations read(std::span<const std::uint32_t> tokens, const layer_watcher& watch) override {
-      block& members = *members_;
-      const model_options& options = model_->options_;
-      members.embed(x_, model_->embedding_, tokens);
+    std::span<const activations> read(std::span<const std::uint32_t> tokens,
+                                      const layer_watcher& watch) override {
+      const std::size_t width = model_->options_.width;
+      const std::size_t count = members_->members();
+      const auto run = std::span(streams_).first(smaller(tokens.size() / count, streams_.size()));
+      for (std::size_t t = 0; t < run.size(); ++t) {
+        members_->embed(run[t], model_->embedding_, tokens.subspan(t * count, count));
+      }
       for (std::size_t i = 0; i < states_.size(); ++i) {
         const layer& weights = model_->layers_[i];
-        const activations h = states_[i];
-        if (model_->resets_) members.reset(h, tokens);
-
-        // f = Wf·x + Uf·h + bf
-        weights.norm(members, normed_, x_);
-        weights.forget_input(members, forget_, normed_);
-        weights.forget_state(members, forget_, h, {.addend = forget_});
-
-        // c = Wh·x + Uh·(gate·h) + bh
-        weights.candidate_input(members, candidate_, normed_);
-        const activations gated = normed_;
-        members.gate(gated, forget_, h);
-        weights.candidate_state(members, candidate_, gated, {.addend = candidate_});
-
-        // h += gate·(c − h); x += h
-        members.blend(h, x_, forget_, candidate_);
-
-        // x += down·activation(up·x)
-        weights.mlp.norm(members, normed_, x_);
-        weights.mlp.up(members, hidden_, normed_, {.function = options.mlp_activation});
-        weights.mlp.down(members, x_, hidden_, {.addend = x_});
+        for (std::size_t t = 0; t < run.size(); ++t) {
+          if (model_->resets_) members_->reset(states_[i], tokens.subspan(t * count, count));
+          add_recurrence(run[t], weights, states_[i]);
+        }
+        for (const activations x : run) add_mlp(x, weights.mlp);
 
         if (!watch) continue;
-        watch(i, "gru.state", h, options.width);
-        watch(i, "mlp.hidden", hidden_, mlp_ratio * options.width);
-        watch(i, "output", x_, options.width);
+        watch(i, "gru.state", states_[i], width);
+        watch(i, "mlp.hidden", hidden_, mlp_ratio * width);
+        watch(i, "output", run.back(), width);
       }
-      return x_;
+      return run;
     }
 
     void forget() override {
@@ -116,9 +105,34 @@ class gru_model final : public network {
     [[nodiscard]] std::span<const activations> states() const override { return states_; }
 
    private:
+    void add_recurrence(activations x, const layer& weights, activations h) {
+      block& members = *members_;
+
+      // f = Wf·x + Uf·h + bf
+      weights.norm(members, normed_, x);
+      weights.forget_input(members, forget_, normed_);
+      weights.forget_state(members, forget_, h, {.addend = forget_});
+
+      // c = Wh·x + Uh·(gate·h) + bh
+      weights.candidate_input(members, candidate_, normed_);
+      const activations gated = normed_;
+      members.gate(gated, forget_, h);
+      weights.candidate_state(members, candidate_, gated, {.addend = candidate_});
+
+      // h += gate·(c − h); x += h
+      members.blend(h, x, forget_, candidate_);
+    }
+
+    /// x += down·activation(up·x)
+    void add_mlp(activations x, const mlp_layer& mlp) {
+      mlp.norm(*members_, normed_, x);
+      mlp.up(*members_, hidden_, normed_, {.function = model_->options_.mlp_activation});
+      mlp.down(*members_, x, hidden_, {.addend = x});
+    }
+
     const gru_model* model_;
     block* members_;
-    activations x_;
+    std::vector<activations> streams_;  // the residual stream at each position of a run
     activations normed_;
     activations forget_;
     activations candidate_;

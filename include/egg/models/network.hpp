@@ -16,13 +16,21 @@ namespace egg::detail {
 using layer_watcher = std::function<void(std::size_t layer, const char* part, activations values,
                                          std::size_t features)>;
 
+/// The positions that pass through a layer together, so that its weights, keys and values are
+/// fetched once for all of them. Under 384 KiB, all of a model's weights stay near anyway.
+inline std::size_t run_length(const model_options& options) {
+  return options.layers * options.width * options.width < 32'768 ? 1 : 16;
+}
+
 /// A block's members as they read a text: their activations, and what they remember of it.
 class reader {
  public:
   virtual ~reader() = default;
 
-  /// Each member reads its next token. Returns the head's input. `watch` may be empty.
-  virtual activations read(std::span<const std::uint32_t> tokens, const layer_watcher& watch) = 0;
+  /// `tokens` is positions × members. Reads the first position, or as many as suit the model, and
+  /// returns the head's input for each. `watch` may be empty.
+  virtual std::span<const activations> read(std::span<const std::uint32_t> tokens,
+                                            const layer_watcher& watch) = 0;
   virtual void forget() = 0;
   /// What a member carries from one training step to the next: one for each layer, or none, and
   /// then it starts each step afresh.

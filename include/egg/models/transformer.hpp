@@ -1,5 +1,5 @@
-// The transformer language model, written once against the block operations. It reads a token at a
-// time against a key-value cache, in training as in sampling.
+// The transformer language model, written once against the block operations. It reads against a
+// key-value cache, in training as in sampling.
 #pragma once
 
 #include <algorithm>
@@ -80,13 +80,14 @@ class transformer_model final : public network {
     decoder(const transformer_model& model, block& members)
         : model_(&model),
           members_(&members),
-          x_(members.allocate(model.options_.width)),
+          streams_(run_length(model.options_)),
           normed_(members.allocate(model.options_.width)),
           qkv_(members.allocate(3 * model.options_.width)),
           mixed_(members.allocate(model.options_.width)),
           hidden_(members.allocate(mlp_ratio * model.options_.width)),
           caches_(model.layers_.size()),
           rows_(members.members()) {
+      for (activations& x : streams_) x = members.allocate(model.options_.width);
       for (kv_cache& cache : caches_) {
         cache = members.allocate_cache(model.window_, model.options_.width);
       }
@@ -94,81 +95,93 @@ class transformer_model final : public network {
 
     /// A full window starts again with its later half, so that every position sees what it would
     /// in training, whichever way positions are told.
-    activations read(std::span<const std::uint32_t> tokens, const layer_watcher& watch) override {
+    std::span<const activations> read(std::span<const std::uint32_t> tokens,
+                                      const layer_watcher& watch) override {
       const std::size_t count = rows_.size();
       if (seen_.size() == model_->window_ * count) {
         const std::size_t kept = model_->window_ / 2;
         seen_.erase(seen_.begin(), seen_.end() - static_cast<std::ptrdiff_t>(kept * count));
-        for (std::size_t position = 0; position < kept; ++position) forward(position, {});
+        for (std::size_t at = 0; at < kept;) at += forward(at, kept - at, {}).size();
       }
-      seen_.insert(seen_.end(), tokens.data(), tokens.data() + count);
-      forward(seen_.size() / count - 1, watch);
-      return x_;
+      const std::size_t first = seen_.size() / count;
+      const std::size_t length =
+          std::min({tokens.size() / count, model_->window_ - first, streams_.size()});
+      seen_.insert(seen_.end(), tokens.data(), tokens.data() + length * count);
+      return forward(first, length, watch);
     }
 
     void forget() override { seen_.clear(); }
     [[nodiscard]] std::span<const activations> states() const override { return {}; }
 
    private:
-    void forward(std::size_t position, const layer_watcher& watch) {
-      block& members = *members_;
-      const model_options& options = model_->options_;
-      embed(position);
+    /// One run, from position `first` and of `most` positions at most.
+    std::span<const activations> forward(std::size_t first, std::size_t most,
+                                         const layer_watcher& watch) {
+      const std::size_t width = model_->options_.width;
+      const auto run = std::span(streams_).first(smaller(most, streams_.size()));
+      for (std::size_t t = 0; t < run.size(); ++t) embed(run[t], first + t);
       for (std::size_t i = 0; i < caches_.size(); ++i) {
         const layer& weights = model_->layers_[i];
-
-        // x += out·attention(q, k, v)
-        weights.norm(members, normed_, x_);
-        weights.qkv(members, qkv_, normed_, {.keep_int16 = options.rescale_qkv});
-        if (options.rescale_qkv) members.rescale(qkv_, options.width, qkv_peak);
-        if (const auto& turns = model_->turns_) members.rope(qkv_, turns->at(position));
-        members.attend(mixed_, qkv_, caches_[i], position, options.heads);
-        add_branch(weights.out, mixed_);
-
-        add_mlp(weights.mlp);
+        for (std::size_t t = 0; t < run.size(); ++t) {
+          add_attention(run[t], weights, caches_[i], first + t);
+        }
+        for (const activations x : run) add_mlp(x, weights.mlp);
 
         if (!watch) continue;
-        watch(i, "attention.mixed", mixed_, options.width);
-        watch(i, "mlp.hidden", hidden_, mlp_ratio * options.width);
-        watch(i, "output", x_, options.width);
+        watch(i, "attention.mixed", mixed_, width);
+        watch(i, "mlp.hidden", hidden_, mlp_ratio * width);
+        watch(i, "output", run.back(), width);
       }
+      return run;
     }
 
-    void embed(std::size_t position) {
+    void embed(activations x, std::size_t position) {
       const auto so_far = std::span(seen_).first((position + 1) * rows_.size());
-      members_->embed(x_, model_->embedding_, so_far.last(rows_.size()));
+      members_->embed(x, model_->embedding_, so_far.last(rows_.size()));
       if (const auto& table = model_->positions_) {
         std::ranges::fill(rows_, position);
-        add_rows(*table);
+        add_rows(x, *table);
       }
       for (std::size_t i = 0; i < model_->transform_tables_.size(); ++i) {
         model_->transform_.find_rows(i, so_far, rows_);
-        add_rows(model_->transform_tables_[i]);
+        add_rows(x, model_->transform_tables_[i]);
       }
-      if (const auto& mlp = model_->embedding_mlp_) add_mlp(*mlp);
+      if (const auto& mlp = model_->embedding_mlp_) add_mlp(x, *mlp);
     }
 
-    void add_rows(parameter_id table) {
+    void add_rows(activations x, parameter_id table) {
       members_->embed(normed_, table, rows_);
-      members_->add(x_, normed_);
+      members_->add(x, normed_);
+    }
+
+    /// x += out·attention(q, k, v)
+    void add_attention(activations x, const layer& weights, kv_cache cache, std::size_t position) {
+      block& members = *members_;
+      const model_options& options = model_->options_;
+      weights.norm(members, normed_, x);
+      weights.qkv(members, qkv_, normed_, {.keep_int16 = options.rescale_qkv});
+      if (options.rescale_qkv) members.rescale(qkv_, options.width, qkv_peak);
+      if (const auto& turns = model_->turns_) members.rope(qkv_, turns->at(position));
+      members.attend(mixed_, qkv_, cache, position, options.heads);
+      add_branch(x, weights.out, mixed_);
     }
 
     /// x += down·activation(up·x)
-    void add_mlp(const mlp_layer& mlp) {
-      mlp.norm(*members_, normed_, x_);
+    void add_mlp(activations x, const mlp_layer& mlp) {
+      mlp.norm(*members_, normed_, x);
       mlp.up(*members_, hidden_, normed_, {.function = model_->options_.mlp_activation});
-      add_branch(mlp.down, hidden_);
+      add_branch(x, mlp.down, hidden_);
     }
 
-    void add_branch(const linear_layer& product, activations in) {
+    void add_branch(activations x, const linear_layer& product, activations in) {
       const bool rescales = model_->options_.rescale_residual;
-      product(*members_, x_, in, {.keep_int16 = rescales, .addend = x_});
-      if (rescales) members_->rescale(x_, model_->options_.width, residual_peak);
+      product(*members_, x, in, {.keep_int16 = rescales, .addend = x});
+      if (rescales) members_->rescale(x, model_->options_.width, residual_peak);
     }
 
     const transformer_model* model_;
     block* members_;
-    activations x_;
+    std::vector<activations> streams_;  // the residual stream at each position of a run
     activations normed_;
     activations qkv_;
     activations mixed_;

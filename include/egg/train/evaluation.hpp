@@ -33,9 +33,8 @@ inline evaluation evaluate(const network& model, const optimizer& weights, const
     // Only the text's last stretch can be short, so going backwards meets the lengths in order.
     std::size_t read = 0;
     for (std::size_t m = count; m-- > 0;) {
-      for (const std::size_t length = sample.length(first + m); read < length; ++read) {
-        runner.score_token(read);
-      }
+      runner.score_tokens(read, sample.length(first + m));
+      read = sample.length(first + m);
       runner.count_loss(m);
     }
   });

@@ -57,7 +57,8 @@ inline std::uint64_t state_bytes(const train_options& options) {
 /// A block's activations, its members' copies of the vectors, and its keys and values.
 inline std::uint64_t reading_bytes(const train_options& options, std::span<const parameter> all) {
   const model_options& model = options.model;
-  std::uint64_t features = (state_layers(options) + 13) * model.width + 3 * class_slice;
+  std::uint64_t features =
+      (state_layers(options) + run_length(model) + 12) * model.width + 3 * class_slice;
   for (const parameter& spec : all)
     features += spec.kind == parameter_kind::vector && spec.name != "head.bias" ? spec.cols : 0;
   const std::uint64_t caches = model.kind == model_kind::gru

@@ -60,12 +60,18 @@ class alignas(cache_line) model_runner {
     }
   }
 
-  /// Every member reads token `t` of its text, and adds its loss on the next.
-  void score_token(std::size_t t) {
-    const activations x = reader_->read(std::span(inputs_).subspan(t * size_, size_), {});
-    head_->for_each_slice(*block_, at_, x, [&](activations logits, const class_range& classes) {
-      block_->cross_entropy(logits, classes, std::span(targets_).subspan(t * size_, size_));
-    });
+  /// Every member reads its text's tokens from `first` to before `end`, and adds its loss on the
+  /// next after each.
+  void score_tokens(std::size_t first, std::size_t end) {
+    for (std::size_t t = first; t < end;) {
+      const auto rest = std::span(inputs_).subspan(t * size_, (end - t) * size_);
+      for (const activations x : reader_->read(rest, {})) {
+        const auto targets = std::span(targets_).subspan(t++ * size_, size_);
+        head_->for_each_slice(*block_, at_, x, [&](activations logits, const class_range& classes) {
+          block_->cross_entropy(logits, classes, targets);
+        });
+      }
+    }
   }
 
   /// Minus the losses of the first `count` members, which also go toward `take_totals`.
@@ -84,7 +90,7 @@ class alignas(cache_line) model_runner {
   /// The first member reads `token`.
   void read_token(std::uint32_t token, const layer_watcher& watch = {}) {
     inputs_[0] = token;
-    output_ = reader_->read(std::span(inputs_).first(size_), watch);
+    output_ = reader_->read(std::span(inputs_).first(size_), watch).front();
   }
 
   /// Its logits for the token after that, one for each class.

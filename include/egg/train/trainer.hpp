@@ -104,7 +104,7 @@ class trainer {
       const matrix_view<std::int8_t> states(states_.data() + first * state_size, count, state_size);
       members.load(runner.members(), first);
       runner.load_states(states);
-      for (std::size_t t = 0; t < options.tokens; ++t) runner.score_token(t);
+      runner.score_tokens(0, options.tokens);
       runner.store_states(states);
       if (options.shared_state) detail::share_within_pairs(states);
       search.tell_slice(runner.members(), runner.fitness(count));
