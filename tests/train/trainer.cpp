@@ -197,21 +197,40 @@ TEST_CASE("a group's stream moves on by its tokens, and wraps") {
   CHECK(trained(options, best_backend(), 3, corpus::from_bytes("ab")).steps() == 3);
 }
 
+double bits_from_logits(const trainer& run, const std::string& text) {
+  const std::vector<std::int16_t> logits = run.model().logits(text);
+  double bits = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    double total = 0;
+    for (std::size_t c = 0; c < 256; ++c) total += std::exp2(logits[256 * i + c] / 16.0);
+    bits += std::log2(total) - logits[256 * i + static_cast<std::uint8_t>(text[i])] / 16.0;
+  }
+  return bits;
+}
+
+TEST_CASE("a wide model scores runs of positions as it does one token at a time") {
+  const std::string text = word_salad(45, 2);
+  for (const model_kind kind : {model_kind::gru, model_kind::transformer}) {
+    const train_options options = {
+        .model = {.kind = kind, .width = 128, .layers = 2, .head_deviation = 16},
+        .optimizer = {.population = 2},
+        .tokens = 21};
+    REQUIRE(detail::run_length(options.model) > 1);
+    const trainer run(options, salad(), best_backend());
+    const double expected = bits_from_logits(run, text) / static_cast<double>(text.size());
+    CHECK(expected > 8.2);  // far from even odds, which a wrong state would give too
+    CHECK(std::abs(run.evaluate(corpus::from_bytes(text)).bits_per_byte - expected) < 0.002);
+  }
+}
+
 TEST_CASE("evaluation is the cross-entropy of the logits, a fresh state for each stretch") {
   const trainer run = trained(preset("tiny"), best_backend(), 2);
   // A zero before each stretch makes it a document of its own, as `logits` reads one.
   std::string text = word_salad(2 * 2048 + 100, 3);
   text[2047] = text[4095] = '\0';
   double bits = 0;
-  for (std::size_t start = 0; start < text.size(); start += 2048) {
-    const std::string stretch = text.substr(start, 2048);
-    const std::vector<std::int16_t> logits = run.model().logits(stretch);
-    for (std::size_t i = 0; i < stretch.size(); ++i) {
-      double total = 0;
-      for (std::size_t c = 0; c < 256; ++c) total += std::exp2(logits[256 * i + c] / 16.0);
-      bits += std::log2(total) - logits[256 * i + static_cast<std::uint8_t>(stretch[i])] / 16.0;
-    }
-  }
+  for (std::size_t start = 0; start < text.size(); start += 2048)
+    bits += bits_from_logits(run, text.substr(start, 2048));
   const evaluation score = run.evaluate(corpus::from_bytes(text));
   CHECK(score.bytes == text.size());
   CHECK(std::abs(score.bits_per_byte - bits / static_cast<double>(text.size())) < 0.002);
@@ -308,10 +327,10 @@ TEST_CASE("a transformer of format 1 opens with its vocabulary, and continues as
   std::vector<std::uint32_t> tokens(200);
   for (std::uint32_t i = 0; i < tokens.size(); ++i) tokens[i] = i * i / 7 % 3;
   trainer run = trainer::load(path, corpus::from_tokens(tokens, vocab), best_backend());
-  CHECK(run.weights_hash() == "e5e1555e5946f364");
+  CHECK(run.weights_hash() == "cc58d7c365a23d19");
   run.step();
   run.step();
-  CHECK(run.weights_hash() == "ec2bcd06bd54078e");
+  CHECK(run.weights_hash() == "e6d503eef4605a76");
 }
 
 }  // namespace
