@@ -119,6 +119,16 @@ TEST_CASE_TEMPLATE("attention follows its formula, in place too", Arch, EGG_ARCH
   }
 }
 
+TEST_CASE_TEMPLATE("many short windows follow the formula", Arch, EGG_ARCHITECTURES) {
+  for (std::uint64_t seed = 0; seed < 24; ++seed) {
+    CAPTURE(seed);
+    random_source random(seed);
+    const std::size_t size = 8 * (1 + seed % 4);
+    const auto keys = random.one_of<std::size_t>({1, 2, 7, 16, 31, 32, 33});
+    attention_case(random, size, keys, keys, {3, 11 + random.below(12)}).check<Arch>();
+  }
+}
+
 TEST_CASE_TEMPLATE("a token against the cache equals its row of the whole window", Arch,
                    EGG_ARCHITECTURES) {
   random_source random(0);

@@ -55,14 +55,14 @@ inline std::vector<kernel_answer> row_answers(const row_kernels& kernels, int sh
   const auto heads = [&](std::size_t first) {
     return strided<const std::int8_t>{input(first, rows).data(), size};
   };
-  kernels.attention({heads(0),
-                     heads(1),
-                     heads(size),
-                     {output(3).data(), size},
-                     rows,
-                     rows + 2,
-                     head,
-                     attention_scale(head)});
+  kernels.attention({{heads(0),
+                      heads(1),
+                      heads(size),
+                      {output(3).data(), size},
+                      rows,
+                      rows + 2,
+                      head,
+                      attention_scale(head)}});
   record("attention");
   kernels.rope(output(3).block(0, 0, rows, head), rope_table(head, rows).at(0).data(), head);
   record("rope");

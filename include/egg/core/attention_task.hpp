@@ -50,6 +50,27 @@ struct head_task {
   scale divisor;
 };
 
+/// Every head of every sequence.
+struct attention_task {
+  head_task first;
+  std::size_t heads = 1;
+  std::size_t sequences = 1;
+  std::size_t room = 0;  ///< a sequence's rows of k and v
+
+  [[nodiscard]] EGG_INLINE std::size_t count() const { return heads * sequences; }
+
+  [[nodiscard]] EGG_INLINE head_task head(std::size_t index) const {
+    const std::size_t sequence = index / heads;
+    const std::size_t col = index % heads * first.size;
+    head_task task = first;
+    task.q.data = first.q.row(sequence * first.queries) + col;
+    task.k.data = first.k.row(sequence * room) + col;
+    task.v.data = first.v.row(sequence * room) + col;
+    task.out.data = first.out.row(sequence * first.queries) + col;
+    return task;
+  }
+};
+
 /// One token of every member of a block. Its key and value join the cache at `position`, and its
 /// query sees the cache up to there.
 struct block_attention_task {

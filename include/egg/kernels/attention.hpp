@@ -11,6 +11,7 @@
 #include "egg/core/rope_table.hpp"
 #include "egg/core/row_kernels.hpp"
 #include "egg/kernels/head_attention.hpp"
+#include "egg/kernels/short_attention.hpp"
 #include "egg/reference/attention.hpp"
 
 namespace egg {
@@ -24,6 +25,17 @@ struct attention_options {
 };
 
 namespace detail {
+
+template <class Arch, std::size_t Size = dynamic>
+void attention_rows(const attention_task& task) {
+  if constexpr (is_scalar<Arch>) {
+    for (std::size_t i = 0; i < task.count(); ++i) reference::attention(task.head(i));
+  } else {
+    for (std::size_t i = attend_short_heads<Arch>(task); i < task.count(); ++i) {
+      head_attention<Arch, Size>(task.head(i));
+    }
+  }
+}
 
 /// Row i takes the turns that start `i · head_size` after `turns`.
 template <class Arch, std::size_t Size = dynamic>
@@ -57,9 +69,9 @@ void require_static_head_size(std::size_t size) {
   require(extents_agree(HeadSize, size), "the heads do not have the size that the template names");
 }
 
-/// The task of the first head of the first sequence.
-inline head_task first_head(const const_rows& q, const const_rows& k, const const_rows& v,
-                            const byte_rows& out, const attention_options& options) {
+inline attention_task checked_attention(const const_rows& q, const const_rows& k,
+                                        const const_rows& v, const byte_rows& out,
+                                        const attention_options& options) {
   if (options.heads == 0 || q.cols() % options.heads != 0) {
     throw error("attention: " + std::to_string(options.heads) + " heads do not divide the width " +
                 std::to_string(q.cols()));
@@ -79,14 +91,15 @@ inline head_task first_head(const const_rows& q, const const_rows& k, const cons
   require(keys <= max_window, "attention: a sequence may have 4096 keys at most");
   require(queries <= keys,
           "attention: each query needs its own key: give no more rows of q than k");
-  return {{q.data(), q.stride()},
-          {k.data(), k.stride()},
-          {v.data(), v.stride()},
-          {out.data(), out.stride()},
-          queries,
-          keys,
-          size,
-          attention_scale(size)};
+  const head_task first{{q.data(), q.stride()},
+                        {k.data(), k.stride()},
+                        {v.data(), v.stride()},
+                        {out.data(), out.stride()},
+                        queries,
+                        keys,
+                        size,
+                        attention_scale(size)};
+  return {first, options.heads, options.sequences, room};
 }
 
 }  // namespace detail
@@ -98,21 +111,13 @@ template <class Arch = arch::native, std::size_t HeadSize = dynamic>
 void attention(matrix_view<const std::int8_t> q, matrix_view<const std::int8_t> k,
                matrix_view<const std::int8_t> v, matrix_view<std::int8_t> out,
                const attention_options& options = {}) {
-  detail::head_task task = detail::first_head(q, k, v, out, options);
-  detail::require_static_head_size<HeadSize>(task.size);
-  for (std::size_t sequence = 0; task.queries > 0 && sequence < options.sequences; ++sequence) {
-    const std::size_t first_key = sequence * (k.rows() / options.sequences);
-    for (std::size_t col = 0; col < q.cols(); col += task.size) {
-      task.q.data = q.row(sequence * task.queries) + col;
-      task.k.data = k.row(first_key) + col;
-      task.v.data = v.row(first_key) + col;
-      task.out.data = out.row(sequence * task.queries) + col;
-      if constexpr (detail::is_dispatched<Arch>) {
-        Arch::kernels().attention(task);
-      } else {
-        detail::head_attention<Arch, HeadSize>(task);
-      }
-    }
+  const detail::attention_task task = detail::checked_attention(q, k, v, out, options);
+  detail::require_static_head_size<HeadSize>(task.first.size);
+  if (task.first.queries == 0) return;
+  if constexpr (detail::is_dispatched<Arch>) {
+    Arch::kernels().attention(task);
+  } else {
+    detail::attention_rows<Arch, HeadSize>(task);
   }
 }
 

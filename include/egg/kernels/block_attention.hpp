@@ -107,12 +107,12 @@ EGG_KERNEL void mix_cached_values(const block_attention_task& given, const std::
   }
 }
 
-template <class Arch>
+template <class Arch, std::size_t Sides = block_sides>
 void block_attention(const block_attention_task& task) {
   const std::size_t width = task.heads * task.size;
   const std::size_t head_bytes = task.window * task.size * Arch::lanes;
   std::int8_t* keys = task.cache;
-  for (std::size_t side = 0; side < block_sides; ++side) {
+  for (std::size_t side = 0; side < Sides; ++side) {
     for (std::size_t k = 0; k < width; k += task.size, keys += 2 * head_bytes) {
       const std::int16_t* query = task.qkv + plane_offset<Arch>(side, 3 * width, k);
       score_cached_keys<Arch>(task, query, query + width * Arch::lanes, keys);

@@ -10,7 +10,7 @@
 #include "egg/core/extent.hpp"
 #include "egg/kernels/attention_lanes.hpp"
 #include "egg/kernels/packed_product.hpp"
-#include "egg/reference/attention.hpp"
+#include "egg/reference/gemm.hpp"
 
 namespace egg::detail {
 
@@ -143,21 +143,23 @@ EGG_KERNEL void attend_alone(const head_task& task, extent<Size> size, std::size
   mix_values<Arch, 1>(task, size, {scores, 1, &reciprocal}, query, keys);
 }
 
-template <class Arch, std::size_t Size = dynamic>
+template <class Arch, std::size_t Size>
 void head_attention(const head_task& task) {
-  if constexpr (is_scalar<Arch>) {
-    reference::attention(task);
-  } else {
-    const extent<Size> size(task.size);
-    // What does not fill a tile goes first, where queries see the fewest keys.
-    std::size_t query = 0;
-    for (; query < task.queries % sums_together<Arch>; ++query)
+  const extent<Size> size(task.size);
+  // What does not fill a tile goes first, where queries see the fewest keys.
+  std::size_t query = 0;
+  for (; query < task.queries % sums_together<Arch>; ++query) {
+    // Decoding's loops are so short that the usual size gains a third from being static.
+    if (Size == dynamic && task.size == 64) {
+      attend_alone<Arch>(task, extent<Size == dynamic ? 64 : Size>(task.size), query);
+    } else {
       attend_alone<Arch>(task, size, query);
-    while (query < task.queries) {
-      const std::size_t count = (task.queries - query - 1) % Arch::lanes + 1;
-      attend_tile<Arch>(task, size, query, count);
-      query += count;
     }
+  }
+  while (query < task.queries) {
+    const std::size_t count = (task.queries - query - 1) % Arch::lanes + 1;
+    attend_tile<Arch>(task, size, query, count);
+    query += count;
   }
 }
 

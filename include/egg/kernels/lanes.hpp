@@ -167,6 +167,13 @@ EGG_INLINE void store_first(T* out, std::size_t count, Lanes values) {
   copy_first<Arch, Arch::lanes>(out, padded, count);
 }
 
+/// Signed byte `index` of each word, in the lane order of `narrow`.
+template <class Arch>
+EGG_INLINE i16<Arch> byte_of_words(wide<Arch> words, std::size_t index) {
+  const auto above = static_cast<int>(24 - 8 * index);
+  return Arch::narrow({(words.low << above) >> 24, (words.high << above) >> 24});
+}
+
 template <class Arch>
 EGG_INLINE std::int32_t sum_of(wide<Arch> values) {
   return sum_lanes(values.low + values.high);

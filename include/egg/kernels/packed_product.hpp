@@ -44,11 +44,8 @@ EGG_KERNEL void pack_rows(const strided<const std::int8_t> rows, std::size_t cou
     }
     pack_panel<Arch>(
         size,
-        [&](std::size_t k) EGG_INLINE_LAMBDA {
-          const wide<Arch> four = load<Arch>(words[k / 4]);
-          const auto unused = static_cast<int>(24 - 8 * (k % 4));
-          return Arch::narrow({(four.low << unused) >> 24, (four.high << unused) >> 24});
-        },
+        [&](std::size_t k)
+            EGG_INLINE_LAMBDA { return byte_of_words<Arch>(load<Arch>(words[k / 4]), k % 4); },
         panel, norms);
     panel += panel_size<Arch>(size);
   }

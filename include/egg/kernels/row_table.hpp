@@ -22,7 +22,7 @@ inline constexpr row_kernels row_table = {
     .perturb_vector = perturb_vector_rows<Arch>,
     .gru_gate = gru_gate_rows<Arch>,
     .gru_blend = gru_blend_rows<Arch>,
-    .attention = head_attention<Arch>,
+    .attention = attention_rows<Arch>,
     .rope = rope_rows<Arch>,
     .cross_entropy = cross_entropy_rows<Arch>,
 };
