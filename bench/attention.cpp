@@ -86,7 +86,7 @@ class block_window {
   block_window(attention_shape size, const backend& where)
       : size_(size),
         device_(detail::backend_access::open(where)),
-        members_(device_->make_block()),
+        members_(device_->make_block({})),
         qkv_(members_->allocate(3 * size.width())),
         out_(members_->allocate(size.width())),
         cache_(members_->allocate_cache(size.keys, size.width())) {

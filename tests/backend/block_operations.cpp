@@ -44,23 +44,27 @@ class checked_case {
   }
 
   void begin() {
-    members = tested.make_block();
+    members = tested.make_block({});
     members->begin(random.below(5) == 0 ? std::vector<noise_spec>{} : noise, random.below(1 << 22));
   }
 
-  activations filled(std::size_t features) {
-    const activations handle = members->allocate(features);
-    const auto rows = random.bytes(members->members() * features, some_pattern(), -127);
-    members->write(handle, {rows.data(), members->members(), features});
+  activations filled(std::size_t features, std::size_t positions = 1) {
+    const activations handle = members->allocate_run(features, positions);
+    for (std::size_t t = 0; t < positions; ++t) {
+      const auto rows = random.bytes(members->members() * features, some_pattern(), -127);
+      members->write(handle.at(t), {rows.data(), members->members(), features});
+    }
     return handle;
   }
 
   /// Half the time the members of a pair share their token, as they do in training.
-  std::vector<std::uint32_t> tokens(std::size_t end) {
-    std::vector<std::uint32_t> drawn = random.indices(members->members(), end);
+  token_rows tokens(std::size_t end, std::size_t positions = 1) {
+    std::vector<std::uint32_t> drawn = random.indices(positions * members->members(), end);
     const bool shared = random.coin();
     for (std::size_t m = 0; shared && m < drawn.size(); m += 2) drawn[m + 1] = drawn[m];
-    return drawn;
+    const token_rows handle = members->allocate_tokens(positions);
+    members->write(handle, drawn);
+    return handle;
   }
 
   /// Small values often, since only they take the 16-bit path.
@@ -117,13 +121,17 @@ TEST_CASE("the other block operations match the reference" * doctest::skip(!has_
     const std::size_t vocabulary = 1 + in.random.below(70);
     const parameter_id table = in.add(vocabulary, width);
     const parameter_id gain = in.add(1, width, true);
+    const parameter_id matrix = in.add(width, 16);
     in.begin();
     const activations state = in.filled(width);
     const activations forget = in.filled(width);
     const activations x = in.filled(width);
     const activations y = in.filled(width);
-    in.members->blend(state, x, forget, y);
-    in.members->gate(y, forget, state);
+    const activations narrow = in.filled(16);
+    in.members->product(y, narrow, matrix,
+                        {.divisor = {9}, .addend = y, .blend = {{state, x, forget}}});
+    in.members->product(forget, narrow, matrix,
+                        {.divisor = {9}, .addend = forget, .gate = {{y, state}}});
     in.members->normalize(y, in.filled(width), gain, {});
     in.members->normalize(y, y, gain, gain);
     in.members->add(x, y);
@@ -138,19 +146,19 @@ TEST_CASE("a block's attention matches the reference" * doctest::skip(!has_vecto
     const std::size_t width = 2 * size;
     const parameter_id weights = in.add(3 * width, 16);
     in.begin();
-    const std::size_t window = 1 + in.random.below(9);
+    const std::size_t window = 1 + in.random.below(14);
     const rope_table turns(size, window);
     const kv_cache cache = in.members->allocate_cache(window, width);
-    const activations out = in.filled(width);
     // The second window finds the first one's keys and values in the cache.
-    for (std::size_t t = 0; t < window + 3; ++t) {
-      const activations qkv = in.filled(3 * width);
+    for (std::size_t t = 0, count = 0; t < window + 3; t += count) {
+      count = 1 + in.random.below(std::min<std::size_t>(window - t % window, 9));
+      const activations qkv = in.filled(3 * width, count);
       if (in.random.below(4) == 0) {
-        in.members->product(qkv, in.filled(16), weights, {.keep_int16 = true});
+        in.members->product(qkv, in.filled(16, count), weights, {.keep_int16 = true});
         in.members->rescale(qkv, width, in.random.between(1, 127));
       }
-      if (in.random.coin()) in.members->rope(qkv, turns.at(t % window));
-      in.members->attend(out, qkv, cache, t % window, 2);
+      if (in.random.coin()) in.members->rope(qkv, turns, t % window);
+      in.members->attend(in.members->allocate_run(width, count), qkv, cache, t % window, 2);
     }
   });
 }
@@ -222,7 +230,7 @@ TEST_CASE("votes on what a block saw match the reference" * doctest::skip(!has_v
     const std::size_t cols = size();
     const parameter_id matrix = in.add(rows, cols, false, credit_kind::inputs);
     const parameter_id table = in.add(rows, cols, false, credit_kind::rows);
-    in.members = in.tested.make_block();
+    in.members = in.tested.make_block({});
     // The second step centres its inputs by the first one's mean.
     for (int step = 0; step < 2; ++step) {
       for (std::size_t first = 0, end = in.random.one_of<std::size_t>({1, 40, 150}); first < end;) {

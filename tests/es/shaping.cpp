@@ -48,9 +48,8 @@ TEST_CASE("rank shaping ignores any rising change of scale") {
 TEST_CASE("an earlier step's scale may be missing, or far from this one's") {
   const std::vector<std::int64_t> fitness = {INT64_MAX, INT64_MIN, 0, 1, 5, 5};
   const auto by_mean = [&](detail::int128 mean) {
-    int8s shaped(3);
-    detail::fitness_shaper({.fitness = fitness_shaping::magnitude}, mean)(fitness, shaped);
-    return shaped;
+    return detail::shape_pairs(fitness,
+                               {detail::shaping_of({.fitness = fitness_shaping::magnitude}), mean});
   };
   CHECK(by_mean(0) == int8s{32, -32, 0});
   CHECK(by_mean(512) == int8s{127, -127, 0});

@@ -57,7 +57,7 @@ bool takes_bounded_path(const variant& tested, const bytes& row, const bytes& x)
   const bytes all_x = repeated(bytes(depth), members, x);
   checked_device checked(std::make_unique<cpu_device>(watched, 1));
   checked.assign_weights(checked.add({"weights", outputs, depth}), weights);
-  const auto members_block = checked.make_block();
+  const auto members_block = checked.make_block({});
   const activations in = members_block->allocate(depth);
   members_block->begin({}, 0);
   members_block->write(in, {all_x.data(), members, depth});

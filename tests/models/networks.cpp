@@ -111,7 +111,10 @@ TEST_CASE("a transform's rows are the digits of its coefficients") {
   const auto rows = [](transform_kind kind, const std::vector<std::uint32_t>& window) {
     const detail::token_transform transform(kind, 4);
     std::vector<std::uint32_t> found(transform.tables());
-    for (std::size_t i = 0; i < found.size(); ++i) transform.find_rows(i, window, {&found[i], 1});
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      found[i] = detail::reference::transformed_token(transform.rule(i), {window.data(), 1},
+                                                      window.size() - 1);
+    }
     return found;
   };
   // The latest id is the last. Modulo 257, the fourth root of unity is 3⁶⁴ = −16.

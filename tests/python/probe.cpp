@@ -44,10 +44,12 @@ void print_members(const std::string& checkpoint, const std::string& path) {
   file.restore(weights);
 
   const egg::population members = weights.ask();
-  const detail::data_order order(options, weights.steps(), text.size());
+  const detail::data_order order(options.optimizer.seed, options.tokens, weights.steps(),
+                                 text.size());
   const auto block = weights.make_block();
   const auto reader = model->make_reader(*block);
   const auto at = model->head().allocate(*block);
+  const auto held = block->allocate_tokens(2);
   const std::size_t width = options.model.width;
   std::vector<std::int8_t> stored_states(detail::state_bytes(options));
   file.restore_states(stored_states.data());
@@ -72,10 +74,12 @@ void print_members(const std::string& checkpoint, const std::string& path) {
         text.read(order.position((first + m) / options.group) + t, {&inputs[m], 1},
                   {&targets[m], 1});
       }
+      block->write(held.at(0), inputs);
+      block->write(held.at(1), targets);
       model->head().for_each_slice(
-          *block, at, reader->read(inputs, {}).front(), [&](auto all, auto range) {
+          *block, at, reader->read(held.at(0), {}), [&](auto all, auto range) {
             block->read(all, rows.block(first, t * classes, count, classes));
-            block->cross_entropy(all, range, targets);
+            block->cross_entropy(all, range, held.at(1));
           });
     }
     std::ranges::copy(block->losses().first(count), std::back_inserter(losses));

@@ -27,12 +27,14 @@ struct small_model {
     const std::size_t size = members->members();
     const auto text = model->make_reader(*members);
     const auto at = model->head().allocate(*members);
+    const auto held = members->allocate_tokens(1);
     members->begin({}, 0);
     if (noise != nullptr) noise->load(*members, member / size * size);
     std::vector<std::int16_t> all(size * 256);
     std::vector<std::int16_t> own;
     for (const std::uint32_t token : tokens) {
-      const auto x = text->read(std::vector<std::uint32_t>(size, token), {}).front();
+      members->write(held, std::vector<std::uint32_t>(size, token));
+      const auto x = text->read(held, {});
       model->head().for_each_slice(*members, at, x, [&](auto slice, const auto& /*classes*/) {
         members->read(slice, matrix_view<std::int16_t>(all.data(), size, 256));
       });

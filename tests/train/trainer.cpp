@@ -186,15 +186,14 @@ TEST_CASE("training beats the bigram on text that has more structure") {
 }
 
 TEST_CASE("a group's stream moves on by its tokens, and wraps") {
-  const train_options options = preset("tiny");
   std::set<std::uint64_t> starts;
   for (std::uint64_t group = 0; group < 50; ++group) {
-    const std::uint64_t start = detail::data_order(options, 0, 1001).position(group);
-    CHECK(detail::data_order(options, 500, 1001).position(group) == (start + 500 * 8) % 1001);
+    const std::uint64_t start = detail::data_order(0, 8, 0, 1001).position(group);
+    CHECK(detail::data_order(0, 8, 500, 1001).position(group) == (start + 500 * 8) % 1001);
     starts.insert(start);
   }
   CHECK(starts.size() > 45);
-  CHECK(trained(options, best_backend(), 3, corpus::from_bytes("ab")).steps() == 3);
+  CHECK(trained(preset("tiny"), best_backend(), 3, corpus::from_bytes("ab")).steps() == 3);
 }
 
 double bits_from_logits(const trainer& run, const std::string& text) {

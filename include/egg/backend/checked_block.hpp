@@ -37,20 +37,30 @@ void require_same(const std::string& operation, const Values& actual, const Valu
 /// members, and compares what it wrote.
 class checked_block final : public block {
  public:
-  checked_block(const device& tested, const device& oracle, std::vector<tensor_info> tensors,
-                parity_observer observer)
-      : tested_(tested.make_block()), tensors_(std::move(tensors)), observer_(std::move(observer)) {
+  checked_block(std::unique_ptr<block> tested, const device& oracle,
+                std::vector<tensor_info> tensors, parity_observer observer)
+      : tested_(std::move(tested)), tensors_(std::move(tensors)), observer_(std::move(observer)) {
     for (std::size_t covered = 0; covered < members(); covered += oracles_.back()->members()) {
-      oracles_.push_back(oracle.make_block());
+      oracles_.push_back(oracle.make_block({}));
     }
   }
 
   [[nodiscard]] std::size_t members() const override { return tested_->members(); }
 
-  activations allocate(std::size_t features) override {
-    on_all([&](block& each, std::size_t /*first*/) { each.allocate(features); });
+  [[nodiscard]] std::size_t positions_together() const override {
+    return tested_->positions_together();
+  }
+
+  activations allocate_run(std::size_t features, std::size_t positions) override {
+    on_all([&](block& each, std::size_t /*first*/) { each.allocate_run(features, positions); });
     features_.push_back(features);
-    return {features_.size() - 1};
+    return {features_.size() - 1, 0, positions};
+  }
+
+  token_rows allocate_tokens(std::size_t positions) override {
+    token_rows made;
+    on_all([&](block& each, std::size_t /*first*/) { made = each.allocate_tokens(positions); });
+    return made;
   }
 
   kv_cache allocate_cache(std::size_t window, std::size_t width) override {
@@ -77,8 +87,29 @@ class checked_block final : public block {
     tested_->read(from, rows);
   }
 
-  void embed(activations out, parameter_id table, std::span<const std::uint32_t> tokens) override {
-    on_all([&](block& each, std::size_t first) { each.embed(out, table, tokens.subspan(first)); });
+  // What these four write shows where it is used.
+  void write(token_rows to, std::span<const std::uint32_t> tokens) override {
+    on_all([&](block& each, std::size_t first) {
+      for (std::size_t t = 0; t < to.positions; ++t) {
+        each.write(to.at(t), tokens.subspan(t * members() + first, each.members()));
+      }
+    });
+  }
+
+  void copy(token_rows to, token_rows from) override {
+    on_all([&](block& each, std::size_t /*first*/) { each.copy(to, from); });
+  }
+
+  void number(token_rows out, std::size_t first) override {
+    on_all([&](block& each, std::size_t /*first*/) { each.number(out, first); });
+  }
+
+  void transform(token_rows out, token_rows ids, const token_rule& rule) override {
+    on_all([&](block& each, std::size_t /*first*/) { each.transform(out, ids, rule); });
+  }
+
+  void embed(activations out, parameter_id table, token_rows tokens) override {
+    on_all([&](block& each, std::size_t /*first*/) { each.embed(out, table, tokens); });
     compare("embed " + tensors_[table.index].name, out);
   }
 
@@ -92,25 +123,15 @@ class checked_block final : public block {
                const product_options& options) override {
     on_all([&](block& each, std::size_t /*first*/) { each.product(out, in, weights, options); });
     compare("product " + tensors_[weights.index].name, out);
+    if (options.gate) compare("gate", options.gate->gated);
+    if (!options.blend) return;
+    compare("blend state", options.blend->state);
+    compare("blend residual", options.blend->residual);
   }
 
-  void reset(activations state, std::span<const std::uint32_t> tokens) override {
-    on_all([&](block& each, std::size_t first) { each.reset(state, tokens.subspan(first)); });
+  void reset(activations state, token_rows tokens) override {
+    on_all([&](block& each, std::size_t /*first*/) { each.reset(state, tokens); });
     compare("reset", state);
-  }
-
-  void gate(activations out, activations forget, activations state) override {
-    on_all([&](block& each, std::size_t /*first*/) { each.gate(out, forget, state); });
-    compare("gate", out);
-  }
-
-  void blend(activations state, activations residual, activations forget,
-             activations candidate) override {
-    on_all([&](block& each, std::size_t /*first*/) {
-      each.blend(state, residual, forget, candidate);
-    });
-    compare("blend state", state);
-    compare("blend residual", residual);
   }
 
   void add(activations out, activations in) override {
@@ -123,23 +144,20 @@ class checked_block final : public block {
     compare("rescale", values);
   }
 
-  void rope(activations qkv, std::span<const std::int16_t> turns) override {
-    on_all([&](block& each, std::size_t /*first*/) { each.rope(qkv, turns); });
+  void rope(activations qkv, const rope_table& turns, std::size_t first) override {
+    on_all([&](block& each, std::size_t /*first*/) { each.rope(qkv, turns, first); });
     compare("rope", qkv);
   }
 
-  void attend(activations out, activations qkv, kv_cache cache, std::size_t position,
+  void attend(activations out, activations qkv, kv_cache cache, std::size_t first,
               std::size_t heads) override {
-    on_all(
-        [&](block& each, std::size_t /*first*/) { each.attend(out, qkv, cache, position, heads); });
+    on_all([&](block& each, std::size_t /*first*/) { each.attend(out, qkv, cache, first, heads); });
     compare("attend", out);
   }
 
-  void cross_entropy(activations logits, const class_range& classes,
-                     std::span<const std::uint32_t> targets) override {
-    on_all([&](block& each, std::size_t first) {
-      each.cross_entropy(logits, classes, targets.subspan(first));
-    });
+  void cross_entropy(activations logits, const class_range& classes, token_rows targets) override {
+    on_all(
+        [&](block& each, std::size_t /*first*/) { each.cross_entropy(logits, classes, targets); });
     std::vector<std::int64_t> expected;
     for (const auto& oracle : oracles_) {
       expected.insert(expected.end(), oracle->losses().begin(), oracle->losses().end());
@@ -150,8 +168,8 @@ class checked_block final : public block {
   [[nodiscard]] std::span<const std::int64_t> losses() override { return tested_->losses(); }
 
   // What these three record shows in the update.
-  void observe(parameter_id table, std::span<const std::uint32_t> tokens) override {
-    on_all([&](block& each, std::size_t first) { each.observe(table, tokens.subspan(first)); });
+  void observe(parameter_id table, token_rows tokens) override {
+    on_all([&](block& each, std::size_t /*first*/) { each.observe(table, tokens); });
   }
 
   void observe(parameter_id weights, activations in) override {
@@ -178,11 +196,13 @@ class checked_block final : public block {
 
   void compare(const std::string& operation, activations result) {
     const std::size_t cols = features_[result.index];
-    std::vector<std::int16_t> actual(members() * cols);
+    std::vector<std::int16_t> actual(result.positions * members() * cols);
     std::vector<std::int16_t> expected(actual.size());
     on_all([&](block& each, std::size_t first) {
       std::int16_t* rows = (&each == tested_.get() ? actual : expected).data() + first * cols;
-      each.read(result, matrix_view<std::int16_t>(rows, each.members(), cols));
+      for (std::size_t t = 0; t < result.positions; ++t, rows += members() * cols) {
+        each.read(result.at(t), matrix_view<std::int16_t>(rows, each.members(), cols));
+      }
     });
     require_same(operation, actual, expected, cols, observer_);
   }

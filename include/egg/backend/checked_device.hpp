@@ -43,8 +43,11 @@ class checked_device final : public device {
   /// One block at a time, so that "the first difference" is always the same one.
   [[nodiscard]] int threads() const override { return 1; }
 
-  [[nodiscard]] std::unique_ptr<block> make_block() const override {
-    return std::make_unique<checked_block>(*tested_, oracle_, tensors_, observer_);
+  /// The reference needs a block for every four members, so there are few.
+  [[nodiscard]] std::unique_ptr<block> make_block(const block_request& request) const override {
+    block_request few = request;
+    few.members = smaller<std::size_t>(request.members, 256);
+    return std::make_unique<checked_block>(tested_->make_block(few), oracle_, tensors_, observer_);
   }
 
   void member_noise(const noise_spec& spec, factor side, std::uint64_t first_member,

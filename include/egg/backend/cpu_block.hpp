@@ -40,17 +40,24 @@ class cpu_block final : public block {
 
   [[nodiscard]] std::size_t members() const override { return losses_.size(); }
 
-  activations allocate(std::size_t features) override {
+  [[nodiscard]] std::size_t positions_together() const override { return 1; }
+
+  activations allocate_run(std::size_t features, std::size_t positions) override {
     require(features % feature_unit == 0, "a block's widths must be multiples of 16");
-    buffers_.push_back({aligned_buffer<std::int16_t>(features * members()), features});
-    return {buffers_.size() - 1};
+    buffers_.push_back({aligned_buffer<std::int16_t>(positions * features * members()), features});
+    return {buffers_.size() - 1, 0, positions};
+  }
+
+  token_rows allocate_tokens(std::size_t positions) override {
+    tokens_.emplace_back(positions * members());
+    return {tokens_.size() - 1, 0, positions};
   }
 
   kv_cache allocate_cache(std::size_t window, std::size_t width) override {
     require(window <= max_window, "a cache may have 4096 positions at most");
     const std::size_t even = round_up(window, 2);
     caches_.push_back({aligned_buffer<std::int8_t>(cache_bytes(even, width) * members()), even});
-    scores_.resize(std::max(scores_.size(), even * members()));
+    scores_.resize(std::max(scores_.size(), attending_positions * even * members()));
     return {caches_.size() - 1};
   }
 
@@ -81,94 +88,134 @@ class cpu_block final : public block {
     kernels_.read(data(from), features(from), {rows.data(), rows.stride()}, rows.rows());
   }
 
-  void embed(activations out, parameter_id table, std::span<const std::uint32_t> tokens) override {
+  void write(token_rows to, std::span<const std::uint32_t> tokens) override {
+    std::copy_n(tokens.data(), to.positions * members(), data(to));
+  }
+
+  void copy(token_rows to, token_rows from) override {
+    std::copy_n(data(from), from.positions * members(), data(to));
+  }
+
+  void number(token_rows out, std::size_t first) override {
+    for (std::size_t t = 0; t < out.positions; ++t) std::fill_n(data(out, t), members(), first + t);
+  }
+
+  void transform(token_rows out, token_rows ids, const token_rule& rule) override {
+    const std::uint32_t* window = tokens_[ids.index].data();
+    for (std::size_t t = 0; t < out.positions; ++t) {
+      for (std::size_t m = 0; m < members(); ++m) {
+        data(out, t)[m] =
+            reference::transformed_token(rule, {window + m, members()}, ids.first + t);
+      }
+    }
+  }
+
+  void embed(activations out, parameter_id table, token_rows tokens) override {
     observe(table, tokens);
-    kernels_.embed(data(out), with_noise(table), tokens.data());
+    const block_weights& rows = with_noise(table);
+    for (std::size_t t = 0; t < out.positions; ++t)
+      kernels_.embed(data(out, t), rows, data(tokens, t));
   }
 
   void normalize(activations out, activations in, parameter_id gain,
                  std::optional<parameter_id> bias) override {
-    kernels_.normalize(data(out), data(in), perturbed(gain, 0, features(in)), features(in));
-    if (bias) kernels_.add(data(out), perturbed(*bias, 0, features(in)), features(in));
+    const std::size_t size = features(in);
+    for (std::size_t t = 0; t < out.positions; ++t) {
+      kernels_.normalize(data(out, t), data(in, t), perturbed(gain, 0, size), size);
+      if (bias) kernels_.add(data(out, t), perturbed(*bias, 0, size), size);
+    }
   }
 
   void product(activations out, activations in, parameter_id weights,
                const product_options& options) override {
     const std::size_t first = options.first_row;
-    const std::int16_t* bias =
-        options.bias ? perturbed(*options.bias, first, features(out)) : nullptr;
-    const block_weights& rows = rows_with_noise(weights, first, features(out));
-    if (first == 0 && observer_.wants(weights.index, credit_kind::inputs)) {
-      observer_.see_inputs(weights.index, rows, data(in), features(in));
+    const std::size_t size = features(out);
+    const std::int16_t* bias = options.bias ? perturbed(*options.bias, first, size) : nullptr;
+    const block_weights& rows = rows_with_noise(weights, first, size);
+    for (std::size_t t = 0; t < out.positions; ++t) {
+      if (first == 0 && observer_.wants(weights.index, credit_kind::inputs)) {
+        observer_.see_inputs(weights.index, rows, data(in, t), features(in));
+      }
+      kernels_.product({.out = data(out, t),
+                        .in = data(in, t),
+                        .weights = &rows,
+                        .divisor = options.divisor,
+                        .function = options.function,
+                        .keep_int16 = options.keep_int16,
+                        .addend = options.addend ? data(*options.addend, t) : nullptr,
+                        .bias = bias,
+                        .scratch = scratch_.data()});
     }
-    kernels_.product({.out = data(out),
-                      .in = data(in),
-                      .weights = &rows,
-                      .divisor = options.divisor,
-                      .function = options.function,
-                      .keep_int16 = options.keep_int16,
-                      .addend = options.addend ? data(*options.addend) : nullptr,
-                      .bias = bias,
-                      .scratch = scratch_.data()});
+    if (const auto& gate = options.gate) {
+      kernels_.gate(data(gate->gated), data(out), data(gate->state), size);
+    } else if (const auto& blend = options.blend) {
+      kernels_.blend(data(blend->state), data(blend->residual), data(blend->forget), data(out),
+                     size);
+    }
   }
 
-  void reset(activations state, std::span<const std::uint32_t> tokens) override {
-    kernels_.reset(data(state), tokens.data(), features(state));
-  }
-
-  void gate(activations out, activations forget, activations state) override {
-    kernels_.gate(data(out), data(forget), data(state), features(state));
-  }
-
-  void blend(activations state, activations residual, activations forget,
-             activations candidate) override {
-    kernels_.blend(data(state), data(residual), data(forget), data(candidate), features(state));
+  void reset(activations state, token_rows tokens) override {
+    for (std::size_t t = 0; t < state.positions; ++t) {
+      kernels_.reset(data(state, t), data(tokens, t), features(state));
+    }
   }
 
   void add(activations out, activations in) override {
-    kernels_.add(data(out), data(in), features(out));
+    kernels_.add(data(out), data(in), out.positions * features(out));
   }
 
   void rescale(activations values, std::size_t size, int peak) override {
-    kernels_.rescale(data(values), features(values), size, peak);
+    for (std::size_t t = 0; t < values.positions; ++t) {
+      kernels_.rescale(data(values, t), features(values), size, peak);
+    }
   }
 
-  void rope(activations qkv, std::span<const std::int16_t> turns) override {
-    kernels_.rope(data(qkv), features(qkv), features(qkv) / 3 * 2, turns.data(), turns.size());
+  void rope(activations qkv, const rope_table& turns, std::size_t first) override {
+    for (std::size_t t = 0; t < qkv.positions; ++t) {
+      kernels_.rope(data(qkv, t), features(qkv), features(qkv) / 3 * 2, turns.at(first + t).data(),
+                    turns.head_size());
+    }
   }
 
-  void attend(activations out, activations qkv, kv_cache cache, std::size_t position,
+  void attend(activations out, activations qkv, kv_cache cache, std::size_t first,
               std::size_t heads) override {
     cache_buffer& kept = caches_[cache.index];
     const std::size_t size = features(out) / heads;
     require_head_size(size);
-    require(position < kept.window, "attend: the position is past the cache's end");
+    require(first + out.positions <= kept.window, "attend: the position is past the cache's end");
     if (std::exchange(head_size_, size) != size) score_divisor_ = attention_scale(size);
-    kernels_.attention({data(out), data(qkv), kept.bytes.data(), kept.window, position, heads, size,
-                        score_divisor_, scores_.data()});
+    kernels_.attention({data(out), data(qkv), kept.bytes.data(), kept.window, first, heads, size,
+                        score_divisor_, scores_.data(), out.positions});
   }
 
-  void cross_entropy(activations logits, const class_range& classes,
-                     std::span<const std::uint32_t> targets) override {
+  void cross_entropy(activations logits, const class_range& classes, token_rows targets) override {
     const std::size_t count = members();
+    const std::size_t rows = logits.positions * count;
     const std::size_t slices = divide_up(classes.total, class_slice);
-    slice_terms_.resize(slices * count);
-    kernels_.softmax_terms(data(logits), features(logits), classes, targets.data(),
-                           &slice_terms_[classes.first / class_slice * count]);
-    for (std::size_t m = 0; classes.first + classes.count == classes.total && m < count; ++m) {
-      losses_[m] += reference::loss_from_slices(&slice_terms_[m], slices, members(), targets[m]);
+    slice_terms_.resize(slices * rows);
+    for (std::size_t t = 0; t < logits.positions; ++t) {
+      slice_terms* terms = &slice_terms_[t * count];
+      const std::uint32_t* wanted = data(targets, t);
+      kernels_.softmax_terms(data(logits, t), features(logits), classes, wanted,
+                             terms + classes.first / class_slice * rows);
+      for (std::size_t m = 0; classes.first + classes.count == classes.total && m < count; ++m) {
+        losses_[m] += reference::loss_from_slices(terms + m, slices, rows, wanted[m]);
+      }
     }
   }
 
   [[nodiscard]] std::span<const std::int64_t> losses() override { return losses_; }
 
-  void observe(parameter_id table, std::span<const std::uint32_t> tokens) override {
-    if (observer_.wants(table.index, credit_kind::rows)) observer_.see_rows(table.index, tokens);
+  void observe(parameter_id table, token_rows tokens) override {
+    if (!observer_.wants(table.index, credit_kind::rows)) return;
+    observer_.see_rows(table.index, {data(tokens), tokens.positions * members()});
   }
 
   void observe(parameter_id weights, activations in) override {
     if (!observer_.wants(weights.index, credit_kind::inputs)) return;
-    observer_.see_inputs(weights.index, with_noise(weights), data(in), features(in));
+    for (std::size_t t = 0; t < in.positions; ++t) {
+      observer_.see_inputs(weights.index, with_noise(weights), data(in, t), features(in));
+    }
   }
 
   void vote(std::span<const std::int8_t> fitness) override { observer_.vote(fitness); }
@@ -242,7 +289,13 @@ class cpu_block final : public block {
     return chosen.perturbed.data();
   }
 
-  std::int16_t* data(activations handle) { return buffers_[handle.index].values.data(); }
+  std::int16_t* data(activations handle, std::size_t position = 0) {
+    return buffers_[handle.index].values.data() +
+           (handle.first + position) * features(handle) * members();
+  }
+  std::uint32_t* data(token_rows handle, std::size_t position = 0) {
+    return tokens_[handle.index].data() + (handle.first + position) * members();
+  }
   std::size_t features(activations handle) const { return buffers_[handle.index].features; }
 
   kernel_table kernels_;
@@ -251,11 +304,12 @@ class cpu_block final : public block {
   aligned_buffer<std::int64_t> losses_;
   std::vector<parameter> parameters_;
   std::vector<buffer> buffers_;
+  std::vector<aligned_buffer<std::uint32_t>> tokens_;
   std::vector<cache_buffer> caches_;
   aligned_buffer<std::int16_t> scores_;
   std::size_t head_size_ = 0;  // what `score_divisor_` is for; its root is slow
   scale score_divisor_;
-  aligned_buffer<slice_terms> slice_terms_;  // slices × members
+  aligned_buffer<slice_terms> slice_terms_;  // slices × positions × members
   block_weights part_{};
   row_summary part_summary_{};
   aligned_buffer<std::int8_t> scratch_;

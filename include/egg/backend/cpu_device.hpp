@@ -60,7 +60,7 @@ class cpu_device final : public device {
 
   [[nodiscard]] int threads() const override { return threads_; }
 
-  [[nodiscard]] std::unique_ptr<block> make_block() const override {
+  [[nodiscard]] std::unique_ptr<block> make_block(const block_request& /*request*/) const override {
     return std::make_unique<cpu_block>(kernels_, tensors_, box_,
                                        kept_noise_bytes / static_cast<std::size_t>(threads_));
   }

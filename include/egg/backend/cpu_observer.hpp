@@ -61,7 +61,7 @@ class cpu_observer {
 
   void see_rows(std::size_t parameter, std::span<const std::uint32_t> tokens) {
     std::vector<std::uint32_t>& seen = records_[parameter].tokens;
-    seen.insert(seen.end(), tokens.data(), tokens.data() + 2 * pairs());
+    seen.insert(seen.end(), tokens.begin(), tokens.end());
   }
 
   void vote(std::span<const std::int8_t> fitness) {

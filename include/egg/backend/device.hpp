@@ -12,8 +12,10 @@
 #include "egg/core/fixed_point.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
+#include "egg/core/rope_table.hpp"
 #include "egg/core/seed_law.hpp"
 #include "egg/core/tasks.hpp"
+#include "egg/reference/tokens.hpp"
 
 namespace egg {
 
@@ -24,14 +26,40 @@ struct parameter_id {
 
 namespace detail {
 
-/// Some features of every member of a block.
-struct activations {
+/// Consecutive positions of an array that a block owns. Each has a row for every member.
+template <class Content>
+struct run_of {
   std::size_t index = 0;
+  std::size_t first = 0;
+  std::size_t positions = 1;
+
+  [[nodiscard]] run_of at(std::size_t position) const { return part(position, 1); }
+  /// `most` positions from `start`, or those that are left.
+  [[nodiscard]] run_of part(std::size_t start, std::size_t most = SIZE_MAX) const {
+    return {index, first + start, smaller(most, positions - start)};
+  }
 };
+
+using activations = run_of<std::int16_t>;
+using token_rows = run_of<std::uint32_t>;
 
 /// The keys and values that each member of a block has seen in one layer.
 struct kv_cache {
   std::size_t index = 0;
+};
+
+/// With the product as the forget gate: gated = (forget + 127) · state >> 8.
+struct gru_gate {
+  activations gated;
+  activations state;
+};
+
+/// With the product as the candidate: state += (forget + 127) · (candidate − state) >> 8, and then
+/// residual = clip(residual + state).
+struct gru_blend {
+  activations state;
+  activations residual;
+  activations forget;
 };
 
 /// out = function(clip(sum / divisor) + addend + bias). With `keep_int16` there is no function and
@@ -44,6 +72,18 @@ struct product_options {
   std::optional<parameter_id> bias{};
   /// A multiple of 32. The outputs are this row and later ones, as many as `out` has features.
   std::size_t first_row = 0;
+  /// One of these at most, for one position of int8 outputs. They may not write the product's
+  /// input.
+  std::optional<gru_gate> gate{};
+  std::optional<gru_blend> blend{};
+};
+
+/// What a block is wanted for. A CPU's is always the same; a GPU's is as large as helps and fits.
+struct block_request {
+  std::size_t members = 0;
+  std::size_t positions = 1;
+  std::size_t member_bytes = 0;    ///< that a member will need, whatever the positions
+  std::size_t position_bytes = 0;  ///< and for each position that it takes together
 };
 
 class device;
@@ -56,14 +96,19 @@ struct member_origin {
 };
 
 /// Consecutive members, run through a model together. One thread uses a block at a time. Widths
-/// are multiples of `feature_unit`, and token spans have `members()` entries.
+/// are multiples of `feature_unit`. An operation's operands have equally many positions, and what
+/// `keep_int16` left is only for `read`, `rescale` and `cross_entropy`.
 class block {
  public:
   virtual ~block() = default;
 
   [[nodiscard]] virtual std::size_t members() const = 0;
-  /// The new activations are zero.
-  virtual activations allocate(std::size_t features) = 0;
+  /// The positions that an operation should be given at once, where the model allows.
+  [[nodiscard]] virtual std::size_t positions_together() const = 0;
+  /// New activations and tokens are zero.
+  virtual activations allocate_run(std::size_t features, std::size_t positions) = 0;
+  activations allocate(std::size_t features) { return allocate_run(features, 1); }
+  virtual token_rows allocate_tokens(std::size_t positions) = 0;
   virtual kv_cache allocate_cache(std::size_t window, std::size_t width) = 0;
 
   /// Becomes the members of the pairs from `first_pair` on, with the current weights and no losses.
@@ -75,45 +120,48 @@ class block {
   /// What a back end does for `begin`.
   virtual void start(std::span<const noise_spec> noise, std::uint64_t first_pair) = 0;
 
-  /// Copies between activations and rows, one for each of the first members.
+  /// Copies between one position and rows, one for each of the first members.
   virtual void write(activations to, matrix_view<const std::int8_t> rows) = 0;
   virtual void read(activations from, matrix_view<std::int8_t> rows) = 0;
   virtual void read(activations from, matrix_view<std::int16_t> rows) = 0;
 
-  virtual void embed(activations out, parameter_id table,
-                     std::span<const std::uint32_t> tokens) = 0;
+  /// `tokens` is positions × members.
+  virtual void write(token_rows to, std::span<const std::uint32_t> tokens) = 0;
+  /// They may not overlap.
+  virtual void copy(token_rows to, token_rows from) = 0;
+  /// Each token becomes its position, counted from `first`.
+  virtual void number(token_rows out, std::size_t first) = 0;
+  /// The rule at each position of `ids`, reaching back to the start of their array.
+  virtual void transform(token_rows out, token_rows ids, const token_rule& rule) = 0;
+
+  virtual void embed(activations out, parameter_id table, token_rows tokens) = 0;
   virtual void normalize(activations out, activations in, parameter_id gain,
                          std::optional<parameter_id> bias) = 0;
   /// `out` must differ from `in`.
   virtual void product(activations out, activations in, parameter_id weights,
                        const product_options& options) = 0;
   /// Zeroes the state of each member whose token is zero, which starts a document.
-  virtual void reset(activations state, std::span<const std::uint32_t> tokens) = 0;
-  /// out = (forget + 127) · state >> 8.
-  virtual void gate(activations out, activations forget, activations state) = 0;
-  /// state += (forget + 127) · (candidate − state) >> 8; residual = clip(residual + state).
-  virtual void blend(activations state, activations residual, activations forget,
-                     activations candidate) = 0;
+  virtual void reset(activations state, token_rows tokens) = 0;
   /// out = clip(out + in).
   virtual void add(activations out, activations in) = 0;
   /// Brings the largest magnitude in each run of `size` int16 features to `peak`.
   virtual void rescale(activations values, std::size_t size, int peak) = 0;
-  /// Turns the queries and keys by one position's row of a `rope_table`. `qkv` is queries, keys and
-  /// values, end to end.
-  virtual void rope(activations qkv, std::span<const std::int16_t> turns) = 0;
-  /// Stores the key and value at `position`, and attends to the cache up to there. Positions come
-  /// in order, and may start again from zero.
-  virtual void attend(activations out, activations qkv, kv_cache cache, std::size_t position,
+  /// Turns the queries and keys of the positions from `first`. `qkv` is queries, keys and values,
+  /// end to end.
+  virtual void rope(activations qkv, const rope_table& turns, std::size_t first) = 0;
+  /// Stores the keys and values of the positions from `first`, and has each attend to the cache up
+  /// to its own. Positions come in order, and may start again from zero.
+  virtual void attend(activations out, activations qkv, kv_cache cache, std::size_t first,
                       std::size_t heads) = 0;
   /// Takes the slices of `class_slice` logits in order. The last adds each member's cross-entropy
   /// to its loss.
   virtual void cross_entropy(activations logits, const class_range& classes,
-                             std::span<const std::uint32_t> targets) = 0;
+                             token_rows targets) = 0;
   [[nodiscard]] virtual std::span<const std::int64_t> losses() = 0;
 
   /// Records that the members read these rows, or multiplied these inputs, where the parameter's
   /// votes depend on that. `embed` and `product` do it themselves.
-  virtual void observe(parameter_id table, std::span<const std::uint32_t> tokens) = 0;
+  virtual void observe(parameter_id table, token_rows tokens) = 0;
   virtual void observe(parameter_id weights, activations in) = 0;
   /// Casts those votes for the first pairs, given their shaped fitness.
   virtual void vote(std::span<const std::int8_t> fitness) = 0;
@@ -154,7 +202,7 @@ class device {
   /// Blocks that can usefully run at once.
   [[nodiscard]] virtual int threads() const = 0;
   /// A block over the parameters added so far. The device must outlive it.
-  [[nodiscard]] virtual std::unique_ptr<block> make_block() const = 0;
+  [[nodiscard]] virtual std::unique_ptr<block> make_block(const block_request& request) const = 0;
 
   /// One factor of the noise of the members from `first_member` on, a row for each.
   virtual void member_noise(const noise_spec& spec, factor side, std::uint64_t first_member,
@@ -175,10 +223,12 @@ class device {
 namespace experimental {
 using detail::activations;
 using detail::block;
+using detail::block_request;
 using detail::class_range;
 using detail::kv_cache;
 using detail::product_options;
 using detail::scale_for_divisor;
+using detail::token_rows;
 }  // namespace experimental
 
 }  // namespace egg

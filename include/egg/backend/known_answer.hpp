@@ -46,7 +46,7 @@ inline void run_known_answer_check(std::unique_ptr<device> tested) {
   const parameter_id gentle{3};
   const parameter_id table{4};
 
-  const std::unique_ptr<block> members = checked.make_block();
+  const std::unique_ptr<block> members = checked.make_block({});
   const activations x = members->allocate(narrow);
   const activations y = members->allocate(narrow);
   const activations state = members->allocate(narrow);
@@ -57,9 +57,10 @@ inline void run_known_answer_check(std::unique_ptr<device> tested) {
   std::size_t position = 0;
   std::vector<std::int8_t> rows = scrambled_bytes(3, members->members() * narrow);
   members->write(state, {rows.data(), members->members(), narrow});
-  std::vector<std::uint32_t> tokens(members->members());
-  for (std::size_t m = 0; m < tokens.size(); ++m)
-    tokens[m] = static_cast<std::uint32_t>(7 * m % broad);
+  std::vector<std::uint32_t> ids(members->members());
+  for (std::size_t m = 0; m < ids.size(); ++m) ids[m] = static_cast<std::uint32_t>(7 * m % broad);
+  const token_rows tokens = members->allocate_tokens(1);
+  members->write(tokens, ids);
 
   for (const noise_kind kind : {noise_kind::sign, noise_kind::uniform, noise_kind::gaussian}) {
     std::vector<noise_spec> noise;
@@ -81,12 +82,11 @@ inline void run_known_answer_check(std::unique_ptr<device> tested) {
     members->product(hidden, x, up, {.divisor = {7}, .function = activation::relu});
     members->product(y, hidden, down, {.divisor = {9}, .addend = x, .bias = vector});
     members->product(hidden, x, up, {.divisor = {11}});
-    members->product(x, hidden, gentle, {.divisor = {6}});
-    members->gate(x, y, state);
-    members->blend(state, y, x, y);
+    members->product(x, hidden, gentle, {.divisor = {6}, .gate = {{y, state}}});
+    members->product(x, hidden, down, {.divisor = {5}, .blend = {{state, y, y}}});
     members->product(qkv, y, up, {.divisor = {5}, .keep_int16 = true, .first_row = 32});
     members->rescale(qkv, narrow, 60);
-    members->rope(qkv, turns.at(position + 1));
+    members->rope(qkv, turns, position + 1);
     members->attend(x, qkv, cache, position++, 2);
     members->product(y, hidden, down, {.divisor = {9}, .function = activation::gelu});
     members->add(x, y);

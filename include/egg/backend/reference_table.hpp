@@ -153,15 +153,16 @@ inline void rope(std::int16_t* values, std::size_t features, std::size_t turned_
 /// A member's cache is a row for each position: its key, then its value.
 inline void attention(const block_attention_task& task) {
   const std::size_t width = task.heads * task.size;
-  for (std::size_t m = 0; m < members; ++m) {
-    const std::int16_t* qkv = task.qkv + 3 * m * width;
-    std::int8_t* cache = task.cache + m * cache_bytes(task.window, width);
+  for (std::size_t row = 0; row < task.count * members; ++row) {
+    const std::size_t position = task.position + row / members;
+    const std::int16_t* qkv = task.qkv + 3 * row * width;
+    std::int8_t* cache = task.cache + row % members * cache_bytes(task.window, width);
     for (std::size_t k = 0; k < 2 * width; ++k) {
-      cache[2 * task.position * width + k] = static_cast<std::int8_t>(qkv[width + k]);
+      cache[2 * position * width + k] = static_cast<std::int8_t>(qkv[width + k]);
     }
     for (std::size_t k = 0; k < width; k += task.size) {
       reference::attend(qkv + k, {cache + k, 2 * width}, {cache + width + k, 2 * width},
-                        task.position + 1, task.size, task.divisor, task.out + m * width + k);
+                        position + 1, task.size, task.divisor, task.out + row * width + k);
     }
   }
 }

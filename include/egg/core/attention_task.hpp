@@ -71,8 +71,12 @@ struct attention_task {
   }
 };
 
-/// One token of every member of a block. Its key and value join the cache at `position`, and its
-/// query sees the cache up to there.
+/// The positions that a CPU's block attends with at once, so that each key and value is loaded once
+/// for them. With more, their queries would crowd the weights out of the cache.
+inline constexpr std::size_t attending_positions = 4;
+
+/// `count` tokens of every member of a block. Their keys and values join the cache from `position`
+/// on, and each query sees the cache up to its own.
 struct block_attention_task {
   std::int16_t* out;
   const std::int16_t* qkv;  ///< queries, keys and values, end to end
@@ -82,7 +86,9 @@ struct block_attention_task {
   std::size_t heads;
   std::size_t size;  ///< of a head
   scale divisor;
-  std::int16_t* scratch;  ///< `window` values for each member
+  std::int16_t*
+      scratch;  ///< `window` values for each member and `attending_positions`, or `count` if less
+  std::size_t count = 1;
 };
 
 constexpr std::size_t cache_bytes(std::size_t window, std::size_t width) {

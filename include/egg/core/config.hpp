@@ -12,6 +12,11 @@
 // would then call each of xsimd's operators; everything but another kernel is inlined into this.
 #define EGG_KERNEL [[gnu::noinline, gnu::flatten]]
 
+// A constant array. nvcc must be told of each one that its kernels index.
+#ifndef EGG_TABLE
+#define EGG_TABLE inline constexpr
+#endif
+
 // Whatever depends on the compiler's flags lives in an inline namespace named after them. The
 // portable build names its variants' namespaces itself.
 #ifndef EGG_ISA_NAMESPACE

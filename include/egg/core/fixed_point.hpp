@@ -38,8 +38,10 @@ EGG_INLINE constexpr T clip(T value, T limit) {
   return smaller(larger(value, static_cast<T>(-limit)), limit);
 }
 
-EGG_INLINE constexpr std::int8_t clip8(std::int64_t value) {
-  return static_cast<std::int8_t>(clip<std::int64_t>(value, int8_limit));
+/// In the value's own type, since 64 bits would double a GPU's work.
+template <class T>
+EGG_INLINE constexpr std::int8_t clip8(T value) {
+  return static_cast<std::int8_t>(clip<decltype(+value)>(value, int8_limit));
 }
 
 /// A value in Q23, rounded and clipped. It must be below 2³¹ − 2²².
@@ -47,9 +49,9 @@ EGG_INLINE constexpr std::int8_t from_q23(std::int32_t value) {
   return clip8((value + (1 << 22)) >> 23);
 }
 
-EGG_INLINE constexpr std::int16_t saturate16(std::int64_t value) {
-  return static_cast<std::int16_t>(
-      smaller<std::int64_t>(larger<std::int64_t>(value, INT16_MIN), INT16_MAX));
+template <class T>
+EGG_INLINE constexpr std::int16_t saturate16(T value) {
+  return static_cast<std::int16_t>(smaller<T>(larger<T>(value, INT16_MIN), INT16_MAX));
 }
 
 /// ⌊√value⌋, one bit at a time.

@@ -78,7 +78,9 @@ struct strided {
   T* data;
   std::size_t stride;
 
-  [[nodiscard]] EGG_INLINE T* row(std::size_t index) const { return data + index * stride; }
+  [[nodiscard]] EGG_INLINE constexpr T* row(std::size_t index) const {
+    return data + index * stride;
+  }
 };
 
 template <class View>

@@ -28,7 +28,7 @@ constexpr std::int32_t log2_of_mantissa(std::uint64_t value) {
 }
 
 /// round(2¹⁶ · log₂(1 + i/256)).
-inline constexpr auto log2_table = [] {
+EGG_TABLE auto log2_table = [] {
   table<std::int32_t, 257> result{};
   for (std::uint64_t i = 0; i < 256; ++i) result.at[i] = log2_of_mantissa((256 + i) << 23);
   result.at[256] = q16_one;
@@ -50,7 +50,7 @@ inline constexpr int exp2_top = 512;
 inline constexpr int softmax_top_bits = 25;
 
 /// 512 − round(512 · 2^(−i/16)). The difference fits a byte, which a byte shuffle can look up.
-inline constexpr auto exp2_drop_table = [] {
+EGG_TABLE auto exp2_drop_table = [] {
   std::uint64_t ratio = std::uint64_t{1} << 30;  // one half in Q31, then its sixteenth root
   for (int root = 0; root < 4; ++root) ratio = integer_sqrt(ratio << 31);
   table<std::uint8_t, 16> result{};
@@ -69,7 +69,7 @@ EGG_INLINE constexpr std::int32_t loss_from_terms(std::uint64_t total, std::int3
 }
 
 /// ⌊2¹⁶ / √((i + ½) / 256)⌋, for i from 64 to 255.
-inline constexpr auto reciprocal_root_table = [] {
+EGG_TABLE auto reciprocal_root_table = [] {
   table<std::int32_t, 256> result{};
   for (std::uint64_t i = 64; i < 256; ++i) {
     result.at[i] = static_cast<std::int32_t>(integer_sqrt((std::uint64_t{1} << 41) / (2 * i + 1)));
@@ -119,7 +119,7 @@ struct gelu_band {
   int first;
   int last;
 };
-inline constexpr auto gelu_bands = []() consteval {
+EGG_TABLE auto gelu_bands = []() consteval {
   table<gelu_band, 3> result{};
   for (int size = 1; size <= int8_limit; ++size) {
     for (int level = 0; level < gelu_dip(size); ++level) {

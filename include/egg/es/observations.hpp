@@ -64,11 +64,12 @@ class observations {
 
   /// Shows a block what was recorded, as if its members had read it there, and has them vote.
   void vote(std::span<const detail::noise_spec> noise, std::span<const std::int8_t> shaped) const {
-    const auto block = origin_.owner->make_block();
+    const auto block = origin_.owner->make_block({.members = count_});
     std::map<std::size_t, detail::activations> staging;
     for (const auto& [index, calls] : inputs_)
       staging[index] = block->allocate(padded_cols({index}));
     std::vector<std::uint32_t> tokens(block->members());
+    const detail::token_rows held = block->allocate_tokens(1);
     for (std::size_t done = 0; done < count_; done += block->members()) {
       const std::size_t members = std::min(block->members(), count_ - done);
       block->begin(noise, (origin_.first + done) / 2);
@@ -82,7 +83,8 @@ class observations {
       for (const auto& [index, calls] : rows_) {
         for (const std::vector<std::uint32_t>& read : calls) {
           std::copy_n(&read[done], members, tokens.begin());
-          block->observe({index}, tokens);
+          block->write(held, tokens);
+          block->observe({index}, held);
         }
       }
       block->vote(shaped.subspan(done / 2, members / 2));

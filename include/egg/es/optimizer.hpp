@@ -36,7 +36,7 @@ class optimizer {
       : options_(validated(options)),
         device_(detail::backend_access::open(where)),
         scores_(options.population, options.fitness_bits),
-        shaper_(options, 0) {}
+        shaper_(detail::shaping_of(options), 0) {}
 
   parameter_id add(parameter spec) {
     if (spec.name.empty()) spec.name = "parameter." + std::to_string(parameters_.size());
@@ -166,8 +166,9 @@ class optimizer {
   }
 
   /// A block over the parameters added so far, for one thread. The optimiser must outlive it.
-  [[nodiscard]] std::unique_ptr<experimental::block> make_block() const {
-    std::unique_ptr<experimental::block> made = device_->make_block();
+  [[nodiscard]] std::unique_ptr<experimental::block> make_block(
+      const experimental::block_request& request = {}) const {
+    std::unique_ptr<experimental::block> made = device_->make_block(request);
     made->origin.owner = device_.get();
     return made;
   }
@@ -261,14 +262,12 @@ class optimizer {
 
   /// By the last step's scale, since this one's is not known until all have voted.
   [[nodiscard]] std::vector<std::int8_t> shaped(std::span<const std::int64_t> fitness) const {
-    std::vector<std::int8_t> values(fitness.size() / 2);
-    shaper_(fitness, values);
-    return values;
+    return detail::shape_pairs(fitness, shaper_);
   }
 
   void set_scale(detail::int128 scale) {
     scale_ = scale;
-    shaper_ = {options_, scale};
+    shaper_ = {detail::shaping_of(options_), scale};
   }
 
   template <class Visit>

@@ -18,6 +18,7 @@
 #include "egg/core/fixed_point.hpp"
 #include "egg/core/tasks.hpp"
 #include "egg/es/options.hpp"
+#include "egg/reference/shaping.hpp"
 
 namespace egg::detail {
 
@@ -51,13 +52,13 @@ inline int128 pair_difference(std::span<const std::int64_t> fitness, std::size_t
   return int128{fitness[2 * pair]} - fitness[2 * pair + 1];
 }
 
-/// The mean of |d| over the pairs, in Q32. |d| < 2⁶⁴ and pairs ≤ 2²³, so it is 0 only if all tie.
+/// The mean of |d| over the pairs, in Q32.
 inline int128 mean_difference(std::span<const std::int64_t> fitness) {
   int128 total = 0;
   for (std::size_t pair = 0; pair < fitness.size() / 2; ++pair) {
     total += magnitude(pair_difference(fitness, pair));
   }
-  return (total << 32) / static_cast<int128>(fitness.size() / 2);
+  return mean_in_q32(total, fitness.size() / 2);
 }
 
 /// Twice each member's rank. Members that tie share the mean of their ranks.
@@ -82,54 +83,26 @@ inline int fitness_unit(fitness_shaping shaping) {
              : magnitude_fitness_unit;
 }
 
-/// Shapes the difference d within each pair, given the mean of |d|, of this step or the last.
-///
-///   sign              64 · sign(d)
-///   dead_zone         the same where |d| > dead_zone · mean, and otherwise 0
-///   magnitude, rank   sign(d) · min(127, 32 · |d| / mean), to the nearest
-///
-/// With no mean yet, every difference counts as a mean one.
-class fitness_shaper {
- public:
-  fitness_shaper(const optimizer_options& options, int128 mean)
-      : unit_(fitness_unit(options.fitness)),
-        reciprocal_(unit_ == magnitude_fitness_unit && mean > 0 ? (int128{1} << (bits + 37)) / mean
-                                                                : 0),
-        largest_((mean >> 29) + 1),
-        dead_(options.fitness == fitness_shaping::dead_zone
-                  ? (mean * to_q16(options.dead_zone)) >> 48
-                  : 0) {}
+inline shaping_rule shaping_of(const optimizer_options& options) {
+  const double dead_zone = options.fitness == fitness_shaping::dead_zone ? options.dead_zone : 0;
+  return {fitness_unit(options.fitness), static_cast<std::int32_t>(to_q16(dead_zone))};
+}
 
-  void operator()(std::span<const std::int64_t> fitness, std::span<std::int8_t> shaped) const {
-    for (std::size_t pair = 0; pair < shaped.size(); ++pair) {
-      const int128 d = pair_difference(fitness, pair);
-      std::int64_t size = magnitude(d) > dead_ ? unit_ : 0;
-      if (reciprocal_ != 0) {
-        const int128 scaled = smaller(magnitude(d), largest_) * reciprocal_;
-        size = static_cast<std::int64_t>((scaled + (int128{1} << (bits - 1))) >> bits);
-      }
-      shaped[pair] = clip8(size * (1 - 2 * static_cast<int>(d < 0)));
-    }
+inline std::vector<std::int8_t> shape_pairs(std::span<const std::int64_t> fitness,
+                                            const fitness_shaper& shaper) {
+  std::vector<std::int8_t> shaped(fitness.size() / 2);
+  for (std::size_t pair = 0; pair < shaped.size(); ++pair) {
+    shaped[pair] = shaper(pair_difference(fitness, pair));
   }
-
- private:
-  /// The reciprocal is 32 / mean in Q88: at least 2²⁹, and below 2¹¹⁷.
-  static constexpr int bits = 88;
-
-  int unit_;
-  int128 reciprocal_;
-  int128 largest_;  // eight means clip anyway, and stopping there keeps the product in 128 bits
-  int128 dead_;
-};
+  return shaped;
+}
 
 /// A whole population's fitnesses, shaped by their own mean.
 inline std::vector<std::int8_t> shape_fitness(std::span<const std::int64_t> fitness,
                                               const optimizer_options& options) {
   std::vector<std::int64_t> ranks;
   if (options.fitness == fitness_shaping::rank) fitness = ranks = doubled_ranks(fitness);
-  std::vector<std::int8_t> shaped(fitness.size() / 2);
-  fitness_shaper(options, mean_difference(fitness))(fitness, shaped);
-  return shaped;
+  return shape_pairs(fitness, {shaping_of(options), mean_difference(fitness)});
 }
 
 }  // namespace egg::detail

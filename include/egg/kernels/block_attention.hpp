@@ -5,7 +5,7 @@
 //   keys     position × pair of features
 //   values   a few features at a time, each pair of positions × feature
 //
-// so both are read from first to last, once for each token.
+// so both are read from first to last, once for a few tokens together.
 #pragma once
 
 #include <cstddef>
@@ -37,76 +37,118 @@ EGG_INLINE wide<Arch> feature_pair(const std::int16_t* plane, std::size_t k) {
 /// A wide model's cache is far larger than the near caches.
 inline constexpr std::size_t cache_lookahead = 2048;
 
-/// Appends the key, and leaves the query's scores in the task's scratch.
-template <class Arch>
-EGG_KERNEL void score_cached_keys(const block_attention_task& task, const std::int16_t* query,
-                                  const std::int16_t* key, std::int8_t* keys) {
+/// One head of one side, for the tokens from `position` on.
+struct cached_head {
+  const std::int16_t* query;  ///< the first token's; its key and value are `part` further each
+  std::size_t part;
+  std::int16_t* out;
+  std::size_t out_stride;  ///< from one token to the next, which in the input is three times this
+  std::int8_t* keys;
+  std::int8_t* values;
+  std::size_t position;
+};
+
+/// Appends the keys, and leaves each query's scores in its part of the task's scratch.
+template <class Arch, std::size_t Tokens>
+EGG_KERNEL void score_cached_keys(const block_attention_task& task, const cached_head head) {
   constexpr std::size_t lanes = Arch::lanes;
   const std::size_t size = task.size;
   wide<Arch> q[max_head_size / 2];
-  for (std::size_t k = 0; k < size; k += 2) {
-    q[k / 2] = feature_pair<Arch>(query, k);
-    store_pairs<Arch>(keys + (task.position * size + k) * lanes, feature_pair<Arch>(key, k));
+  for (std::size_t t = 0; t < Tokens; ++t) {
+    const std::int16_t* query = head.query + 3 * t * head.out_stride;
+    for (std::size_t k = 0; k < size; k += 2) {
+      q[k / 2 * Tokens + t] = feature_pair<Arch>(query, k);
+      store_pairs<Arch>(head.keys + ((head.position + t) * size + k) * lanes,
+                        feature_pair<Arch>(query + head.part, k));
+    }
   }
   const rescaler<Arch> rescale(task.divisor);
-  for (std::size_t j = 0; j <= task.position; ++j) {
-    wide<Arch> partial[2] = {Arch::zero(), Arch::zero()};
+  const std::int8_t* keys = head.keys;
+  for (std::size_t j = 0; j < head.position + Tokens; ++j) {
+    // One token alone has two sums, so that neither waits for itself.
+    constexpr std::size_t chains = larger<std::size_t>(Tokens, 2);
+    wide<Arch> sums[chains];
+    for_each_row<chains>([&](std::size_t i) EGG_INLINE_LAMBDA { sums[i] = Arch::zero(); });
     for (std::size_t k = 0; k < size; k += head_unit, keys += head_unit * lanes) {
       prefetch(keys, cache_lookahead, head_unit * lanes);
       for_each_row<head_unit / 2>([&](std::size_t i) EGG_INLINE_LAMBDA {
-        add_pair_products<Arch>(partial[i % 2], q[k / 2 + i],
-                                load_pairs<Arch>(keys + 2 * i * lanes));
+        const wide<Arch> key = load_pairs<Arch>(keys + 2 * i * lanes);
+        for_each_row<Tokens>([&](std::size_t t) EGG_INLINE_LAMBDA {
+          add_pair_products<Arch>(sums[Tokens == 1 ? i % 2 : t], key, q[(k / 2 + i) * Tokens + t]);
+        });
       });
     }
-    const wide<Arch> sums[1] = {partial[0] + partial[1]};
-    i16<Arch> score[1];
-    rescale(sums, score);
-    store<Arch>(task.scratch + j * lanes, score[0]);
+    if constexpr (Tokens == 1) sums[0] = sums[0] + sums[1];
+    for_each_row<Tokens>([&](std::size_t t) EGG_INLINE_LAMBDA {
+      const wide<Arch> sum[1] = {sums[t]};
+      i16<Arch> score[1];
+      rescale(sum, score);
+      if (j > head.position + t) score[0] = splat<Arch>(hidden_score);
+      store<Arch>(task.scratch + (t * task.window + j) * lanes, score[0]);
+    });
   }
 }
 
-/// Appends the value, and mixes the values by the weights in the task's scratch.
-template <class Arch>
-EGG_KERNEL void mix_cached_values(const block_attention_task& given, const std::int16_t* value,
-                                  std::int8_t* values, const wide<Arch>& reciprocals,
-                                  std::int16_t* out) {
+/// Appends the values of `sums_together` features from `first`, whose run of the cache is `values`.
+template <class Arch, std::size_t Tokens>
+EGG_INLINE void append_values(const cached_head& head, std::size_t first, std::int8_t* values) {
+  constexpr std::size_t together = sums_together<Arch>;
+  for (std::size_t t = 0; t < Tokens; ++t) {
+    const std::size_t position = head.position + t;
+    const std::int16_t* value = head.query + 3 * t * head.out_stride + 2 * head.part;
+    for_each_row<together>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      std::int8_t* bytes = values + 2 * (position / 2 * together + i) * Arch::lanes;
+      const i16<Arch> own = load<Arch>(value + (first + i) * Arch::lanes);
+      store_pairs<Arch>(bytes, position % 2 == 0
+                                   ? Arch::zip(own, splat<Arch>(0))
+                                   : Arch::zip(splat<Arch>(0), own) + load_pairs<Arch>(bytes));
+    });
+  }
+}
+
+/// Appends the values, and mixes them by the softmax of the scores in the task's scratch.
+template <class Arch, std::size_t Tokens>
+EGG_KERNEL void mix_cached_values(const block_attention_task& given, const cached_head head) {
   constexpr std::size_t lanes = Arch::lanes;
   constexpr std::size_t together = sums_together<Arch>;
+  constexpr std::size_t features = together / Tokens;
   constexpr std::size_t pair_bytes = 2 * together * lanes;
   const block_attention_task task = given;
-  const std::size_t last = task.position / 2;
+  const std::size_t pairs = divide_up(head.position + Tokens, 2);
   const std::size_t run_bytes = task.window / 2 * pair_bytes;
-  for (std::size_t k = 0; k < task.size; k += together, values += run_bytes) {
+  wide<Arch> reciprocals[Tokens];
+  for (std::size_t t = 0; t < Tokens; ++t) {
+    reciprocals[t] =
+        weigh_scores<Arch>(task.scratch + t * task.window * lanes, head.position + Tokens);
+  }
+  for (std::size_t k = 0; k < task.size; k += features) {
+    std::int8_t* values = head.values + k / together * run_bytes + 2 * (k % together) * lanes;
+    if (k % together == 0) append_values<Arch, Tokens>(head, k, values);
     wide<Arch> sums[together];
     for_each_row<together>([&](std::size_t i) EGG_INLINE_LAMBDA { sums[i] = Arch::zero(); });
-    const auto add = [&](std::size_t pair, auto values_of) EGG_INLINE_LAMBDA {
-      const std::int16_t* at = task.scratch + 2 * pair * lanes;
-      const wide<Arch> weights = {reinterpret_lanes<i32<Arch>>(load<Arch>(at)),
-                                  reinterpret_lanes<i32<Arch>>(load<Arch>(at + lanes))};
-      prefetch(values, run_bytes + pair * pair_bytes, pair_bytes);
-      for_each_row<together>([&](std::size_t i) EGG_INLINE_LAMBDA {
-        add_pair_products<Arch>(sums[i], weights,
-                                values_of(values + pair * pair_bytes + 2 * i * lanes, i));
+    for (std::size_t pair = 0; pair < pairs; ++pair, values += pair_bytes) {
+      prefetch(values, run_bytes, 2 * features * lanes);
+      wide<Arch> weights[Tokens];
+      for_each_row<Tokens>([&](std::size_t t) EGG_INLINE_LAMBDA {
+        const std::int16_t* at = task.scratch + (t * task.window + 2 * pair) * lanes;
+        weights[t] = {reinterpret_lanes<i32<Arch>>(load<Arch>(at)),
+                      reinterpret_lanes<i32<Arch>>(load<Arch>(at + lanes))};
       });
-    };
-    for (std::size_t pair = 0; pair < last; ++pair) {
-      add(pair, [](const std::int8_t* bytes, std::size_t /*feature*/)
-                    EGG_INLINE_LAMBDA { return load_pairs<Arch>(bytes); });
+      for_each_row<features>([&](std::size_t i) EGG_INLINE_LAMBDA {
+        const wide<Arch> value = load_pairs<Arch>(values + 2 * i * lanes);
+        for_each_row<Tokens>([&](std::size_t t) EGG_INLINE_LAMBDA {
+          add_pair_products<Arch>(sums[i * Tokens + t], value, weights[t]);
+        });
+      });
     }
-    add(last, [&](std::int8_t* bytes, std::size_t i) EGG_INLINE_LAMBDA {
-      const i16<Arch> own = load<Arch>(value + (k + i) * lanes);
-      const wide<Arch> pairs = task.position % 2 == 0
-                                   ? Arch::zip(own, splat<Arch>(0))
-                                   : Arch::zip(splat<Arch>(0), own) + load_pairs<Arch>(bytes);
-      store_pairs<Arch>(bytes, pairs);
-      return pairs;
-    });
     for_each_row<together>([&](std::size_t i) EGG_INLINE_LAMBDA {
-      store<Arch>(out + (k + i) * lanes, weighted_means<Arch>(sums[i], reciprocals));
+      store<Arch>(head.out + i % Tokens * head.out_stride + (k + i / Tokens) * lanes,
+                  weighted_means<Arch>(sums[i], reciprocals[i % Tokens]));
     });
   }
 }
 
+/// A head takes all the tokens, so that its part of the cache is fetched once for them.
 template <class Arch, std::size_t Sides = block_sides>
 void block_attention(const block_attention_task& task) {
   const std::size_t width = task.heads * task.size;
@@ -114,11 +156,25 @@ void block_attention(const block_attention_task& task) {
   std::int8_t* keys = task.cache;
   for (std::size_t side = 0; side < Sides; ++side) {
     for (std::size_t k = 0; k < width; k += task.size, keys += 2 * head_bytes) {
-      const std::int16_t* query = task.qkv + plane_offset<Arch>(side, 3 * width, k);
-      score_cached_keys<Arch>(task, query, query + width * Arch::lanes, keys);
-      mix_cached_values<Arch>(task, query + 2 * width * Arch::lanes, keys + head_bytes,
-                              weigh_scores<Arch>(task.scratch, task.position + 1),
-                              task.out + plane_offset<Arch>(side, width, k));
+      for (std::size_t t = 0; t < task.count;) {
+        const cached_head head{task.qkv + plane_offset<Arch>(t * Sides + side, 3 * width, k),
+                               width * Arch::lanes,
+                               task.out + plane_offset<Arch>(t * Sides + side, width, k),
+                               plane_offset<Arch>(Sides, width),
+                               keys,
+                               keys + head_bytes,
+                               task.position + t};
+        if (t + attending_positions <= task.count &&
+            attending_positions * task.size <= max_head_size) {
+          score_cached_keys<Arch, attending_positions>(task, head);
+          mix_cached_values<Arch, attending_positions>(task, head);
+          t += attending_positions;
+        } else {
+          score_cached_keys<Arch, 1>(task, head);
+          mix_cached_values<Arch, 1>(task, head);
+          ++t;
+        }
+      }
     }
   }
 }

@@ -47,6 +47,9 @@ class gru_model final : public network {
   }
 
   [[nodiscard]] const output_head& head() const override { return head_; }
+  [[nodiscard]] std::size_t memory_bytes() const override {
+    return layers_.size() * options_.width;
+  }
 
  private:
   struct layer {
@@ -63,80 +66,82 @@ class gru_model final : public network {
     recurrence(const gru_model& model, block& members)
         : model_(&model),
           members_(&members),
-          streams_(run_length(model.options_)),
-          normed_(members.allocate(model.options_.width)),
-          forget_(members.allocate(model.options_.width)),
-          candidate_(members.allocate(model.options_.width)),
-          hidden_(members.allocate(mlp_ratio * model.options_.width)),
+          together_(members.positions_together()),
+          stream_(members.allocate_run(model.options_.width,
+                                       larger(run_length(model.options_), together_))),
+          normed_(members.allocate_run(model.options_.width, together_)),
+          forget_(members.allocate_run(model.options_.width, together_)),
+          candidate_(members.allocate_run(model.options_.width, together_)),
+          hidden_(members.allocate_run(mlp_ratio * model.options_.width, together_)),
+          document_starts_(members.allocate_tokens(1)),
           states_(model.layers_.size()) {
-      for (activations& x : streams_) x = members.allocate(model.options_.width);
       for (activations& state : states_) state = members.allocate(model.options_.width);
     }
 
-    std::span<const activations> read(std::span<const std::uint32_t> tokens,
-                                      const layer_watcher& watch) override {
+    activations read(token_rows tokens, const layer_watcher& watch) override {
       const std::size_t width = model_->options_.width;
-      const std::size_t count = members_->members();
-      const auto run = std::span(streams_).first(smaller(tokens.size() / count, streams_.size()));
-      for (std::size_t t = 0; t < run.size(); ++t) {
-        members_->embed(run[t], model_->embedding_, tokens.subspan(t * count, count));
-      }
+      const activations run = stream_.part(0, tokens.positions);
+      members_->embed(run, model_->embedding_, tokens.part(0, run.positions));
       for (std::size_t i = 0; i < states_.size(); ++i) {
         const layer& weights = model_->layers_[i];
-        for (std::size_t t = 0; t < run.size(); ++t) {
-          if (model_->resets_) members_->reset(states_[i], tokens.subspan(t * count, count));
-          add_recurrence(run[t], weights, states_[i]);
-        }
-        for (const activations x : run) add_mlp(x, weights.mlp);
+        in_pieces(run, together_, [&](activations x, std::size_t start) {
+          add_recurrence(x, weights, states_[i], tokens.part(start));
+        });
+        in_pieces(run, together_,
+                  [&](activations x, std::size_t /*start*/) { add_mlp(x, weights.mlp); });
 
         if (!watch) continue;
         watch(i, "gru.state", states_[i], width);
         watch(i, "mlp.hidden", hidden_, mlp_ratio * width);
-        watch(i, "output", run.back(), width);
+        watch(i, "output", run, width);
       }
       return run;
     }
 
     void forget() override {
-      const std::vector<std::uint32_t> document_starts(members_->members(), 0);
-      for (const activations state : states_) members_->reset(state, document_starts);
+      for (const activations state : states_) members_->reset(state, document_starts_);
     }
 
     [[nodiscard]] std::span<const activations> states() const override { return states_; }
 
    private:
-    void add_recurrence(activations x, const layer& weights, activations h) {
+    void add_recurrence(activations x, const layer& weights, activations h, token_rows tokens) {
       block& members = *members_;
+      const activations normed = normed_.part(0, x.positions);
+      weights.norm(members, normed, x);
+      weights.forget_input(members, forget_.part(0, x.positions), normed);
+      weights.candidate_input(members, candidate_.part(0, x.positions), normed);
 
-      // f = Wf·x + Uf·h + bf
-      weights.norm(members, normed_, x);
-      weights.forget_input(members, forget_, normed_);
-      weights.forget_state(members, forget_, h, {.addend = forget_});
-
-      // c = Wh·x + Uh·(gate·h) + bh
-      weights.candidate_input(members, candidate_, normed_);
-      const activations gated = normed_;
-      members.gate(gated, forget_, h);
-      weights.candidate_state(members, candidate_, gated, {.addend = candidate_});
-
-      // h += gate·(c − h); x += h
-      members.blend(h, x, forget_, candidate_);
+      for (std::size_t t = 0; t < x.positions; ++t) {
+        const activations f = forget_.at(t);
+        const activations c = candidate_.at(t);
+        const activations gated = normed.at(t);
+        if (model_->resets_) members.reset(h, tokens.at(t));
+        // f = Wf·x + Uf·h + bf
+        weights.forget_state(members, f, h, {.addend = f, .gate = {{gated, h}}});
+        // c = Wh·x + Uh·(gate·h) + bh; h += gate·(c − h); x += h
+        weights.candidate_state(members, c, gated, {.addend = c, .blend = {{h, x.at(t), f}}});
+      }
     }
 
     /// x += down·activation(up·x)
     void add_mlp(activations x, const mlp_layer& mlp) {
-      mlp.norm(*members_, normed_, x);
-      mlp.up(*members_, hidden_, normed_, {.function = model_->options_.mlp_activation});
-      mlp.down(*members_, x, hidden_, {.addend = x});
+      const activations normed = normed_.part(0, x.positions);
+      const activations hidden = hidden_.part(0, x.positions);
+      mlp.norm(*members_, normed, x);
+      mlp.up(*members_, hidden, normed, {.function = model_->options_.mlp_activation});
+      mlp.down(*members_, x, hidden, {.addend = x});
     }
 
     const gru_model* model_;
     block* members_;
-    std::vector<activations> streams_;  // the residual stream at each position of a run
+    std::size_t together_;
+    activations stream_;  // the residual stream at each position of a run
     activations normed_;
     activations forget_;
     activations candidate_;
     activations hidden_;
+    token_rows document_starts_;
     std::vector<activations> states_;
   };
 

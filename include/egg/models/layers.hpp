@@ -175,19 +175,31 @@ class output_head {
 
   [[nodiscard]] std::size_t classes() const { return classes_; }
 
-  [[nodiscard]] workspace allocate(block& members) const {
-    return {members.allocate(width_), members.allocate(classes_ > class_slice ? class_slice : 0),
-            members.allocate(round_up((classes_ - 1) % class_slice + 1, feature_unit))};
+  /// The most that a member's activations take at one position, the layers' included.
+  [[nodiscard]] std::size_t position_bytes() const {
+    return 20 * width_ + 4 * smaller(classes_, class_slice) +
+           divide_up(classes_, class_slice) * sizeof(slice_terms);
   }
 
-  /// Calls `take(logits, class_range)` for each slice.
+  [[nodiscard]] workspace allocate(block& members) const {
+    const auto run = [&](std::size_t features) {
+      return members.allocate_run(features, members.positions_together());
+    };
+    return {run(width_), run(classes_ > class_slice ? class_slice : 0),
+            run(round_up((classes_ - 1) % class_slice + 1, feature_unit))};
+  }
+
+  /// Calls `take(logits, class_range)` for each slice. `x` has no more positions than the block
+  /// takes together.
   template <class Take>
   void for_each_slice(block& members, const workspace& at, activations x, Take take) const {
-    norm_(members, at.normed, x);
+    const activations normed = at.normed.part(0, x.positions);
+    norm_(members, normed, x);
     for (std::size_t first = 0; first < classes_; first += class_slice) {
       const class_range range{first, std::min(class_slice, classes_ - first), classes_};
-      const activations logits = first + range.count == classes_ ? at.last_slice : at.slice;
-      product_(members, logits, at.normed, {.keep_int16 = keeps_int16_, .first_row = first});
+      const activations logits =
+          (first + range.count == classes_ ? at.last_slice : at.slice).part(0, x.positions);
+      product_(members, logits, normed, {.keep_int16 = keeps_int16_, .first_row = first});
       take(logits, range);
     }
   }

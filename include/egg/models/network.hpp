@@ -22,15 +22,20 @@ inline std::size_t run_length(const model_options& options) {
   return options.layers * options.width * options.width < 32'768 ? 1 : 16;
 }
 
+/// Calls `visit(piece, its start)` for each `length` positions of a run.
+template <class Visit>
+void in_pieces(activations run, std::size_t length, const Visit& visit) {
+  for (std::size_t t = 0; t < run.positions; t += length) visit(run.part(t, length), t);
+}
+
 /// A block's members as they read a text: their activations, and what they remember of it.
 class reader {
  public:
   virtual ~reader() = default;
 
-  /// `tokens` is positions × members. Reads the first position, or as many as suit the model, and
-  /// returns the head's input for each. `watch` may be empty.
-  virtual std::span<const activations> read(std::span<const std::uint32_t> tokens,
-                                            const layer_watcher& watch) = 0;
+  /// Reads the first position, or as many as suit the model and the block, and returns the head's
+  /// input for each. `watch` may be empty.
+  virtual activations read(token_rows tokens, const layer_watcher& watch) = 0;
   virtual void forget() = 0;
   /// What a member carries from one training step to the next: one for each layer, or none, and
   /// then it starts each step afresh.
@@ -44,6 +49,8 @@ class network {
   /// The network and the block must outlive it.
   [[nodiscard]] virtual std::unique_ptr<reader> make_reader(block& members) const = 0;
   [[nodiscard]] virtual const output_head& head() const = 0;
+  /// What a member remembers of the text.
+  [[nodiscard]] virtual std::size_t memory_bytes() const = 0;
 };
 
 }  // namespace egg::detail

@@ -46,8 +46,7 @@ class transformer_model final : public network {
     // Undamped, the noise and drift of so many tables would drown the token's own embedding.
     const auto tables = static_cast<double>(transform_.tables());
     for (std::size_t i = 0; i < transform_.tables(); ++i) {
-      transform_tables_.push_back(make.table("transform." + std::to_string(i),
-                                             token_transform::table_rows, 0,
+      transform_tables_.push_back(make.table("transform." + std::to_string(i), transform_rows, 0,
                                              parameter_kind::embedding, {tables / 2, tables}));
     }
     if (options_.embedding_mlp) embedding_mlp_ = make.mlp("embedding_mlp.");
@@ -67,6 +66,11 @@ class transformer_model final : public network {
 
   [[nodiscard]] const output_head& head() const override { return head_; }
 
+  [[nodiscard]] std::size_t memory_bytes() const override {
+    return layers_.size() * cache_bytes(round_up(window_, 4), options_.width) +
+           window_ * sizeof(std::uint32_t);
+  }
+
  private:
   struct layer {
     norm_layer norm;
@@ -80,14 +84,16 @@ class transformer_model final : public network {
     decoder(const transformer_model& model, block& members)
         : model_(&model),
           members_(&members),
-          streams_(run_length(model.options_)),
-          normed_(members.allocate(model.options_.width)),
-          qkv_(members.allocate(3 * model.options_.width)),
-          mixed_(members.allocate(model.options_.width)),
-          hidden_(members.allocate(mlp_ratio * model.options_.width)),
+          together_(members.positions_together()),
+          attending_(larger(smaller(run_length(model.options_), attending_positions), together_)),
+          stream_(members.allocate_run(model.options_.width,
+                                       larger(run_length(model.options_), together_))),
+          normed_(members.allocate_run(model.options_.width, attending_)),
+          qkv_(members.allocate_run(3 * model.options_.width, attending_)),
+          hidden_(members.allocate_run(mlp_ratio * model.options_.width, together_)),
           caches_(model.layers_.size()),
-          rows_(members.members()) {
-      for (activations& x : streams_) x = members.allocate(model.options_.width);
+          window_(members.allocate_tokens(model.window_)),
+          rows_(members.allocate_tokens(together_)) {
       for (kv_cache& cache : caches_) {
         cache = members.allocate_cache(model.window_, model.options_.width);
       }
@@ -95,82 +101,88 @@ class transformer_model final : public network {
 
     /// A full window starts again with its later half, so that every position sees what it would
     /// in training, whichever way positions are told.
-    std::span<const activations> read(std::span<const std::uint32_t> tokens,
-                                      const layer_watcher& watch) override {
-      const std::size_t count = rows_.size();
-      if (seen_.size() == model_->window_ * count) {
-        const std::size_t kept = model_->window_ / 2;
-        seen_.erase(seen_.begin(), seen_.end() - static_cast<std::ptrdiff_t>(kept * count));
-        for (std::size_t at = 0; at < kept;) at += forward(at, kept - at, {}).size();
+    activations read(token_rows tokens, const layer_watcher& watch) override {
+      if (seen_ == window_.positions) {
+        seen_ /= 2;
+        members_->copy(window_.part(0, seen_), window_.part(window_.positions - seen_));
+        for (std::size_t at = 0; at < seen_;)
+          at += forward(window_.part(at, seen_ - at), {}).positions;
       }
-      const std::size_t first = seen_.size() / count;
-      const std::size_t length =
-          std::min({tokens.size() / count, model_->window_ - first, streams_.size()});
-      seen_.insert(seen_.end(), tokens.data(), tokens.data() + length * count);
-      return forward(first, length, watch);
+      const token_rows next = window_.part(seen_, smaller(tokens.positions, stream_.positions));
+      members_->copy(next, tokens.part(0, next.positions));
+      seen_ += next.positions;
+      return forward(next, watch);
     }
 
-    void forget() override { seen_.clear(); }
+    void forget() override { seen_ = 0; }
     [[nodiscard]] std::span<const activations> states() const override { return {}; }
 
    private:
-    /// One run, from position `first` and of `most` positions at most.
-    std::span<const activations> forward(std::size_t first, std::size_t most,
-                                         const layer_watcher& watch) {
+    /// One run, from the first of these positions of the window.
+    activations forward(token_rows tokens, const layer_watcher& watch) {
       const std::size_t width = model_->options_.width;
-      const auto run = std::span(streams_).first(smaller(most, streams_.size()));
-      for (std::size_t t = 0; t < run.size(); ++t) embed(run[t], first + t);
+      const activations run = stream_.part(0, tokens.positions);
+      in_pieces(run, together_, [&](activations x, std::size_t start) {
+        embed(x, tokens.part(start, x.positions));
+      });
       for (std::size_t i = 0; i < caches_.size(); ++i) {
         const layer& weights = model_->layers_[i];
-        for (std::size_t t = 0; t < run.size(); ++t) {
-          add_attention(run[t], weights, caches_[i], first + t);
-        }
-        for (const activations x : run) add_mlp(x, weights.mlp);
+        in_pieces(run, attending_, [&](activations x, std::size_t start) {
+          add_attention(x, weights, caches_[i], tokens.first + start);
+        });
+        if (watch) watch(i, "attention.mixed", normed_, width);
+        in_pieces(run, together_,
+                  [&](activations x, std::size_t /*start*/) { add_mlp(x, weights.mlp); });
 
         if (!watch) continue;
-        watch(i, "attention.mixed", mixed_, width);
         watch(i, "mlp.hidden", hidden_, mlp_ratio * width);
-        watch(i, "output", run.back(), width);
+        watch(i, "output", run, width);
       }
       return run;
     }
 
-    void embed(activations x, std::size_t position) {
-      const auto so_far = std::span(seen_).first((position + 1) * rows_.size());
-      members_->embed(x, model_->embedding_, so_far.last(rows_.size()));
+    void embed(activations x, token_rows tokens) {
+      const token_rows rows = rows_.part(0, x.positions);
+      members_->embed(x, model_->embedding_, tokens);
       if (const auto& table = model_->positions_) {
-        std::ranges::fill(rows_, position);
-        add_rows(x, *table);
+        members_->number(rows, tokens.first);
+        add_rows(x, *table, rows);
       }
       for (std::size_t i = 0; i < model_->transform_tables_.size(); ++i) {
-        model_->transform_.find_rows(i, so_far, rows_);
-        add_rows(x, model_->transform_tables_[i]);
+        members_->transform(rows, tokens, model_->transform_.rule(i));
+        add_rows(x, model_->transform_tables_[i], rows);
       }
       if (const auto& mlp = model_->embedding_mlp_) add_mlp(x, *mlp);
     }
 
-    void add_rows(activations x, parameter_id table) {
-      members_->embed(normed_, table, rows_);
-      members_->add(x, normed_);
+    void add_rows(activations x, parameter_id table, token_rows rows) {
+      const activations found = normed_.part(0, x.positions);
+      members_->embed(found, table, rows);
+      members_->add(x, found);
     }
 
     /// x += out·attention(q, k, v)
     void add_attention(activations x, const layer& weights, kv_cache cache, std::size_t position) {
       block& members = *members_;
       const model_options& options = model_->options_;
-      weights.norm(members, normed_, x);
-      weights.qkv(members, qkv_, normed_, {.keep_int16 = options.rescale_qkv});
-      if (options.rescale_qkv) members.rescale(qkv_, options.width, qkv_peak);
-      if (const auto& turns = model_->turns_) members.rope(qkv_, turns->at(position));
-      members.attend(mixed_, qkv_, cache, position, options.heads);
-      add_branch(x, weights.out, mixed_);
+      const activations normed = normed_.part(0, x.positions);
+      const activations qkv = qkv_.part(0, x.positions);
+      weights.norm(members, normed, x);
+      weights.qkv(members, qkv, normed, {.keep_int16 = options.rescale_qkv});
+      if (options.rescale_qkv) members.rescale(qkv, options.width, qkv_peak);
+      if (const auto& turns = model_->turns_) members.rope(qkv, *turns, position);
+      const activations mixed = normed;
+      members.attend(mixed, qkv, cache, position, options.heads);
+      add_branch(x, weights.out, mixed);
     }
 
     /// x += down·activation(up·x)
     void add_mlp(activations x, const mlp_layer& mlp) {
-      mlp.norm(*members_, normed_, x);
-      mlp.up(*members_, hidden_, normed_, {.function = model_->options_.mlp_activation});
-      add_branch(x, mlp.down, hidden_);
+      const activations normed = normed_.part(0, x.positions);
+      const activations hidden = hidden_.part(0, x.positions);
+      mlp.norm(*members_, normed, x);
+      mlp.up(*members_, hidden, normed, {.function = model_->options_.mlp_activation});
+      add_branch(x, mlp.down, hidden);
     }
 
     void add_branch(activations x, const linear_layer& product, activations in) {
@@ -181,14 +193,16 @@ class transformer_model final : public network {
 
     const transformer_model* model_;
     block* members_;
-    std::vector<activations> streams_;  // the residual stream at each position of a run
+    std::size_t together_;
+    std::size_t attending_;
+    activations stream_;  // the residual stream at each position of a run
     activations normed_;
     activations qkv_;
-    activations mixed_;
     activations hidden_;
     std::vector<kv_cache> caches_;
-    std::vector<std::uint32_t> seen_;  // the window so far: positions × members
-    std::vector<std::uint32_t> rows_;
+    token_rows window_;
+    token_rows rows_;
+    std::size_t seen_ = 0;  // the window's positions so far
   };
 
   model_options options_;

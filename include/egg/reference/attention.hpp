@@ -13,7 +13,7 @@
 namespace egg::detail::reference {
 
 /// ⌊2¹² · 2^(−distance/16)⌋, for a score that lies `distance` below the highest.
-inline std::int32_t attention_weight(int distance) {
+constexpr std::int32_t attention_weight(int distance) {
   return static_cast<std::int32_t>(softmax_term(distance) >>
                                    (softmax_top_bits - attention_weight_bits));
 }
@@ -49,17 +49,20 @@ inline void attention(const head_task& task) {
   }
 }
 
+/// round(along · cosine + across · sine), where both are in Q14.
+constexpr std::int8_t turned(int along, int across, int cosine, int sine) {
+  return clip8((along * cosine + across * sine + (1 << (rope_bits - 1))) >> rope_bits);
+}
+
 /// Turns each pair of features. `turns` has a cosine and a sine for each pair of a head.
 template <class T>
 void rope(T* x, std::size_t features, const std::int16_t* turns, std::size_t head_size) {
-  constexpr int half = 1 << (rope_bits - 1);
   for (std::size_t k = 0; k < features; k += 2) {
     const int cosine = turns[k % head_size];
     const int sine = turns[k % head_size + 1];
-    const int first = x[k] * cosine - x[k + 1] * sine;
-    const int second = x[k] * sine + x[k + 1] * cosine;
-    x[k] = clip8((first + half) >> rope_bits);
-    x[k + 1] = clip8((second + half) >> rope_bits);
+    const int first = x[k];
+    x[k] = turned(first, -x[k + 1], cosine, sine);
+    x[k + 1] = turned(x[k + 1], first, cosine, sine);
   }
 }
 

@@ -61,18 +61,23 @@ void gemm(matrix_view<const X> x, matrix_view<const std::int8_t> w, const pertur
 }
 
 /// (saturate16(sum >> shift) · multiplier + 2¹⁴) >> 15.
-EGG_INLINE int rescale(std::int64_t sum, scale divisor) {
+template <class Sum>
+EGG_INLINE constexpr int rescale(Sum sum, scale divisor) {
   return (saturate16(sum >> divisor.shift) * divisor.multiplier + (1 << 14)) >> 15;
+}
+
+/// Of a value in ±127.
+constexpr int gelu(int value) {
+  const int size = magnitude(value);
+  int result = larger(value, 0);
+  for (const gelu_band band : gelu_bands.at)
+    result -= size >= band.first && size <= band.last ? 1 : 0;
+  return result;
 }
 
 inline std::int8_t activated(int value, activation function) {
   const std::int8_t clipped = clip8(std::max(value, activation_floor(function)));
-  if (function != activation::gelu) return clipped;
-  const int size = magnitude<int>(clipped);
-  int result = std::max<int>(clipped, 0);
-  for (const gelu_band band : gelu_bands.at)
-    result -= size >= band.first && size <= band.last ? 1 : 0;
-  return clip8(result);
+  return function == activation::gelu ? clip8(gelu(clipped)) : clipped;
 }
 
 inline std::int8_t requantized(std::int32_t sum, const requantize& rule, std::size_t col) {

@@ -8,12 +8,12 @@
 namespace egg::detail::reference {
 
 /// The part of the state that the candidate sees.
-inline std::int8_t gated_state(int forget, int state) {
+constexpr std::int8_t gated_state(int forget, int state) {
   return clip8(((forget + int8_limit) * state) >> 8);
 }
 
 /// The state moved toward the candidate.
-inline std::int8_t blended_state(int forget, int candidate, int state) {
+constexpr std::int8_t blended_state(int forget, int candidate, int state) {
   return clip8(state + (((forget + int8_limit) * (candidate - state)) >> 8));
 }
 

@@ -10,9 +10,9 @@
 namespace egg::detail::reference {
 
 /// 2²⁵ · 2^(−distance/16), for a logit that lies `distance` below the largest.
-inline std::uint32_t softmax_term(int distance) {
+constexpr std::uint32_t softmax_term(int distance) {
   const auto mantissa = static_cast<std::uint32_t>(exp2_top - exp2_drop_table.at[distance % 16]);
-  return (mantissa << 16) >> std::min(distance / 16, 31);
+  return (mantissa << 16) >> smaller(distance / 16, 31);
 }
 
 /// Σ softmax_term over some logits, below their own largest.
@@ -33,12 +33,12 @@ inline std::int32_t cross_entropy(const std::int16_t* logits, std::size_t classe
 /// The same from slices of `class_slice` classes, which lie `stride` apart. Each slice's total,
 /// at most 2³⁵, is scaled by the term of its own largest logit, so the table's error counts twice.
 /// One slice gives exactly `cross_entropy`.
-inline std::int32_t loss_from_slices(const slice_terms* slices, std::size_t count,
-                                     std::size_t stride, std::uint32_t target) {
+constexpr std::int32_t loss_from_slices(const slice_terms* slices, std::size_t count,
+                                        std::size_t stride, std::uint32_t target) {
   const int logit = slices[target / class_slice * stride].target;
   if (count == 1) return loss_from_terms(slices->total, slices->top - logit);
   int top = INT16_MIN;
-  for (std::size_t i = 0; i < count; ++i) top = std::max<int>(top, slices[i * stride].top);
+  for (std::size_t i = 0; i < count; ++i) top = larger<int>(top, slices[i * stride].top);
   std::uint64_t total = 0;
   for (std::size_t i = 0; i < count; ++i) {
     const slice_terms& slice = slices[i * stride];

@@ -9,21 +9,24 @@
 
 namespace egg::detail::reference {
 
-/// One element of one of a pair's vectors. The vector's words split into 16-bit halves, low half
-/// first. A half yields sixteen signs, top bit first, or one element of the other kinds.
-inline int noise_element(const noise_spec& spec, std::uint64_t pair, factor side, std::size_t term,
-                         std::size_t element) {
-  const std::size_t half = spec.kind == noise_kind::sign ? element / 16 : element;
-  const std::uint32_t word =
-      noise_word(pair_key(spec.stream, pair),
-                 first_counter(side, term) + static_cast<std::uint32_t>(half / 2));
-  const auto bits = static_cast<std::uint16_t>(word >> (16 * (half % 2)));
-  if (spec.kind == noise_kind::sign) return ((bits >> (15 - element % 16)) & 1) != 0 ? -1 : 1;
-  if (spec.kind == noise_kind::uniform) {
+/// What 16 random bits yield: sixteen signs, top bit first, or one element of the other kinds.
+constexpr int noise_from_half(noise_kind kind, std::uint16_t bits, std::size_t element) {
+  if (kind == noise_kind::sign) return ((bits >> (15 - element % 16)) & 1) != 0 ? -1 : 1;
+  if (kind == noise_kind::uniform) {
     return (static_cast<std::int16_t>(bits) * uniform_noise_limit + (1 << 14)) >> 15;
   }
   // Three 5-bit fields and one bit: the variance is 3 · (32² − 1)/12 + 1/4 = 256.
   return (bits & 31) + ((bits >> 5) & 31) + ((bits >> 10) & 31) - (bits >> 15) - 46;
+}
+
+/// One element of one of a pair's vectors. The vector's words split into halves, low half first.
+constexpr int noise_element(const noise_spec& spec, std::uint64_t pair, factor side,
+                            std::size_t term, std::size_t element) {
+  const std::size_t half = spec.kind == noise_kind::sign ? element / 16 : element;
+  const std::uint32_t word =
+      noise_word(pair_key(spec.stream, pair),
+                 first_counter(side, term) + static_cast<std::uint32_t>(half / 2));
+  return noise_from_half(spec.kind, static_cast<std::uint16_t>(word >> (16 * (half % 2))), element);
 }
 
 /// One factor for the members from `first_member` on. The second member of a pair negates a. Each

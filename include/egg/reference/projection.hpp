@@ -19,24 +19,24 @@ namespace egg::detail::reference {
 inline constexpr std::uint64_t sampled_pairs = 32;
 
 /// Moves it a sixteenth of the way, or more in the first steps, to the mean of `count` inputs.
-inline std::int16_t next_input_mean(std::int16_t mean, std::int32_t sum, std::int32_t count,
-                                    std::uint64_t step) {
+constexpr std::int16_t next_input_mean(std::int16_t mean, std::int32_t sum, std::int32_t count,
+                                       std::uint64_t step) {
   const auto window = static_cast<std::int32_t>(smaller<std::uint64_t>(step + 1, 16));
   return static_cast<std::int16_t>(mean + (sum * 256 / count - mean) / window);
 }
 
 /// Seven eighths of it. With all of it, a weight on a constant input would never move.
-inline std::int16_t input_centre(std::int16_t mean) {
+constexpr std::int16_t input_centre(std::int16_t mean) {
   return static_cast<std::int16_t>((7 * mean + 1024) >> 11);
 }
 
 /// Both members of a pair count alike, or the sign of the noise would bias c.
-inline int centred_input(int plus, int minus, int centre) {
+constexpr int centred_input(int plus, int minus, int centre) {
   return clip8(((plus + minus) >> 1) - centre);
 }
 
 /// √K in Q23, below 2³¹.
-inline std::uint32_t projection_root(std::size_t depth) {
+constexpr std::uint32_t projection_root(std::size_t depth) {
   return static_cast<std::uint32_t>(integer_sqrt(std::uint64_t{depth} << 46));
 }
 
@@ -48,20 +48,20 @@ EGG_INLINE constexpr std::int16_t projection_factor(std::int32_t along, std::int
 }
 
 /// Adds one input's term to an element of b̃, which is in Q6.
-inline std::int16_t projected_sum(std::int16_t sum, int factor, int centred) {
+constexpr std::int16_t projected_sum(std::int16_t sum, int factor, int centred) {
   return saturate16(sum + ((factor * centred + 64) >> 7));
 }
 
 /// After T inputs in unrelated directions, b̃ has deviation √(T · (K + T − 1) / K). This is 256 over
 /// that, and at least 1.
-inline std::int16_t credit_scale(std::uint64_t inputs, std::size_t depth) {
+constexpr std::int16_t credit_scale(std::uint64_t inputs, std::size_t depth) {
   const auto count = smaller<std::uint64_t>(larger<std::uint64_t>(inputs, 1), 1 << 16);
   const std::uint64_t square = (std::uint64_t{depth} << 16) / (count * (depth + count - 1));
   return static_cast<std::int16_t>(larger<std::uint64_t>(integer_sqrt(square), 1));
 }
 
 /// Half of fitness · b̃ at deviation one, where `factor` is fitness · `credit_scale`.
-inline std::int8_t projected_credit(int factor, int sum) {
+constexpr std::int8_t projected_credit(int factor, int sum) {
   return clip8((factor * sum + (1 << 14)) >> 15);
 }
 

@@ -24,7 +24,7 @@ EGG_INLINE constexpr std::int32_t toward(std::int32_t mean, std::int64_t value,
 }
 
 /// A weight moves one unit along its vote where |vote| ≥ threshold.
-EGG_INLINE void threshold_update(const update_task task) {
+EGG_INLINE constexpr void threshold_update(const update_task task) {
   for (std::size_t i = 0; i < task.count; ++i) {
     const std::int64_t vote = task.votes[i];
     const std::int64_t move =
@@ -40,7 +40,7 @@ EGG_INLINE void threshold_update(const update_task task) {
 ///
 /// A vote is at most 2²¹ deviations and a rate 2¹³ units, so every product is below 2⁶².
 template <update_rule Rule>
-EGG_INLINE void fractional_update(const update_task task) {
+EGG_INLINE constexpr void fractional_update(const update_task task) {
   constexpr std::int64_t limit = int8_limit * q16_one;
   const update_step& step = task.step;
   for (std::size_t i = 0; i < task.count; ++i) {
@@ -64,7 +64,7 @@ EGG_INLINE void fractional_update(const update_task task) {
 }
 
 /// The average follows the hidden weight, in Q24.
-EGG_INLINE void average_update(const update_task task) {
+EGG_INLINE constexpr void average_update(const update_task task) {
   for (std::size_t i = 0; i < task.count; ++i) {
     const std::int64_t fraction = task.fractions != nullptr ? task.fractions[i] : 0;
     task.average[i] = toward(task.average[i], (task.weights[i] * q16_one + fraction) * 256,
@@ -76,7 +76,7 @@ EGG_INLINE constexpr std::int8_t averaged_weight(std::int32_t average) {
   return clip8(rounded_shift(average, 24));
 }
 
-EGG_INLINE void update(const update_task& task) {
+EGG_INLINE constexpr void update(const update_task& task) {
   switch (task.step.rule) {
     case update_rule::threshold:
       threshold_update(task);

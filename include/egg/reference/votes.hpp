@@ -10,7 +10,7 @@
 namespace egg::detail::reference {
 
 /// fitness · a, over 2^credit_shift, halves rounded up. It lies in ±127.
-inline int credit(noise_kind kind, int fitness, int a) {
+constexpr int credit(noise_kind kind, int fitness, int a) {
   const int shift = credit_shift(kind);
   return (fitness * a + ((1 << shift) >> 1)) >> shift;
 }

@@ -23,13 +23,14 @@ inline evaluation evaluate(const network& model, const optimizer& weights, const
                            std::uint64_t max_tokens) {
   require(text.size() > 0, "evaluate: the text is empty");
   const stretches sample(text.size(), max_tokens);
-  runner_pool runners(model, weights, sample.length(0));
-  runners.cover(sample.count(), [&](model_runner& runner, std::size_t first, std::size_t count) {
+  runner_pool runners(model, weights, sample.count(), sample.length(0));
+  runners.cover([&](model_runner& runner, std::size_t first, std::size_t count) {
     runner.members().begin({}, 0);
     runner.forget();
     for (std::size_t m = 0; m < count; ++m) {
       runner.assign_text(m, 1, text, sample.start(first + m), sample.length(first + m));
     }
+    runner.send_text();
     // Only the text's last stretch can be short, so going backwards meets the lengths in order.
     std::size_t read = 0;
     for (std::size_t m = count; m-- > 0;) {

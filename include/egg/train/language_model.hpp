@@ -148,7 +148,7 @@ class language_model {
   }
 
   [[nodiscard]] detail::model_runner reader(const egg::optimizer& weights) const {
-    detail::model_runner runner(*network_, weights, 1);
+    detail::model_runner runner(*network_, weights, 1, 1);
     runner.members().begin({}, 0);
     return runner;
   }

@@ -58,13 +58,13 @@ inline std::uint64_t state_bytes(const train_options& options) {
 inline std::uint64_t reading_bytes(const train_options& options, std::span<const parameter> all) {
   const model_options& model = options.model;
   std::uint64_t features =
-      (state_layers(options) + run_length(model) + 12) * model.width + 3 * class_slice;
+      (state_layers(options) + run_length(model) + 24) * model.width + 3 * class_slice;
   for (const parameter& spec : all)
     features += spec.kind == parameter_kind::vector && spec.name != "head.bias" ? spec.cols : 0;
   const std::uint64_t caches = model.kind == model_kind::gru
                                    ? 0
                                    : model.layers * cache_bytes(options.tokens + 1, model.width);
-  return widest_block * (2 * features + caches + 16 * options.tokens) + (1 << 19);
+  return widest_block * (2 * features + caches + 24 * options.tokens) + (1 << 19);
 }
 
 /// What a loaded model takes to read text.

@@ -26,15 +26,36 @@ struct reading_totals {
   }
 };
 
+/// For `members` that each read `tokens`.
+inline block_request request_for(const network& model, const optimizer& weights,
+                                 std::size_t members, std::size_t tokens) {
+  std::size_t bytes = model.memory_bytes() + 2 * tokens * sizeof(std::uint32_t);
+  for (const parameter& spec : weights.parameters()) {
+    // A pair has a, b and the int16 b̃; a member its copy of a vector, or the rows that it read.
+    const std::size_t rows =
+        spec.rows > class_slice && spec.rows == round_up(model.head().classes(), feature_unit)
+            ? class_slice
+            : spec.rows;
+    bytes += weights.options().rank * (rows + 3 * spec.cols) / 2;
+    if (spec.kind != parameter_kind::matrix && spec.kind != parameter_kind::vector) {
+      bytes += 2 * tokens * sizeof(std::uint32_t);
+    }
+  }
+  return {members, tokens, bytes, model.head().position_bytes()};
+}
+
 /// One thread's block, with room for a model's activations and for the text that it reads.
 class alignas(cache_line) model_runner {
  public:
-  model_runner(const network& model, const optimizer& weights, std::size_t tokens)
+  model_runner(const network& model, const optimizer& weights, std::size_t members,
+               std::size_t tokens)
       : head_(&model.head()),
-        block_(weights.make_block()),
+        block_(weights.make_block(request_for(model, weights, members, tokens))),
         size_(block_->members()),
         reader_(model.make_reader(*block_)),
         at_(head_->allocate(*block_)),
+        held_inputs_(block_->allocate_tokens(tokens)),
+        held_targets_(block_->allocate_tokens(tokens)),
         inputs_(tokens * size_),
         targets_(tokens * size_),
         run_(2 * tokens),
@@ -60,17 +81,23 @@ class alignas(cache_line) model_runner {
     }
   }
 
+  /// Hands the block the text that was assigned.
+  void send_text() {
+    block_->write(held_inputs_, inputs_);
+    block_->write(held_targets_, targets_);
+  }
+
   /// Every member reads its text's tokens from `first` to before `end`, and adds its loss on the
   /// next after each.
   void score_tokens(std::size_t first, std::size_t end) {
-    for (std::size_t t = first; t < end;) {
-      const auto rest = std::span(inputs_).subspan(t * size_, (end - t) * size_);
-      for (const activations x : reader_->read(rest, {})) {
-        const auto targets = std::span(targets_).subspan(t++ * size_, size_);
+    while (first < end) {
+      const activations run = reader_->read(held_inputs_.part(first, end - first), {});
+      in_pieces(run, at_.normed.positions, [&](activations x, std::size_t start) {
         head_->for_each_slice(*block_, at_, x, [&](activations logits, const class_range& classes) {
-          block_->cross_entropy(logits, classes, targets);
+          block_->cross_entropy(logits, classes, held_targets_.part(first + start, x.positions));
         });
-      }
+      });
+      first += run.positions;
     }
   }
 
@@ -90,7 +117,8 @@ class alignas(cache_line) model_runner {
   /// The first member reads `token`.
   void read_token(std::uint32_t token, const layer_watcher& watch = {}) {
     inputs_[0] = token;
-    output_ = reader_->read(std::span(inputs_).first(size_), watch).front();
+    block_->write(held_inputs_.at(0), inputs_);
+    output_ = reader_->read(held_inputs_.at(0), watch);
   }
 
   /// Its logits for the token after that, one for each class.
@@ -132,6 +160,8 @@ class alignas(cache_line) model_runner {
   std::unique_ptr<reader> reader_;
   output_head::workspace at_;
   activations output_;
+  token_rows held_inputs_;
+  token_rows held_targets_;
   aligned_buffer<std::uint32_t> inputs_;  // tokens × members
   aligned_buffer<std::uint32_t> targets_;
   aligned_buffer<std::uint32_t> run_;
@@ -142,19 +172,21 @@ class alignas(cache_line) model_runner {
 /// A runner for each of an optimiser's threads, each made when it is first needed.
 class runner_pool {
  public:
-  runner_pool(const network& model, const optimizer& weights, std::size_t tokens)
+  runner_pool(const network& model, const optimizer& weights, std::size_t members,
+              std::size_t tokens)
       : model_(&model),
         weights_(&weights),
+        members_(members),
         tokens_(tokens),
         runners_(static_cast<std::size_t>(weights.threads())) {}
 
-  /// Calls `work(runner, first member, count)` until `members` are covered, in parallel.
+  /// Calls `work(runner, first member, count)` until the members are covered, in parallel.
   template <class Work>
-  void cover(std::size_t members, const Work& work) {
+  void cover(const Work& work) {
     const std::size_t unit = of(0).size();
-    parallel_for(weights_->threads(), divide_up(members, unit),
+    parallel_for(weights_->threads(), divide_up(members_, unit),
                  [&](std::size_t index, std::size_t thread) {
-                   work(of(thread), index * unit, std::min(unit, members - index * unit));
+                   work(of(thread), index * unit, std::min(unit, members_ - index * unit));
                  });
   }
 
@@ -171,12 +203,13 @@ class runner_pool {
  private:
   model_runner& of(std::size_t thread) {
     if (!runners_[thread])
-      runners_[thread] = std::make_unique<model_runner>(*model_, *weights_, tokens_);
+      runners_[thread] = std::make_unique<model_runner>(*model_, *weights_, members_, tokens_);
     return *runners_[thread];
   }
 
   const network* model_;
   const optimizer* weights_;
+  std::size_t members_;
   std::size_t tokens_;
   std::vector<std::unique_ptr<model_runner>> runners_;
 };

@@ -11,7 +11,7 @@
 
 #include "egg/backend/native.hpp"
 #include "egg/core/aligned_buffer.hpp"
-#include "egg/core/seed_law.hpp"
+#include "egg/core/data_order.hpp"
 #include "egg/io/corpus.hpp"
 #include "egg/train/baselines.hpp"
 #include "egg/train/checkpoint.hpp"
@@ -23,25 +23,6 @@
 namespace egg {
 
 namespace detail {
-
-/// Where a group reads in a step: its own start, then `tokens` further each step, wrapping.
-class data_order {
- public:
-  data_order(const train_options& options, std::uint64_t step, std::uint64_t text_size)
-      : stream_(random_stream(options.optimizer.seed, purpose::data_order, 0, 0)),
-        size_(text_size),
-        advance_(static_cast<std::uint64_t>(int128{step} * options.tokens % text_size)) {}
-
-  [[nodiscard]] std::uint64_t position(std::uint64_t group) const {
-    const auto start = static_cast<std::uint64_t>((int128{mix(stream_, group)} * size_) >> 64);
-    return start + advance_ - (start + advance_ >= size_ ? size_ : 0);
-  }
-
- private:
-  std::uint64_t stream_;
-  std::uint64_t size_;
-  std::uint64_t advance_;
-};
 
 /// Both members of a pair take the mean of their states, in which their perturbations cancel.
 inline void share_within_pairs(matrix_view<std::int8_t> states) {
@@ -70,7 +51,8 @@ class trainer {
         model_(new_model(options, text_, where)),
         fingerprint_(text_.fingerprint()),
         states_(detail::state_bytes(options)),
-        runners_(*model_.network_, *model_.optimizer_, options.tokens) {}
+        runners_(*model_.network_, *model_.optimizer_, options.optimizer.population,
+                 options.tokens) {}
 
   /// Resumes a run exactly. `text` must be the text that it was trained on.
   static trainer load(const std::filesystem::path& path, corpus text,
@@ -92,15 +74,15 @@ class trainer {
     const train_options& options = model_.options();
     optimizer& search = *model_.optimizer_;
     const population members = search.ask();
-    const detail::data_order order(options, steps(), text_.size());
+    const detail::data_order order(options.optimizer.seed, options.tokens, steps(), text_.size());
     const std::size_t state_size = detail::state_layers(options) * options.model.width;
 
-    runners_.cover(members.size(), [&](detail::model_runner& runner, std::size_t first,
-                                       std::size_t count) {
+    runners_.cover([&](detail::model_runner& runner, std::size_t first, std::size_t count) {
       for (std::size_t m = 0; m < count; m += 2) {
         runner.assign_text(m, 2, text_, order.position((first + m) / options.group),
                            options.tokens);
       }
+      runner.send_text();
       const matrix_view<std::int8_t> states(states_.data() + first * state_size, count, state_size);
       members.load(runner.members(), first);
       runner.load_states(states);
