@@ -43,7 +43,7 @@ def scales(options, name):
         return 1, 1, 0
     if name.startswith("transform."):
         scale, tables = options["embedding-scale"], transformer.transform_tables(options)
-        return scale / (tables / 2), scale / tables, 0
+        return scale / min(tables / 2, max(options["sigma"] * scale, 1)), scale / tables, 0
     if is_table(options, name):
         slow = name == "positions" and options["estimator"] != "plain"
         scale = options["embedding-scale"]

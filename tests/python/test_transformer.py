@@ -50,11 +50,13 @@ def test_random_bytes_cannot_be_predicted():
 
 def test_many_transform_tables_do_not_drown_the_embedding(text):
     def score(flags):
+        """One seed alone moves it by 0.1."""
+        train = "train --model transformer --threads 1 --force --out m"
         size = "--width 16 --population 512 --tokens 8 --steps 300"
-        result = report("train --model transformer --threads 1 --force --out m", text, size, flags)
-        return result["validation_bits_per_byte"]
+        results = [report(train, text, size, flags, f"--seed {seed}") for seed in range(3)]
+        return sum(result["validation_bits_per_byte"] for result in results) / 3
 
-    assert score("--transform ntt65537 --transform-span 16") < score("--transform none") + 0.2
+    assert score("--transform ntt65537 --transform-span 16") < score("--transform none") + 0.1
 
 
 def copying_task(lines, seed):

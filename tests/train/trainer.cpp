@@ -210,10 +210,13 @@ double bits_from_logits(const trainer& run, const std::string& text) {
 TEST_CASE("a wide model scores runs of positions as it does one token at a time") {
   const std::string text = word_salad(45, 2);
   for (const model_kind kind : {model_kind::gru, model_kind::transformer}) {
-    const train_options options = {
-        .model = {.kind = kind, .width = 128, .layers = 2, .head_deviation = 16},
-        .optimizer = {.population = 2},
-        .tokens = 21};
+    const train_options options = {.model = {.kind = kind,
+                                             .width = 128,
+                                             .layers = 2,
+                                             .head_bias = false,
+                                             .head_deviation = 16},
+                                   .optimizer = {.population = 2},
+                                   .tokens = 21};
     REQUIRE(detail::run_length(options.model) > 1);
     const trainer run(options, salad(), best_backend());
     const double expected = bits_from_logits(run, text) / static_cast<double>(text.size());

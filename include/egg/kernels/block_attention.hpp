@@ -66,7 +66,7 @@ EGG_KERNEL void score_cached_keys(const block_attention_task& task, const cached
   const std::int8_t* keys = head.keys;
   for (std::size_t j = 0; j < head.position + Tokens; ++j) {
     // One token alone has two sums, so that neither waits for itself.
-    constexpr std::size_t chains = larger<std::size_t>(Tokens, 2);
+    constexpr auto chains = larger<std::size_t>(Tokens, 2);
     wide<Arch> sums[chains];
     for_each_row<chains>([&](std::size_t i) EGG_INLINE_LAMBDA { sums[i] = Arch::zero(); });
     for (std::size_t k = 0; k < size; k += head_unit, keys += head_unit * lanes) {

@@ -27,6 +27,7 @@ struct model_plan {
   std::size_t window = 1;            ///< the tokens that a transformer sees at once
   bool zero_starts_document = true;  ///< whether token 0 resets a recurrent state
   bool credits_rows = false;         ///< whether the estimator credits only rows that were read
+  double sigma = 1;                  ///< the optimiser's
   std::span<const std::int8_t> head_bias{};  ///< its first values, one for each of `rows`; or none
 
   /// Of the embedding and the head. Those beyond the classes are padding.

@@ -43,11 +43,14 @@ class transformer_model final : public network {
       positions_ = make.table("positions", window_, q4_one, parameter_kind::embedding,
                               {.lr = static_cast<double>(slowdown)});
     }
-    // Undamped, the noise and drift of so many tables would drown the token's own embedding.
+    // Undamped, the noise and drift of so many tables would drown the token's own embedding. But
+    // their sigma stays 1 or more: less is floored to a move of 0 or −1, a bias that they would add
+    // up.
     const auto tables = static_cast<double>(transform_.tables());
+    const double quieting = smaller(tables / 2, larger(plan.sigma * options_.embedding_scale, 1.0));
     for (std::size_t i = 0; i < transform_.tables(); ++i) {
       transform_tables_.push_back(make.table("transform." + std::to_string(i), transform_rows, 0,
-                                             parameter_kind::embedding, {tables / 2, tables}));
+                                             parameter_kind::embedding, {quieting, tables}));
     }
     if (options_.embedding_mlp) embedding_mlp_ = make.mlp("embedding_mlp.");
     for (std::size_t i = 0; i < options_.layers; ++i) {
