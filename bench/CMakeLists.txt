@@ -1,9 +1,9 @@
 include(CheckCXXSourceCompiles)
 
 # native.cpp comes last, so that the linker takes baseline copies of whatever it shares.
-egg_add_program(egg-bench SOURCES attention.cpp kernels.cpp main.cpp peak.cpp steps.cpp
+egg_add_program(egg-bench SOURCES attention.cpp gpu.cpp kernels.cpp main.cpp peak.cpp steps.cpp
   peers/peers.cpp peers/plain_loop.cpp
-  LIBRARIES egg::train egg::portable benchmark::benchmark CLI11::CLI11)
+  LIBRARIES egg::train egg::portable egg_built_gpus benchmark::benchmark CLI11::CLI11)
 target_compile_definitions(egg-bench PRIVATE
   EGG_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1)
@@ -57,6 +57,15 @@ if(EGG_XNNPACK_FITS)
 else()
   message(STATUS "egg: no xnnpack of 2022 to compare with")
   unset(EGG_XNNPACK_FITS CACHE)
+endif()
+
+if(EGG_CUDA)
+  find_package(CUDAToolkit REQUIRED)
+endif()
+if(TARGET CUDA::cublasLt)
+  target_sources(egg-bench PRIVATE peers/cublaslt.cpp)
+  target_compile_definitions(egg-bench PRIVATE EGG_HAS_CUBLASLT)
+  target_link_libraries(egg-bench PRIVATE CUDA::cublasLt CUDA::cudart_static)
 endif()
 
 target_sources(egg-bench PRIVATE native.cpp)

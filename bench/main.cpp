@@ -230,6 +230,7 @@ int run(int argc, char** argv) {
   add_kernel_groups(chosen, groups);
   add_attention_groups(chosen, groups);
   add_step_groups(chosen, groups);
+  add_gpu_groups(chosen, groups);
   case_timer timer;
   const std::vector<family> families = families_of(groups);
   register_families(families, timed, timer);

@@ -11,6 +11,11 @@
 #include "egg/backend/backend.hpp"
 #include "portable/registry.hpp"
 
+namespace egg {
+class corpus;
+struct train_options;
+}  // namespace egg
+
 namespace egg::bench {
 
 struct settings {
@@ -71,6 +76,12 @@ inline backend backend_of(const detail::variant& chosen, int threads) {
   return detail::backend_access::unchecked(chosen.blocks).with_threads(threads);
 }
 
+/// What steps read.
+corpus step_text(const settings& chosen);
+std::map<std::string, double> step_counters(const train_options& options,
+                                            std::size_t member_tokens);
+
+void add_gpu_groups(const settings& chosen, std::vector<group>& groups);
 void add_peak_groups(const settings& chosen, std::vector<group>& groups);
 void add_kernel_groups(const settings& chosen, std::vector<group>& groups);
 void add_attention_groups(const settings& chosen, std::vector<group>& groups);

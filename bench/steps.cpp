@@ -186,8 +186,7 @@ corpus letters() {
 }
 
 std::vector<model_case> model_cases(const settings& chosen) {
-  const corpus text = chosen.text.empty() ? letters() : corpus::load({chosen.text});
-  if (text.size() < 1024) detail::throw_file_error(chosen.text, "--text needs at least 1 KiB");
+  const corpus text = step_text(chosen);
   const auto resized = [](train_options options, std::size_t width, std::size_t population) {
     options.model.width = width;
     options.model.layers = 1;
@@ -242,6 +241,17 @@ std::vector<model_case> model_cases(const settings& chosen) {
 }
 
 }  // namespace
+
+corpus step_text(const settings& chosen) {
+  corpus text = chosen.text.empty() ? letters() : corpus::load({chosen.text});
+  if (text.size() < 1024) detail::throw_file_error(chosen.text, "--text needs at least 1 KiB");
+  return text;
+}
+
+std::map<std::string, double> step_counters(const train_options& options,
+                                            std::size_t member_tokens) {
+  return model_case{"", options, {}}.counters(member_tokens);
+}
 
 void add_step_groups(const settings& chosen, std::vector<group>& groups) {
   const std::vector<model_case> models = model_cases(chosen);

@@ -5,7 +5,8 @@ else()
   set(fmt_target fmt::fmt)
 endif()
 
-egg_add_program(egg SOURCES *.cpp LIBRARIES egg::train egg::portable CLI11::CLI11 ${fmt_target})
+egg_add_program(egg SOURCES *.cpp LIBRARIES egg::train egg::portable egg_built_gpus
+  CLI11::CLI11 ${fmt_target})
 
 set(report_sources benchmark_run.cpp report.cpp)
 list(TRANSFORM report_sources PREPEND ${PROJECT_SOURCE_DIR}/bench/report/)

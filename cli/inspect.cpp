@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "cli/requests.hpp"
 #include "cli/token_files.hpp"
@@ -99,16 +100,16 @@ int run(const sample_request& request) {
 }
 
 int run(const info_request& request) {
-  nlohmann::json result = {{"version", EGG_VERSION},
-                           {"backends", usable_backends()},
-                           {"threads", reference_backend().threads()}};
+  const std::vector<std::string> backends = detail::gpu::backend_choice().usable();
+  nlohmann::json result = {
+      {"version", EGG_VERSION}, {"backends", backends}, {"threads", reference_backend().threads()}};
   if (request.checkpoint) {
     const language_model model = language_model::load(*request.checkpoint, reference_backend());
     result.update(describe_model(model));
     if (!request.json) print_model(model);
   } else if (!request.json) {
-    fmt::print("egg {}\nback ends  {}\nthreads    {}\n", EGG_VERSION,
-               fmt::join(usable_backends(), ", "), reference_backend().threads());
+    fmt::print("egg {}\nback ends  {}\nthreads    {}\n", EGG_VERSION, fmt::join(backends, ", "),
+               reference_backend().threads());
   }
   if (request.json) fmt::print("{}\n", result.dump());
   return 0;

@@ -66,6 +66,7 @@ void add_backend(CLI::App& app, backend_request& request) {
   app.add_option("--backend", request.name, "auto, or a name from `egg info`")
       ->envname("EGG_BACKEND")
       ->type_name("NAME");
+  add_count(app, "--device", request.device, "Which GPU, from 0");
   add_count(app, "--threads", request.threads, "By default, as many as the CPU limits allow");
 }
 

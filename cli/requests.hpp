@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <iostream>
 #include <optional>
 #include <set>
 #include <string>
@@ -13,15 +14,20 @@
 #include "egg/train/options.hpp"
 #include "egg/train/sampling.hpp"
 #include "egg/train/stretches.hpp"
+#include "gpu/host/choice.hpp"
 
 namespace egg::cli {
 
 struct backend_request {
   std::string name = "auto";
   std::optional<int> threads;
+  std::optional<int> device;
 
+  /// Under EGG_PARITY_TRACE, the reference runs beside it.
   [[nodiscard]] backend open() const {
-    const backend found = find_backend(name);
+    backend found = detail::gpu::backend_choice().find(name, device, std::cerr);
+    if (detail::gpu::is_switched_on("EGG_PARITY_TRACE"))
+      found = detail::backend_access::shadowed(found, {});
     return threads ? found.with_threads(*threads) : found;
   }
 };

@@ -58,6 +58,11 @@ class session {
         where_(std::move(where)),
         out_(std::move(out)),
         first_step_(run_.steps()) {
+    if (detail::gpu::is_switched_on("EGG_COMPARE_CPU")) {
+      const backend cpu = find_backend("auto");
+      on_cpu_ = request.resume ? trainer::load(*request.resume, inputs_.training, cpu)
+                               : trainer(run_.model().options(), inputs_.training, cpu);
+    }
     if (request.log) log_.emplace(*request.log, first_step_);
   }
 
@@ -180,6 +185,7 @@ class session {
     const stopwatch timer;
     const double bits = run_.step().bits_per_byte;
     step_seconds_ += timer.seconds();
+    if (on_cpu_) compare_with(*on_cpu_, bits);
     recent_bits_ += bits;
     ++recent_steps_;
     row_ = {run_.steps(), clock_.seconds(), run_.steps() * step_tokens(), rate(), bits, {}};
@@ -187,6 +193,15 @@ class session {
       next_check_ = affordable_at(check_tokens, 0.5);
       next_sample_ = affordable_at(32 * sample_tokens, 5);
     }
+  }
+
+  /// Throws before the step can be saved.
+  void compare_with(trainer& cpu, double bits) const {
+    if (cpu.step().bits_per_byte == bits && cpu.weights_hash() == run_.weights_hash()) return;
+    throw error(fmt::format(
+        "EGG_COMPARE_CPU: step {} on {} differs from the CPU's: run it with EGG_PARITY_TRACE=1 to "
+        "find the operation, and report this",
+        run_.steps(), where_.name()));
   }
 
   void check() {
@@ -246,6 +261,7 @@ class session {
 
   const train_request* request_;
   trainer run_;
+  std::optional<trainer> on_cpu_;
   texts inputs_;
   backend where_;
   fs::path out_;

@@ -7,21 +7,33 @@ target_link_libraries(egg_test_main PUBLIC doctest::doctest)
 check_cxx_compiler_flag(-Wc2y-extensions EGG_WARNS_OF_C2Y)
 target_compile_options(egg_test_main PUBLIC $<$<BOOL:${EGG_WARNS_OF_C2Y}>:-Wno-c2y-extensions>)
 
+add_subdirectory(gpu/executor)
+
 egg_add_program(egg-kernel-tests NATIVE SOURCES kernels/*.cpp LIBRARIES egg_test_main egg::portable)
 egg_add_program(egg-tests BRIEF
-  SOURCES core/*.cpp backend/*.cpp es/*.cpp models/*.cpp io/*.cpp train/*.cpp
-  LIBRARIES egg_test_main egg::train egg::portable)
-target_compile_definitions(egg-tests PRIVATE EGG_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+  SOURCES core/*.cpp backend/*.cpp es/*.cpp models/*.cpp io/*.cpp train/*.cpp gpu/*.cpp
+  LIBRARIES egg_test_main egg_executor egg_built_gpus egg::train egg::portable)
+target_compile_definitions(egg-tests PRIVATE EGG_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data"
+  $<$<BOOL:${CMAKE_CROSSCOMPILING}>:EGG_TESTS_ARE_EMULATED>)
 
 add_dependencies(egg-test-programs egg-kernel-tests egg-tests)
+
+# One target, since Make builds several one after another.
+if(TARGET egg-bench)
+  add_custom_target(egg-gpu-check-programs)
+  add_dependencies(egg-gpu-check-programs egg egg-bench egg-tests)
+endif()
 
 # These cases take as long as the rest, and an emulator minutes, so they run side by side.
 set(longest "the weights do not depend*,training beats*,*teaches the transformer*")
 add_test(NAME egg-tests.longest COMMAND egg-tests --test-case=${longest})
-add_test(NAME egg-tests.others COMMAND egg-tests --test-case-exclude=${longest})
+add_test(NAME egg-tests.others COMMAND egg-tests --test-case-exclude=${longest}
+  --test-suite-exclude=gpu)
+add_test(NAME egg-tests.gpu COMMAND egg-tests --test-suite=gpu)
+set_tests_properties(egg-tests.gpu PROPERTIES DISABLED ${CMAKE_CROSSCOMPILING})
 add_test(NAME egg-kernel-tests COMMAND egg-kernel-tests)
 # doctest succeeds when it has nothing to run.
-set_tests_properties(egg-tests.longest egg-tests.others egg-kernel-tests PROPERTIES
+set_tests_properties(egg-tests.longest egg-tests.others egg-tests.gpu egg-kernel-tests PROPERTIES
   LABELS unit FAIL_REGULAR_EXPRESSION "test cases: +0 ")
 
 get_property(backends TARGET egg_portable PROPERTY EGG_BACKENDS)

@@ -49,5 +49,8 @@ std::function<void()> bind_xnnpack(operands& in, int threads);
 void limit_xnnpack(const std::string& backend);
 std::function<void()> bind_gemmlowp(operands& in, int threads);
 std::function<void()> bind_plain_loop(operands& in, int threads);
+/// On device memory and the default stream. The work only queues the product.
+std::function<void()> bind_cublaslt(matrix_view<const std::int8_t> x,
+                                    matrix_view<const std::int8_t> w, matrix_view<std::int32_t> y);
 
 }  // namespace egg::bench

@@ -35,6 +35,7 @@ class summary_table {
     add_transformer();
     add_dispatch();
     add_scaling();
+    add_gpu();
   }
 
   /// Without the columns that no line fills.
@@ -186,6 +187,24 @@ class summary_table {
         if (large == nullptr || small == nullptr) return std::nullopt;
         return large->seconds / small->seconds;
       });
+    }
+  }
+
+  void add_gpu() {
+    for (const workload& work : run_->workloads) {
+      if (work.kernel == "gpu-perturbed") {
+        add("GPU perturbed product / cuBLASLt's plain, " + work.shape,
+            [&](const std::string& name) {
+              return speed_ratio(run_->timed(work, name), run_->timed(work, "cublaslt"));
+            });
+      }
+      if (work.kernel != "gpu-step") continue;
+      line rates{"GPU member-tokens a second, " + work.shape};
+      for (const std::string& name : columns_) {
+        const measurement* step = run_->timed(work, name);
+        rates.cells.push_back({step != nullptr ? format_scaled(step->item_rate()) : ""});
+      }
+      keep_unless_blank(std::move(rates));
     }
   }
 

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 
-# configure PRESET [benchmarks] [tests]
+# configure PRESET [benchmarks] [tests] [toolkits]
 # Installs what the program and the named parts need, and configures the preset's build folder.
 configure() {
   local preset=$1 part
@@ -20,6 +20,14 @@ configure() {
       tests) packages+=(doctest-dev) options+=(-DEGG_BUILD_TESTS=ON) ;;
     esac
   done
+  if [[ $preset == release || " $* " == *" toolkits "* ]]; then
+    if has_command nvcc && { [[ " $* " == *" toolkits "* ]] || nvidia-smi -L &>/dev/null; }; then
+      options+=(-DEGG_CUDA=ON)
+    fi
+    if has_command hipcc && [[ " $* " == *" toolkits "* || -e /dev/kfd ]]; then
+      options+=(-DEGG_HIP=ON)
+    fi
+  fi
   case $preset in
     clang | UnifiedSource) packages+=(clang-22 libomp-22-dev) ;;
     neon) packages+=(g++-aarch64-linux-gnu qemu-user) ;;

@@ -24,6 +24,8 @@ is_present() {
     libbenchmark-dev) has_header benchmark/benchmark.h ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;
     libfmt-dev) has_header fmt/format.h ;;
+    libamdhip64-dev) has_header hip/hip_runtime.h || [[ -d /opt/rocm ]] ;;
+    rocm-device-libs) compgen -G '/usr/lib/*/amdgcn' >/dev/null || [[ -d /opt/rocm ]] ;;
     libomp-22-dev) has_header omp.h clang++-22 ;;
     libxsimd-dev) has_header xsimd/xsimd.hpp ;;
     libzstd-dev) has_header zstd.h ;;

@@ -1,5 +1,5 @@
-// Every block operation of every vector back end, with the reference beside it. A checked device
-// throws at the first difference.
+// Every block operation of every vector back end and GPU, with the reference beside it. A checked
+// device throws at the first difference.
 
 #include <doctest/doctest.h>
 
@@ -14,6 +14,7 @@
 #include "egg/backend/backend.hpp"
 #include "portable/registry.hpp"
 #include "support/backends.hpp"
+#include "support/gpus.hpp"
 #include "support/random_data.hpp"
 
 namespace egg::test {
@@ -79,15 +80,23 @@ class checked_case {
   std::unique_ptr<block> members;
 };
 
+/// The GPU's atoms take the seeds in turn.
 template <class Check>
-void for_each_vector_backend(std::uint64_t seeds, Check check) {
+void for_each_backend(std::uint64_t seeds, Check check) {
+  const auto run = [&](const backend& where, const std::string& name, std::uint64_t seed) {
+    INFO(name, ", seed ", seed);
+    checked_case in(where.with_threads(1 + static_cast<int>(seed % 3)), seed);
+    REQUIRE_NOTHROW(check(in));
+    REQUIRE(in.compared > 0);
+  };
   for (const backend& where : all_backends()) {
     for (std::uint64_t seed = 0; seed < seeds && where.name() != "reference"; ++seed) {
-      INFO(where.name(), ", seed ", seed);
-      checked_case in(where.with_threads(1 + static_cast<int>(seed % 3)), seed);
-      REQUIRE_NOTHROW(check(in));
-      REQUIRE(in.compared > 0);
+      run(where, where.name(), seed);
     }
+  }
+  const std::vector<gpu_case> gpus = all_gpus();
+  for (std::uint64_t seed = 0; seed < seeds && !gpus.empty(); ++seed) {
+    run(gpus[seed % gpus.size()].open(), gpus[seed % gpus.size()].name, seed);
   }
 }
 
@@ -108,15 +117,15 @@ void check_product(checked_case& in, std::size_t outputs, std::size_t depth) {
 }
 
 TEST_CASE("block products and losses match the reference" * doctest::skip(!has_vector_backend())) {
-  for_each_vector_backend(150, [](checked_case& in) {
+  for_each_backend(150, [](checked_case& in) {
     const std::size_t outputs = in.width();
     check_product(in, outputs, in.width());
   });
-  for_each_vector_backend(8, [](checked_case& in) { check_product(in, 16, 8208); });
+  for_each_backend(8, [](checked_case& in) { check_product(in, 16, 8208); });
 }
 
 TEST_CASE("the other block operations match the reference" * doctest::skip(!has_vector_backend())) {
-  for_each_vector_backend(100, [](checked_case& in) {
+  for_each_backend(100, [](checked_case& in) {
     const std::size_t width = in.width();
     const std::size_t vocabulary = 1 + in.random.below(70);
     const parameter_id table = in.add(vocabulary, width);
@@ -141,7 +150,7 @@ TEST_CASE("the other block operations match the reference" * doctest::skip(!has_
 }
 
 TEST_CASE("a block's attention matches the reference" * doctest::skip(!has_vector_backend())) {
-  for_each_vector_backend(30, [](checked_case& in) {
+  for_each_backend(30, [](checked_case& in) {
     const auto size = in.random.one_of<std::size_t>({8, 16, 24, 64});
     const std::size_t width = 2 * size;
     const parameter_id weights = in.add(3 * width, 16);
@@ -202,7 +211,7 @@ void check_update(checked_case& in, std::size_t pairs) {
 
 TEST_CASE("votes, updates and members' noise match the reference" *
           doctest::skip(!has_vector_backend())) {
-  for_each_vector_backend(60, [](checked_case& in) {
+  for_each_backend(60, [](checked_case& in) {
     const auto size = [&] { return in.random.one_of<std::size_t>({1, 3, 16, 17, 33, 70, 257}); };
     const std::size_t rows = size();
     in.add(rows, size());
@@ -216,7 +225,7 @@ TEST_CASE("votes, updates and members' noise match the reference" *
     in.tested.member_noise(spec, factor::b, in.random.below(9),
                            {values.data(), 3, spec.rank * spec.b_size});
   });
-  for_each_vector_backend(6, [](checked_case& in) {
+  for_each_backend(6, [](checked_case& in) {
     in.add(3, 5);
     in.add(1, 5, true);
     check_update(in, 9001);
@@ -224,7 +233,7 @@ TEST_CASE("votes, updates and members' noise match the reference" *
 }
 
 TEST_CASE("votes on what a block saw match the reference" * doctest::skip(!has_vector_backend())) {
-  for_each_vector_backend(60, [](checked_case& in) {
+  for_each_backend(60, [](checked_case& in) {
     const auto size = [&] { return in.random.one_of<std::size_t>({1, 3, 16, 17, 33, 70, 290}); };
     const std::size_t rows = size();
     const std::size_t cols = size();

@@ -7,6 +7,10 @@ if(TARGET egg-bench)
   list(APPEND programs EGG_BENCH=$<TARGET_FILE:egg-bench>)
 endif()
 
+if(TARGET egg_executor_module)
+  list(APPEND programs EGG_EXECUTOR=$<TARGET_FILE:egg_executor_module>)
+endif()
+
 file(GLOB files CONFIGURE_DEPENDS test_*.py)
 foreach(file IN LISTS files)
   cmake_path(GET file STEM name)

@@ -13,11 +13,13 @@ from support import PATIENCE, command, prose, write  # noqa: E402
 
 def pytest_configure():
     # Tests change folder, and ctest runs several files at once.
-    for variable in ("EGG_PROGRAM", "EGG_PROBE", "EGG_BENCH"):
+    for variable in ("EGG_PROGRAM", "EGG_PROBE", "EGG_BENCH", "EGG_EXECUTOR"):
         if variable in os.environ:
             os.environ[variable] = str(Path(os.environ[variable]).resolve())
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    os.environ.pop("EGG_BACKEND", None)
+    for variable in ("EGG_BACKEND", "EGG_COMPARE_CPU", "EGG_PARITY_TRACE"):
+        os.environ.pop(variable, None)
+    os.environ["EGG_DISABLE_GPU"] = "1"
 
 
 @pytest.fixture(autouse=True)

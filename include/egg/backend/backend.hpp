@@ -57,6 +57,10 @@ namespace detail {
 struct backend_access {
   static std::unique_ptr<device> open(const backend& where) { return where.open_(where.threads()); }
 
+  static backend made(std::string name, backend::factory open) {
+    return {std::move(name), std::move(open)};
+  }
+
   static backend unchecked(const kernel_table& kernels) {
     return {kernels.name,
             [&kernels](int threads) { return std::make_unique<cpu_device>(kernels, threads); }};

@@ -87,6 +87,9 @@ struct block_request {
 };
 
 class device;
+class residence;
+struct residence_plan;
+struct resident_text;
 
 /// Whose members a block or a record holds, so that stale or foreign ones can be refused.
 struct member_origin {
@@ -203,6 +206,12 @@ class device {
   [[nodiscard]] virtual int threads() const = 0;
   /// A block over the parameters added so far. The device must outlive it.
   [[nodiscard]] virtual std::unique_ptr<block> make_block(const block_request& request) const = 0;
+
+  /// Null where the host should keep these: on a CPU, or if they do not fit.
+  [[nodiscard]] virtual std::shared_ptr<residence> make_residence(
+      const residence_plan& /*plan*/, const resident_text& /*text*/) const {
+    return nullptr;
+  }
 
   /// One factor of the noise of the members from `first_member` on, a row for each.
   virtual void member_noise(const noise_spec& spec, factor side, std::uint64_t first_member,

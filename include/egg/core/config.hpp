@@ -5,7 +5,9 @@
 
 // A function that code for any instruction set may call. It is never emitted out of line, so the
 // linker cannot hand baseline code a copy that was compiled with wider flags.
+#ifndef EGG_INLINE
 #define EGG_INLINE [[gnu::always_inline]] inline
+#endif
 #define EGG_INLINE_LAMBDA __attribute__((always_inline))
 
 // A function that holds vector loops. GCC stops inlining once a source file has grown enough, and

@@ -109,7 +109,7 @@ inline constexpr auto normal_tail_table = [] {
 }();
 
 /// GELU is max(x, 0) − |x| · P(N > |x|). This is the second term in Q4, to the nearest.
-consteval int gelu_dip(int size) {
+constexpr int gelu_dip(int size) {
   const auto& tail = normal_tail_table.at;
   return static_cast<int>((int128{tail[8 * size]} * size + tail[0]) / (2 * tail[0]));
 }
@@ -119,7 +119,7 @@ struct gelu_band {
   int first;
   int last;
 };
-EGG_TABLE auto gelu_bands = []() consteval {
+EGG_TABLE auto gelu_bands = [] {
   table<gelu_band, 3> result{};
   for (int size = 1; size <= int8_limit; ++size) {
     for (int level = 0; level < gelu_dip(size); ++level) {

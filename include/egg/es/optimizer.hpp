@@ -14,6 +14,7 @@
 #include "egg/backend/backend.hpp"
 #include "egg/backend/device.hpp"
 #include "egg/backend/native.hpp"
+#include "egg/backend/residence.hpp"
 #include "egg/core/digest.hpp"
 #include "egg/es/observations.hpp"
 #include "egg/es/options.hpp"
@@ -26,6 +27,8 @@
 #include "egg/reference/update.hpp"
 
 namespace egg {
+
+class trainer;
 
 /// EGGROLL. Add parameters; then `ask` for a population, score its members, and `tell` the scores.
 /// Fitness is any contiguous range of integers or floating-point numbers, and higher is better. A
@@ -117,21 +120,14 @@ class optimizer {
   /// Once every member has been told, moves the weights toward those of higher fitness.
   void finish_step() {
     const std::span<const std::int64_t> fitness = scores_.all();
-    const population members = ask();
-    std::vector<detail::parameter_update> updates;
-    updates.reserve(parameters_.size());
-    for (const parameter& spec : parameters_) {
-      updates.push_back({members.specs_[updates.size()], detail::step_for(options_, steps_, spec)});
-    }
     if (options_.estimator == estimator_kind::plain) {
-      device_->update(updates, detail::shape_fitness(fitness, options_));
+      device_->update(updates(), detail::shape_fitness(fitness, options_));
+      end_step(0);
     } else {
-      device_->update(updates, shaped(fitness));
-      if (const detail::int128 mean = detail::mean_difference(fitness); mean != 0) set_scale(mean);
+      device_->update(updates(), shaped(fitness));
+      end_step(detail::mean_difference(fitness));
     }
     scores_.clear();
-    ++steps_;
-    ++device_->epoch;
   }
 
   [[nodiscard]] const optimizer_options& options() const { return options_; }
@@ -233,6 +229,31 @@ class optimizer {
   }
 
  private:
+  friend trainer;
+
+  [[nodiscard]] std::vector<detail::parameter_update> updates() const {
+    const population members = ask();
+    std::vector<detail::parameter_update> all;
+    all.reserve(parameters_.size());
+    for (const parameter& spec : parameters_) {
+      all.push_back({members.specs_[all.size()], detail::step_for(options_, steps_, spec)});
+    }
+    return all;
+  }
+
+  /// For a step whose losses stayed on the device.
+  detail::step_totals finish_step_in(detail::residence& home) {
+    const detail::step_totals totals = home.finish_step(updates());
+    end_step(detail::mean_in_q32(totals.differences, options_.population / 2));
+    return totals;
+  }
+
+  void end_step(detail::int128 mean_difference) {
+    if (mean_difference != 0) set_scale(mean_difference);
+    ++steps_;
+    ++device_->epoch;
+  }
+
   static optimizer_options validated(const optimizer_options& options) {
     detail::require_valid(options);
     return options;

@@ -67,7 +67,7 @@ EGG_INLINE constexpr int rescale(Sum sum, scale divisor) {
 }
 
 /// Of a value in ±127.
-constexpr int gelu(int value) {
+EGG_INLINE constexpr int gelu(int value) {
   const int size = magnitude(value);
   int result = larger(value, 0);
   for (const gelu_band band : gelu_bands.at)

@@ -10,7 +10,7 @@
 namespace egg::detail::reference {
 
 /// 2²⁵ · 2^(−distance/16), for a logit that lies `distance` below the largest.
-constexpr std::uint32_t softmax_term(int distance) {
+EGG_INLINE constexpr std::uint32_t softmax_term(int distance) {
   const auto mantissa = static_cast<std::uint32_t>(exp2_top - exp2_drop_table.at[distance % 16]);
   return (mantissa << 16) >> smaller(distance / 16, 31);
 }

@@ -64,6 +64,10 @@ class alignas(cache_line) model_runner {
   [[nodiscard]] block& members() { return *block_; }
   [[nodiscard]] std::size_t size() const { return size_; }
 
+  [[nodiscard]] seated_members seated(std::size_t first, std::size_t count) {
+    return {block_.get(), first, count, held_inputs_, held_targets_, reader_->states()};
+  }
+
   /// Gives the `count` members from `first` the `length` tokens from `position` on.
   void assign_text(std::size_t first, std::size_t count, const corpus& text, std::uint64_t position,
                    std::size_t length) {
@@ -132,11 +136,9 @@ class alignas(cache_line) model_runner {
         });
   }
 
-  /// `states` has a row for each of the first members, with its layers end to end. A model that
-  /// has none starts afresh.
+  /// `states` has a row for each of the first members, with its layers end to end.
   void load_states(matrix_view<const std::int8_t> states) {
     const std::span<const activations> layers = reader_->states();
-    if (layers.empty()) reader_->forget();
     for (std::size_t i = 0; i < layers.size(); ++i) block_->write(layers[i], layer_of(states, i));
   }
 

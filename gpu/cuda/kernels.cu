@@ -1,0 +1,37 @@
+// The kernels and their runtime, as nvcc compiles them.
+
+#include "gpu/cuda/machine.hpp"
+
+#include <string>
+
+#define EGG_API(Name) cuda##Name
+#define EGG_TOOLKIT cuda_toolkit
+#define EGG_PLATFORM "cuda"
+// Only Hopper has shared memory for two products. Elsewhere one may have all the registers.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
+#define EGG_BOUNDS(groups) __launch_bounds__(group_threads, groups)
+#else
+#define EGG_BOUNDS(groups) __launch_bounds__(group_threads, 1)
+#endif
+
+namespace egg::detail::gpu::cuda_toolkit {
+
+inline cudaError_t device_name(int device, std::string& name) {
+  cudaDeviceProp properties{};
+  const cudaError_t status = cudaGetDeviceProperties(&properties, device);
+  name = properties.name;
+  return status;
+}
+
+inline cudaError_t instantiate(cudaGraphExec_t* ready, cudaGraph_t recorded) {
+  return cudaGraphInstantiateWithFlags(ready, recorded, 0);
+}
+
+}  // namespace egg::detail::gpu::cuda_toolkit
+
+#include "gpu/kernels/toolkit.hpp"
+
+const egg::detail::gpu::platform& egg::detail::gpu::cuda_platform() {
+  static const cuda_toolkit::toolkit cuda;
+  return cuda;
+}

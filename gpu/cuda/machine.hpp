@@ -1,0 +1,147 @@
+// NVIDIA's instructions, under the names that the kernels use. gpu/hip/machine.hpp and the tests'
+// executor have the same ones. This comes before any other header of egg's.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+#define EGG_DEVICE __device__ __forceinline__
+#define EGG_MEMBER __device__ __forceinline__
+#define EGG_RARELY static __device__ __noinline__
+#define EGG_UNROLL _Pragma("unroll")
+#define EGG_KEEP_LOOP _Pragma("unroll 1")
+
+// The kernels call the reference's own scalar rules, and so need its tables.
+#define EGG_INLINE __host__ __device__ __forceinline__
+#ifdef __CUDA_ARCH__
+#define EGG_TABLE static constexpr __device__
+#endif
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+#define EGG_HAS_MMA
+#endif
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define EGG_HAS_WGMMA
+#endif
+
+namespace egg::detail::gpu {
+
+EGG_DEVICE std::uint32_t thread_index() {
+  __builtin_assume(threadIdx.x < 256);
+  return threadIdx.x;
+}
+EGG_DEVICE std::uint32_t group_index() { return blockIdx.x; }
+EGG_DEVICE void barrier() { __syncthreads(); }
+
+/// A swizzle is a function of the address, so its pattern must start at a multiple of 1,024.
+EGG_DEVICE std::int8_t* shared_memory() {
+  extern __shared__ __align__(1024) std::int8_t all[];
+  return all;
+}
+
+/// The value of the lane whose number differs in the bits of `mask`. The whole wave must call it.
+EGG_DEVICE int shuffle_xor(int value, std::uint32_t mask) {
+  return __shfl_xor_sync(UINT32_MAX, value, static_cast<int>(mask));
+}
+
+EGG_DEVICE void atomic_add(std::int64_t* sum, std::int64_t term) {
+  atomicAdd(reinterpret_cast<unsigned long long*>(sum), static_cast<unsigned long long>(term));
+}
+
+EGG_DEVICE void prefetch(const void* line) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(line)));
+}
+
+/// sum + the dot product of four signed bytes.
+EGG_DEVICE int dot_bytes(std::uint32_t first, std::uint32_t second, int sum) {
+  return __dp4a(static_cast<int>(first), static_cast<int>(second), sum);
+}
+
+/// The same for four 16-bit weights, each from 0 to 4,096.
+EGG_DEVICE int dot_weights(std::uint32_t low, std::uint32_t high, std::uint32_t bytes, int sum) {
+  return __dp2a_hi(static_cast<int>(high), static_cast<int>(bytes),
+                   __dp2a_lo(static_cast<int>(low), static_cast<int>(bytes), sum));
+}
+
+EGG_DEVICE std::uint32_t low_bytes(int first, int second, int third, int fourth) {
+  const auto pair = [](int low, int high) {
+    return __byte_perm(static_cast<std::uint32_t>(low), static_cast<std::uint32_t>(high), 0x40);
+  };
+  return __byte_perm(pair(first, second), pair(third, fourth), 0x5410);
+}
+
+#ifdef EGG_HAS_MMA
+EGG_DEVICE std::uint32_t shared_address(const void* pointer) {
+  return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// Starts to fill 16 bytes of shared memory with `size` bytes, and then zeros.
+EGG_DEVICE void copy_async(void* to, const void* from, std::uint32_t size) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :
+               : "r"(shared_address(to)), "l"(__cvta_generic_to_global(from)), "r"(size)
+               : "memory");
+}
+
+EGG_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" : : : "memory"); }
+
+/// Waits for all of this thread's commits but the last `Pending`.
+template <int Pending>
+EGG_DEVICE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" : : "n"(Pending) : "memory");
+}
+
+/// Lanes 8i to 8i + 7 name the 16-byte rows of matrix i. Lane l gets word l mod 4 of row l / 4.
+EGG_DEVICE void load_matrices(std::uint32_t (&words)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
+
+EGG_DEVICE void mma_16x8x32(int* sums, const std::uint32_t (&a)[4], std::uint32_t b_low,
+                            std::uint32_t b_high) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high));
+}
+#endif
+
+#ifdef EGG_HAS_WGMMA
+#define EGG_FOUR(i) "+r"(sums[i]), "+r"(sums[(i) + 1]), "+r"(sums[(i) + 2]), "+r"(sums[(i) + 3])
+#define EGG_STRIP(i) EGG_FOUR(i), EGG_FOUR((i) + 4), EGG_FOUR((i) + 8), EGG_FOUR((i) + 12)
+#define EGG_SUMS EGG_STRIP(0), EGG_STRIP(16), EGG_STRIP(32), EGG_STRIP(48)
+
+/// `wgmma` reads shared memory by another path, which sees a thread's writes only after this.
+EGG_DEVICE void publish_to_wgmma() {
+  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+}
+
+// Naming the sums keeps the compiler from touching them between these two.
+EGG_DEVICE void open_wgmma(int (&sums)[64]) {
+  asm volatile("wgmma.fence.sync.aligned;" : EGG_SUMS : : "memory");
+}
+EGG_DEVICE void await_wgmma(int (&sums)[64]) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" : EGG_SUMS : : "memory");
+}
+
+EGG_DEVICE void commit_wgmma() { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }
+
+EGG_DEVICE void wgmma_64x128x32(int (&sums)[64], std::uint64_t a, std::uint64_t b) {
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n128k32.s32.s8.s8 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
+      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
+      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
+      "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
+      "%64, %65, 1;"
+      : EGG_SUMS
+      : "l"(a), "l"(b)
+      : "memory");
+}
+#endif
+
+}  // namespace egg::detail::gpu

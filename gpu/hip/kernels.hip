@@ -1,0 +1,34 @@
+// The kernels and their runtime, as hipcc compiles them. This is a module that gpu/hip/loader.cpp
+// opens, since a program that linked AMD's runtime would not start without it.
+
+#include "gpu/hip/machine.hpp"
+
+#include <string>
+
+#define EGG_API(Name) hip##Name
+#define EGG_TOOLKIT hip_toolkit
+#define EGG_PLATFORM "hip"
+// A product's shared memory leaves room for one group, which may then have all the registers.
+#define EGG_BOUNDS(groups) __launch_bounds__(group_threads)
+
+namespace egg::detail::gpu::hip_toolkit {
+
+inline hipError_t device_name(int device, std::string& name) {
+  hipDeviceProp_t properties{};
+  const hipError_t status = hipGetDeviceProperties(&properties, device);
+  name = properties.name;
+  return status;
+}
+
+inline hipError_t instantiate(hipGraphExec_t* ready, hipGraph_t recorded) {
+  return hipGraphInstantiate(ready, recorded, nullptr, nullptr, 0);
+}
+
+}  // namespace egg::detail::gpu::hip_toolkit
+
+#include "gpu/kernels/toolkit.hpp"
+
+extern "C" [[gnu::visibility("default")]] const egg::detail::gpu::platform* egg_hip_platform() {
+  static const egg::detail::gpu::hip_toolkit::toolkit hip;
+  return &hip;
+}

@@ -1,0 +1,62 @@
+// AMD's instructions; gpu/cuda/machine.hpp describes each. This comes before any other header of
+// egg's.
+#pragma once
+
+#include <hip/hip_runtime.h>
+
+#include <cstdint>
+
+#define EGG_DEVICE __device__ __forceinline__
+#define EGG_MEMBER __device__ __forceinline__
+#define EGG_RARELY static __device__ __attribute__((noinline))
+#define EGG_UNROLL _Pragma("unroll")
+#define EGG_KEEP_LOOP _Pragma("unroll 1")
+
+#if defined(__gfx908__) || defined(__gfx90a__)
+#define EGG_HAS_MFMA
+#endif
+
+namespace egg::detail::gpu {
+
+EGG_DEVICE std::uint32_t thread_index() { return threadIdx.x; }
+EGG_DEVICE std::uint32_t group_index() { return blockIdx.x; }
+EGG_DEVICE void barrier() { __syncthreads(); }
+
+EGG_DEVICE std::int8_t* shared_memory() {
+  extern __shared__ __attribute__((aligned(16))) std::int8_t all[];
+  return all;
+}
+
+EGG_DEVICE int shuffle_xor(int value, std::uint32_t mask) {
+  return __shfl_xor(value, static_cast<int>(mask));
+}
+
+EGG_DEVICE void atomic_add(std::int64_t* sum, std::int64_t term) {
+  atomicAdd(reinterpret_cast<unsigned long long*>(sum), static_cast<unsigned long long>(term));
+}
+
+/// These cards have no such instruction.
+EGG_DEVICE void prefetch(const void* /*line*/) {}
+
+EGG_DEVICE int dot_bytes(std::uint32_t first, std::uint32_t second, int sum) {
+#if defined(__GFX11__) || defined(__GFX12__)
+  return __builtin_amdgcn_sudot4(true, static_cast<int>(first), true, static_cast<int>(second), sum,
+                                 false);
+#else
+  return __builtin_amdgcn_sdot4(static_cast<int>(first), static_cast<int>(second), sum, false);
+#endif
+}
+
+#ifdef EGG_HAS_MFMA
+EGG_DEVICE void mfma_16x16x16(int* sums, std::uint32_t a, std::uint32_t b) {
+  using four = int __attribute__((ext_vector_type(4)));
+  const four result = __builtin_amdgcn_mfma_i32_16x16x16i8(
+      static_cast<int>(a), static_cast<int>(b), four{sums[0], sums[1], sums[2], sums[3]}, 0, 0, 0);
+  EGG_UNROLL
+  for (int i = 0; i < 4; ++i) sums[i] = result[i];
+}
+#endif
+
+}  // namespace egg::detail::gpu
+
+#include "gpu/kernels/plain_instructions.hpp"

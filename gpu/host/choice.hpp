@@ -1,0 +1,91 @@
+// From a back end's name to a GPU or a CPU.
+#pragma once
+
+#include <algorithm>
+#include <cstdlib>
+#include <optional>
+#include <ostream>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "egg/io/printable.hpp"
+#include "egg/portable.hpp"
+#include "gpu/host/gpu_device.hpp"
+
+namespace egg::detail::gpu {
+
+/// egg.c's switches are on for any value but 0.
+inline bool is_switched_on(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+}
+
+/// Those that the program was linked with.
+inline std::vector<const platform*> built_platforms() {
+  return {
+#ifdef EGG_WITH_CUDA
+      &cuda_platform(),
+#endif
+#ifdef EGG_WITH_HIP
+      &hip_platform(),
+#endif
+  };
+}
+
+struct backend_choice {
+  std::vector<const platform*> platforms = built_platforms();
+  bool is_disabled = is_switched_on("EGG_DISABLE_GPU");
+
+  /// In order of preference.
+  [[nodiscard]] std::vector<std::string> usable() const {
+    std::vector<std::string> names;
+    for (const platform* each : platforms) {
+      if (!is_disabled && each->device_count() > 0) names.emplace_back(each->name());
+    }
+    for (const std::string& name : usable_backends()) names.push_back(name);
+    return names;
+  }
+
+  /// "auto" passes over a GPU that fails, with a warning, unless a device was asked for.
+  [[nodiscard]] backend find(const std::string& name, std::optional<int> device,
+                             std::ostream& warnings) const {
+    for (const platform* each : platforms) {
+      if (is_disabled || (name != each->name() && name != "auto") || each->device_count() == 0)
+        continue;
+      require_in_range("device", device.value_or(0), 0, each->device_count() - 1);
+      try {
+        return make_backend(*each, device.value_or(0),
+                            sound_atom(*each, device.value_or(0), warnings));
+      } catch (const error& refusal) {
+        if (name != "auto" || device) throw;
+        warnings << "egg: warning: " << refusal.what() << '\n';
+      }
+    }
+    const std::vector<std::string> names = name == "auto" ? std::vector<std::string>{} : usable();
+    if (name != "auto" && std::ranges::count(names, name) == 0) {
+      std::string choices = "auto";
+      for (const std::string& each : names) choices += ", " + each;
+      throw option_error("back end '" + printable(name, false) + "' cannot run here" +
+                         why_not(name) + ": choose from " + choices);
+    }
+    if (device) {
+      throw option_error(std::string("device numbers a GPU, but ") +
+                         (name == "auto" ? "none can be used here" : "this back end is a CPU's") +
+                         ": leave it out");
+    }
+    return find_backend(name);
+  }
+
+ private:
+  [[nodiscard]] std::string why_not(const std::string& name) const {
+    if (name != "cuda" && name != "hip") return "";
+    if (is_disabled) return " (EGG_DISABLE_GPU is set)";
+    for (const platform* each : platforms) {
+      if (name == each->name()) return " (" + each->why_no_device() + ")";
+    }
+    return " (this egg was built without it)";
+  }
+};
+
+}  // namespace egg::detail::gpu

@@ -1,0 +1,59 @@
+// The launches that blocks and direct calls share, where a task's threads are not simply its size.
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "egg/core/operands.hpp"
+#include "gpu/host/runtime.hpp"
+
+namespace egg::detail::gpu {
+
+constexpr u32 narrow(std::size_t value) { return static_cast<u32>(value); }
+
+inline row_shape shape_of(std::size_t rows, std::size_t members, std::size_t features) {
+  return {rows, narrow(members), narrow(features)};
+}
+
+inline u64 unit_threads(const row_shape& shape) {
+  return shape.rows * divide_up(shape.features, unit);
+}
+inline u64 team_threads(const row_shape& shape) { return shape.rows * lanes_for(shape.features); }
+
+/// x wᵀ, as one position.
+inline product_task plain_product(rows_in x, rows_in w, std::size_t rows, std::size_t cols,
+                                  std::size_t depth) {
+  return {.x = x,
+          .w = w,
+          .rows = narrow(rows),
+          .cols = narrow(cols),
+          .depth = narrow(depth),
+          .members = narrow(round_up(rows, /*unit=*/tile_size)),
+          .split_depth = narrow(depth)};
+}
+
+inline void set_activation(product_task& task, activation function) {
+  task.floor = activation_floor(function);
+  task.gelu = function == activation::gelu ? 1 : 0;
+}
+
+inline launch product_launch(atom_kind atom, const product_task& task) {
+  const u64 tiles = divide_up(task.rows, tile_size) * divide_up(task.cols, tile_size) *
+                    divide_up(task.depth, task.split_depth);
+  launch made = launch_of(product_with<atom_kind::dot>{task}, tiles * group_threads);
+  made.kernel = static_cast<u32>(atom);
+  return made;
+}
+
+/// Stores the keys and values, and then attends.
+inline std::array<launch, 2> attention_launches(const cache_task& store, const attend_task& task) {
+  const cache_view& cache = task.cache;
+  const u64 features = u64{cache.sequences} * cache.heads * cache.size;
+  const launch stores = launch_of(store, features / 4 * store.quartets());
+  const u64 outputs = features * task.count;
+  if (cache.size % 64 == 0) return {stores, launch_of(attend_in_parts<64>{task}, outputs / 64)};
+  if (cache.size % 16 == 0) return {stores, launch_of(attend_in_parts<16>{task}, outputs / 16)};
+  return {stores, launch_of(attend_in_parts<8>{task}, outputs / 8)};
+}
+
+}  // namespace egg::detail::gpu

@@ -1,0 +1,86 @@
+// All that egg asks of a GPU's toolkit. The rest of gpu/host/ is plain C++, compiled once for CUDA,
+// HIP and the tests' executor.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <string>
+#include <type_traits>
+
+#include "egg/core/error.hpp"
+#include "gpu/kernels/tasks.hpp"
+
+namespace egg::detail::gpu {
+
+struct launch {
+  u32 kernel = 0;  ///< its task's place in `all_tasks`
+  u32 groups = 0;
+  alignas(8) std::byte task[sizeof(product_task)]{};
+};
+
+template <class Task>
+launch launch_of(const Task& task, u64 threads) {
+  static_assert(std::has_unique_object_representations_v<Task>, "a task may have no padding");
+  static_assert(sizeof(Task) <= sizeof(launch::task) && alignof(Task) <= 8);
+  // HIP counts a grid's threads in 32 bits.
+  require(threads <= UINT32_MAX - group_threads,
+          "one operation is too large for a GPU: lower the width, or pass fewer rows at a time");
+  launch made{all_tasks::index_of<Task>(), static_cast<u32>(divide_up(threads, group_threads))};
+  std::memcpy(made.task, &task, sizeof(Task));
+  return made;
+}
+
+/// Launches that can be replayed with one call.
+class graph {
+ public:
+  virtual ~graph() = default;
+  virtual void replay() = 0;
+};
+
+/// One stream of one device. Work runs in order, and any failure throws `error`.
+class runtime {
+ public:
+  virtual ~runtime() = default;
+
+  /// Such as "cuda device 0 (NVIDIA H100)".
+  [[nodiscard]] virtual std::string description() const = 0;
+  [[nodiscard]] virtual int device() const = 0;
+  /// The `bit_of` each atom that the device has, and that was compiled for it.
+  [[nodiscard]] virtual u32 atoms() = 0;
+  [[nodiscard]] virtual std::size_t free_bytes() const = 0;
+
+  /// Zeroed, or null if there is no room.
+  [[nodiscard]] virtual void* allocate(std::size_t bytes) = 0;
+  /// Waits for the work that may still use it.
+  virtual void release(void* memory) noexcept = 0;
+  /// These two wait for earlier work and for the copy.
+  virtual void upload(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void download(void* to, const void* from, std::size_t bytes) = 0;
+
+  virtual void run(std::span<const launch> launches) = 0;
+  [[nodiscard]] virtual std::unique_ptr<graph> capture(std::span<const launch> launches) = 0;
+};
+
+/// A toolkit. Where a device cannot be opened, the error says why.
+class platform {
+ public:
+  virtual ~platform() = default;
+
+  /// The back end's.
+  [[nodiscard]] virtual const char* name() const = 0;
+  /// Zero where there is no driver.
+  [[nodiscard]] virtual int device_count() const = 0;
+  [[nodiscard]] virtual std::string why_no_device() const = 0;
+  /// With a stream of its own.
+  [[nodiscard]] virtual std::unique_ptr<runtime> open(int device) const = 0;
+  /// With a stream of the calling thread's current device.
+  [[nodiscard]] virtual std::unique_ptr<runtime> borrow(void* stream) const = 0;
+};
+
+const platform& cuda_platform();
+const platform& hip_platform();
+
+}  // namespace egg::detail::gpu

@@ -1,0 +1,10 @@
+// Every kernel: an overload of `run` for each of `all_tasks`.
+#pragma once
+
+#include "gpu/kernels/attention.hpp"
+#include "gpu/kernels/fitness.hpp"
+#include "gpu/kernels/noise.hpp"
+#include "gpu/kernels/product.hpp"
+#include "gpu/kernels/rows.hpp"
+#include "gpu/kernels/tokens.hpp"
+#include "gpu/kernels/votes.hpp"

@@ -1,0 +1,446 @@
+// The arguments of every GPU kernel, as plain data. A task's type names its kernel.
+//
+// Activations are int8 rows, position by position and within that member by member. Rows start at
+// multiples of 16 bytes. No task has padding, so two launches are the same if their bytes are; and
+// what changes from step to step lies behind a pointer, so every step has the same launches.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <type_traits>
+
+#include "egg/core/data_order.hpp"
+#include "egg/core/fixed_point.hpp"
+#include "egg/core/matrix_view.hpp"
+#include "egg/core/seed_law.hpp"
+#include "egg/core/tasks.hpp"
+#include "egg/reference/shaping.hpp"
+
+namespace egg::detail::gpu {
+
+using u32 = std::uint32_t;
+using u64 = std::uint64_t;
+using rows_in = strided<const std::int8_t>;
+using rows_out = strided<std::int8_t>;
+
+/// The threads of every group, which CUDA calls a block.
+inline constexpr u32 group_threads = 256;
+/// The bytes that a thread moves at once.
+inline constexpr u32 unit = 16;
+/// A group's share of a product is this many rows by as many columns, and so deep at a time.
+inline constexpr u32 tile_size = 128;
+
+/// The matrix instructions, best first.
+enum class atom_kind : std::uint8_t { wgmma, mma, mfma, dot };
+
+constexpr u32 bit_of(atom_kind atom) { return 1U << static_cast<u32>(atom); }
+
+/// The tiles of both operands that a product keeps in shared memory. Copies are asynchronous with
+/// three, and two just fit the 64 KiB of sm_75 and of AMD's cards.
+constexpr u32 stages_of(atom_kind atom) { return atom <= atom_kind::mma ? 3 : 2; }
+inline constexpr u32 stage_bytes = 2 * tile_size * tile_size;
+
+enum class product_output : u32 {  // NOLINT(performance-enum-size): tasks have no padding
+  sums,                            ///< int32
+  votes,                           ///< added to int64; any number of columns
+  words,                           ///< int16, as `keep_int16` gives
+  bytes
+};
+
+/// x wᵀ and all that follows it; see `product_options`. Operands that are absent are null.
+struct product_task {
+  rows_in x{};
+  rows_in w{};
+  u32 rows = 0;
+  u32 cols = 0;
+  u32 depth = 0;
+  u32 members = 0;      ///< the rows of a position: a multiple of `tile_size`
+  u32 split_depth = 0;  ///< a group's share of the depth: all of it, but for votes
+  product_output output = product_output::bytes;
+  void* out = nullptr;
+  std::size_t out_stride = 0;  ///< also that of `addend`, `gated`, `state`, `residual` and `forget`
+
+  rows_in a{};  ///< `rank` vectors end to end in each row
+  rows_in b{};
+  u32 rank = 0;
+  u32 paired = 0;  ///< 1 if two members share a row of noise, and the second negates a
+  std::int32_t multiplier = 0;
+  std::int32_t shift = 0;
+
+  scale divisor{};
+  std::int32_t floor = -int8_limit;
+  u32 gelu = 0;
+  const std::int32_t* sum_bias = nullptr;  ///< for each column, before the divisor
+  const std::int8_t* addend = nullptr;
+  rows_in bias{};  ///< for each member
+  std::int8_t* gated = nullptr;
+  std::int8_t* state = nullptr;
+  std::int8_t* residual = nullptr;
+  const std::int8_t* forget = nullptr;
+};
+
+template <atom_kind Atom>
+struct product_with {
+  product_task task;
+};
+
+/// A thread for each unit of each row. Any alignment works.
+struct copy_task {
+  rows_out to;
+  rows_in from;  ///< null for zeros
+  u64 rows;
+  u64 bytes;
+};
+
+/// Which pairs' noise, and of which parameter.
+struct noise_source {
+  const noise_spec* spec;  ///< null for unperturbed members
+  u64 first_pair;
+};
+
+/// `size` elements from `start` of each term of one factor, a row for each pair.
+struct noise_task {
+  noise_source source;
+  std::int8_t* out;
+  u32 pairs;
+  u32 side;
+  u32 start;
+  u32 size;
+};
+
+/// Each member's copy of `size` elements of a vector.
+struct vector_task {
+  noise_source source;
+  const std::int8_t* values;
+  std::int8_t* out;
+  u64 pairs;
+  u32 start;
+  u32 size;
+};
+
+/// Rows of activations. In the kernels that sum along a row, `lanes_for(features)` threads share
+/// it.
+struct row_shape {
+  u64 rows;
+  u32 members;
+  u32 features;
+};
+
+constexpr u32 lanes_for(u32 features) {
+  u32 lanes = 1;
+  while (lanes < 16 && lanes * unit < features) lanes *= 2;
+  return lanes;
+}
+
+struct embed_task {
+  row_shape shape;
+  noise_source source;
+  const std::int8_t* b;  ///< from a `noise_task`
+  const std::int8_t* table;
+  const u32* tokens;
+  std::int8_t* out;
+};
+
+struct normalize_task {
+  row_shape shape;
+  rows_in in;
+  rows_in gain;  ///< for each member
+  rows_in bias;
+  rows_out out;
+};
+
+struct rescale_task {
+  row_shape shape;
+  strided<const std::int16_t> in;
+  rows_out out;
+  std::int64_t peak;
+};
+
+struct add_task {
+  row_shape shape;
+  const std::int8_t* in;
+  std::int8_t* out;
+};
+
+struct reset_task {
+  row_shape shape;
+  const u32* tokens;
+  std::int8_t* state;
+};
+
+/// Both members of each pair take the mean of their states.
+struct share_task {
+  row_shape shape;
+  std::int8_t* states;
+};
+
+/// One slice of the classes. With `row_losses` it is all of them, and nothing is added up.
+template <class Logit>
+struct softmax_task {
+  row_shape shape;
+  strided<const Logit> logits;
+  class_range classes;
+  const u32* targets;
+  slice_terms* slices;   ///< slices × rows
+  std::int64_t* losses;  ///< for each member
+  std::int32_t* row_losses;
+};
+
+struct rope_task {
+  row_shape shape;  ///< of the features that turn
+  rows_out values;
+  const std::int16_t* turns;  ///< a row for each position
+  u64 head_size;
+};
+
+/// Rows by sequence and position.
+template <class T>
+struct sequence_rows {
+  T* data;
+  std::size_t sequence_stride;
+  std::size_t position_stride;
+
+  [[nodiscard]] constexpr T* row(std::size_t sequence, std::size_t position) const {
+    return data + sequence * sequence_stride + position * position_stride;
+  }
+};
+
+/// A head has `window` keys and then its values, four positions to a word, as a dot product over
+/// the positions takes them.
+struct cache_view {
+  std::int8_t* data;
+  u32 sequences;
+  u32 heads;
+  u32 window;  ///< a multiple of 4
+  u32 size;
+
+  [[nodiscard]] constexpr std::int8_t* keys(u64 head) const {
+    return data + 2 * head * window * size;
+  }
+  [[nodiscard]] constexpr std::int8_t* values(u64 head) const { return keys(head) + window * size; }
+};
+
+/// Stores `count` positions from `first`. A thread takes four features of four positions.
+struct cache_task {
+  cache_view cache;
+  sequence_rows<const std::int8_t> k;
+  sequence_rows<const std::int8_t> v;
+  u32 first;
+  u32 count;
+
+  [[nodiscard]] constexpr u32 quartets() const { return (first + count + 3) / 4 - first / 4; }
+};
+
+/// The queries of `count` positions from `first`.
+struct attend_task {
+  cache_view cache;
+  sequence_rows<const std::int8_t> q;
+  sequence_rows<std::int8_t> out;
+  u32 first;
+  u32 count;
+  scale divisor;
+};
+
+/// A thread takes `Part` features of one query's output.
+template <u32 Part>
+struct attend_in_parts {
+  attend_task task;
+};
+
+/// Each token of `count` positions becomes its position or, with factors, a transform's row.
+struct token_task {
+  u32* out;
+  const u32* window;  ///< from position 0
+  const u32* factors;
+  u32 span;
+  u32 modulus;
+  u32 digit;
+  u32 members;
+  u32 first;
+  u32 count;
+};
+
+/// Adds each position's input to each pair's b̃; see reference/projection.hpp.
+struct project_task {
+  rows_in in;
+  const std::int8_t* b;  ///< as `sums`: pairs × rank × columns in whole units
+  std::int16_t* sums;
+  const std::int16_t* mean;
+  std::int8_t* sample;  ///< receives the first input of the first pairs, or is null
+  u32 pairs;
+  u32 positions;
+  u32 cols;
+  u32 rank;
+  u32 root;
+  u32 is_first;
+};
+
+/// Adds `pairs` rows of a sample to the sums that move the inputs' mean.
+struct sample_task {
+  const std::int8_t* sample;
+  std::int32_t* sums;
+  u32 pairs;
+  u32 cols;
+};
+
+struct input_mean_task {
+  const update_step* step;
+  std::int32_t* sums;
+  std::int16_t* mean;
+  u32 inputs;
+  u32 cols;
+};
+
+/// One operand of the votes' product: a row for each of `count` elements from `start`, and a column
+/// for each term of each pair, the pairs padded with zeros to whole units.
+struct ballot_task {
+  noise_source source;
+  const std::int8_t* fitness;  ///< or null for the noise itself
+  const std::int16_t* sums;    ///< b̃ in place of the noise, or null
+  std::int8_t* out;
+  u32 pairs;
+  u32 side;
+  u32 start;
+  u32 count;
+  std::int64_t credit_scale;
+};
+
+/// A vector's votes: the dot product of each row of two ballots.
+struct vector_vote_task {
+  const std::int8_t* credits;
+  const std::int8_t* b;
+  std::int64_t* votes;
+  u32 count;
+  u32 depth;
+};
+
+/// Credits each row of a table that a pair read, once.
+struct row_vote_task {
+  noise_source source;
+  const u32* tokens;  ///< look-ups × members
+  const std::int8_t* fitness;
+  std::int64_t* votes;
+  u32 look_ups;
+  u32 members;
+  u32 pairs;
+  u32 weight;
+};
+
+/// Moves the weights, and clears their votes.
+struct move_task {
+  const update_step* step;
+  u64 count;
+  std::int64_t* votes;
+  std::int8_t* weights;
+  std::int16_t* fractions;
+  std::int32_t* momentum;
+  std::int32_t* variance;
+  std::int32_t* average;
+};
+
+/// A corpus as the device holds it.
+struct text_view {
+  const std::uint8_t* tokens;
+  u64 token_bytes;
+  const u32* follows_zero;  ///< a bit for each token that is predicted from 0
+  const u32* text_bytes;    ///< for each class; null where each is one byte
+};
+
+/// Gives a block's members their text.
+struct deal_task {
+  text_view text;
+  const data_order* order;
+  u32* inputs;
+  u32* targets;
+  std::int64_t* bytes;  ///< gains the length of the targets' text
+  u32 first_member;
+  u32 count;
+  u32 members;
+  u32 positions;
+  u64 group;
+};
+
+/// A sum that may pass 64 bits, kept as the sums of its terms' halves.
+struct split_sum {
+  std::int64_t low;
+  std::int64_t high;
+
+  [[nodiscard]] constexpr int128 value() const { return (int128{high} << 32) + low; }
+};
+
+struct loss_totals {
+  split_sum losses;
+  split_sum differences;  ///< in magnitude, within pairs
+};
+
+inline constexpr u32 pairs_per_total = 16;
+
+struct total_task {
+  const std::int64_t* losses;
+  loss_totals* totals;
+  u64 pairs;
+};
+
+/// One thread.
+struct mean_task {
+  const loss_totals* totals;
+  int128* mean;
+  u64 pairs;
+};
+
+struct shape_task {
+  shaping_rule rule;
+  const int128* mean;
+  const std::int64_t* losses;
+  std::int8_t* fitness;
+  u64 pairs;
+};
+
+/// One pass of a bitonic sort, with a thread for each value.
+struct sort_task {
+  std::int64_t* values;
+  u64 count;
+  u64 partner;  ///< its index differs in these bits
+};
+
+struct rank_task {
+  const std::int64_t* losses;
+  const std::int64_t* sorted;
+  std::int64_t* ranks;
+  u64 count;
+};
+
+template <class... Tasks>
+struct task_list {
+  static constexpr std::size_t size = sizeof...(Tasks);
+
+  template <class Task>
+  static constexpr u32 index_of() {
+    static_assert((std::is_same_v<Task, Tasks> || ...), "no kernel takes this task");
+    u32 index = 0;
+    for (const bool matches : {std::is_same_v<Task, Tasks>...}) {
+      if (matches) break;
+      ++index;
+    }
+    return index;
+  }
+};
+
+/// The products come first, in the order of `atom_kind`.
+using all_tasks =
+    task_list<product_with<atom_kind::wgmma>, product_with<atom_kind::mma>,
+              product_with<atom_kind::mfma>, product_with<atom_kind::dot>, copy_task, noise_task,
+              vector_task, embed_task, normalize_task, rescale_task, add_task, reset_task,
+              share_task, softmax_task<std::int8_t>, softmax_task<std::int16_t>, rope_task,
+              cache_task, attend_in_parts<8>, attend_in_parts<16>, attend_in_parts<64>, token_task,
+              project_task, sample_task, input_mean_task, ballot_task, vector_vote_task,
+              row_vote_task, move_task, deal_task, total_task, mean_task, shape_task, sort_task,
+              rank_task>;
+
+constexpr u32 shared_bytes_of(u32 kernel) {
+  const bool is_product = kernel <= static_cast<u32>(atom_kind::dot);
+  return is_product ? stages_of(static_cast<atom_kind>(kernel)) * stage_bytes : 0;
+}
+
+}  // namespace egg::detail::gpu

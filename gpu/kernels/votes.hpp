@@ -1,0 +1,162 @@
+// What the estimators record, the operands of the votes' product, and the update.
+#pragma once
+
+#include "egg/reference/projection.hpp"
+#include "egg/reference/update.hpp"
+#include "egg/reference/votes.hpp"
+#include "gpu/kernels/noise.hpp"
+
+namespace egg::detail::gpu {
+
+EGG_DEVICE u32 whole_units(u32 size) { return (size + unit - 1) / unit * unit; }
+
+EGG_DEVICE void run(const project_task& task) {
+  const u32 stride = whole_units(task.cols);
+  const row_team team = team_for(task.pairs, stride);
+  // The sums saturate, so positions come in order.
+  for (u32 t = 0; t < task.positions; ++t) {
+    const std::int8_t* plus = task.in.row(2 * (u64{t} * task.pairs + team.row));
+    const auto centre = [&](u32 k, int (&centred)[unit]) {
+      const packed<4> first = load(plus + k);
+      const packed<4> second = load(plus + task.in.stride + k);
+      if (t == 0 && task.sample != nullptr && team.row < reference::sampled_pairs) {
+        store_bytes(task.sample + team.row * stride + k, [&](u32 i) {
+          return reference::centred_input(first.byte(i), second.byte(i), 0);
+        });
+      }
+      unrolled([&](u32 i) {
+        centred[i] = k + i >= task.cols
+                         ? 0
+                         : reference::centred_input(first.byte(i), second.byte(i),
+                                                    reference::input_centre(task.mean[k + i]));
+      });
+    };
+    for (u32 r = 0; r < task.rank; ++r) {
+      const u64 first = (team.row * task.rank + r) * stride;
+      int centred[unit];
+      int along = 0;
+      int quarter_norm = 0;
+      team.each_unit([&](u32 k) {
+        centre(k, centred);
+        const packed<4> b = load(task.b + first + k);
+        unrolled([&](u32 i) {
+          along += b.byte(i) * centred[i];
+          quarter_norm += (centred[i] * centred[i]) >> 2;
+        });
+      });
+      along = team.sum(along);
+      quarter_norm = team.sum(quarter_norm) + static_cast<int>(task.cols);
+      const int factor = reference::projection_factor(along, quarter_norm, task.root);
+      team.each_unit([&](u32 k) {
+        if (stride > team.lanes * unit) centre(k, centred);
+        std::int16_t* sums = task.sums + first + k;
+        const auto old = task.is_first != 0 && t == 0 ? packed<unit / 2>{} : load<unit / 2>(sums);
+        store_halves(sums, [&](u32 i) {
+          return reference::projected_sum(static_cast<std::int16_t>(old.half(i)), factor,
+                                          centred[i]);
+        });
+      });
+    }
+  }
+}
+
+EGG_DEVICE void run(const sample_task& task) {
+  const u64 k = global_thread();
+  if (k >= task.cols) return;
+  for (u32 pair = 0; pair < task.pairs; ++pair) {
+    task.sums[k] += task.sample[pair * whole_units(task.cols) + k];
+  }
+}
+
+EGG_DEVICE void run(const input_mean_task& task) {
+  const u64 k = global_thread();
+  if (k >= task.cols) return;
+  task.mean[k] = reference::next_input_mean(task.mean[k], task.sums[k],
+                                            static_cast<int>(task.inputs), task.step->number);
+  task.sums[k] = 0;
+}
+
+EGG_DEVICE void ballot_unit(const ballot_task& task, const noise_spec& spec, u32 pair, u32 term,
+                            u32 first, int (&out)[unit]) {
+  if (task.sums != nullptr) {
+    const u32 stride = whole_units(static_cast<u32>(spec.b_size));
+    const auto sums = load<unit / 2>(task.sums + (pair * spec.rank + term) * stride + first);
+    const int factor = task.fitness[pair] * static_cast<int>(task.credit_scale);
+    unrolled([&](u32 i) { out[i] = reference::projected_credit(factor, sums.half(i)); });
+    return;
+  }
+  noise_unit(spec.kind, key_of(task.source, pair), static_cast<factor>(task.side), term, first,
+             out);
+  if (task.fitness == nullptr) return;
+  const int fitness = task.fitness[pair];
+  unrolled([&](u32 i) { out[i] = reference::credit(spec.kind, fitness, out[i]); });
+}
+
+/// A thread transposes 16 elements of four pairs.
+EGG_DEVICE void run(const ballot_task& task) {
+  const noise_spec spec = *task.source.spec;
+  const u32 padded = whole_units(task.pairs);
+  const u32 depth = padded * static_cast<u32>(spec.rank);
+  const place at = split_index(global_thread(), depth / 4);
+  if (at.row * unit >= task.count) return;
+  const u32 first = static_cast<u32>(at.row) * unit;
+  u32 words[unit] = {};
+  EGG_KEEP_LOOP
+  for (u32 p = 0; p < 4; ++p) {
+    const u32 pair = 4 * at.col % padded + p;
+    if (pair >= task.pairs) break;
+    int values[unit];
+    ballot_unit(task, spec, pair, 4 * at.col / padded, task.start + first, values);
+    unrolled([&](u32 i) { words[i] |= (static_cast<u32>(values[i]) & 0xff) << (8 * p); });
+  }
+  unrolled([&](u32 i) {
+    if (first + i >= task.count) return;
+    store(task.out + u64{first + i} * depth + 4 * at.col, packed<1>{{words[i]}});
+  });
+}
+
+EGG_DEVICE void run(const vector_vote_task& task) {
+  const row_team team = team_for(task.count, task.depth);
+  const u64 first = team.row * task.depth;
+  int sum = 0;
+  team.each_unit(
+      [&](u32 k) { sum = dot(load(task.credits + first + k), load(task.b + first + k), sum); });
+  sum = team.sum(sum);
+  if (team.leads()) task.votes[team.row] += sum;
+}
+
+/// Sixteen threads take each look-up, with neighbouring columns, so that their atomics coalesce.
+EGG_DEVICE void run(const row_vote_task& task) {
+  const place lane = split_index(global_thread(), unit);
+  const place at = split_index(lane.row, 2 * task.pairs);
+  if (at.row >= task.look_ups) return;
+  const u32 pair = at.col / 2;
+  const u32* tokens = task.tokens + 2 * pair;
+  const u32 row = tokens[at.row * task.members + at.col % 2];
+  // A row that was read before is mostly found soon.
+  for (u64 earlier = 2 * at.row + at.col % 2; earlier-- > 0;) {
+    if (tokens[earlier / 2 * task.members + earlier % 2] == row) return;
+  }
+  const noise_spec spec = *task.source.spec;
+  const u64 global_pair = task.source.first_pair + pair;
+  const int credit = task.fitness[pair] * static_cast<int>(task.weight);
+  for (u32 k = lane.col; credit != 0 && k < spec.b_size; k += unit) {
+    int sum = 0;
+    for (u32 r = 0; r < spec.rank; ++r) {
+      sum += reference::noise_element(spec, global_pair, factor::a, r, row) *
+             reference::noise_element(spec, global_pair, factor::b, r, k);
+    }
+    atomic_add(task.votes + row * spec.b_size + k, credit * sum);
+  }
+}
+
+EGG_DEVICE void run(const move_task& task) {
+  const u64 i = global_thread();
+  if (i >= task.count) return;
+  const auto own = [i](auto* array) { return array != nullptr ? array + i : nullptr; };
+  reference::update({*task.step, task.votes + i, 1, task.weights + i, own(task.fractions),
+                     own(task.momentum), own(task.variance), own(task.average)});
+  task.votes[i] = 0;
+}
+
+}  // namespace egg::detail::gpu

@@ -1,0 +1,65 @@
+// A device with memory of its own can keep a training run's text, states and losses beside the
+// weights. A step then sends it a few numbers and gets a few back.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "egg/backend/device.hpp"
+#include "egg/core/data_order.hpp"
+#include "egg/reference/shaping.hpp"
+
+namespace egg::detail {
+
+struct residence_plan {
+  std::size_t population;
+  std::size_t group;
+  std::size_t state_size;  ///< of a member
+  bool shares_states;
+  shaping_rule shaping;
+  bool ranks;
+  bool votes_by_block;  ///< and so by the last step's scale
+};
+
+struct resident_text {
+  std::uint64_t size;
+  std::span<const std::uint32_t> token_lengths;  ///< in bytes; none where the tokens are bytes
+  /// As `corpus::read`.
+  std::function<void(std::uint64_t, std::span<std::uint32_t>, std::span<std::uint32_t>)> read;
+};
+
+/// `count` members from `first`, loaded into a block of the residence's device.
+struct seated_members {
+  block* members;
+  std::size_t first;
+  std::size_t count;
+  token_rows inputs;
+  token_rows targets;
+  std::span<const activations> states;
+};
+
+struct step_totals {
+  int128 loss;
+  int128 differences;   ///< the sum of their magnitudes, over the pairs
+  std::uint64_t bytes;  ///< of the text that was read; 0 where the tokens are bytes
+};
+
+class residence {
+ public:
+  virtual ~residence() = default;
+
+  virtual void start_step(const data_order& order, int128 scale) = 0;
+  /// Gives the members their text and their states.
+  virtual void deal(const seated_members& seated) = 0;
+  /// Takes their states and losses, and has them vote if the estimator needs that.
+  virtual void collect(const seated_members& seated) = 0;
+  /// Shapes the fitness, and moves every parameter.
+  virtual step_totals finish_step(std::span<const parameter_update> updates) = 0;
+
+  virtual void read_states(std::span<std::int8_t> states) const = 0;
+  virtual void write_states(std::span<const std::int8_t> states) = 0;
+};
+
+}  // namespace egg::detail

@@ -1,0 +1,11 @@
+add_library(egg_executor STATIC EXCLUDE_FROM_ALL executor.cpp fibres.cpp instructions.cpp)
+target_link_libraries(egg_executor PUBLIC egg::egg)
+target_compile_options(egg_executor PRIVATE $<$<CONFIG:Release>:-O2>)
+set_target_properties(egg_executor PROPERTIES UNITY_BUILD OFF POSITION_INDEPENDENT_CODE ON)
+
+if(EGG_HIP)
+  add_library(egg_executor_module MODULE module.cpp)
+  target_link_libraries(egg_executor_module PRIVATE egg_executor)
+  set_target_properties(egg_executor_module PROPERTIES OUTPUT_NAME egg-hip)
+  add_dependencies(egg-test-programs egg_executor_module)
+endif()

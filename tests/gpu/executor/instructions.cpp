@@ -1,0 +1,262 @@
+// Models of the GPU's instructions, from the layouts in NVIDIA's PTX ISA and AMD's CDNA2 ISA. They
+// share no formula with gpu/kernels/atoms.hpp. Whatever is asynchronous spoils its destination at
+// once, and takes effect only at the last moment that the documents allow.
+
+#include <array>
+#include <cstring>
+#include <vector>
+
+#include "tests/gpu/executor/machine.hpp"
+
+namespace egg::detail::gpu {
+namespace {
+
+namespace fibres = test::fibres;
+
+constexpr std::int8_t garbage = 0x5b;
+constexpr std::size_t line_bytes = 16;
+
+struct pending_copy {
+  std::size_t offset;
+  std::size_t commit;
+  std::array<std::int8_t, line_bytes> bytes;
+};
+
+struct thread_state {
+  std::vector<pending_copy> copies;
+  std::size_t commits = 0;
+  std::vector<std::size_t> unpublished;
+  std::vector<std::array<std::uint64_t, 2>> products;
+  std::size_t committed_products = 0;
+  bool is_fenced = false;
+};
+
+struct group_state {
+  std::uint32_t index = 0;
+  std::uint32_t wave_size = 0;
+  int fault = 0;
+  std::vector<std::int8_t> shared;
+  std::vector<std::int8_t> published;  // shared memory as `wgmma` sees it
+  std::array<thread_state, fibres::threads> threads;
+};
+
+group_state group;
+
+thread_state& own() { return group.threads[fibres::thread()]; }
+
+void expect(bool condition, const char* cause) {
+  if (!condition) fibres::fail(cause);
+}
+
+std::size_t line_offset(const void* pointer) {
+  const std::size_t offset = shared_address(pointer);
+  expect(offset % line_bytes == 0 && offset + line_bytes <= group.shared.size(),
+         "a line of shared memory is misaligned or out of bounds");
+  return offset;
+}
+
+/// Has the wave meet, each lane with its `operands`, and calls `Act(lane -> operands)`.
+template <auto Act, class Operands>
+void as_wave(std::uint32_t wave_size, Operands& operands) {
+  expect(group.wave_size == wave_size, "this instruction needs another size of wave");
+  fibres::meet(
+      wave_size,
+      [](std::span<void* const> brought) {
+        Act([&](std::size_t lane) -> Operands& { return *static_cast<Operands*>(brought[lane]); });
+      },
+      &operands);
+}
+
+template <std::size_t Size>
+int dot(const std::int8_t* first, const std::int8_t* second) {
+  int sum = 0;
+  for (std::size_t k = 0; k < Size; ++k) sum += first[k] * second[k];
+  return sum;
+}
+
+struct fragments {
+  int* sums;
+  std::array<std::uint32_t, 4> a;
+  std::array<std::uint32_t, 2> b;
+};
+
+/// Row r of an operand whose depth runs along its rows lies r / 8 strides and r mod 8 lines of 128
+/// bytes from the start. The swizzle then adds bits 7 to 9 of the address to bits 4 to 6, without
+/// carries.
+std::array<std::int8_t, 32> described_row(std::uint64_t descriptor, std::size_t row) {
+  expect(descriptor >> 62 == 1 && (descriptor >> 49) % 8 == 0,
+         "only the 128-byte swizzle with no base offset is modelled");
+  const std::size_t start = descriptor % 16'384 * 16;
+  const std::size_t stride = (descriptor >> 32) % 16'384 * 16;
+  std::array<std::int8_t, 32> terms{};
+  for (std::size_t k = 0; k < terms.size(); k += line_bytes) {
+    const std::size_t address = start + row / 8 * stride + row % 8 * 128 + k;
+    const std::size_t swizzled = address ^ ((address >> 7) % 8 << 4);
+    expect(swizzled < group.published.size(), "a descriptor reaches past shared memory");
+    std::memcpy(&terms[k], &group.published[swizzled], line_bytes);
+  }
+  return terms;
+}
+
+}  // namespace
+
+void prepare_group(std::uint32_t index, std::uint32_t wave_size, std::size_t shared_bytes,
+                   bool is_faulty) {
+  group.index = index;
+  group.wave_size = wave_size;
+  group.fault = is_faulty ? 1 << 12 : 0;
+  group.shared = std::vector<std::int8_t>(shared_bytes, garbage);
+  group.published = group.shared;
+  if (shared_bytes == 0) return;
+  for (thread_state& each : group.threads) {
+    each.copies.clear();
+    each.unpublished.clear();
+    each.products.clear();
+    each.committed_products = 0;
+    each.is_fenced = false;
+  }
+}
+
+std::uint32_t group_index() { return group.index; }
+std::int8_t* shared_memory() { return group.shared.data(); }
+
+std::uint32_t shared_address(const void* pointer) {
+  return static_cast<std::uint32_t>(static_cast<const std::int8_t*>(pointer) - shared_memory());
+}
+
+void barrier() {
+  fibres::meet(fibres::threads, [](std::span<void* const> /*brought*/) {}, nullptr);
+}
+
+int shuffle_xor(int value, std::uint32_t mask) {
+  struct exchange {
+    int given;
+    std::uint32_t mask;
+    int taken;
+  } operands{value, mask, 0};
+  expect(mask < group.wave_size, "a shuffle reaches outside its wave");
+  as_wave<[](const auto& lane) {
+    for (std::size_t l = 0; l < group.wave_size; ++l) lane(l).taken = lane(l ^ lane(l).mask).given;
+  }>(group.wave_size, operands);
+  return operands.taken;
+}
+
+void copy_async(void* to, const void* from, std::uint32_t size) {
+  expect(reinterpret_cast<std::uintptr_t>(from) % line_bytes == 0, "a copy's source is misaligned");
+  pending_copy copy{line_offset(to), own().commits, {}};
+  std::memcpy(copy.bytes.data(), from, size);
+  std::memset(&group.shared[copy.offset], garbage, line_bytes);
+  std::memset(&group.published[copy.offset], garbage, line_bytes);
+  own().copies.push_back(copy);
+}
+
+void commit_copies() { ++own().commits; }
+
+void await_copies(std::size_t pending) {
+  thread_state& self = own();
+  std::erase_if(self.copies, [&](const pending_copy& copy) {
+    if (copy.commit + pending >= self.commits) return false;
+    std::memcpy(&group.shared[copy.offset], copy.bytes.data(), line_bytes);
+    self.unpublished.push_back(copy.offset);
+    return true;
+  });
+}
+
+/// Each four lanes load a row, whose address comes from the lane of that row's number.
+void load_matrices(std::uint32_t (&words)[4], const void* row) {
+  struct load {
+    std::uint32_t* words;
+    std::size_t offset;
+  } operands{words, line_offset(row)};
+  as_wave<[](const auto& lane) {
+    for (std::size_t l = 0; l < 32; ++l) {
+      for (std::size_t matrix = 0; matrix < 4; ++matrix) {
+        std::memcpy(&lane(l).words[matrix],
+                    &group.shared[lane(8 * matrix + l / 4).offset + l % 4 * 4], 4);
+      }
+    }
+  }>(32, operands);
+}
+
+/// With g = lane / 4 and t = lane mod 4: a's registers are terms 4t to 4t + 3 of rows g and g + 8,
+/// and then the same 16 further; b's are those terms of column g; the sums are columns 2t and 2t +
+/// 1 of row g, and then of row g + 8.
+void mma_16x8x32(int* sums, const std::uint32_t (&a)[4], std::uint32_t b_low,
+                 std::uint32_t b_high) {
+  fragments operands{sums, std::to_array(a), {b_low, b_high}};
+  as_wave<[](const auto& lane) {
+    std::int8_t rows[16][32];
+    std::int8_t cols[8][32];
+    for (std::size_t l = 0; l < 32; ++l) {
+      for (std::size_t r = 0; r < 4; ++r) {
+        std::memcpy(&rows[l / 4 + r % 2 * 8][l % 4 * 4 + r / 2 * 16], &lane(l).a[r], 4);
+        if (r < 2) std::memcpy(&cols[l / 4][l % 4 * 4 + r * 16], &lane(l).b[r], 4);
+      }
+    }
+    for (std::size_t l = 0; l < 32; ++l) {
+      for (std::size_t i = 0; i < 4; ++i) {
+        lane(l).sums[i] += dot<32>(rows[l / 4 + i / 2 * 8], cols[l % 4 * 2 + i % 2]);
+      }
+    }
+    lane(5).sums[1] += group.fault;
+  }>(32, operands);
+}
+
+void publish_to_wgmma() {
+  for (const std::size_t offset : own().unpublished) {
+    std::memcpy(&group.published[offset], &group.shared[offset], line_bytes);
+  }
+  own().unpublished.clear();
+}
+
+void open_wgmma(int (& /*sums*/)[64]) { own().is_fenced = true; }
+
+void wgmma_64x128x32(int (& /*sums*/)[64], std::uint64_t a, std::uint64_t b) {
+  expect(group.wave_size == 32 && own().is_fenced, "wgmma needs a warp, and a fence before it");
+  own().products.push_back({a, b});
+}
+
+void commit_wgmma() { own().committed_products = own().products.size(); }
+
+/// Warp w of the four has rows 16w to 16w + 15, as sixteen of `mma`'s sums side by side.
+void await_wgmma(int (&sums)[64]) {
+  thread_state& self = own();
+  expect(self.committed_products == self.products.size(), "a wgmma was never committed");
+  const std::size_t lane = fibres::thread() % 32;
+  const std::size_t row = fibres::thread() % 128 / 32 * 16 + lane / 4;
+  for (const auto& [a, b] : self.products) {
+    const std::array rows = {described_row(a, row), described_row(a, row + 8)};
+    for (std::size_t i = 0; i < 32; ++i) {
+      const auto col = described_row(b, i / 2 * 8 + lane % 4 * 2 + i % 2);
+      sums[i / 2 * 4 + i % 2] += dot<32>(rows[0].data(), col.data());
+      sums[i / 2 * 4 + i % 2 + 2] += dot<32>(rows[1].data(), col.data());
+    }
+  }
+  if (lane == 5) sums[1] += group.fault;
+  self.products.clear();
+  self.committed_products = 0;
+  self.is_fenced = false;
+}
+
+/// A[i][k] is byte k mod 4 of lane i + 16 · (k / 4), and B[k][j] the same with j. D[i][j] is
+/// register i mod 4 of lane j + 16 · (i / 4).
+void mfma_16x16x16(int* sums, std::uint32_t a, std::uint32_t b) {
+  fragments operands{sums, {a}, {b}};
+  as_wave<[](const auto& lane) {
+    std::int8_t rows[16][16];
+    std::int8_t cols[16][16];
+    for (std::size_t i = 0; i < 16; ++i) {
+      for (std::size_t k = 0; k < 16; k += 4) {
+        std::memcpy(&rows[i][k], lane(i + 4 * k).a.data(), 4);
+        std::memcpy(&cols[i][k], lane(i + 4 * k).b.data(), 4);
+      }
+    }
+    for (std::size_t i = 0; i < 16; ++i) {
+      for (std::size_t j = 0; j < 16; ++j)
+        lane(j + i / 4 * 16).sums[i % 4] += dot<16>(rows[i], cols[j]);
+    }
+    lane(5).sums[1] += group.fault;
+  }>(64, operands);
+}
+
+}  // namespace egg::detail::gpu

@@ -1,0 +1,66 @@
+// The instructions of gpu/cuda/machine.hpp and gpu/hip/machine.hpp, for the CPU. instructions.cpp
+// models them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tests/gpu/executor/fibres.hpp"
+
+#define EGG_DEVICE inline
+#define EGG_MEMBER
+#define EGG_RARELY inline
+#define EGG_UNROLL
+#define EGG_KEEP_LOOP
+#define EGG_HAS_MMA
+#define EGG_HAS_WGMMA
+#define EGG_HAS_MFMA
+
+namespace egg::detail::gpu {
+
+/// Before each group. With `is_faulty`, every matrix instruction gets one sum wrong.
+void prepare_group(std::uint32_t index, std::uint32_t wave_size, std::size_t shared_bytes,
+                   bool is_faulty);
+
+inline std::uint32_t thread_index() { return test::fibres::thread(); }
+std::uint32_t group_index();
+void barrier();
+std::int8_t* shared_memory();
+int shuffle_xor(int value, std::uint32_t mask);
+inline void atomic_add(std::int64_t* sum, std::int64_t term) { *sum += term; }
+
+/// A read, so that AddressSanitizer checks the address.
+inline void prefetch(const void* line) {
+  [[maybe_unused]] const char byte = *static_cast<const volatile char*>(line);
+}
+
+inline int dot_bytes(std::uint32_t first, std::uint32_t second, int sum) {
+  const auto term = [&](int shift) {
+    return static_cast<std::int8_t>(first >> shift) * static_cast<std::int8_t>(second >> shift);
+  };
+  return sum + term(0) + term(8) + term(16) + term(24);
+}
+
+std::uint32_t shared_address(const void* pointer);
+void copy_async(void* to, const void* from, std::uint32_t size);
+void commit_copies();
+void await_copies(std::size_t pending);
+template <int Pending>
+void await_copies() {
+  await_copies(Pending);
+}
+
+void load_matrices(std::uint32_t (&words)[4], const void* row);
+void mma_16x8x32(int* sums, const std::uint32_t (&a)[4], std::uint32_t b_low, std::uint32_t b_high);
+
+void publish_to_wgmma();
+void open_wgmma(int (&sums)[64]);
+void wgmma_64x128x32(int (&sums)[64], std::uint64_t a, std::uint64_t b);
+void commit_wgmma();
+void await_wgmma(int (&sums)[64]);
+
+void mfma_16x16x16(int* sums, std::uint32_t a, std::uint32_t b);
+
+}  // namespace egg::detail::gpu
+
+#include "gpu/kernels/plain_instructions.hpp"

@@ -1,0 +1,204 @@
+// Whole runs on a GPU against the CPU, and how a GPU is chosen or refused.
+
+#include <doctest/doctest.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "egg/train/parity.hpp"
+#include "support/backends.hpp"
+#include "support/gpus.hpp"
+#include "support/random_data.hpp"
+#include "support/small_model.hpp"
+#include "support/temporary_folder.hpp"
+
+namespace egg::test::gpu_training {
+namespace {
+
+using detail::gpu::bit_of;
+using detail::gpu::make_backend;
+
+/// Short, so that streams wrap, and with documents that start inside them.
+corpus documents() {
+  std::string text = word_salad(300);
+  for (std::size_t i = 7; i < text.size(); i += 23) text[i] = '\0';
+  return corpus::from_bytes(text);
+}
+
+/// Every step's statistics and every array of the optimiser are the CPU's.
+void check_steps(trainer& tested, trainer& expected, int steps) {
+  for (int step = 0; step < steps; ++step) {
+    CAPTURE(step);
+    const step_statistics got = tested.step();
+    const step_statistics wanted = expected.step();
+    CHECK(got.bits_per_byte == wanted.bits_per_byte);
+    CHECK(got.bits_per_token == wanted.bits_per_token);
+    REQUIRE(tested.weights_hash() == expected.weights_hash());
+  }
+  CHECK((tested.model().optimizer().save() == expected.model().optimizer().save()));
+}
+
+void check_run(const train_options& options, const corpus& text, const backend& where) {
+  trainer tested(options, text, where);
+  trainer expected(options, text, best_backend());
+  check_steps(tested, expected, 2);
+  const corpus held_out = text.slice(0, options.tokens + 2);
+  CHECK(tested.evaluate(held_out).bits_per_byte == expected.evaluate(held_out).bits_per_byte);
+}
+
+train_options brief(model_kind kind, std::size_t population) {
+  train_options options = preset("tiny", kind);
+  options.model.layers = 1;
+  options.optimizer.population = population;
+  options.tokens = 3;
+  return options;
+}
+
+TEST_SUITE_BEGIN("gpu" * doctest::skip(!runs_executor));
+
+TEST_CASE("both models train to the CPU's weights on every atom, in several blocks") {
+  for (const gpu_case& gpu : all_gpus()) {
+    INFO(gpu.name);
+    for (const model_kind kind : {model_kind::gru, model_kind::transformer}) {
+      check_run(brief(kind, 134), documents(), gpu.open({.members = 128, .rows = 256}));
+    }
+  }
+}
+
+TEST_CASE("every estimator, rule, shaping and option trains to the CPU's weights") {
+  const std::vector<gpu_case> gpus = all_gpus();
+  std::size_t turn = 0;
+  for (train_options options : detail::parity_cases()) {
+    const gpu_case& gpu = gpus[turn++ % gpus.size()];
+    INFO("case ", turn, " on ", gpu.name);
+    options.tokens = std::min<std::size_t>(options.tokens, 5);
+    check_run(options, documents(), gpu.open({.rows = turn % 2 == 0 ? 384U : 4096U}));
+  }
+}
+
+TEST_CASE("a block of several tiles and positions trains to the CPU's weights") {
+  for (const model_kind kind : {model_kind::gru, model_kind::transformer}) {
+    check_run(brief(kind, 256), documents(), all_gpus().front().open());
+  }
+}
+
+TEST_CASE("a vocabulary of several slices trains to the CPU's weights") {
+  std::vector<std::uint32_t> tokens(300);
+  std::vector<std::string> texts(1085);
+  for (std::uint32_t i = 0; i < tokens.size(); ++i) tokens[i] = i * 769 % 1085;
+  for (std::size_t i = 0; i < texts.size(); ++i) texts[i].assign(1 + i % 5, 'w');
+  train_options options = brief(model_kind::transformer, 6);
+  options.model.tied_head = true;
+  options.tokens = 2;
+  check_run(options, corpus::from_tokens(tokens, vocabulary::from_texts(texts)),
+            all_gpus().front().open());
+}
+
+TEST_CASE("a checkpoint moves between GPU and CPU, and continues identically") {
+  const temporary_folder folder;
+  const backend gpu = all_gpus().front().open();
+  const train_options options = brief(model_kind::gru, 20);
+  trainer expected(options, documents(), best_backend());
+  trainer started(options, documents(), gpu);
+  check_steps(started, expected, 1);
+  started.save(folder / "from-gpu");
+  trainer on_cpu = trainer::load(folder / "from-gpu", documents(), best_backend());
+  check_steps(on_cpu, expected, 1);
+  on_cpu.save(folder / "from-cpu");
+  trainer back = trainer::load(folder / "from-cpu", documents(), gpu);
+  check_steps(back, expected, 1);
+  CHECK(back.model().sample({.length = 4}) == expected.model().sample({.length = 4}));
+}
+
+TEST_CASE("a step is one replay of one graph, and only statistics come back") {
+  for (const model_kind kind : {model_kind::gru, model_kind::transformer}) {
+    const executor card(hopper());
+    trainer run(brief(kind, 130), documents(),
+                make_backend(card, 0, atom_kind::dot, {.members = 128}));
+    // The first step grows buffers, so the second is captured again.
+    run.step();
+    run.step();
+    static_cast<void>(card.take_counters());
+    run.step();
+    const executor::counters step = card.take_counters();
+    CHECK(step.replays == 1);
+    CHECK(step.captures == 0);
+    CHECK(step.single_launches == 0);
+    CHECK(step.downloaded_bytes <= 128);
+    CHECK(step.uploaded_bytes < run.model().parameter_count() / 4);
+  }
+}
+
+TEST_CASE("a run too large for the card keeps its text and states on the host") {
+  executor::card small = hopper();
+  small.memory = 9 << 20;
+  const executor card(small);
+  {
+    const corpus text = corpus::from_bytes(std::string(3 << 20, 'e') + word_salad(1 << 20));
+    const train_options options = brief(model_kind::gru, 520);
+    trainer tested(options, text, make_backend(card, 0, atom_kind::dot));
+    trainer expected(options, text, best_backend());
+    check_steps(tested, expected, 2);
+    CHECK(card.take_counters().replays == 0);
+  }
+  CHECK(card.allocated_bytes() == 0);
+}
+
+TEST_CASE("out of memory says how much was needed") {
+  executor::card small = hopper();
+  small.memory = 5 << 20;
+  const executor card(small);
+  optimizer search({}, make_backend(card, 0, atom_kind::dot));
+  const std::string message = error_from([&] { search.add({.rows = 2048, .cols = 1024}); });
+  CHECK(mentions(message, "cuda device 0 (executor) is out of memory: 2.0 MiB more was needed"));
+  CHECK(mentions(message, "1.0 MiB is free"));
+}
+
+TEST_CASE("an atom that fails its check is passed over, and at last the GPU is") {
+  executor::card faulty = hopper();
+  faulty.faulty_atoms = bit_of(atom_kind::wgmma);
+  std::ostringstream warnings;
+  CHECK(detail::gpu::sound_atom(executor(faulty), 0, warnings) == atom_kind::mma);
+  CHECK(mentions(warnings.str(), "with wgmma failed its known-answer check"));
+
+  faulty = instinct();
+  faulty.atoms = faulty.faulty_atoms = bit_of(atom_kind::mfma);
+  const executor broken(faulty);
+  const detail::gpu::backend_choice choice{{&broken}, false};
+  CHECK(choice.find("auto", {}, warnings).name() == best_backend().name());
+  CHECK(mentions(warnings.str(), "with mfma failed"));
+  CHECK(mentions(error_from([&] { static_cast<void>(choice.find("hip", {}, warnings)); }),
+                 "known-answer"));
+}
+
+TEST_CASE("auto takes a GPU where there is one, and a refusal gives its cause") {
+  executor::card model = instinct();
+  model.devices = 2;
+  const executor two(model);
+  const executor none({.devices = 0});
+  detail::gpu::backend_choice choice{{&none, &two}, false};
+  std::ostringstream warnings;
+  const auto refusal = [&](const char* name, std::optional<int> device) {
+    return error_from([&] { static_cast<void>(choice.find(name, device, warnings)); });
+  };
+  CHECK(choice.usable().front() == "hip");
+  CHECK(choice.find("auto", 1, warnings).name() == "hip");
+  CHECK(mentions(refusal("hip", 2), "device is 2: choose a value from 0 to 1"));
+  CHECK(mentions(refusal("cuda", {}), "(it has no device): choose from auto, hip, "));
+  CHECK(mentions(refusal("reference", 0), "a CPU's"));
+
+  choice.is_disabled = true;
+  CHECK(choice.usable() == usable_backends());
+  CHECK(choice.find("auto", {}, warnings).name() == best_backend().name());
+  CHECK(mentions(refusal("hip", {}), "EGG_DISABLE_GPU"));
+  CHECK(mentions(refusal("auto", 0), "none can be used here"));
+  CHECK(warnings.str().empty());
+}
+
+TEST_SUITE_END();
+
+}  // namespace
+}  // namespace egg::test::gpu_training
