@@ -1,5 +1,7 @@
 // The GPU's rows: the paper model's products beside cuBLASLt's plain one, and whole steps.
 
+#include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -55,6 +57,18 @@ class gpu_problem {
     return checked(bind(send(x_), send(w_), y), y, expected);
   }
 
+  ready_case plain_bytes(
+      const std::function<work(gpu_stream::input, gpu_stream::input, gpu_stream::output)>& bind) {
+    matrix<std::int32_t> sums(size_.m, size_.n);
+    gemm(x_.view(), packed_, sums.view());
+    matrix<std::int8_t> expected(size_.m, size_.n);
+    std::ranges::transform(sums.values, expected.values.begin(), [](std::int32_t sum) {
+      return static_cast<std::int8_t>(std::clamp(std::nearbyint(sum / 256.0), -128.0, 127.0));
+    });
+    const auto y = send(expected);
+    return checked(bind(send(x_), send(w_), y), y, expected);
+  }
+
   /// As in training: a row of noise for each pair, and int8 outputs.
   ready_case perturbed_by(const gpu_stream& stream) {
     const matrix<std::int8_t> a = random_matrix(size_.m / 2, size_.n, 3, 16);
@@ -105,7 +119,7 @@ group product_group(const settings& chosen, const platform& toolkit, shape size,
   const std::string label =
       std::to_string(size.m) + "x" + std::to_string(size.n) + "x" + std::to_string(size.k);
   group result{is_perturbed ? "gpu-perturbed" : "gpu-gemm", label, "typical"};
-  // Waiting for the device takes a third as long as one product, so a sample has many.
+  // A sample has many products, so that the wait for the device at its end counts for little.
   const shared_lazily<gpu_problem> shared([&toolkit, size, batch = chosen.quick ? 1 : 50] {
     return std::make_shared<gpu_problem>(toolkit, size, batch);
   });
@@ -127,6 +141,12 @@ group product_group(const settings& chosen, const platform& toolkit, shape size,
 #ifdef EGG_HAS_CUBLASLT
   if (&toolkit == &detail::gpu::cuda_platform()) {
     add("cublaslt", true, [](gpu_problem& given) { return given.plain(bind_cublaslt); });
+    // These shapes are bound by memory, so only this one moves as few bytes as the perturbed
+    // product.
+    if (is_perturbed) {
+      add("cublaslt-int8", true,
+          [](gpu_problem& given) { return given.plain_bytes(bind_cublaslt_bytes); });
+    }
   }
 #endif
   return result;

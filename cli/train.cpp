@@ -200,7 +200,7 @@ class session {
     if (cpu.step().bits_per_byte == bits && cpu.weights_hash() == run_.weights_hash()) return;
     throw error(fmt::format(
         "EGG_COMPARE_CPU: step {} on {} differs from the CPU's: run it with EGG_PARITY_TRACE=1 to "
-        "find the operation, and report this",
+        "find the operation, or else `egg parity`, and report this",
         run_.steps(), where_.name()));
   }
 

@@ -1,7 +1,7 @@
 # egg::cuda and egg::hip. Each toolkit compiles one source, which holds the kernels and its own calls.
 # They are run by hand: CMake 3.25 drops nvcc's C++20, and does not find Debian's HIP.
 
-add_library(egg_gpu STATIC EXCLUDE_FROM_ALL host/direct.cpp host/gpu_device.cpp)
+add_library(egg_gpu STATIC EXCLUDE_FROM_ALL host/direct.cpp host/gpu_device.cpp host/soundness.cpp)
 target_include_directories(egg_gpu PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(egg_gpu PUBLIC egg::egg)
 # It only records launches.
@@ -38,9 +38,18 @@ if(EGG_CUDA)
   if(EGG_WARNINGS_AS_ERRORS)
     set(strictness --Werror=all-warnings -Xcompiler=-Wall,-Wextra,-Werror)
   endif()
+  # nvcc would take the gcc on the PATH, which on a cluster is often too old.
+  set(host "")
+  if(CMAKE_CUDA_HOST_COMPILER)
+    set(host -ccbin=${CMAKE_CUDA_HOST_COMPILER})
+  elseif(DEFINED ENV{CUDAHOSTCXX})
+    set(host -ccbin=$ENV{CUDAHOSTCXX})
+  elseif(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    set(host -ccbin=${CMAKE_CXX_COMPILER})
+  endif()
   egg_compile_kernels(${CMAKE_CURRENT_BINARY_DIR}/cuda_kernels.o cuda/kernels.cu
     ${CUDAToolkit_NVCC_EXECUTABLE} -c --expt-relaxed-constexpr -lineinfo -Xcompiler=-fPIC
-    ${architectures} ${strictness})
+    ${host} ${architectures} ${strictness})
 
   add_library(egg_cuda STATIC cuda/api.cpp ${CMAKE_CURRENT_BINARY_DIR}/cuda_kernels.o)
   add_library(egg::cuda ALIAS egg_cuda)

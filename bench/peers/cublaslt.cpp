@@ -49,21 +49,21 @@ double seconds_of(const std::function<void()>& start) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - before).count();
 }
 
-}  // namespace
-
 /// yᵀ = w xᵀ, with the first operand transposed, which is the form that tensor cores take.
-std::function<void()> bind_cublaslt(matrix_view<const std::int8_t> x,
-                                    matrix_view<const std::int8_t> w, matrix_view<std::int32_t> y) {
+template <class Out, class Factor>
+std::function<void()> bind_product(matrix_view<const std::int8_t> x,
+                                   matrix_view<const std::int8_t> w, matrix_view<Out> y,
+                                   Factor factor) {
+  constexpr bool writes_bytes = sizeof(Out) == 1;
   static constexpr std::size_t workspace_bytes = 32 << 20;
   static constexpr cublasOperation_t transposed = CUBLAS_OP_T;
-  static constexpr std::int32_t one = 1;
-  static constexpr std::int32_t zero = 0;
+  static constexpr Factor zero = 0;
   void* memory = nullptr;
   check_status(cudaMalloc(&memory, workspace_bytes), "cudaMalloc");
   const std::shared_ptr<void> workspace(memory, cudaFree);
   const auto library = created(cublasLtCreate, cublasLtDestroy);
-  const auto product =
-      created(cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy, CUBLAS_COMPUTE_32I, CUDA_R_32I);
+  const auto product = created(cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy,
+                               CUBLAS_COMPUTE_32I, writes_bytes ? CUDA_R_32F : CUDA_R_32I);
   check_status(cublasLtMatmulDescSetAttribute(product.get(), CUBLASLT_MATMUL_DESC_TRANSA,
                                               &transposed, sizeof(transposed)),
                "cublasLtMatmulDescSetAttribute");
@@ -74,7 +74,7 @@ std::function<void()> bind_cublaslt(matrix_view<const std::int8_t> x,
       "cublasLtMatmulPreferenceSetAttribute");
   const auto of_w = layout_of(w, CUDA_R_8I);
   const auto of_x = layout_of(x, CUDA_R_8I);
-  const auto of_y = layout_of(y, CUDA_R_32I);
+  const auto of_y = layout_of(y, writes_bytes ? CUDA_R_8I : CUDA_R_32I);
 
   std::array<cublasLtMatmulHeuristicResult_t, 8> proposals{};
   int count = 0;
@@ -88,7 +88,7 @@ std::function<void()> bind_cublaslt(matrix_view<const std::int8_t> x,
   for (const auto& proposal : std::span(proposals).first(static_cast<std::size_t>(count))) {
     const auto start = [=] {
       check_status(
-          cublasLtMatmul(library.get(), product.get(), &one, w.data(), of_w.get(), x.data(),
+          cublasLtMatmul(library.get(), product.get(), &factor, w.data(), of_w.get(), x.data(),
                          of_x.get(), &zero, y.data(), of_y.get(), y.data(), of_y.get(),
                          &proposal.algo, workspace.get(), workspace_bytes, nullptr),
           "cublasLtMatmul");
@@ -99,6 +99,19 @@ std::function<void()> bind_cublaslt(matrix_view<const std::int8_t> x,
     }
   }
   return fastest;
+}
+
+}  // namespace
+
+std::function<void()> bind_cublaslt(matrix_view<const std::int8_t> x,
+                                    matrix_view<const std::int8_t> w, matrix_view<std::int32_t> y) {
+  return bind_product(x, w, y, 1);
+}
+
+std::function<void()> bind_cublaslt_bytes(matrix_view<const std::int8_t> x,
+                                          matrix_view<const std::int8_t> w,
+                                          matrix_view<std::int8_t> y) {
+  return bind_product(x, w, y, 1.0F / 256);
 }
 
 }  // namespace egg::bench

@@ -52,5 +52,9 @@ std::function<void()> bind_plain_loop(operands& in, int threads);
 /// On device memory and the default stream. The work only queues the product.
 std::function<void()> bind_cublaslt(matrix_view<const std::int8_t> x,
                                     matrix_view<const std::int8_t> w, matrix_view<std::int32_t> y);
+/// The sums over 256, to the nearest, and to even at a tie.
+std::function<void()> bind_cublaslt_bytes(matrix_view<const std::int8_t> x,
+                                          matrix_view<const std::int8_t> w,
+                                          matrix_view<std::int8_t> y);
 
 }  // namespace egg::bench

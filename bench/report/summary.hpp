@@ -192,11 +192,11 @@ class summary_table {
 
   void add_gpu() {
     for (const workload& work : run_->workloads) {
-      if (work.kernel == "gpu-perturbed") {
-        add("GPU perturbed product / cuBLASLt's plain, " + work.shape,
-            [&](const std::string& name) {
-              return speed_ratio(run_->timed(work, name), run_->timed(work, "cublaslt"));
-            });
+      for (const std::string peer : {"cublaslt", "cublaslt-int8"}) {
+        if (work.kernel != "gpu-perturbed") continue;
+        add("GPU perturbed product / " + peer + ", " + work.shape, [&](const std::string& name) {
+          return speed_ratio(run_->timed(work, name), run_->timed(work, peer));
+        });
       }
       if (work.kernel != "gpu-step") continue;
       line rates{"GPU member-tokens a second, " + work.shape};

@@ -15,23 +15,25 @@
 #endif
 
 namespace egg::detail::gpu::cuda_toolkit {
+namespace {
 
-inline cudaError_t device_name(int device, std::string& name) {
+cudaError_t device_name(int device, std::string& name) {
   cudaDeviceProp properties{};
   const cudaError_t status = cudaGetDeviceProperties(&properties, device);
   name = properties.name;
   return status;
 }
 
-inline cudaError_t instantiate(cudaGraphExec_t* ready, cudaGraph_t recorded) {
+cudaError_t instantiate(cudaGraphExec_t* ready, cudaGraph_t recorded) {
   return cudaGraphInstantiateWithFlags(ready, recorded, 0);
 }
 
+}  // namespace
 }  // namespace egg::detail::gpu::cuda_toolkit
 
 #include "gpu/kernels/toolkit.hpp"
 
 const egg::detail::gpu::platform& egg::detail::gpu::cuda_platform() {
-  static const cuda_toolkit::toolkit cuda;
+  static const cuda_toolkit::toolkit cuda{};
   return cuda;
 }

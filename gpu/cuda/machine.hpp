@@ -28,8 +28,9 @@
 namespace egg::detail::gpu {
 
 EGG_DEVICE std::uint32_t thread_index() {
-  __builtin_assume(threadIdx.x < 256);
-  return threadIdx.x;
+  const std::uint32_t index = threadIdx.x;
+  __builtin_assume(index < 256);
+  return index;
 }
 EGG_DEVICE std::uint32_t group_index() { return blockIdx.x; }
 EGG_DEVICE void barrier() { __syncthreads(); }
@@ -100,6 +101,7 @@ EGG_DEVICE void load_matrices(std::uint32_t (&words)[4], const void* row) {
                : "memory");
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the instruction writes it
 EGG_DEVICE void mma_16x8x32(int* sums, const std::uint32_t (&a)[4], std::uint32_t b_low,
                             std::uint32_t b_high) {
   asm volatile(

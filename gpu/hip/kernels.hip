@@ -12,18 +12,20 @@
 #define EGG_BOUNDS(groups) __launch_bounds__(group_threads)
 
 namespace egg::detail::gpu::hip_toolkit {
+namespace {
 
-inline hipError_t device_name(int device, std::string& name) {
+hipError_t device_name(int device, std::string& name) {
   hipDeviceProp_t properties{};
   const hipError_t status = hipGetDeviceProperties(&properties, device);
   name = properties.name;
   return status;
 }
 
-inline hipError_t instantiate(hipGraphExec_t* ready, hipGraph_t recorded) {
+hipError_t instantiate(hipGraphExec_t* ready, hipGraph_t recorded) {
   return hipGraphInstantiate(ready, recorded, nullptr, nullptr, 0);
 }
 
+}  // namespace
 }  // namespace egg::detail::gpu::hip_toolkit
 
 #include "gpu/kernels/toolkit.hpp"

@@ -27,6 +27,7 @@ class hip_module final : public detail::gpu::platform {
   [[nodiscard]] const char* name() const override { return "hip"; }
   [[nodiscard]] int device_count() const override { return 0; }
   [[nodiscard]] std::string why_no_device() const override { return failure_; }
+  void select(int /*device*/) const override {}
   [[nodiscard]] std::unique_ptr<detail::gpu::runtime> open(int /*device*/) const override {
     return borrow(nullptr);
   }

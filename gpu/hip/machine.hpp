@@ -18,11 +18,14 @@
 
 namespace egg::detail::gpu {
 
+// NOLINTBEGIN(readability-static-accessed-through-instance): so HIP spells them
 EGG_DEVICE std::uint32_t thread_index() { return threadIdx.x; }
 EGG_DEVICE std::uint32_t group_index() { return blockIdx.x; }
+// NOLINTEND(readability-static-accessed-through-instance)
 EGG_DEVICE void barrier() { __syncthreads(); }
 
 EGG_DEVICE std::int8_t* shared_memory() {
+  // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): shared memory has no initialiser
   extern __shared__ __attribute__((aligned(16))) std::int8_t all[];
   return all;
 }

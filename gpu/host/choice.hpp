@@ -55,6 +55,7 @@ struct backend_choice {
         continue;
       require_in_range("device", device.value_or(0), 0, each->device_count() - 1);
       try {
+        each->select(device.value_or(0));
         return make_backend(*each, device.value_or(0),
                             sound_atom(*each, device.value_or(0), warnings));
       } catch (const error& refusal) {

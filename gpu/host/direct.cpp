@@ -66,6 +66,26 @@ product_task checked_product(gpu_stream::input x, gpu_stream::input w,
   return task;
 }
 
+launch look_up(gpu_stream::input table, const u32* tokens, const gpu_perturbation& given,
+               gpu_stream::output out) {
+  const perturbation& noise = given.noise;
+  const std::size_t a_size = tokens != nullptr ? table.rows() : table.cols();
+  require_valid(noise, given.paired ? divide_up(out.rows(), 2) : out.rows(), a_size, table.cols());
+  return launch_of(look_up_task{aligned_rows("the table or vector", table),
+                                tokens,
+                                {noise.a.data(), noise.a.stride()},
+                                aligned_rows("perturbation: b", noise.b),
+                                aligned_rows("out", out),
+                                out.rows(),
+                                narrow(a_size),
+                                narrow(out.cols()),
+                                narrow(noise.rank),
+                                given.paired ? 1U : 0U,
+                                noise.multiplier,
+                                noise.shift},
+                   out.rows() * out.cols() / unit);
+}
+
 void start(const direct_stream& to, const launch& work) {
   if (work.groups > 0) to.stream->run({&work, 1});
 }
@@ -78,14 +98,18 @@ void multiply(const direct_stream& on, product_task task, matrix_view<std::int32
   start(on, product_launch(on.atom, task));
 }
 
-void multiply(const direct_stream& on, product_task task, const requantize& rule) {
+product_task requantized(product_task task, const requantize& rule) {
   require_valid(rule, task.rows, task.cols);
   task.out = aligned_rows("requantize: out", rule.out).data;
   task.out_stride = rule.out.stride();
   task.divisor = {rule.shift, rule.multiplier};
   task.sum_bias = rule.bias.empty() ? nullptr : rule.bias.data();
   set_activation(task, rule.function);
-  start(on, product_launch(on.atom, task));
+  return task;
+}
+
+void multiply(const direct_stream& on, const product_task& task, const requantize& rule) {
+  start(on, product_launch(on.atom, requantized(task, rule)));
 }
 
 }  // namespace
@@ -123,6 +147,72 @@ void gpu_stream::gemm(input x, input w, const gpu_perturbation& noise,
 void gpu_stream::gemm(input x, input w, const gpu_perturbation& noise,
                       const requantize& rule) const {
   multiply(*stream_, checked_product(x, w, &noise), rule);
+}
+
+gpu_perturbation gpu_stream::noise(const population& members, parameter_id id, std::size_t first,
+                                   output a, output b) const {
+  require(id.index < members.specs_.size(), "noise: no such parameter");
+  require(first % 2 == 0, "noise: start at an even member");
+  members.require_members(first, 2 * a.rows());
+  const noise_spec& spec = members.specs_[id.index];
+  const perturbation made{a, b, spec.rank, spec.multiplier, spec.shift};
+  require_valid(made, a.rows(), spec.a_size, spec.b_size);
+  require((spec.a_size | spec.b_size) % unit == 0,
+          "noise: on a GPU, a parameter's rows and columns must be multiples of 16: pad them");
+  const auto fill = [&](factor side, output out) {
+    const std::size_t size = out.cols() / spec.rank;
+    return launch_of(
+        given_noise_task{spec.stream, first / 2, aligned_rows("noise: a or b", out), out.rows(),
+                         static_cast<std::uint32_t>(spec.kind), narrow(spec.rank),
+                         static_cast<std::uint32_t>(side), narrow(size)},
+        out.rows() * size / unit);
+  };
+  for (const launch& each : {fill(factor::a, a), fill(factor::b, b)}) start(*stream_, each);
+  return {made, true};
+}
+
+void gpu_stream::embed(input table, std::span<const std::uint32_t> tokens,
+                       const gpu_perturbation& noise, output out) const {
+  require_shape("embed: out", out, tokens.size(), table.cols());
+  if (!tokens.empty()) start(*stream_, look_up(table, tokens.data(), noise, out));
+}
+
+void gpu_stream::perturb_vector(input values, const gpu_perturbation& noise, output out) const {
+  require_shape("perturb_vector: values", values, 1, out.cols());
+  start(*stream_, look_up(values, nullptr, noise, out));
+}
+
+void gpu_stream::gru_step(input x, const gru_cell<gpu_weights>& cell, output state,
+                          std::span<std::byte> workspace) const {
+  const std::size_t size = state.rows() * state.cols();
+  require_shape("gru_step: state", state, x.rows(), state.cols());
+  require(state.stride() == state.cols() && workspace.size() >= 3 * size,
+          "gru_step: give the state's rows end to end, and a workspace of three times their size");
+  aligned_rows("gru_step: state", state);
+  const auto part = [&](std::size_t index) {
+    return output(reinterpret_cast<std::int8_t*>(workspace.data()) + index * size, x.rows(),
+                  state.cols());
+  };
+  const auto product = [&](input in, const gpu_weights& weights, output out) {
+    return requantized(
+        checked_product(in, weights.values, weights.noise ? &*weights.noise : nullptr),
+        {.out = out, .shift = cell.shift, .multiplier = cell.multiplier});
+  };
+  const auto recurrent = [&](input in, const gpu_weights& weights, input bias, output out) {
+    gpu::product_task task = product(in, weights, out);
+    task.addend = out.data();
+    task.bias = vector_rows("gru_step: a bias", bias, state);
+    task.state = state.data();
+    return task;
+  };
+  gpu::product_task gate = recurrent(state, cell.forget_state, cell.forget_bias, part(0));
+  gate.gated = part(2).data();
+  gpu::product_task blend = recurrent(part(2), cell.candidate_state, cell.candidate_bias, part(1));
+  blend.forget = part(0).data();
+  for (const gpu::product_task& each : {product(x, cell.forget_input, part(0)),
+                                        product(x, cell.candidate_input, part(1)), gate, blend}) {
+    start(*stream_, product_launch(stream_->atom, each));
+  }
 }
 
 void gpu_stream::layernorm(input x, input gain, input bias, output out) const {

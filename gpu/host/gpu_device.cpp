@@ -1,11 +1,9 @@
 #include "gpu/host/gpu_device.hpp"
 
 #include <array>
-#include <bit>
 #include <deque>
-#include <string>
+#include <optional>
 #include <utility>
-#include <vector>
 
 #include "egg/core/aligned_buffer.hpp"
 #include "gpu/host/gpu_block.hpp"
@@ -57,10 +55,15 @@ class gpu_device final : public device {
 
   [[nodiscard]] int threads() const override { return 1; }
 
-  /// It takes half of the free memory at most, which leaves room for votes and for evaluation.
+  /// It takes at most half of the memory that the votes leave free. The rest is for evaluation.
   [[nodiscard]] std::unique_ptr<block> make_block(const block_request& request) const override {
     const auto guard = work_->lock();
-    const std::size_t room = work_->free_bytes() / 2;
+    std::size_t room = work_->free_bytes();
+    for (const tensor& each : shared_->tensors) {
+      room -= smaller(room,
+                      (each.info.rows * each.info.cols - each.votes.size()) * sizeof(std::int64_t));
+    }
+    room /= 2;
     const auto position_bytes = larger<std::size_t>(request.position_bytes, 1);
     const std::size_t tiles = even_share(
         divide_up(request.members, tile_size),
@@ -112,50 +115,11 @@ class gpu_device final : public device {
   array<std::int8_t> fitness_;
 };
 
-/// The shared check's products are within one stage of one tile. This one goes round the stages and
-/// over the edge of a tile.
-void check_tiling(std::unique_ptr<device> tested) {
-  constexpr std::size_t rows = tile_size + unit;
-  constexpr std::size_t depth = 3 * tile_size + unit;
-  checked_device checked(std::move(tested));
-  const parameter_id weights = checked.add({"tiles", rows, depth});
-  checked.assign_weights(weights, scrambled_bytes(0, rows * depth));
-  const std::unique_ptr<block> members = checked.make_block({});
-  const activations x = members->allocate(depth);
-  const std::vector<std::int8_t> values = scrambled_bytes(1, members->members() * depth);
-  members->write(x, {values.data(), members->members(), depth});
-  const noise_spec noise{2, noise_kind::sign, 1, rows, depth, 3, 0};
-  members->begin({&noise, 1}, 0);
-  members->product(members->allocate(rows), x, weights, {.divisor = {4}, .keep_int16 = true});
-}
-
 }  // namespace
 
 std::unique_ptr<device> make_device(std::unique_ptr<runtime> stream, atom_kind atom,
                                     block_limits limits) {
   return std::make_unique<gpu_device>(std::move(stream), atom, limits);
-}
-
-const char* name_of(atom_kind atom) {
-  return std::array{"wgmma", "mma", "mfma", "dot"}.at(static_cast<std::size_t>(atom));
-}
-
-atom_kind sound_atom(const platform& toolkit, int device, std::ostream& warnings) {
-  const std::unique_ptr<runtime> probe = toolkit.open(device);
-  for (u32 left = probe->atoms();;) {
-    const auto atom = static_cast<atom_kind>(std::countr_zero(left));
-    left -= bit_of(atom);
-    try {
-      refuse_if_wrong((probe->description() + " with " + name_of(atom)).c_str(), [&] {
-        run_known_answer_check(make_device(toolkit.open(device), atom));
-        check_tiling(make_device(toolkit.open(device), atom));
-      });
-      return atom;
-    } catch (const error& refusal) {
-      if (left == 0) throw;
-      warnings << "egg: warning: " << refusal.what() << "; trying a slower instruction\n";
-    }
-  }
 }
 
 backend make_backend(const platform& toolkit, int device, atom_kind atom, block_limits limits) {

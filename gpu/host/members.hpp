@@ -136,12 +136,13 @@ class block_observer {
       const record& seen = records_[i];
       tensor& voted = shared_->tensors[i];
       const noise_source source = noise_->source({i});
-      if (seen.look_ups > 0) {
-        const u32 weight = voted.info.credit == credit_kind::both ? tied_row_weight : 1;
+      const int weight = voted.info.credit == credit_kind::both ? tied_row_weight : 1;
+      for (std::size_t first = 0; first < seen.look_ups; first += look_ups_together) {
+        const std::size_t end = smaller(first + look_ups_together, seen.look_ups);
         shared_->work.add(
             row_vote_task{source, seen.tokens.data(), fitness, shared_->votes_of(voted),
-                          narrow(seen.look_ups), narrow(2 * pairs_), narrow(pairs), weight},
-            seen.look_ups * 2 * pairs * unit);
+                          narrow(first), narrow(end), narrow(2 * pairs_), narrow(pairs), weight},
+            (end - first) * 2 * pairs * unit);
       }
       if (seen.inputs == 0) continue;
       shared_->cast_votes(voted, {source, noise_->spec({i}).rank, pairs, fitness, seen.sums.data(),
@@ -157,6 +158,9 @@ class block_observer {
   }
 
  private:
+  /// Keeps a launch's threads within 32 bits.
+  static constexpr std::size_t look_ups_together = 256;
+
   struct record {
     array<std::int16_t> sums;
     array<std::int8_t> sample;

@@ -108,7 +108,7 @@ class queue {
       throw error(runtime_->description() + " is out of memory: " + format_bytes(bytes) +
                   " more was needed, beside the " + format_bytes(held_) + " in use, and " +
                   format_bytes(free_bytes()) +
-                  " is free: lower width, layers or tokens, or use another back end");
+                  " is free: lower width, layers, tokens or population, or use another back end");
     }
     held_ += bytes;
     return memory;

@@ -74,6 +74,9 @@ class platform {
   /// Zero where there is no driver.
   [[nodiscard]] virtual int device_count() const = 0;
   [[nodiscard]] virtual std::string why_no_device() const = 0;
+  /// Makes it the calling thread's current device. A runtime goes back to that one after each call,
+  /// which would otherwise start up device 0.
+  virtual void select(int device) const = 0;
   /// With a stream of its own.
   [[nodiscard]] virtual std::unique_ptr<runtime> open(int device) const = 0;
   /// With a stream of the calling thread's current device.

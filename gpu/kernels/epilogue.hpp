@@ -84,12 +84,13 @@ EGG_DEVICE void follow_with_gru(const product_task& task, const strip& at, std::
     return;
   }
   const packed<4> forget = load(task.forget + offset);
-  const packed<4> residual = load(task.residual + offset);
+  const packed<4> residual = task.residual != nullptr ? load(task.residual + offset) : packed<4>{};
   int next[unit];
   unrolled([&](u32 i) {
     next[i] = reference::blended_state(forget.byte(i), at.values[i], state.byte(i));
   });
   store_bytes(task.state + offset, [&](u32 i) { return next[i]; });
+  if (task.residual == nullptr) return;
   store_bytes(task.residual + offset, [&](u32 i) { return clip8(residual.byte(i, next[i])); });
 }
 

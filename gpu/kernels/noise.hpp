@@ -27,17 +27,28 @@ EGG_DEVICE noise_key key_of(const noise_source& source, u64 pair) {
   return pair_key(source.spec->stream, source.first_pair + pair);
 }
 
+EGG_DEVICE void store_factor(noise_kind kind, noise_key key, u32 side, u64 rank, u32 first,
+                             u32 size, std::int8_t* out) {
+  for (u32 r = 0; r < rank; ++r) {
+    int values[unit];
+    noise_unit(kind, key, static_cast<factor>(side), r, first, values);
+    store_bytes(out + r * size, [&](u32 i) { return values[i]; });
+  }
+}
+
 EGG_DEVICE void run(const noise_task& task) {
   const place at = unit_place(task.size);
   if (at.row >= task.pairs) return;
   const noise_spec spec = *task.source.spec;
-  const noise_key key = key_of(task.source, at.row);
-  for (u32 r = 0; r < spec.rank; ++r) {
-    int values[unit];
-    noise_unit(spec.kind, key, static_cast<factor>(task.side), r, task.start + at.col, values);
-    store_bytes(task.out + (at.row * spec.rank + r) * task.size + at.col,
-                [&](u32 i) { return values[i]; });
-  }
+  store_factor(spec.kind, key_of(task.source, at.row), task.side, spec.rank, task.start + at.col,
+               task.size, task.out + at.row * spec.rank * task.size + at.col);
+}
+
+EGG_DEVICE void run(const given_noise_task& task) {
+  const place at = unit_place(task.size);
+  if (at.row >= task.pairs) return;
+  store_factor(static_cast<noise_kind>(task.kind), pair_key(task.stream, task.first_pair + at.row),
+               task.side, task.rank, at.col, task.size, task.out.row(at.row) + at.col);
 }
 
 /// clip(value + ((factor · term) >> shift)).
@@ -83,6 +94,27 @@ EGG_DEVICE void run(const embed_task& task) {
   store_perturbed(task.out + at.row * features + at.col,
                   load(task.table + u64{token} * features + at.col), terms,
                   member % 2 == 0 ? spec.multiplier : -spec.multiplier, spec.shift);
+}
+
+/// A token that is no row of the table gives zeros.
+EGG_DEVICE void run(const look_up_task& task) {
+  const place at = unit_place(task.features);
+  if (at.row >= task.members) return;
+  std::int8_t* out = task.out.row(at.row) + at.col;
+  const u32 token = task.tokens != nullptr ? task.tokens[at.row] : 0;
+  if (token >= task.a_size) {
+    store(out, packed<4>{});
+    return;
+  }
+  int terms[unit] = {};
+  for (u32 r = 0; r < task.rank; ++r) {
+    const std::int8_t* a = task.a.row(at.row >> task.paired) + u64{r} * task.a_size;
+    const packed<4> b = load(task.b.row(at.row >> task.paired) + u64{r} * task.features + at.col);
+    unrolled(
+        [&](u32 i) { terms[i] += a[task.tokens != nullptr ? token : at.col + i] * b.byte(i); });
+  }
+  store_perturbed(out, load(task.table.row(token) + at.col), terms,
+                  (at.row & task.paired) != 0 ? -task.multiplier : task.multiplier, task.shift);
 }
 
 }  // namespace egg::detail::gpu

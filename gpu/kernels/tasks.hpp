@@ -109,6 +109,34 @@ struct noise_task {
   u32 size;
 };
 
+/// The same for a caller who has no place on the device for a `noise_spec`.
+struct given_noise_task {
+  u64 stream;
+  u64 first_pair;
+  rows_out out;
+  u64 pairs;
+  u32 kind;
+  u32 rank;
+  u32 side;
+  u32 size;
+};
+
+/// A row of a table for each member, or with no tokens the one row, under noise that is stored.
+struct look_up_task {
+  rows_in table;
+  const u32* tokens;
+  rows_in a;
+  rows_in b;
+  rows_out out;
+  u64 members;
+  u32 a_size;
+  u32 features;
+  u32 rank;
+  u32 paired;
+  std::int32_t multiplier;
+  std::int32_t shift;
+};
+
 /// Each member's copy of `size` elements of a vector.
 struct vector_task {
   noise_source source;
@@ -321,10 +349,11 @@ struct row_vote_task {
   const u32* tokens;  ///< look-ups × members
   const std::int8_t* fitness;
   std::int64_t* votes;
-  u32 look_ups;
+  u32 first;  ///< of the look-ups that this launch credits
+  u32 end;
   u32 members;
   u32 pairs;
-  u32 weight;
+  std::int64_t weight;
 };
 
 /// Moves the weights, and clears their votes.
@@ -431,12 +460,12 @@ struct task_list {
 using all_tasks =
     task_list<product_with<atom_kind::wgmma>, product_with<atom_kind::mma>,
               product_with<atom_kind::mfma>, product_with<atom_kind::dot>, copy_task, noise_task,
-              vector_task, embed_task, normalize_task, rescale_task, add_task, reset_task,
-              share_task, softmax_task<std::int8_t>, softmax_task<std::int16_t>, rope_task,
-              cache_task, attend_in_parts<8>, attend_in_parts<16>, attend_in_parts<64>, token_task,
-              project_task, sample_task, input_mean_task, ballot_task, vector_vote_task,
-              row_vote_task, move_task, deal_task, total_task, mean_task, shape_task, sort_task,
-              rank_task>;
+              given_noise_task, look_up_task, vector_task, embed_task, normalize_task, rescale_task,
+              add_task, reset_task, share_task, softmax_task<std::int8_t>,
+              softmax_task<std::int16_t>, rope_task, cache_task, attend_in_parts<8>,
+              attend_in_parts<16>, attend_in_parts<64>, token_task, project_task, sample_task,
+              input_mean_task, ballot_task, vector_vote_task, row_vote_task, move_task, deal_task,
+              total_task, mean_task, shape_task, sort_task, rank_task>;
 
 constexpr u32 shared_bytes_of(u32 kernel) {
   const bool is_product = kernel <= static_cast<u32>(atom_kind::dot);

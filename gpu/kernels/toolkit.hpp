@@ -31,11 +31,14 @@ __global__ void EGG_BOUNDS(resident_groups<Task>) kernel(const Task task) {
   run(task);
 }
 
-__global__ void report_atoms(u32* atoms) { *atoms = compiled_atoms; }
+template <class Word>
+__global__ void report_atoms(Word* atoms) {
+  *atoms = compiled_atoms;
+}
 
 template <class... Tasks>
 const void* entry_point(task_list<Tasks...> /*all*/, u32 index) {
-  static const void* const table[] = {reinterpret_cast<const void*>(&kernel<Tasks>)...};
+  const void* const table[] = {reinterpret_cast<const void*>(&kernel<Tasks>)...};
   return table[index];
 }
 
@@ -114,10 +117,10 @@ class stream_runtime final : public runtime {
   [[nodiscard]] u32 atoms() override {
     const on_device scope(device_);
     const owned<void*, EGG_API(Free)> memory(allocate(sizeof(u32)));
-    void* result = memory.get();
+    const void* result = memory.get();
     if (result == nullptr) throw error(description() + " has no free memory: stop what uses it");
-    void* arguments[] = {&result};
-    EGG_CALL(LaunchKernel, reinterpret_cast<const void*>(&report_atoms), dim3(1), dim3(1),
+    void* arguments[] = {static_cast<void*>(&result)};
+    EGG_CALL(LaunchKernel, reinterpret_cast<const void*>(&report_atoms<u32>), dim3(1), dim3(1),
              arguments, 0, stream_);
     u32 found = 0;
     download(&found, result, sizeof(found));
@@ -227,6 +230,8 @@ class toolkit final : public platform {
     static_cast<void>(EGG_API(GetLastError)());
     return std::string("no driver or no device: ") + EGG_API(GetErrorString)(status);
   }
+
+  void select(int device) const override { EGG_CALL(SetDevice, device); }
 
   [[nodiscard]] std::unique_ptr<runtime> open(int device) const override {
     return std::make_unique<stream_runtime>(device);

@@ -128,8 +128,9 @@ EGG_DEVICE void run(const vector_vote_task& task) {
 /// Sixteen threads take each look-up, with neighbouring columns, so that their atomics coalesce.
 EGG_DEVICE void run(const row_vote_task& task) {
   const place lane = split_index(global_thread(), unit);
-  const place at = split_index(lane.row, 2 * task.pairs);
-  if (at.row >= task.look_ups) return;
+  place at = split_index(lane.row, 2 * task.pairs);
+  at.row += task.first;
+  if (at.row >= task.end) return;
   const u32 pair = at.col / 2;
   const u32* tokens = task.tokens + 2 * pair;
   const u32 row = tokens[at.row * task.members + at.col % 2];

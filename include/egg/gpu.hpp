@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "egg/egg.hpp"
@@ -12,6 +13,7 @@
 namespace egg {
 
 /// Throws if the device cannot be used, or fails its known-answer check with every instruction.
+/// The thread's current device is left as it was, so make it this one unless you use both.
 backend cuda_backend(int device = 0);
 backend hip_backend(int device = 0);
 
@@ -19,6 +21,12 @@ backend hip_backend(int device = 0);
 struct gpu_perturbation {
   perturbation noise{};
   bool paired = false;
+};
+
+/// One of a `gru_cell`'s matrices.
+struct gpu_weights {
+  matrix_view<const std::int8_t> values{};
+  std::optional<gpu_perturbation> noise{};
 };
 
 namespace detail::gpu {
@@ -40,6 +48,20 @@ class gpu_stream {
   void gemm(input x, input w, const requantize& rule) const;
   void gemm(input x, input w, const gpu_perturbation& noise, matrix_view<std::int32_t> y) const;
   void gemm(input x, input w, const gpu_perturbation& noise, const requantize& rule) const;
+
+  /// Makes the noise of some pairs of a population, a row of a and of b for each, from the even
+  /// member `first` on.
+  gpu_perturbation noise(const population& members, parameter_id id, std::size_t first, output a,
+                         output b) const;
+
+  /// The host cannot see the tokens, so one that is not a row gives zeros.
+  void embed(input table, std::span<const std::uint32_t> tokens, const gpu_perturbation& noise,
+             output out) const;
+  void perturb_vector(input values, const gpu_perturbation& noise, output out) const;
+
+  /// The rows of the state lie end to end, and `workspace` is three times its size.
+  void gru_step(input x, const gru_cell<gpu_weights>& cell, output state,
+                std::span<std::byte> workspace) const;
 
   void layernorm(input x, input gain, input bias, output out) const;
   void rescale(matrix_view<const std::int16_t> x, output out, int peak = 127) const;

@@ -155,6 +155,53 @@ TEST_CASE("the row kernels on device memory match the reference") {
   }
 }
 
+TEST_CASE("a population's noise, made on device memory, perturbs as the host's does") {
+  std::uint64_t seed = 0;
+  for (const noise_kind kind : {noise_kind::sign, noise_kind::uniform, noise_kind::gaussian}) {
+    bench_top on(all_gpus().front(), ++seed);
+    constexpr std::size_t pairs = 5;
+    constexpr std::size_t width = 48;
+    const std::size_t rank = seed;
+    optimizer search({.population = 20, .rank = rank, .noise = kind}, reference_backend());
+    const parameter_id square = search.add({.rows = width, .cols = width});
+    const parameter_id vector = search.add({.kind = parameter_kind::vector, .cols = width});
+    const population members = search.ask();
+    const auto a = on.matrix(pairs, rank * width);
+    const auto b = on.matrix(pairs, rank * width);
+    const auto w = on.matrix(width, width, 2);
+    const auto x = on.matrix(2 * pairs, width);
+
+    const noise_block of_vector = members.noise(vector, 6, 2 * pairs);
+    perturb_vector<scalar>(w.host.block(0, 0, 1, width), of_vector.view(), x.host);
+    on.stream.perturb_vector(w.device.block(0, 0, 1, width),
+                             on.stream.noise(members, vector, 6, a.device, b.device), x.device);
+    CHECK(x.agrees());
+
+    const noise_block of_square = members.noise(square, 6, 2 * pairs);
+    const gpu_perturbation noise = on.stream.noise(members, square, 6, a.device, b.device);
+    const twin<std::uint32_t> tokens(*on.shared->stream, 1, 2 * pairs,
+                                     on.random.indices(2 * pairs, width), 0);
+    embed<scalar>(w.host, first_row(tokens.host), of_square.view(), x.host);
+    on.stream.embed(w.device, first_row(tokens.device), noise, x.device);
+    CHECK(x.agrees());
+
+    const auto state = on.matrix(2 * pairs, width, 1, 0);
+    const auto bias = on.matrix(2 * pairs, width, 2);
+    const auto workspace = on.matrix(1, 2 * pairs * 3 * width);
+    const packed_weights<dynamic, dynamic, scalar> packed(w.host);
+    const perturbed host(packed, of_square.view());
+    gru_step(x.host,
+             gru_cell<std::remove_const_t<decltype(host)>>{host, host, host, host, bias.host,
+                                                           bias.host.block(1, 0, 1, width)},
+             state.host, {workspace.host.data(), 2 * pairs, 3 * width});
+    const gpu_weights device{w.device, noise};
+    on.stream.gru_step(
+        x.device, {device, device, device, device, bias.device, bias.device.block(1, 0, 1, width)},
+        state.device, std::as_writable_bytes(first_row(workspace.device)));
+    CHECK(state.agrees());
+  }
+}
+
 TEST_CASE("attention on device memory matches the reference") {
   std::uint64_t seed = 0;
   for (const std::size_t size : {8U, 16U, 24U, 48U, 64U, 128U}) {

@@ -97,6 +97,17 @@ TEST_CASE("a vocabulary of several slices trains to the CPU's weights") {
             all_gpus().front().open());
 }
 
+TEST_CASE("rows that a long step reads are credited once, across launches") {
+  train_options options = brief(model_kind::gru, 4);
+  options.model.width = 16;
+  options.optimizer.estimator = estimator_kind::rows;
+  options.tokens = 260;
+  const corpus text = corpus::from_bytes(word_salad(258).substr(0, 258) + "XYZ");
+  trainer tested(options, text, all_gpus().back().open());
+  trainer expected(options, text, best_backend());
+  check_steps(tested, expected, 1);
+}
+
 TEST_CASE("a checkpoint moves between GPU and CPU, and continues identically") {
   const temporary_folder folder;
   const backend gpu = all_gpus().front().open();

@@ -13,6 +13,18 @@
 
 namespace egg::detail {
 
+/// Both members of a pair take the mean of their states, in which their perturbations cancel.
+inline void share_within_pairs(matrix_view<std::int8_t> states) {
+  const std::size_t size = states.cols();
+  for (std::size_t member = 0; member < states.rows(); member += 2) {
+    std::int8_t* plus = states.row(member);
+    std::int8_t* minus = states.row(member + 1);
+    for (std::size_t k = 0; k < size; ++k) {
+      plus[k] = minus[k] = static_cast<std::int8_t>((plus[k] + minus[k]) >> 1);
+    }
+  }
+}
+
 struct residence_plan {
   std::size_t population;
   std::size_t group;

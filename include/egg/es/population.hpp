@@ -16,6 +16,7 @@
 
 namespace egg {
 
+class gpu_stream;
 class optimizer;
 
 /// One parameter's noise for some members, in the form that the perturbed kernels take.
@@ -117,6 +118,7 @@ class population {
   }
 
  private:
+  friend gpu_stream;
   friend optimizer;
 
   population(const detail::device& device, const optimizer_options& options,

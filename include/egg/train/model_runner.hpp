@@ -29,7 +29,9 @@ struct reading_totals {
 /// For `members` that each read `tokens`.
 inline block_request request_for(const network& model, const optimizer& weights,
                                  std::size_t members, std::size_t tokens) {
-  std::size_t bytes = model.memory_bytes() + 2 * tokens * sizeof(std::uint32_t);
+  // However few positions a block takes together, a reader keeps a run of its residual stream.
+  std::size_t bytes =
+      model.memory_bytes() + 2 * model.head().position_bytes() + 2 * tokens * sizeof(std::uint32_t);
   for (const parameter& spec : weights.parameters()) {
     // A pair has a, b and the int16 b̃; a member its copy of a vector, or the rows that it read.
     const std::size_t rows =
@@ -56,8 +58,6 @@ class alignas(cache_line) model_runner {
         at_(head_->allocate(*block_)),
         held_inputs_(block_->allocate_tokens(tokens)),
         held_targets_(block_->allocate_tokens(tokens)),
-        inputs_(tokens * size_),
-        targets_(tokens * size_),
         run_(2 * tokens),
         fitness_(size_) {}
 
@@ -71,6 +71,9 @@ class alignas(cache_line) model_runner {
   /// Gives the `count` members from `first` the `length` tokens from `position` on.
   void assign_text(std::size_t first, std::size_t count, const corpus& text, std::uint64_t position,
                    std::size_t length) {
+    // Only now, since a device that holds the text never needs them.
+    inputs_.resize(held_inputs_.positions * size_);
+    targets_.resize(inputs_.size());
     const std::span<std::uint32_t> inputs = std::span(run_).first(length);
     const std::span<std::uint32_t> targets = std::span(run_).last(length);
     text.read(position, inputs, targets);
@@ -120,7 +123,7 @@ class alignas(cache_line) model_runner {
 
   /// The first member reads `token`.
   void read_token(std::uint32_t token, const layer_watcher& watch = {}) {
-    inputs_[0] = token;
+    inputs_.assign(size_, token);
     block_->write(held_inputs_.at(0), inputs_);
     output_ = reader_->read(held_inputs_.at(0), watch);
   }

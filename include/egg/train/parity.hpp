@@ -70,6 +70,13 @@ inline std::string check_parity(const backend& tested, const parity_observer& ob
     for (int step = 0; step < 3; ++step) run.step();
     static_cast<void>(run.evaluate(text.slice(0, 8)));
     const std::string hash = run.weights_hash();
+    // Beside the reference, a GPU takes one operation at a time, with text and fitness from the
+    // host.
+    trainer alone(options, text, tested);
+    for (int step = 0; step < 3; ++step) alone.step();
+    require(alone.weights_hash() == hash,
+            "every operation matches the reference, but whole steps do not: the fault lies in the "
+            "text, the states, the fitness or the graph");
     all.add(std::as_bytes(std::span(hash)));
   }
   return all.hex();

@@ -24,22 +24,6 @@
 
 namespace egg {
 
-namespace detail {
-
-/// Both members of a pair take the mean of their states, in which their perturbations cancel.
-inline void share_within_pairs(matrix_view<std::int8_t> states) {
-  const std::size_t size = states.cols();
-  for (std::size_t member = 0; member < states.rows(); member += 2) {
-    std::int8_t* plus = states.row(member);
-    std::int8_t* minus = states.row(member + 1);
-    for (std::size_t k = 0; k < size; ++k) {
-      plus[k] = minus[k] = static_cast<std::int8_t>((plus[k] + minus[k]) >> 1);
-    }
-  }
-}
-
-}  // namespace detail
-
 struct step_statistics {
   double bits_per_byte = 0;  ///< the mean over the perturbed members, on the text that they read
   double bits_per_token = 0;

@@ -48,8 +48,8 @@ class recording final : public gpu::graph {
 class executor::stream final : public gpu::runtime {
  public:
   stream(const executor& owner, int device) : owner_(&owner), device_(device) {
-    // Choosing an atom opens three.
-    if (!owner.model_.fails_late || ++owner.streams_ > 3) faulty_atoms_ = owner.model_.faulty_atoms;
+    // Choosing an atom opens four.
+    if (!owner.model_.fails_late || ++owner.streams_ > 4) faulty_atoms_ = owner.model_.faulty_atoms;
   }
 
   [[nodiscard]] std::string description() const override {

@@ -36,6 +36,7 @@ class executor final : public detail::gpu::platform {
   [[nodiscard]] const char* name() const override { return model_.name; }
   [[nodiscard]] int device_count() const override { return model_.devices; }
   [[nodiscard]] std::string why_no_device() const override { return "it has no device"; }
+  void select(int /*device*/) const override {}
   [[nodiscard]] std::unique_ptr<detail::gpu::runtime> open(int device) const override;
   [[nodiscard]] std::unique_ptr<detail::gpu::runtime> borrow(void* /*stream*/) const override {
     return open(0);
