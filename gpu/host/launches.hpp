@@ -28,7 +28,7 @@ inline product_task plain_product(rows_in x, rows_in w, std::size_t rows, std::s
           .rows = narrow(rows),
           .cols = narrow(cols),
           .depth = narrow(depth),
-          .members = narrow(round_up(rows, /*unit=*/tile_size)),
+          .members = narrow(divide_up(rows, std::size_t{tile_size})) * tile_size,
           .split_depth = narrow(depth)};
 }
 
