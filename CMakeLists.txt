@@ -15,6 +15,7 @@ option(EGG_INSTALL "Add egg's install rules" ${PROJECT_IS_TOP_LEVEL})
 option(EGG_OPENMP "Use OpenMP where the compiler has it" ON)
 option(EGG_CUDA "Build the CUDA back end" OFF)
 option(EGG_HIP "Build the HIP back end" OFF)
+option(EGG_MPI "Use MPI where it is found" ${PROJECT_IS_TOP_LEVEL})
 option(EGG_WARNINGS_AS_ERRORS "Stop at any warning in egg's own programs" OFF)
 
 # The Python tests drive the program.

@@ -7,6 +7,10 @@ endif()
 
 egg_add_program(egg SOURCES *.cpp LIBRARIES egg::train egg::portable egg_built_gpus
   CLI11::CLI11 ${fmt_target})
+if(TARGET egg::mpi)
+  target_link_libraries(egg PRIVATE egg::mpi)
+  target_compile_definitions(egg PRIVATE EGG_WITH_MPI)
+endif()
 
 set(report_sources benchmark_run.cpp report.cpp)
 list(TRANSFORM report_sources PREPEND ${PROJECT_SOURCE_DIR}/bench/report/)

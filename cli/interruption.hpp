@@ -6,13 +6,14 @@
 
 namespace egg::cli {
 
-/// Turns SIGINT, SIGTERM and SIGHUP into a request to save and stop. A second Ctrl-C ends the
+/// Turns SIGINT, SIGTERM, SIGHUP and SIGUSR1 into a request to save and stop; the last is the one
+/// that mpirun passes on without a kill behind it. A second Ctrl-C ends the
 /// program at once, but not within a second of the first: `timeout` and process groups deliver one
 /// signal twice.
 class interruption {
  public:
   static void watch() {
-    for (const int number : {SIGINT, SIGTERM}) std::signal(number, note);
+    for (const int number : {SIGINT, SIGTERM, SIGUSR1}) std::signal(number, note);
     // nohup asks for hang-ups to be ignored.
     if (std::signal(SIGHUP, note) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
     // Ctrl-C also ends a `tee` on standard error, and that must not prevent the save.

@@ -126,6 +126,11 @@ void describe(CLI::App& app, train_request& request) {
   app.config_formatter(std::make_shared<config_format>());
   app.allow_config_extras(CLI::config_extras_mode::error);
   add_backend(app, request.backend);
+  add_real(app, "--rank-timeout", request.rank_timeout,
+           "Under mpirun: go on without a rank that is silent for S seconds")
+      ->type_name("S")
+      ->capture_default_str();
+  add_train_option(app, "exchange", "Under mpirun: what ranks send each other", request.exchange);
   add_json(app, request.json);
   detail::for_each_option(
       [&](const char* name, const char* help, auto& field) {
@@ -188,16 +193,21 @@ void describe(CLI::App& app, report_request& request) {
   app.add_flag("--force", request.force, "Replace files that are not earlier reports");
 }
 
+void complain(const std::string& message) {
+  std::cerr << "egg: " +
+                   detail::printable(std::ferror(stdout) == 0 ? message : lost_output, false) +
+                   '\n';
+}
+
 /// Each command is an application of its own, because CLI11 before 2.3 reads a config file only
-/// for the outermost one.
-template <class Request>
-int parse_and_run(CLI::App& app, int argc, char** argv) {
-  Request request;
-  describe(app, request);
+/// for the outermost one. False if it has shown its help.
+bool parse(CLI::App& app, int argc, char** argv) {
   try {
     app.parse(argc, argv);
+    return true;
   } catch (const CLI::Success& help) {
-    return app.exit(help);
+    app.exit(help);
+    return false;
   } catch (const CLI::FileError& cause) {
     throw error("--config: " + std::string(cause.what()) + ": check the path");
   } catch (const CLI::ConfigError& cause) {
@@ -207,7 +217,34 @@ int parse_and_run(CLI::App& app, int argc, char** argv) {
   } catch (const CLI::ParseError& cause) {
     throw option_error(std::string(cause.what()) + ": see `" + app.get_name() + " --help`");
   }
-  return run(request);
+}
+
+template <class Request>
+int parse_and_run(CLI::App& app, int argc, char** argv) {
+  Request request;
+  describe(app, request);
+  return parse(app, argc, argv) ? run(request) : 0;
+}
+
+/// A rank with wrong arguments still joins the others, so that it ends them and one of them says
+/// why.
+int parse_and_train(CLI::App& app, int argc, char** argv) {
+  train_request request;
+  describe(app, request);
+  team_options options = {.report = complain};
+  std::exception_ptr refusal;
+  try {
+    if (!parse(app, argc, argv)) return 0;
+    options.rank_timeout = detail::checked_timeout(request.rank_timeout).count();
+  } catch (const error&) {
+    refusal = std::current_exception();
+  }
+  return run_launched(
+      [&](const team& ranks) {
+        if (refusal) std::rethrow_exception(refusal);
+        return run(request, ranks);
+      },
+      options);
 }
 
 struct command {
@@ -217,7 +254,7 @@ struct command {
 };
 
 constexpr command commands[] = {
-    {"train", "Train a language model on text", parse_and_run<train_request>},
+    {"train", "Train a language model on text", parse_and_train},
     {"eval", "Score a checkpoint on text, in bits per byte", parse_and_run<eval_request>},
     {"sample", "Write text with a checkpoint", parse_and_run<sample_request>},
     {"info", "List the usable back ends, or a checkpoint's tensors", parse_and_run<info_request>},
@@ -246,11 +283,6 @@ int dispatch(int argc, char** argv) {
                      ": choose train, eval, sample, info, parity or report, or see `egg --help`");
 }
 
-int complain(const char* message, int status) {
-  std::cerr << "egg: " << detail::printable(message, false) << '\n';
-  return status;
-}
-
 }  // namespace
 }  // namespace egg::cli
 
@@ -260,14 +292,16 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
   try {
     const int status = dispatch(argc, argv);
-    return std::fflush(stdout) == 0 && std::ferror(stdout) == 0
-               ? status
-               : complain(lost_output, failure_status);
+    if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;
+    // A command that failed has said so itself.
+    if (status != failure_status) complain(lost_output);
   } catch (const egg::option_error& cause) {
-    return complain(cause.what(), usage_status);
+    complain(cause.what());
+    return usage_status;
   } catch (const std::bad_alloc&) {
-    return complain("out of memory: lower width, layers or population", failure_status);
+    complain(egg::detail::out_of_memory);
   } catch (const std::exception& cause) {
-    return complain(std::ferror(stdout) == 0 ? cause.what() : lost_output, failure_status);
+    complain(cause.what());
   }
+  return failure_status;
 }

@@ -12,6 +12,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
+
+#include "egg/team/team.hpp"
 
 namespace egg::cli {
 
@@ -36,7 +39,8 @@ struct progress_state {
 
 class progress_display {
  public:
-  progress_display() {
+  /// It is silent unless this rank leads.
+  explicit progress_display(team ranks) : ranks_(std::move(ranks)) {
     const char* terminal = std::getenv("TERM");
     live_ =
         isatty(STDERR_FILENO) != 0 && (terminal == nullptr || std::string_view(terminal) != "dumb");
@@ -86,8 +90,11 @@ class progress_display {
   }
 
   /// A closed standard error is no reason to stop training, so failures are ignored.
-  static void write(const std::string& text) { std::fputs(text.c_str(), stderr); }
+  void write(const std::string& text) const {
+    if (ranks_.leads()) std::fputs(text.c_str(), stderr);
+  }
 
+  team ranks_;
   bool live_ = false;
 };
 

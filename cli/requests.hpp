@@ -11,6 +11,7 @@
 #include "cli/report_request.hpp"
 #include "egg/backend/backend.hpp"
 #include "egg/portable.hpp"
+#include "egg/team/launcher.hpp"
 #include "egg/train/options.hpp"
 #include "egg/train/sampling.hpp"
 #include "egg/train/stretches.hpp"
@@ -24,9 +25,9 @@ struct backend_request {
   std::optional<int> device;
 
   /// Under EGG_PARITY_TRACE, the reference runs beside it.
-  [[nodiscard]] backend open() const {
-    backend found = detail::gpu::backend_choice().find(name, device, std::cerr);
-    if (detail::gpu::is_switched_on("EGG_PARITY_TRACE"))
+  [[nodiscard]] backend open(int local_rank = 0) const {
+    backend found = detail::gpu::backend_choice().find(name, device, std::cerr, local_rank);
+    if (detail::is_switched_on("EGG_PARITY_TRACE"))
       found = detail::backend_access::shadowed(found, {});
     return threads ? found.with_threads(*threads) : found;
   }
@@ -47,6 +48,8 @@ struct train_request {
   std::optional<std::string> resume;
   std::optional<std::string> log;
   std::optional<std::string> config;
+  double rank_timeout = team_options{}.rank_timeout;
+  exchange_kind exchange = exchange_kind::automatic;
   bool force = false;
   bool stats = false;
   bool json = false;
@@ -80,7 +83,10 @@ struct parity_request {
   backend_request backend;
 };
 
-int run(const train_request& request);
+/// Runs `body` as one of a launcher's ranks, or alone.
+int run_launched(const rank_main& body, const team_options& options);
+
+int run(const train_request& request, const team& ranks);
 int run(const eval_request& request);
 int run(const sample_request& request);
 int run(const info_request& request);

@@ -5,21 +5,26 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <cstdio>
+#include <exception>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
 #include <string>
+#include <system_error>
 #include <utility>
+#include <vector>
 
 #include "cli/interruption.hpp"
 #include "cli/layer_report.hpp"
 #include "cli/progress.hpp"
+#include "cli/ranks.hpp"
 #include "cli/requests.hpp"
 #include "cli/train_setup.hpp"
 #include "cli/training_log.hpp"
 #include "egg/io/printable.hpp"
 #include "egg/train/baselines.hpp"
-#include "egg/train/trainer.hpp"
+#include "egg/train/team_trainer.hpp"
 
 namespace egg::cli {
 namespace {
@@ -49,24 +54,38 @@ class stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
+/// What is done between two steps. Clocks and signals differ among ranks, so they agree on it.
+struct agenda {
+  int signal = 0;
+  bool stops = false;
+  bool checks = false;
+  bool saves = false;
+};
+
+/// Every rank runs one, and the rank that leads at the time shows and writes.
 class session {
  public:
-  session(const train_request& request, trainer run, texts inputs, backend where, fs::path out)
+  session(const train_request& request, team ranks, team_trainer run, texts inputs, backend where,
+          fs::path out)
       : request_(&request),
+        ranks_(std::move(ranks)),
         run_(std::move(run)),
         inputs_(std::move(inputs)),
         where_(std::move(where)),
         out_(std::move(out)),
+        display_(ranks_),
         first_step_(run_.steps()) {
-    if (detail::gpu::is_switched_on("EGG_COMPARE_CPU")) {
+    if (detail::is_switched_on("EGG_COMPARE_CPU")) {
       const backend cpu = find_backend("auto");
       on_cpu_ = request.resume ? trainer::load(*request.resume, inputs_.training, cpu)
                                : trainer(run_.model().options(), inputs_.training, cpu);
     }
-    if (request.log) log_.emplace(*request.log, first_step_);
+    if (request.log && ranks_.leads()) log_.emplace(*request.log, first_step_);
   }
 
   void introduce() const {
+    const std::string workers = summarize_ranks(describe_ranks(ranks_, run_, where_));
+    if (!ranks_.leads()) return;
     const train_options& options = run_.model().options();
     const baselines scores =
         score_baselines(inputs_.training, inputs_.held_out, final_tokens(inputs_.held_out));
@@ -79,9 +98,8 @@ class session {
                              options.model.kind == model_kind::gru ? "GRU" : "transformer",
                              options.model.width, options.model.layers, run_.model().vocab().size(),
                              run_.model().parameter_count()));
-    display_.say(fmt::format("step     members {}, tokens {}, back end {}, threads {}",
-                             options.optimizer.population, options.tokens, where_.name(),
-                             where_.threads()));
+    display_.say(fmt::format("step     members {}, tokens {}, {}", options.optimizer.population,
+                             options.tokens, workers));
     display_.say("out      " + detail::printable(out_.native(), false));
     for (const std::string& warning : warnings(*request_, options, out_)) {
       display_.say("warning  " + detail::printable(warning, false));
@@ -91,34 +109,47 @@ class session {
 
   void train() {
     clock_ = {};
-    while (!finished()) {
+    for (agenda next = agree(); !next.stops; next = agree()) {
+      if (next.checks) check();
+      if (ranks_.leads() && run_.steps() != first_step_) {
+        if (clock_.seconds() >= next_sample_) show_sample();
+        if (clock_.seconds() >= next_display_) show_progress();
+      }
       try {
         write_row();
       } catch (const error&) {
-        run_.save(out_);  // a failed log must not cost the training so far
-        throw;
+        log_failure_ = std::current_exception();
       }
-      if (save_is_due()) save();
+      if (next.saves) save();
       step();
-      if (finished()) break;
-      if (clock_.seconds() >= next_check_) check();
-      if (clock_.seconds() >= next_sample_) show_sample();
-      if (clock_.seconds() >= next_display_) show_progress();
     }
     save();
+    if (log_failure_) std::rethrow_exception(log_failure_);
   }
 
-  void conclude() {
+  /// Returns the exit status.
+  int conclude() {
     display_.say(fmt::format("saved {} (weights {})", detail::printable(out_.native(), false),
                              run_.weights_hash()));
     interruption::stop_watching();
+    agree();
     // After a signal, someone is waiting.
-    const std::uint64_t limit =
-        interruption::signal() != 0 ? check_tokens : final_tokens(inputs_.held_out);
+    const std::uint64_t limit = signal_ != 0 ? check_tokens : final_tokens(inputs_.held_out);
     display_.say(
         fmt::format("scoring {} of held-out text; Ctrl-C skips it",
                     format_length(inputs_.held_out, std::min(limit, inputs_.held_out.size()))));
     const evaluation score = run_.evaluate(inputs_.held_out, limit);
+    const nlohmann::json workers = describe_ranks(ranks_, run_, where_);
+    detail::team_access::of(ranks_).from_leader([&] {
+      if (!std::exchange(has_shown_result_, true)) show_result(score, workers);
+      return "";
+    });
+    return signal_ != 0 ? 128 + signal_ : 0;
+  }
+
+ private:
+  void show_result(const evaluation& score, const nlohmann::json& workers) {
+    show_losses();
     if (row_) row_->held_out_bits = score.bits_per_byte;
     write_row();
     const layer_report layers = inspect(request_->stats);
@@ -143,14 +174,36 @@ class session {
                              {"backend", where_.name()},
                              {"threads", where_.threads()},
                              {"checkpoint", out_.native()}};
+    result["ranks"] = workers;
+    result["ranks_lost"] = ranks_.losses().size();
+    if (ranks_.size() > 1) result["exchange"] = detail::spelled(run_.own_part().exchange);
     if (request_->stats) result["statistics"] = layers.json();
     fmt::print("{}\n", result.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace));
+    std::fflush(stdout);
   }
 
- private:
-  [[nodiscard]] bool finished() const {
-    return interruption::signal() != 0 || (request_->steps && run_.steps() >= *request_->steps) ||
-           (request_->seconds && clock_.seconds() >= *request_->seconds);
+  /// Any rank's signal stops them all, as does a failed log, which must not cost the training so
+  /// far.
+  agenda agree() {
+    const bool is_done = (request_->steps && run_.steps() >= *request_->steps) ||
+                         (request_->seconds && clock_.seconds() >= *request_->seconds);
+    const std::vector<agenda> wishes = ranks_.gather(
+        agenda{interruption::signal(), is_done || log_failure_,
+               run_.steps() != first_step_ && clock_.seconds() >= next_check_, save_is_due()});
+    agenda agreed = wishes.front();
+    for (const agenda& each : wishes) {
+      signal_ = signal_ != 0 ? signal_ : each.signal;
+      agreed.stops = agreed.stops || each.stops || each.signal != 0;
+    }
+    show_losses();
+    return agreed;
+  }
+
+  void show_losses() {
+    for (; losses_shown_ < ranks_.losses().size(); ++losses_shown_) {
+      display_.say(fmt::format("warning  {}; ranks left: {}", ranks_.losses()[losses_shown_],
+                               ranks_.size()));
+    }
   }
 
   [[nodiscard]] std::uint64_t step_tokens() const {
@@ -165,7 +218,8 @@ class session {
 
   /// When a pause that runs `member_tokens` on one thread may next be taken.
   [[nodiscard]] double affordable_at(std::uint64_t member_tokens, double least_wait) const {
-    const double cost = static_cast<double>(member_tokens) * where_.threads() / rate();
+    const double cost = static_cast<double>(member_tokens) * where_.threads() *
+                        static_cast<double>(ranks_.size()) / rate();
     return clock_.seconds() + std::max(least_wait, work_per_pause * cost);
   }
 
@@ -208,7 +262,7 @@ class session {
     const stopwatch timer;
     held_out_bits_ = run_.evaluate(inputs_.held_out, check_tokens).bits_per_byte;
     if (row_) row_->held_out_bits = held_out_bits_;
-    inspect(false);
+    if (ranks_.leads()) inspect(false);
     next_check_ = clock_.seconds() + std::max(1.0, work_per_pause * timer.seconds());
   }
 
@@ -243,7 +297,10 @@ class session {
 
   /// A step's row waits until it is known whether a held-out score goes with it.
   void write_row() {
-    if (log_ && row_) log_->add(*row_);
+    if (request_->log && row_ && ranks_.leads() && !log_failure_) {
+      if (!log_) log_.emplace(*request_->log, row_->step - 1);
+      log_->add(*row_);
+    }
     row_.reset();
   }
 
@@ -255,12 +312,16 @@ class session {
 
   void save() {
     const stopwatch timer;
+    // A rank that comes to lead may be on a host that lacks the default folder.
+    std::error_code ignored;
+    if (!request_->out && !request_->resume) fs::create_directories(out_.parent_path(), ignored);
     run_.save(out_);
     next_save_ = clock_.seconds() + std::max(60.0, work_per_pause * timer.seconds());
   }
 
   const train_request* request_;
-  trainer run_;
+  team ranks_;
+  team_trainer run_;
   std::optional<trainer> on_cpu_;
   texts inputs_;
   backend where_;
@@ -269,7 +330,11 @@ class session {
   std::optional<training_log> log_;
   std::optional<training_log::row> row_;
   weight_copies last_weights_;
+  std::exception_ptr log_failure_;
   std::set<std::string> warned_;
+  std::size_t losses_shown_ = 0;
+  bool has_shown_result_ = false;
+  int signal_ = 0;
 
   std::uint64_t first_step_;
   stopwatch clock_;
@@ -285,23 +350,27 @@ class session {
 
 }  // namespace
 
-int run(const train_request& request) {
+int run(const train_request& request, const team& ranks) {
+  refuse_standard_input(request, ranks);
   const run_plan plan = resolve_plan(request);
-  const backend where = request.backend.open();
+  const backend where = open_among(ranks, request.backend);
   detail::require_memory(detail::training_bytes(plan.options, plan.vocab, where.threads()));
   const texts inputs = load_texts(request, plan);
-  if (request.log) check_log(*request.log, request, inputs);
-  const fs::path out = checked_output(request, plan, inputs);
+  const fs::path out = detail::team_access::of(ranks).from_leader([&] {
+    if (request.log) check_log(*request.log, request, inputs);
+    return checked_output(request, plan, inputs).native();
+  });
 
-  session active(request,
-                 request.resume ? trainer::load(*request.resume, inputs.training, where)
-                                : trainer(plan.options, inputs.training, where),
-                 inputs, where, out);
+  const driver_options sharing = {.exchange = request.exchange};
+  team_trainer trained =
+      request.resume ? team_trainer::load(*request.resume, inputs.training, ranks, where, sharing)
+                     : team_trainer(plan.options, inputs.training, ranks, where, sharing);
+  require_same_request(request, inputs, ranks);
+  session active(request, ranks, std::move(trained), inputs, where, out);
   interruption::watch();
   active.introduce();
   active.train();
-  active.conclude();
-  return interruption::signal() != 0 ? 128 + interruption::signal() : 0;
+  return active.conclude();
 }
 
 }  // namespace egg::cli

@@ -47,6 +47,18 @@ else()
   message(STATUS "egg: no OpenMP, so one thread")
 endif()
 
+# The host's MPI is of no use to a cross build.
+if(EGG_MPI AND NOT CMAKE_CROSSCOMPILING)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI ${egg_MPI_oldest} QUIET COMPONENTS CXX)
+  find_package(Threads QUIET)
+endif()
+if(EGG_MPI AND MPI_CXX_FOUND)
+  message(STATUS "egg: MPI ${MPI_CXX_VERSION}, started by ${MPIEXEC_EXECUTABLE}")
+else()
+  message(STATUS "egg: no MPI, so one process")
+endif()
+
 egg_find(zstd egg::train egg_builds_programs)
 egg_find(nlohmann_json egg::train egg_builds_programs)
 if(egg_builds_programs)

@@ -1,4 +1,4 @@
-# The two public targets. Their dependencies are BUILD_INTERFACE because an installed egg looks for
+# The header-only targets. Their dependencies are BUILD_INTERFACE because an installed egg looks for
 # them afresh, with the consumer's compiler: see egg-config.cmake.in.
 
 add_library(egg_egg INTERFACE)
@@ -17,4 +17,10 @@ if(zstd_FOUND AND nlohmann_json_FOUND)
   set_target_properties(egg_train PROPERTIES EXPORT_NAME train)
   target_link_libraries(egg_train INTERFACE
     egg::egg $<BUILD_INTERFACE:egg::zstd> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+endif()
+
+if(EGG_MPI AND MPI_CXX_FOUND)
+  add_library(egg_mpi INTERFACE)
+  add_library(egg::mpi ALIAS egg_mpi)
+  target_link_libraries(egg_mpi INTERFACE egg::egg MPI::MPI_CXX Threads::Threads)
 endif()

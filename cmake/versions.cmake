@@ -8,6 +8,7 @@ set(egg_CLI11_oldest 2.1)
 set(egg_fmt_oldest 8.1)
 set(egg_doctest_oldest 2.4)
 set(egg_benchmark_oldest 1.6)
+set(egg_MPI_oldest 3.0)
 set(egg_CUDAToolkit_oldest 12.0)
 
 # Downloaded when no suitable xsimd is installed.

@@ -10,8 +10,12 @@ target_compile_options(egg_test_main PUBLIC $<$<BOOL:${EGG_WARNS_OF_C2Y}>:-Wno-c
 add_subdirectory(gpu/executor)
 
 egg_add_program(egg-kernel-tests NATIVE SOURCES kernels/*.cpp LIBRARIES egg_test_main egg::portable)
+# These are the same code on any processor, and slow to build and to emulate.
+if(NOT CMAKE_CROSSCOMPILING)
+  set(host_only gpu/*.cpp team/*.cpp)
+endif()
 egg_add_program(egg-tests BRIEF
-  SOURCES core/*.cpp backend/*.cpp es/*.cpp models/*.cpp io/*.cpp train/*.cpp gpu/*.cpp
+  SOURCES core/*.cpp backend/*.cpp es/*.cpp models/*.cpp io/*.cpp train/*.cpp ${host_only}
   LIBRARIES egg_test_main egg_executor egg_built_gpus egg::train egg::portable)
 target_compile_definitions(egg-tests PRIVATE EGG_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data"
   $<$<BOOL:${CMAKE_CROSSCOMPILING}>:EGG_TESTS_ARE_EMULATED>)

@@ -2,24 +2,17 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
 #include <optional>
 #include <ostream>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "egg/io/printable.hpp"
+#include "egg/io/system.hpp"
 #include "egg/portable.hpp"
 #include "gpu/host/gpu_device.hpp"
 
 namespace egg::detail::gpu {
-
-/// egg.c's switches are on for any value but 0.
-inline bool is_switched_on(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
-}
 
 /// Those that the program was linked with.
 inline std::vector<const platform*> built_platforms() {
@@ -47,17 +40,18 @@ struct backend_choice {
     return names;
   }
 
-  /// "auto" passes over a GPU that fails, with a warning, unless a device was asked for.
+  /// "auto" passes over a GPU that fails, with a warning, unless a device was asked for. Without
+  /// one, a host's ranks take its GPUs in turn.
   [[nodiscard]] backend find(const std::string& name, std::optional<int> device,
-                             std::ostream& warnings) const {
+                             std::ostream& warnings, int local_rank = 0) const {
     for (const platform* each : platforms) {
       if (is_disabled || (name != each->name() && name != "auto") || each->device_count() == 0)
         continue;
-      require_in_range("device", device.value_or(0), 0, each->device_count() - 1);
+      const int number = device.value_or(local_rank % each->device_count());
+      require_in_range("device", number, 0, each->device_count() - 1);
       try {
-        each->select(device.value_or(0));
-        return make_backend(*each, device.value_or(0),
-                            sound_atom(*each, device.value_or(0), warnings));
+        each->select(number);
+        return make_backend(*each, number, sound_atom(*each, number, warnings));
       } catch (const error& refusal) {
         if (name != "auto" || device) throw;
         warnings << "egg: warning: " << refusal.what() << '\n';

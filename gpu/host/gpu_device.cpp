@@ -54,6 +54,7 @@ class gpu_device final : public device {
   }
 
   [[nodiscard]] int threads() const override { return 1; }
+  [[nodiscard]] block_traits blocks() const override { return {tile_size, true}; }
 
   /// It takes at most half of the memory that the votes leave free. The rest is for evaluation.
   [[nodiscard]] std::unique_ptr<block> make_block(const block_request& request) const override {
@@ -88,11 +89,18 @@ class gpu_device final : public device {
     reference::member_noise(spec, side, first_member, out);
   }
 
-  void update(std::span<const parameter_update> updates,
-              std::span<const std::int8_t> fitness) override {
+  void update(std::span<const parameter_update> updates, std::span<const std::int8_t> fitness,
+              vote_pool pool) override {
     const auto guard = work_->lock();
-    shared_->update(updates, fitness_.assign(*work_, fitness), fitness.size());
+    shared_->update(updates, fitness_.assign(*work_, fitness), fitness.size(), pool);
     work_->flush();
+  }
+
+  void take_votes(std::span<const parameter_update> updates, std::span<const std::int8_t> fitness,
+                  std::uint64_t first_pair, vote_pool pool) override {
+    const auto guard = work_->lock();
+    shared_->take_votes(updates, fitness_.assign(*work_, fitness), {first_pair, fitness.size()},
+                        pool);
   }
 
  private:

@@ -27,12 +27,19 @@ class gpu_residence final : public residence {
         work_(&shared_->work),
         plan_(plan),
         token_bytes_(token_bytes(text)),
-        states_(*work_, plan.population * plan.state_size),
-        losses_(*work_, plan.population),
-        fitness_(*work_, plan.population / 2),
         report_(*work_, 1),
         mean_(*work_, 1) {
+    hold({0, plan.population});
     send_text(text);
+  }
+
+  void hold(member_range share) override {
+    const auto guard = work_->lock();
+    first_ = share.first;
+    plan_.population = share.count;
+    states_.reserve(*work_, share.count * plan_.state_size);
+    losses_.reserve(*work_, share.count);
+    fitness_.reserve(*work_, share.count / 2);
   }
 
   void start_step(const data_order& order, int128 scale) override {
@@ -64,18 +71,19 @@ class gpu_residence final : public residence {
   void collect(const seated_members& seated) override {
     const auto guard = work_->lock();
     auto& members = static_cast<gpu_block&>(*seated.members);
+    const std::size_t first = seated.first - first_;
     for_each_state(seated, [&](rows_out held, rows_out kept) {
       work_->copy(kept, {held.data, held.stride}, seated.count, held.stride);
     });
     if (plan_.shares_states) {
       const row_shape shape = shape_of(seated.count, seated.count, plan_.state_size);
-      work_->add(share_task{shape, states_.data() + seated.first * plan_.state_size},
+      work_->add(share_task{shape, states_.data() + first * plan_.state_size},
                  unit_threads(shape) / 2);
     }
-    work_->copy(losses_.data() + seated.first, members.losses_on_device(), seated.count);
+    work_->copy(losses_.data() + first, members.losses_on_device(), seated.count);
     if (!plan_.votes_by_block) return;
-    shape_pairs(losses_.data(), seated.first / 2, seated.count / 2);
-    members.vote_on_device(fitness_.data() + seated.first / 2, seated.count / 2);
+    shape_pairs(losses_.data(), first / 2, seated.count / 2);
+    members.vote_on_device(fitness_.data() + first / 2, seated.count / 2);
   }
 
   step_totals finish_step(std::span<const parameter_update> updates) override {
@@ -89,12 +97,21 @@ class gpu_residence final : public residence {
       work_->add(mean_task{totals, mean_.data(), pairs}, 1);
       shape_pairs(scores, 0, pairs);
     }
-    shared_->update(updates, fitness_.data(), pairs);
+    shared_->update(updates, fitness_.data(), pairs, {});
     work_->flush_as_graph();
     report told{};
     work_->read<report>({&told, 1}, report_.data());
     return {told.of_losses.losses.value(), told.of_losses.differences.value(),
             static_cast<std::uint64_t>(told.bytes)};
+  }
+
+  std::uint64_t hand_over(std::span<std::int64_t> losses) override {
+    const auto guard = work_->lock();
+    work_->flush_as_graph();
+    work_->read<std::int64_t>(losses, losses_.data());
+    std::int64_t bytes = 0;
+    work_->read<std::int64_t>({&bytes, 1}, &report_.data()->bytes);
+    return static_cast<std::uint64_t>(bytes);
   }
 
   void read_states(std::span<std::int8_t> states) const override {
@@ -145,7 +162,7 @@ class gpu_residence final : public residence {
   /// Calls `visit(a layer's state in the block, its place among the kept ones)`.
   template <class Visit>
   void for_each_state(const seated_members& seated, const Visit& visit) const {
-    std::size_t at = seated.first * plan_.state_size;
+    std::size_t at = (seated.first - first_) * plan_.state_size;
     for (const activations layer : seated.states) {
       const rows_out held = static_cast<gpu_block&>(*seated.members).bytes(layer);
       visit(held, rows_out{states_.data() + at, plan_.state_size});
@@ -181,6 +198,7 @@ class gpu_residence final : public residence {
   std::shared_ptr<parameters> shared_;
   queue* work_;
   residence_plan plan_;
+  std::size_t first_ = 0;  // of the members that are held
   std::size_t token_bytes_;
   array<std::uint8_t> tokens_;
   array<u32> follows_zero_;

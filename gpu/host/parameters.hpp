@@ -1,6 +1,7 @@
 // The parameters on a device, their votes, and their update.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -69,12 +70,14 @@ class parameters {
 
   /// `fitness` is on the device.
   void update(std::span<const parameter_update> updates, const std::int8_t* fitness,
-              std::size_t pairs) {
+              std::size_t pairs, vote_pool pool) {
     const parameter_update* sent = updates_.assign(work, updates);
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       tensor& moved = tensors[i];
       const tensor_info& info = moved.info;
-      if (info.credit == credit_kind::noise) {
+      if (const std::span<const std::int64_t> pooled = pool.next(info); !pooled.empty()) {
+        give_votes(moved, pooled);
+      } else if (info.credit == credit_kind::noise) {
         cast_votes(moved, {{&sent[i].noise, 0}, updates[i].noise.rank, pairs, fitness});
       }
       if (moved.inputs > 0) {
@@ -93,7 +96,42 @@ class parameters {
     ++updates_made;
   }
 
+  /// As `device::take_votes`. `fitness` is on the device.
+  void take_votes(std::span<const parameter_update> updates, const std::int8_t* fitness,
+                  member_range pairs, vote_pool pool) {
+    const parameter_update* sent = updates_.assign(work, updates);
+    for (std::size_t i = 0; pool.with_noise && i < tensors.size(); ++i) {
+      if (tensors[i].info.credit != credit_kind::noise) continue;
+      cast_votes(tensors[i],
+                 {{&sent[i].noise, pairs.first}, updates[i].noise.rank, pairs.count, fitness});
+    }
+    for (tensor& voted : tensors) {
+      const std::span<std::int64_t> pooled = pool.next(voted.info);
+      if (pooled.empty()) continue;
+      const std::size_t size = voted.info.rows * voted.info.cols;
+      work.read<std::int64_t>(pooled.first(size), votes_of(voted));
+      work.clear(voted.votes.data(), size);
+      if (pooled.size() == size) continue;
+      std::vector<std::int32_t> sums(voted.info.cols);
+      work.read<std::int32_t>(sums, voted.input_sums.reserve(work, sums.size()));
+      work.clear(voted.input_sums.data(), sums.size());
+      std::ranges::copy(sums, pooled.subspan(size).begin());
+      pooled.back() = std::exchange(voted.inputs, 0);
+    }
+  }
+
  private:
+  void give_votes(tensor& voted, std::span<const std::int64_t> pooled) {
+    const std::size_t size = voted.info.rows * voted.info.cols;
+    work.write(votes_of(voted), pooled.first(size));
+    if (pooled.size() == size) return;
+    std::vector<std::int32_t> sums(voted.info.cols);
+    for (std::size_t k = 0; k < sums.size(); ++k)
+      sums[k] = static_cast<std::int32_t>(pooled[size + k]);
+    voted.input_sums.assign(work, sums);
+    voted.inputs = static_cast<u32>(pooled.back());
+  }
+
   /// A ballot is 64 MiB at most, and 32,768 · 127 · 47 fits int32.
   static constexpr std::size_t ballot_depth = 32'768;
   static constexpr std::size_t ballot_rows = 2048;

@@ -104,7 +104,7 @@ void check_residence(device& tested) {
                                   {update_rule::sgd, step, 0, 1 << 24, 1 << 24}};
     expected.members->begin({&update.noise, 1}, 0);
     const std::vector<std::int64_t> fitness = expected.score_on_host(order);
-    oracle.update({&update, 1}, shape_fitness(fitness, ranked));
+    oracle.update({&update, 1}, shape_fitness(fitness, ranked), {});
 
     home->start_step(order, 0);
     actual.members->begin({&update.noise, 1}, 0);

@@ -6,4 +6,5 @@
 #include "egg/train/baselines.hpp"
 #include "egg/train/language_model.hpp"
 #include "egg/train/options.hpp"
+#include "egg/train/team_trainer.hpp"
 #include "egg/train/trainer.hpp"

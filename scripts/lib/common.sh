@@ -17,6 +17,9 @@ fail() {
   exit 1
 }
 
+# Up to a quarter of a compiler's time otherwise goes on page faults and misses of the TLB.
+use_huge_pages() { export GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=268435456; }
+
 # The folder that CMakePresets.json gives to a preset.
 build_folder() {
   if [[ $1 == release ]]; then echo "$root/build"; else echo "$root/build-$1"; fi

@@ -27,6 +27,8 @@ is_present() {
     libamdhip64-dev) has_header hip/hip_runtime.h || [[ -d /opt/rocm ]] ;;
     rocm-device-libs) compgen -G '/usr/lib/*/amdgcn' >/dev/null || [[ -d /opt/rocm ]] ;;
     libomp-22-dev) has_header omp.h clang++-22 ;;
+    libopenmpi-dev) has_command mpicxx ;;
+    openmpi-bin) has_command mpiexec ;;
     libxsimd-dev) has_header xsimd/xsimd.hpp ;;
     libzstd-dev) has_header zstd.h ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;

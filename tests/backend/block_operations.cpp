@@ -206,7 +206,7 @@ void check_update(checked_case& in, std::size_t pairs) {
                        {in.tested.info({i}).rule, 0, in.random.between(0, 3000), one, one,
                         in.random.between(0, 9999), one, one / 3, one / 5}});
   }
-  in.tested.update(updates, in.random.bytes(pairs, in.random.any_pattern(), -127));
+  in.tested.update(updates, in.random.bytes(pairs, in.random.any_pattern(), -127), {});
 }
 
 TEST_CASE("votes, updates and members' noise match the reference" *

@@ -104,7 +104,7 @@ void check_gemm(bench_top& on, std::size_t m, std::size_t n, std::size_t k) {
   CHECK(out.agrees());
 }
 
-TEST_SUITE_BEGIN("gpu" * doctest::skip(!runs_executor));
+TEST_SUITE_BEGIN("gpu");
 
 TEST_CASE("gemm on device memory is exact at every edge of a tile") {
   std::uint64_t seed = 0;

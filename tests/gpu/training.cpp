@@ -57,7 +57,7 @@ train_options brief(model_kind kind, std::size_t population) {
   return options;
 }
 
-TEST_SUITE_BEGIN("gpu" * doctest::skip(!runs_executor));
+TEST_SUITE_BEGIN("gpu");
 
 TEST_CASE("both models train to the CPU's weights on every atom, in several blocks") {
   for (const gpu_case& gpu : all_gpus()) {

@@ -11,6 +11,10 @@ if(TARGET egg_executor_module)
   list(APPEND programs EGG_EXECUTOR=$<TARGET_FILE:egg_executor_module>)
 endif()
 
+if(TARGET egg::mpi)
+  list(APPEND programs EGG_MPIEXEC=${MPIEXEC_EXECUTABLE} EGG_MPI_EXAMPLE=$<TARGET_FILE:egg-example-mpi>)
+endif()
+
 file(GLOB files CONFIGURE_DEPENDS test_*.py)
 foreach(file IN LISTS files)
   cmake_path(GET file STEM name)

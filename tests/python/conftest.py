@@ -13,7 +13,7 @@ from support import PATIENCE, command, prose, write  # noqa: E402
 
 def pytest_configure():
     # Tests change folder, and ctest runs several files at once.
-    for variable in ("EGG_PROGRAM", "EGG_PROBE", "EGG_BENCH", "EGG_EXECUTOR"):
+    for variable in ("EGG_PROGRAM", "EGG_PROBE", "EGG_BENCH", "EGG_EXECUTOR", "EGG_MPI_EXAMPLE"):
         if variable in os.environ:
             os.environ[variable] = str(Path(os.environ[variable]).resolve())
     os.environ["OPENBLAS_NUM_THREADS"] = "1"

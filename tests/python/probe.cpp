@@ -52,7 +52,7 @@ void print_members(const std::string& checkpoint, const std::string& path) {
   const auto held = block->allocate_tokens(2);
   const std::size_t width = options.model.width;
   std::vector<std::int8_t> stored_states(detail::state_bytes(options));
-  file.restore_states(stored_states.data());
+  file.restore_states(stored_states.data(), {0, members.size()});
   const egg::matrix_view<const std::int8_t> states(stored_states.data(), members.size(),
                                                    options.model.layers * width);
   const std::size_t classes = detail::byte_values;

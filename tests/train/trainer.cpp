@@ -124,7 +124,8 @@ TEST_CASE("a tensor larger than one piece of a checkpoint is checked and read wh
   detail::save_checkpoint(folder / "model", options,
                           trained(options, best_backend(), 0).model().optimizer(), states, "", {});
   std::vector<std::int8_t> loaded(states.size());
-  detail::checkpoint(folder / "model").restore_states(loaded.data());
+  detail::checkpoint(folder / "model")
+      .restore_states(loaded.data(), {0, options.optimizer.population});
   CHECK((loaded == states));
 }
 

@@ -42,6 +42,7 @@ class checked_device final : public device {
 
   /// One block at a time, so that "the first difference" is always the same one.
   [[nodiscard]] int threads() const override { return 1; }
+  [[nodiscard]] block_traits blocks() const override { return tested_->blocks(); }
 
   /// The reference needs a block for every four members, so there are few.
   [[nodiscard]] std::unique_ptr<block> make_block(const block_request& request) const override {
@@ -62,10 +63,10 @@ class checked_device final : public device {
     require_same("noise", actual, expected, out.cols(), observer_);
   }
 
-  void update(std::span<const parameter_update> updates,
-              std::span<const std::int8_t> fitness) override {
-    oracle_.update(updates, fitness);
-    tested_->update(updates, fitness);
+  void update(std::span<const parameter_update> updates, std::span<const std::int8_t> fitness,
+              vote_pool pool) override {
+    oracle_.update(updates, fitness, pool);
+    tested_->update(updates, fitness, pool);
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
       for (const slot part : {slot::fractions, slot::input_mean})
         compare<std::int16_t>({i}, part, {});
@@ -74,6 +75,14 @@ class checked_device final : public device {
       }
       compare<std::int8_t>({i}, slot::weights, observer_);
     }
+  }
+
+  void take_votes(std::span<const parameter_update> updates, std::span<const std::int8_t> fitness,
+                  std::uint64_t first_pair, vote_pool pool) override {
+    std::vector<std::int64_t> expected(pool.sums.size());
+    oracle_.take_votes(updates, fitness, first_pair, {expected, pool.with_noise});
+    tested_->take_votes(updates, fitness, first_pair, pool);
+    require_same("votes", pool.sums, std::span(expected), expected.size(), observer_);
   }
 
  private:

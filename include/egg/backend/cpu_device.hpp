@@ -59,6 +59,7 @@ class cpu_device final : public device {
   }
 
   [[nodiscard]] int threads() const override { return threads_; }
+  [[nodiscard]] block_traits blocks() const override { return {2 * kernels_.block_pairs, false}; }
 
   [[nodiscard]] std::unique_ptr<block> make_block(const block_request& /*request*/) const override {
     return std::make_unique<cpu_block>(kernels_, tensors_, box_,
@@ -70,12 +71,18 @@ class cpu_device final : public device {
     kernels_.member_noise(spec, side, first_member, out.rows(), {out.data(), out.stride()});
   }
 
-  void update(std::span<const parameter_update> updates,
-              std::span<const std::int8_t> fitness) override {
+  void update(std::span<const parameter_update> updates, std::span<const std::int8_t> fitness,
+              vote_pool pool) override {
     box_->count_all();
-    updater_.run(tensors_, *box_, updates, fitness);
+    updater_.run(tensors_, *box_, updates, {fitness, 0, false}, pool);
     parallel_for(threads_, tensors_.size(),
                  [&](std::size_t index, std::size_t /*thread*/) { derive(tensors_[index]); });
+  }
+
+  void take_votes(std::span<const parameter_update> updates, std::span<const std::int8_t> fitness,
+                  std::uint64_t first_pair, vote_pool pool) override {
+    box_->count_all();
+    updater_.run(tensors_, *box_, updates, {fitness, first_pair, true}, pool);
   }
 
  private:

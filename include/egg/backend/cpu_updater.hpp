@@ -28,31 +28,43 @@ class cpu_updater {
   cpu_updater(const kernel_table& kernels, int threads)
       : kernels_(kernels), threads_(threads), workers_(static_cast<std::size_t>(threads)) {}
 
+  struct election {
+    std::span<const std::int8_t> fitness;
+    std::uint64_t first_pair;
+    bool fills_pool;  ///< and moves no weight
+  };
+
   void run(std::span<cpu_tensor> tensors, ballot_box& box,
-           std::span<const parameter_update> updates, std::span<const std::int8_t> fitness) {
-    const std::size_t shares =
-        std::min({workers_.size(), divide_up(fitness.size(), vote_chunk_pairs), max_shares});
+           std::span<const parameter_update> updates, const election& held, vote_pool pool) {
+    const std::size_t shares = std::clamp<std::size_t>(
+        divide_up(held.fitness.size(), vote_chunk_pairs), 1, std::min(workers_.size(), max_shares));
     std::size_t used = 0;
     wave_.clear();
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       const tensor_info& info = tensors[i].info;
-      move_input_mean(tensors[i], box.tallies(i), updates[i].step.number);
-      const std::size_t tile_rows =
-          info.credit == credit_kind::noise ? vote_tile_size : tallied_rows;
-      const std::size_t copies = info.credit == credit_kind::noise ? shares : 1;
+      const std::span<std::int64_t> pooled = pool.next(info);
+      if (held.fills_pool && pooled.empty()) continue;
+      if (has_slot(info, slot::input_mean)) {
+        count_inputs(tensors[i], box.tallies(i), updates[i].step.number, held, pooled);
+      }
+      vote_source source = info.credit == credit_kind::noise ? by_noise : by_tallies;
+      if (!held.fills_pool && !pooled.empty()) source = by_pool;
+      const std::size_t tile_rows = source == by_noise ? vote_tile_size : tallied_rows;
+      const std::size_t copies = source == by_noise ? shares : 1;
       for (std::size_t row = 0; row < info.rows; row += tile_rows) {
         for (std::size_t col = 0; col < info.cols; col += vote_tile_size) {
           const std::size_t rows = std::min(tile_rows, info.rows - row);
           const std::size_t cols = std::min(vote_tile_size, info.cols - col);
           if (used + copies * rows * cols > wave_capacity) {
-            run_wave(fitness, shares, std::exchange(used, 0));
+            run_wave(held, shares, std::exchange(used, 0));
           }
-          wave_.push_back({&tensors[i], &updates[i], box.tallies(i), row, rows, col, cols, used});
+          wave_.push_back({&tensors[i], &updates[i], source, box.tallies(i), pooled, row, rows, col,
+                           cols, used});
           used += copies * rows * cols;
         }
       }
     }
-    run_wave(fitness, shares, used);
+    run_wave(held, shares, used);
   }
 
  private:
@@ -60,10 +72,14 @@ class cpu_updater {
   static constexpr std::size_t max_shares = 32;
   static constexpr std::size_t wave_capacity = max_shares * vote_tile_size * vote_tile_size;
 
+  enum vote_source : std::uint8_t { by_noise, by_tallies, by_pool };
+
   struct vote_tile {
     cpu_tensor* tensor;
     const parameter_update* update;
-    std::span<tally> tallies;  // if there are any, they hold the votes
+    vote_source source;
+    std::span<tally> tallies;
+    std::span<std::int64_t> pooled;
     std::size_t first_row;
     std::size_t rows;
     std::size_t first_col;
@@ -76,7 +92,8 @@ class cpu_updater {
     std::int32_t votes[vote_tile_size * vote_tile_size];
   };
 
-  void run_wave(std::span<const std::int8_t> fitness, std::size_t shares, std::size_t size) {
+  void run_wave(const election& held, std::size_t shares, std::size_t size) {
+    const std::span<const std::int8_t> fitness = held.fitness;
     if (sums_.size() < size) {
       sums_ = aligned_buffer<std::int64_t>();  // growing in place would hold both copies at once
       sums_.resize(size);
@@ -87,40 +104,45 @@ class cpu_updater {
     parallel_for(
         threads_, wave_.size() * shares,
         [&](std::size_t task, std::size_t thread) {
-          if (!wave_[task / shares].tallies.empty()) return;
+          if (wave_[task / shares].source != by_noise) return;
           if (!workers_[thread]) workers_[thread] = std::make_unique_for_overwrite<worker>();
           const std::size_t share = task % shares;
           const std::size_t end = std::min((share + 1) * share_pairs, fitness.size());
-          sum_votes(wave_[task / shares], share, fitness.first(end), share * share_pairs,
-                    *workers_[thread]);
+          sum_votes(wave_[task / shares], share, {fitness.first(end), held.first_pair, false},
+                    share * share_pairs, *workers_[thread]);
         },
         1);
     parallel_for(
         threads_, wave_.size(),
-        [&](std::size_t index, std::size_t /*thread*/) { apply(wave_[index], shares); }, 1);
+        [&](std::size_t index, std::size_t /*thread*/) {
+          apply(wave_[index], shares, held.fills_pool);
+        },
+        1);
     wave_.clear();
   }
 
-  void sum_votes(const vote_tile& part, std::size_t share, std::span<const std::int8_t> fitness,
+  void sum_votes(const vote_tile& part, std::size_t share, const election& held,
                  std::size_t first_pair, worker& memory) {
+    const std::span<const std::int8_t> fitness = held.fitness;
     std::int64_t* sums = &sums_[part.first_sum + share * part.rows * part.cols];
     std::fill_n(sums, part.rows * part.cols, 0);
     for (std::size_t pair = first_pair; pair < fitness.size(); pair += vote_task_pairs) {
-      kernels_.votes({part.update->noise, part.tensor->info.is_vector, &fitness[pair], pair,
-                      std::min(vote_task_pairs, fitness.size() - pair), part.first_row, part.rows,
-                      part.first_col, part.cols, memory.votes, &memory.scratch});
+      kernels_.votes({part.update->noise, part.tensor->info.is_vector, &fitness[pair],
+                      held.first_pair + pair, std::min(vote_task_pairs, fitness.size() - pair),
+                      part.first_row, part.rows, part.first_col, part.cols, memory.votes,
+                      &memory.scratch});
       for (std::size_t row = 0; row < part.rows; ++row) {
         add(sums + row * part.cols, memory.votes + row * vote_stride(part.cols), part.cols);
       }
     }
   }
 
-  void apply(const vote_tile& part, std::size_t shares) {
+  void apply(const vote_tile& part, std::size_t shares, bool fills_pool) {
     const std::size_t size = part.rows * part.cols;
     std::int64_t* sums = &sums_[part.first_sum];
-    if (part.tallies.empty()) {
+    if (part.source == by_noise) {
       for (std::size_t share = 1; share < shares; ++share) add(sums, sums + share * size, size);
-    } else {
+    } else if (part.source == by_tallies) {
       std::fill_n(sums, size, 0);
       take_tallies(part, credit_kind::rows, sums);
       take_tallies(part, credit_kind::inputs, sums);
@@ -128,7 +150,13 @@ class cpu_updater {
     cpu_tensor& tensor = *part.tensor;
     for (std::size_t row = 0; row < part.rows; ++row) {
       const std::size_t at = (part.first_row + row) * tensor.info.cols + part.first_col;
-      kernels_.update({part.update->step, sums + row * part.cols, part.cols,
+      const std::int64_t* votes =
+          part.source == by_pool ? &part.pooled[at] : sums + row * part.cols;
+      if (fills_pool) {
+        std::copy_n(votes, part.cols, &part.pooled[at]);
+        continue;
+      }
+      kernels_.update({part.update->step, votes, part.cols,
                        tensor.values<std::int8_t>(slot::weights, at),
                        tensor.values<std::int16_t>(slot::fractions, at),
                        tensor.values<std::int32_t>(slot::momentum, at),
@@ -163,16 +191,23 @@ class cpu_updater {
     }
   }
 
-  static void move_input_mean(cpu_tensor& tensor, std::span<tally> tallies, std::uint64_t step) {
-    std::int32_t inputs = 0;
-    for (tally& each : tallies) inputs += std::exchange(each.inputs, 0);
+  /// Moves the inputs' mean, or puts what would move it into the pool.
+  void count_inputs(cpu_tensor& tensor, std::span<tally> tallies, std::uint64_t step,
+                    const election& held, std::span<std::int64_t> pooled) {
+    const std::size_t cols = tensor.info.cols;
+    input_sums_.resize(cols + 1);
+    const std::span<std::int64_t> sums = pooled.empty() ? input_sums_ : pooled.last(cols + 1);
+    if (pooled.empty() || held.fills_pool) std::ranges::fill(sums, 0);
+    for (tally& each : tallies) {
+      add(sums.data(), each.input_sums.data(), each.input_sums.size());
+      each.input_sums.clear();
+      sums[cols] += std::exchange(each.inputs, 0);
+    }
+    if (held.fills_pool || sums[cols] == 0) return;
     auto* mean = tensor.values<std::int16_t>(slot::input_mean);
-    for (std::size_t k = 0; inputs > 0 && k < tensor.info.cols; ++k) {
-      std::int32_t sum = 0;
-      for (tally& each : tallies) {
-        if (!each.input_sums.empty()) sum += std::exchange(each.input_sums[k], 0);
-      }
-      mean[k] = reference::next_input_mean(mean[k], sum, inputs, step);
+    for (std::size_t k = 0; k < cols; ++k) {
+      mean[k] = reference::next_input_mean(mean[k], static_cast<std::int32_t>(sums[k]),
+                                           static_cast<std::int32_t>(sums[cols]), step);
     }
   }
 
@@ -186,6 +221,7 @@ class cpu_updater {
   std::vector<std::unique_ptr<worker>> workers_;
   std::vector<vote_tile> wave_;
   aligned_buffer<std::int64_t> sums_;
+  std::vector<std::int64_t> input_sums_;
 };
 
 }  // namespace egg::detail

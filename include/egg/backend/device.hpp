@@ -177,6 +177,35 @@ struct parameter_update {
   update_step step;
 };
 
+/// The `pooled_size` sums of each parameter, end to end.
+struct vote_pool {
+  std::span<std::int64_t> sums{};
+  bool with_noise = false;
+
+  /// Removes those of the next parameter.
+  std::span<std::int64_t> next(const tensor_info& info) {
+    const std::span<std::int64_t> own =
+        sums.first(sums.empty() ? 0 : pooled_size(info, with_noise));
+    sums = sums.subspan(own.size());
+    return own;
+  }
+};
+
+/// Consecutive members, or stretches of text.
+struct member_range {
+  std::size_t first = 0;
+  std::size_t count = 0;
+
+  [[nodiscard]] std::size_t end() const { return first + count; }
+  bool operator==(const member_range&) const = default;
+};
+
+/// How a device takes its members.
+struct block_traits {
+  std::size_t unit;   ///< fewer members take as long as this many
+  bool fits_request;  ///< a block has as many units as it was asked for, and always runs them all
+};
+
 class device {
  public:
   virtual ~device() = default;
@@ -204,6 +233,7 @@ class device {
 
   /// Blocks that can usefully run at once.
   [[nodiscard]] virtual int threads() const = 0;
+  [[nodiscard]] virtual block_traits blocks() const = 0;
   /// A block over the parameters added so far. The device must outlive it.
   [[nodiscard]] virtual std::unique_ptr<block> make_block(const block_request& request) const = 0;
 
@@ -218,9 +248,14 @@ class device {
                             matrix_view<std::int8_t> out) const = 0;
 
   /// Sums the votes of all pairs, from each one's shaped fitness and from what blocks have cast,
-  /// and moves every parameter.
+  /// and moves every parameter. One that is in `pool` takes its votes from there.
   virtual void update(std::span<const parameter_update> updates,
-                      std::span<const std::int8_t> fitness) = 0;
+                      std::span<const std::int8_t> fitness, vote_pool pool) = 0;
+
+  /// Moves into `pool` what blocks have cast, and the votes of the pairs from `first_pair` on.
+  virtual void take_votes(std::span<const parameter_update> updates,
+                          std::span<const std::int8_t> fitness, std::uint64_t first_pair,
+                          vote_pool pool) = 0;
 
   /// The optimiser raises it whenever the members that it has handed out go stale.
   std::uint64_t epoch = 1;

@@ -92,7 +92,7 @@ inline void run_known_answer_check(std::unique_ptr<device> tested) {
     members->add(x, y);
     checked.member_noise(noise[2], factor::a, 1, {rows.data(), 2, noise[2].rank * narrow});
     if (kind == noise_kind::sign) members->vote(scrambled_bytes(6, members->members() / 2));
-    checked.update(updates, scrambled_bytes(5, 19));
+    checked.update(updates, scrambled_bytes(5, 19), {});
   }
 }
 

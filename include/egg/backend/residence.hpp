@@ -62,6 +62,9 @@ class residence {
  public:
   virtual ~residence() = default;
 
+  /// Keeps these members, in place of the plan's whole population. Their states are then undefined.
+  virtual void hold(member_range share) = 0;
+
   virtual void start_step(const data_order& order, int128 scale) = 0;
   /// Gives the members their text and their states.
   virtual void deal(const seated_members& seated) = 0;
@@ -69,6 +72,8 @@ class residence {
   virtual void collect(const seated_members& seated) = 0;
   /// Shapes the fitness, and moves every parameter.
   virtual step_totals finish_step(std::span<const parameter_update> updates) = 0;
+  /// In place of that, for a share: gives each member's loss, and returns `step_totals::bytes`.
+  virtual std::uint64_t hand_over(std::span<std::int64_t> losses) = 0;
 
   virtual void read_states(std::span<std::int8_t> states) const = 0;
   virtual void write_states(std::span<const std::int8_t> states) = 0;

@@ -92,4 +92,12 @@ inline std::size_t slot_bytes(const tensor_info& info, slot part) {
   return (part == slot::input_mean ? 1 : info.rows) * info.cols * traits_of(part).element_size;
 }
 
+/// The int64 sums that devices which share a population add up for a parameter: a vote for each
+/// weight, then the sums of the sampled inputs, and their count. Votes that come from the noise
+/// alone are pooled only `with_noise`, since any device can make them from the fitness.
+inline std::size_t pooled_size(const tensor_info& info, bool with_noise) {
+  if (info.credit == credit_kind::noise && !with_noise) return 0;
+  return info.rows * info.cols + (has_slot(info, slot::input_mean) ? info.cols + 1 : 0);
+}
+
 }  // namespace egg::detail

@@ -20,6 +20,8 @@ class option_error : public error {
 
 namespace detail {
 
+inline constexpr const char* out_of_memory = "out of memory: lower width, layers or population";
+
 inline void require(bool condition, const char* message) {
   if (!condition) throw error(message);
 }

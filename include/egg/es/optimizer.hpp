@@ -30,6 +30,10 @@ namespace egg {
 
 class trainer;
 
+namespace detail {
+class driver;
+}  // namespace detail
+
 /// EGGROLL. Add parameters; then `ask` for a population, score its members, and `tell` the scores.
 /// Fitness is any contiguous range of integers or floating-point numbers, and higher is better. A
 /// call that throws `error` changes nothing.
@@ -121,10 +125,10 @@ class optimizer {
   void finish_step() {
     const std::span<const std::int64_t> fitness = scores_.all();
     if (options_.estimator == estimator_kind::plain) {
-      device_->update(updates(), detail::shape_fitness(fitness, options_));
+      device_->update(updates(), detail::shape_fitness(fitness, options_), {});
       end_step(0);
     } else {
-      device_->update(updates(), shaped(fitness));
+      device_->update(updates(), shaped(fitness), {});
       end_step(detail::mean_difference(fitness));
     }
     scores_.clear();
@@ -230,6 +234,7 @@ class optimizer {
 
  private:
   friend trainer;
+  friend detail::driver;
 
   [[nodiscard]] std::vector<detail::parameter_update> updates() const {
     const population members = ask();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -44,10 +45,11 @@ class scoreboard {
       values_[first + i] = integer_fitness(given[i], bits_, first + i);
     }
     std::ranges::fill(told, 1);
+    *told_count_ += told.size();
     return {values_.get() + first, given.size()};
   }
 
-  [[nodiscard]] bool is_empty() const { return std::ranges::count(told_, 1) == 0; }
+  [[nodiscard]] bool is_empty() const { return *told_count_ == 0; }
 
   /// Throws unless every member has been told.
   [[nodiscard]] std::span<const std::int64_t> all() const {
@@ -60,11 +62,29 @@ class scoreboard {
     return {values_.get(), told_.size()};
   }
 
-  void clear() { std::ranges::fill(told_, 0); }
+  /// Empties it, and gives a share's fitnesses. Throws unless just those members have been told.
+  std::span<const std::int64_t> take(std::size_t first, std::size_t count) {
+    const std::span told = std::span(told_).subspan(first, count);
+    if (*told_count_ == count && std::ranges::count(told, 0) == 0) {
+      std::ranges::fill(told, 0);
+      *told_count_ = 0;
+      return {values_.get() + first, count};
+    }
+    clear();
+    throw error("step: tell the fitness of the " + std::to_string(count) + " members from " +
+                std::to_string(first) + ", and of no others");
+  }
+
+  void clear() {
+    std::ranges::fill(told_, 0);
+    *told_count_ = 0;
+  }
 
  private:
   std::unique_ptr<std::int64_t[]> values_;
   std::vector<std::uint8_t> told_;
+  std::unique_ptr<std::atomic<std::size_t>> told_count_ =
+      std::make_unique<std::atomic<std::size_t>>(0);
   std::size_t bits_;
 };
 

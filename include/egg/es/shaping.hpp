@@ -52,13 +52,18 @@ inline int128 pair_difference(std::span<const std::int64_t> fitness, std::size_t
   return int128{fitness[2 * pair]} - fitness[2 * pair + 1];
 }
 
-/// The mean of |d| over the pairs, in Q32.
-inline int128 mean_difference(std::span<const std::int64_t> fitness) {
+/// The sum of |d| over the pairs.
+inline int128 total_difference(std::span<const std::int64_t> fitness) {
   int128 total = 0;
   for (std::size_t pair = 0; pair < fitness.size() / 2; ++pair) {
     total += magnitude(pair_difference(fitness, pair));
   }
-  return mean_in_q32(total, fitness.size() / 2);
+  return total;
+}
+
+/// Its mean, in Q32.
+inline int128 mean_difference(std::span<const std::int64_t> fitness) {
+  return mean_in_q32(total_difference(fitness), fitness.size() / 2);
 }
 
 /// Twice each member's rank. Members that tie share the mean of their ranks.

@@ -11,28 +11,51 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <string>
+#include <string_view>
 
 #include "egg/io/cgroup.hpp"
 
 namespace egg::detail {
 
+/// An environment variable, as egg.c's switches, is on for any value but 0.
+inline bool is_switched_on(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+}
+
 /// The processors that the calling thread may run on.
-inline int allowed_processors() {
+struct processor_set {
+  int first = 0;
+  int count = 0;
+
+  bool operator==(const processor_set&) const = default;
+};
+
+inline processor_set allowed_processors() {
 #ifdef __linux__
   // The call fails if the mask is shorter than the kernel's, and one set holds only 1,024.
   std::array<cpu_set_t, 16> mask{};
   ::sched_getaffinity(0, sizeof(mask), mask.data());
-  return CPU_COUNT_S(sizeof(mask), mask.data());
+  processor_set allowed = {0, CPU_COUNT_S(sizeof(mask), mask.data())};
+  while (allowed.count > 0 &&
+         !CPU_ISSET_S(static_cast<std::size_t>(allowed.first), sizeof(mask), mask.data())) {
+    ++allowed.first;
+  }
+  return allowed;
 #else
-  return static_cast<int>(::sysconf(_SC_NPROCESSORS_ONLN));
+  return {0, static_cast<int>(::sysconf(_SC_NPROCESSORS_ONLN))};
 #endif
 }
 
-/// The lesser of the CPU affinity and a container's CPU quota, rounded up; at least 1.
-inline int usable_threads() {
-  const auto allowed = static_cast<std::uint64_t>(std::max(1, allowed_processors()));
-  return static_cast<int>(std::min(allowed, cgroup::processor_limit("/")));
+/// The lesser of the CPU affinity and a container's CPU quota, rounded up; at least 1. Each may be
+/// shared with other processes.
+inline int usable_threads(int sharing_affinity = 1, int sharing_quota = 1) {
+  const auto allowed = static_cast<std::uint64_t>(allowed_processors().count / sharing_affinity);
+  const std::uint64_t quota =
+      cgroup::processor_limit("/") / static_cast<std::uint64_t>(sharing_quota);
+  return std::max(1, static_cast<int>(std::min(allowed, quota)));
 }
 
 /// The least of physical memory, a container's limit and the address space limit, in bytes. What

@@ -130,6 +130,7 @@ class checkpoint {
   [[nodiscard]] const vocabulary& vocab() const { return vocab_; }
   [[nodiscard]] std::uint64_t steps() const { return steps_; }
   [[nodiscard]] const std::string& corpus_fingerprint() const { return text("corpus_fingerprint"); }
+  [[nodiscard]] const std::string& checksum() const { return text("checksum"); }
 
   /// Sets the state and the step of an optimiser that holds this model.
   void restore(optimizer& weights) const {
@@ -140,10 +141,12 @@ class checkpoint {
     weights.set_state(steps_, arrays);
   }
 
-  /// `states` has room for population × layers × width values.
-  void restore_states(std::int8_t* states) const {
+  /// `states` has room for layers × width values for each of the members.
+  void restore_states(std::int8_t* states, member_range members) const {
     auto* next = reinterpret_cast<std::byte*>(states);
-    file_.mapping().read_once(bytes_of(states_name, "I8", states_shape(options_)),
+    const std::size_t size = options_.model.layers * options_.model.width;
+    file_.mapping().read_once(bytes_of(states_name, "I8", states_shape(options_))
+                                  .subspan(members.first * size, members.count * size),
                               [&](auto piece) { next = std::ranges::copy(piece, next).out; });
   }
 

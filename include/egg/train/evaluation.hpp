@@ -18,13 +18,13 @@ struct evaluation {
 
 namespace detail {
 
-/// The unperturbed model's cross-entropy. Each stretch is one member's text, read afresh.
-inline evaluation evaluate(const network& model, const optimizer& weights, const corpus& text,
-                           std::uint64_t max_tokens) {
+/// The unperturbed model's cross-entropy on some stretches. Each is one member's text, read afresh.
+inline reading_totals score_stretches(const network& model, const optimizer& weights,
+                                      const corpus& text, const stretches& sample,
+                                      member_range some) {
   require(text.size() > 0, "evaluate: the text is empty");
-  const stretches sample(text.size(), max_tokens);
-  runner_pool runners(model, weights, sample.count(), sample.length(0));
-  runners.cover([&](model_runner& runner, std::size_t first, std::size_t count) {
+  runner_pool runners(model, weights, some.count, sample.length(0));
+  runners.cover(some, [&](model_runner& runner, std::size_t first, std::size_t count) {
     runner.members().begin({}, 0);
     runner.forget();
     for (std::size_t m = 0; m < count; ++m) {
@@ -39,7 +39,10 @@ inline evaluation evaluate(const network& model, const optimizer& weights, const
       runner.count_loss(m);
     }
   });
-  const reading_totals totals = runners.take_totals();
+  return runners.take_totals();
+}
+
+inline evaluation evaluation_of(const reading_totals& totals, const stretches& sample) {
   require(totals.bytes > 0, "the scored tokens stand for no text: check the vocabulary");
   return {totals.bits_per(totals.bytes), totals.bytes, totals.bits_per(sample.tokens()),
           sample.tokens()};

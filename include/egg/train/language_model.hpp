@@ -26,6 +26,7 @@
 
 namespace egg {
 
+class team_trainer;
 class trainer;
 
 /// A model's unperturbed weights, from a checkpoint or inside a trainer. Where the run keeps
@@ -53,8 +54,8 @@ class language_model {
   /// `max_tokens`, evenly spaced stretches stand for the rest.
   [[nodiscard]] evaluation evaluate(const corpus& text,
                                     std::uint64_t max_tokens = whole_text) const {
-    require_own_vocabulary(text);
-    return detail::evaluate(*network_, *evaluated(), text, max_tokens);
+    const detail::stretches sample(text.size(), max_tokens);
+    return detail::evaluation_of(score(text, sample, {0, sample.count()}), sample);
   }
 
   /// For each token of a document, a logit for each class, given the tokens before it. They are in
@@ -118,6 +119,7 @@ class language_model {
   }
 
  private:
+  friend team_trainer;
   friend trainer;
 
   language_model(const train_options& options, vocabulary vocab, const backend& where,
@@ -132,6 +134,12 @@ class language_model {
   void require_own_vocabulary(const corpus& text) const {
     detail::require(text.size() == 0 || text.vocab() == vocab_,
                     "the text does not have the model's vocabulary: load it with `vocab()`");
+  }
+
+  [[nodiscard]] detail::reading_totals score(const corpus& text, const detail::stretches& sample,
+                                             detail::member_range some) const {
+    require_own_vocabulary(text);
+    return detail::score_stretches(*network_, *evaluated(), text, sample, some);
   }
 
   /// The optimiser itself, or one that holds only a copy of its averaged weights.

@@ -50,8 +50,13 @@ inline std::uint64_t state_layers(const train_options& options) {
   return options.model.kind == model_kind::gru ? options.model.layers : 0;
 }
 
+/// Of one member.
+inline std::uint64_t state_size(const train_options& options) {
+  return state_layers(options) * options.model.width;
+}
+
 inline std::uint64_t state_bytes(const train_options& options) {
-  return options.optimizer.population * state_layers(options) * options.model.width;
+  return options.optimizer.population * state_size(options);
 }
 
 /// A block's activations, its members' copies of the vectors, and its keys and values.

@@ -10,21 +10,12 @@
 
 #include "egg/backend/parallel.hpp"
 #include "egg/core/aligned_buffer.hpp"
+#include "egg/core/reading_totals.hpp"
 #include "egg/es/optimizer.hpp"
 #include "egg/io/corpus.hpp"
 #include "egg/models/network.hpp"
 
 namespace egg::detail {
-
-/// The losses that were counted, and the bytes of the text that was assigned.
-struct reading_totals {
-  int128 loss = 0;
-  std::uint64_t bytes = 0;
-
-  [[nodiscard]] double bits_per(std::uint64_t count) const {
-    return static_cast<double>(loss) / loss_units_per_bit / static_cast<double>(count);
-  }
-};
 
 /// For `members` that each read `tokens`.
 inline block_request request_for(const network& model, const optimizer& weights,
@@ -187,11 +178,13 @@ class runner_pool {
 
   /// Calls `work(runner, first member, count)` until the members are covered, in parallel.
   template <class Work>
-  void cover(const Work& work) {
+  void cover(member_range all, const Work& work) {
+    if (all.count == 0) return;
     const std::size_t unit = of(0).size();
-    parallel_for(weights_->threads(), divide_up(members_, unit),
+    parallel_for(weights_->threads(), divide_up(all.count, unit),
                  [&](std::size_t index, std::size_t thread) {
-                   work(of(thread), index * unit, std::min(unit, members_ - index * unit));
+                   work(of(thread), all.first + index * unit,
+                        std::min(unit, all.count - index * unit));
                  });
   }
 
@@ -199,8 +192,7 @@ class runner_pool {
   reading_totals take_totals() {
     reading_totals all;
     for (const auto& runner : runners_) {
-      const reading_totals own = runner ? runner->take_totals() : reading_totals{};
-      all = {all.loss + own.loss, all.bytes + own.bytes};
+      if (runner) all += runner->take_totals();
     }
     return all;
   }

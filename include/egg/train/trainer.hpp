@@ -33,49 +33,22 @@ struct step_statistics {
 class trainer {
  public:
   trainer(const train_options& options, corpus text, const backend& where = native_backend())
-      : text_(std::move(text)),
-        model_(new_model(options, text_, where)),
-        fingerprint_(text_.fingerprint()),
-        residence_(move_in(*model_.optimizer_, options, text_)),
-        states_(residence_ ? 0 : detail::state_bytes(options)),
-        runners_(*model_.network_, *model_.optimizer_, options.optimizer.population,
-                 options.tokens) {}
+      : trainer(options, std::move(text), where, options.optimizer.population) {}
 
   /// Resumes a run exactly. `text` must be the text that it was trained on.
   static trainer load(const std::filesystem::path& path, corpus text,
                       const backend& where = native_backend()) {
     const detail::checkpoint file(path);
     trainer resumed(file.options(), std::move(text), where);
-    if (resumed.fingerprint_ != file.corpus_fingerprint()) {
-      detail::throw_file_error(path,
-                               "it was trained on another corpus: give the same training text and "
-                               "vocabulary, and hold out the same part");
-    }
-    file.restore(*resumed.model_.optimizer_);
-    resumed.states_.resize(detail::state_bytes(file.options()));
-    if (!resumed.states_.empty()) file.restore_states(resumed.states_.data());
-    if (resumed.residence_) resumed.residence_->write_states(std::exchange(resumed.states_, {}));
+    resumed.restore_weights(file, path);
+    resumed.hold(resumed.share_, stored_states(file, resumed.share_));
     return resumed;
   }
 
   /// Every member reads its tokens; its fitness is minus its loss; the optimiser does the rest.
   step_statistics step() {
-    const train_options& options = model_.options();
-    const optimizer& search = *model_.optimizer_;
-    const population members = search.ask();
-    const detail::data_order order(options.optimizer.seed, options.tokens, steps(), text_.size());
-    if (residence_) residence_->start_step(order, search.scale_);
-
-    runners_.cover([&](detail::model_runner& runner, std::size_t first, std::size_t count) {
-      members.load(runner.members(), first);
-      deal(runner, order, first, count);
-      runner.score_tokens(0, options.tokens);
-      collect(runner, first, count);
-    });
-
-    const detail::reading_totals totals = finish_step();
-    return {totals.bits_per(std::max<std::uint64_t>(totals.bytes, 1)),
-            totals.bits_per(members.size() * options.tokens)};
+    read_text();
+    return statistics_of(finish_step());
   }
 
   [[nodiscard]] evaluation evaluate(const corpus& text,
@@ -85,11 +58,11 @@ class trainer {
 
   /// Replaces `path` in one step, so that a crash or a full disk leaves the old file whole.
   void save(const std::filesystem::path& path) const {
-    detail::aligned_buffer<std::int8_t> fetched(residence_ ? detail::state_bytes(model_.options())
-                                                           : 0);
-    if (residence_) residence_->read_states(fetched);
-    detail::save_checkpoint(path, model_.options(), model_.optimizer(),
-                            residence_ ? fetched : states_, fingerprint_, text_.vocab());
+    if (residence_) {
+      save_with(path, copy_states());
+    } else {
+      save_with(path, states_);
+    }
   }
 
   [[nodiscard]] const language_model& model() const { return model_; }
@@ -97,6 +70,19 @@ class trainer {
   [[nodiscard]] std::string weights_hash() const { return model_.optimizer().weights_hash(); }
 
  private:
+  friend class team_trainer;
+  using state_buffer = detail::aligned_buffer<std::int8_t>;
+
+  /// It holds the first `members`, which in a team are not all.
+  trainer(const train_options& options, corpus text, const backend& where, std::size_t members)
+      : text_(std::move(text)),
+        model_(new_model(options, text_, where)),
+        fingerprint_(text_.fingerprint()),
+        share_{0, members},
+        residence_(move_in(*model_.optimizer_, options, text_, members)),
+        states_(residence_ ? 0 : members * detail::state_size(options)),
+        runners_(*model_.network_, *model_.optimizer_, members, options.tokens) {}
+
   static language_model new_model(const train_options& options, const corpus& text,
                                   const backend& where) {
     detail::require_valid(options);
@@ -108,15 +94,15 @@ class trainer {
 
   static std::shared_ptr<detail::residence> move_in(const optimizer& search,
                                                     const train_options& options,
-                                                    const corpus& text) {
+                                                    const corpus& text, std::size_t members) {
     std::vector<std::uint32_t> lengths(text.vocab().is_bytes() ? 0 : text.vocab().size());
     for (std::uint32_t id = 0; id < lengths.size(); ++id) {
       lengths[id] = static_cast<std::uint32_t>(text.vocab().text(id).size());
     }
     return search.device_->make_residence(
-        {.population = options.optimizer.population,
+        {.population = members,
          .group = options.group,
-         .state_size = detail::state_layers(options) * options.model.width,
+         .state_size = detail::state_size(options),
          .shares_states = options.shared_state,
          .shaping = detail::shaping_of(options.optimizer),
          .ranks = options.optimizer.fitness == fitness_shaping::rank,
@@ -124,9 +110,69 @@ class trainer {
         {text.size(), lengths, std::bind_front(&corpus::read, &text)});
   }
 
+  void restore_weights(const detail::checkpoint& file, const std::filesystem::path& path) {
+    if (fingerprint_ != file.corpus_fingerprint()) {
+      detail::throw_file_error(path,
+                               "it was trained on another corpus: give the same training text and "
+                               "vocabulary, and hold out the same part");
+    }
+    file.restore(*model_.optimizer_);
+    states_ = state_buffer();  // so that the stored ones do not come on top of these
+  }
+
+  static state_buffer stored_states(const detail::checkpoint& file, detail::member_range members) {
+    state_buffer states(members.count * detail::state_size(file.options()));
+    if (!states.empty()) file.restore_states(states.data(), members);
+    return states;
+  }
+
+  void save_with(const std::filesystem::path& path, std::span<const std::int8_t> states) const {
+    detail::save_checkpoint(path, model_.options(), model_.optimizer(), states, fingerprint_,
+                            text_.vocab());
+  }
+
+  /// Takes on other members, with their states.
+  void hold(detail::member_range share, state_buffer states) {
+    const detail::block_traits blocks = model_.optimizer_->device_->blocks();
+    if (blocks.fits_request &&
+        detail::round_up(share.count, blocks.unit) != detail::round_up(share_.count, blocks.unit)) {
+      runners_ = {*model_.network_, *model_.optimizer_, share.count, model_.options().tokens};
+    }
+    share_ = share;
+    if (residence_) {
+      residence_->hold(share);
+      residence_->write_states(states);
+    } else {
+      states_ = std::move(states);
+    }
+  }
+
+  [[nodiscard]] state_buffer copy_states() const {
+    if (!residence_) return states_;
+    state_buffer fetched(share_.count * detail::state_size(model_.options()));
+    residence_->read_states(fetched);
+    return fetched;
+  }
+
   matrix_view<std::int8_t> states_of(std::size_t first, std::size_t count) {
-    const std::size_t size = detail::state_layers(model_.options()) * model_.options().model.width;
-    return {states_.data() + first * size, count, size};
+    const std::size_t size = detail::state_size(model_.options());
+    return {states_.data() + (first - share_.first) * size, count, size};
+  }
+
+  /// The members that are held each read this step's tokens.
+  void read_text() {
+    const train_options& options = model_.options();
+    const optimizer& search = *model_.optimizer_;
+    const population members = search.ask();
+    const detail::data_order order(options.optimizer.seed, options.tokens, steps(), text_.size());
+    if (residence_) residence_->start_step(order, search.scale_);
+
+    runners_.cover(share_, [&](detail::model_runner& runner, std::size_t first, std::size_t count) {
+      members.load(runner.members(), first);
+      deal(runner, order, first, count);
+      runner.score_tokens(0, options.tokens);
+      collect(runner, first, count);
+    });
   }
 
   /// Gives some members their text and their states. A model that has no states starts afresh.
@@ -161,17 +207,37 @@ class trainer {
       model_.optimizer_->finish_step();
       return runners_.take_totals();
     }
-    const train_options& options = model_.options();
     const detail::step_totals totals = model_.optimizer_->finish_step_in(*residence_);
-    return {totals.loss, text_.vocab().is_bytes() ? options.optimizer.population * options.tokens
-                                                  : totals.bytes};
+    return resident_totals(totals.loss, totals.bytes);
+  }
+
+  /// In place of that, for a share: leaves its fitness with the optimiser.
+  detail::reading_totals finish_share() {
+    if (!residence_) return runners_.take_totals();
+    std::vector<std::int64_t> scores(share_.count);
+    const std::uint64_t bytes = residence_->hand_over(scores);
+    detail::int128 loss = 0;
+    for (std::int64_t& score : scores) loss += std::exchange(score, -score);
+    model_.optimizer_->scores_.enter(share_.first, scores);
+    return resident_totals(loss, bytes);
+  }
+
+  [[nodiscard]] detail::reading_totals resident_totals(detail::int128 loss,
+                                                       std::uint64_t bytes) const {
+    return {loss, text_.vocab().is_bytes() ? share_.count * model_.options().tokens : bytes};
+  }
+
+  [[nodiscard]] step_statistics statistics_of(const detail::reading_totals& totals) const {
+    return {totals.bits_per(std::max<std::uint64_t>(totals.bytes, 1)),
+            totals.bits_per(model_.options().optimizer.population * model_.options().tokens)};
   }
 
   corpus text_;
   language_model model_;
   std::string fingerprint_;
+  detail::member_range share_;
   std::shared_ptr<detail::residence> residence_;  // if there is one, it holds the states
-  detail::aligned_buffer<std::int8_t> states_;    // members × layers × width
+  state_buffer states_;                           // members × layers × width
   detail::runner_pool runners_;
 };
 

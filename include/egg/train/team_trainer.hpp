@@ -1,0 +1,130 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "egg/team/driver.hpp"
+#include "egg/train/trainer.hpp"
+
+namespace egg {
+
+/// A `trainer` whose population is shared among a team, with the same results. Every rank makes the
+/// same calls, and gets the same answers.
+class team_trainer {
+ public:
+  team_trainer(const train_options& options, corpus text, team ranks,
+               const backend& where = native_backend(), const driver_options& sharing = {})
+      : team_trainer(std::move(ranks), options, std::move(text), where) {
+    start(sharing, [size = detail::state_size(options)](detail::member_range members) {
+      return trainer::state_buffer(members.count * size);
+    });
+  }
+
+  /// Every rank reads the file, which any number of ranks may have written.
+  static team_trainer load(const std::filesystem::path& path, corpus text, team ranks,
+                           const backend& where = native_backend(),
+                           const driver_options& sharing = {}) {
+    const auto file = std::make_shared<const detail::checkpoint>(path);
+    team_trainer resumed(std::move(ranks), file->options(), std::move(text), where);
+    resumed.run_->restore_weights(*file, path);
+    const auto stored = [file](detail::member_range members) {
+      return trainer::stored_states(*file, members);
+    };
+    resumed.start(sharing, stored, file->checksum());
+    if (!resumed.driver_) resumed.run_->hold(resumed.run_->share_, stored(resumed.run_->share_));
+    return resumed;
+  }
+
+  step_statistics step() {
+    return driver_ ? run_->statistics_of(driver_->step(work())) : run_->step();
+  }
+
+  /// Each rank scores a part of the text, which must be the same on all.
+  [[nodiscard]] evaluation evaluate(const corpus& text, std::uint64_t max_tokens = whole_text) {
+    if (!driver_) return run_->evaluate(text, max_tokens);
+    const detail::stretches sample(text.size(), max_tokens);
+    detail::crew& crew = detail::team_access::of(ranks_);
+    detail::reading_totals all;
+    crew.reliably([&] {
+      detail::compare(crew.ranks,
+                      {{"a text of length", std::to_string(text.size())},
+                       {"a token limit of", std::to_string(max_tokens)}},
+                      "evaluate the same on every rank");
+      const detail::reading_totals own =
+          model().score(text, sample, driver_->part_of(sample.count()));
+      all = {};
+      for (const detail::reading_totals& each : detail::gather_values(crew.ranks, own)) all += each;
+    });
+    return detail::evaluation_of(all, sample);
+  }
+
+  /// The rank that leads writes it, and needs the memory for all members' states to do so.
+  void save(const std::filesystem::path& path) {
+    if (!driver_) {
+      run_->save(path);
+      return;
+    }
+    driver_->with_all_states(
+        work(), [&](std::span<const std::int8_t> states) { run_->save_with(path, states); });
+  }
+
+  [[nodiscard]] const language_model& model() const { return run_->model(); }
+  [[nodiscard]] std::uint64_t steps() const { return run_->steps(); }
+  [[nodiscard]] std::string weights_hash() const { return run_->weights_hash(); }
+
+  /// This rank's part in the last step.
+  struct part {
+    std::size_t members = 0;
+    std::uint64_t bytes_sent = 0;  ///< for fitness and votes
+    exchange_kind exchange = exchange_kind::fitness;
+  };
+
+  [[nodiscard]] part own_part() const {
+    if (!driver_) return {run_->share_.count};
+    return {driver_->share().count, driver_->step_bytes(), driver_->exchange()};
+  }
+
+ private:
+  team_trainer(team ranks, const train_options& options, corpus text, const backend& where)
+      : ranks_(std::move(ranks)),
+        run_(std::make_unique<trainer>(
+            trainer(options, std::move(text), where,
+                    detail::round_up(options.optimizer.population / ranks_.size(), 2)))) {}
+
+  /// A rank that started alone just trains.
+  void start(const driver_options& sharing, detail::first_states origin,
+             const std::string& checkpoint = "none") {
+    detail::crew& crew = detail::team_access::of(ranks_);
+    if (crew.ranks.first_size() == 1) return;
+    detail::facts own = {{"numerics version", std::to_string(detail::numerics_version)}};
+    detail::for_each_option(detail::listing_in(own), model().options());
+    own.emplace_back("corpus fingerprint", run_->fingerprint_);
+    own.emplace_back("checkpoint", checkpoint);
+    crew.require_same(own, "give every rank the same options and files");
+    driver_ =
+        std::make_unique<detail::driver>(*run_->model_.optimizer_, ranks_, sharing,
+                                         detail::state_size(model().options()), std::move(origin));
+  }
+
+  [[nodiscard]] detail::workload work() const {
+    trainer* run = run_.get();
+    return {
+        [run](detail::member_range /*share*/) {
+          run->read_text();
+          return run->finish_share();
+        },
+        [run] { return run->copy_states(); },
+        [run](detail::state_piece piece) { run->hold(piece.members, std::move(piece.states)); }};
+  }
+
+  team ranks_;
+  std::unique_ptr<trainer> run_;
+  std::unique_ptr<detail::driver> driver_;
+};
+
+}  // namespace egg
