@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 MAX_POPULATION = 1 << 24
-REPORT_BYTES = 64
+REPORT_BYTES = 80
 LENGTH_BYTES = 4
 SUMS_PER_RUN = 512
 PAPER = "--preset paper"
@@ -31,12 +31,11 @@ Result = dict[str, Any]
 
 def bytes_sent(ranks: int, fitness_bytes: float, votes: int, vote_bytes: float) -> float:
     """By one rank in a step, with equal shares. `fitness_bytes` is for the whole population."""
-    parts = [float(REPORT_BYTES)]
+    each: float = REPORT_BYTES + LENGTH_BYTES
     if fitness_bytes:
-        parts.append(math.ceil(fitness_bytes / ranks))
-    if votes:
-        parts += 2 * [votes / ranks * vote_bytes + math.ceil(votes / ranks / SUMS_PER_RUN)]
-    return (ranks - 1) * sum(part + LENGTH_BYTES for part in parts)
+        each += math.ceil(fitness_bytes / ranks) + LENGTH_BYTES
+    each += 2 * (votes / ranks * vote_bytes + math.ceil(votes / ranks / SUMS_PER_RUN))
+    return (ranks - 1) * each
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ class Bench:
 
     def speed(self) -> None:
         print("Two ranks, over two threads")
-        for flags in ("--steps 250", "--model transformer --steps 300", f"{PAPER} --steps 4"):
+        for flags in ("--steps 120", "--model transformer --steps 150", f"{PAPER} --steps 3"):
             ratios = [
                 rate(self.on_ranks(2, flags)) / rate(self.pinned(self.cores, flags))
                 for _ in range(self.arguments.rounds)
@@ -95,7 +94,7 @@ class Bench:
 
     def uneven(self) -> None:
         print("One rank slowed by two busy loops on its core, over the ranks' summed speed")
-        for flags in ("--seconds 6", f"{PAPER} --tokens 25 --seconds 20"):
+        for flags in ("--seconds 6", f"{PAPER} --seconds 20"):
             ratios, slowdowns = [], []
             with busy_loops(self.cores[1]):
                 for _ in range(self.arguments.rounds):
@@ -198,7 +197,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="what to train on")
     parser.add_argument("--only", choices=parts, action="append", help="repeatable; else all")
-    parser.add_argument("--rounds", type=int, choices=range(1, 100), default=5, metavar="N")
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), default=9, metavar="N")
     parser.add_argument("--mpiexec", default="mpiexec")
     parser.add_argument("--egg", type=Path, default=Path(__file__).parent.parent / "build" / "egg")
     arguments = parser.parse_args()

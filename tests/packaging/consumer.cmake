@@ -1,4 +1,4 @@
-# What both consumers build once they have egg. COMPONENT is egg, portable, train or cuda.
+# What both consumers build once they have egg. COMPONENT is egg, portable, train, mpi or cuda.
 
 set(examples ${CMAKE_CURRENT_LIST_DIR}/../../examples)
 
@@ -12,7 +12,9 @@ if(NOT COMPONENT STREQUAL "train")
   target_include_directories(consumer PRIVATE ${CMAKE_CURRENT_LIST_DIR}/forbidden)
 endif()
 target_link_libraries(consumer PRIVATE egg::${COMPONENT})
-if(COMPONENT STREQUAL "cuda")
+if(COMPONENT STREQUAL "mpi")
+  target_link_libraries(consumer PRIVATE egg::portable)
+elseif(COMPONENT STREQUAL "cuda")
   find_package(CUDAToolkit REQUIRED)
   target_link_libraries(consumer PRIVATE CUDA::cudart_static)
 endif()

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import functools
 import json
+import math
 import os
 import random
 import re
@@ -177,7 +178,7 @@ def test_signs_travel_five_to_a_byte(train):
     flags = "--population 4000 --steps 1 --estimator plain --fitness sign --exchange fitness"
     for rank in job_report((2, train, flags, "--out model"))["ranks"]:
         # Its report, and a length before each of that and the signs.
-        assert rank["bytes_sent_per_step"] == 1000 // 5 + 64 + 2 * 4
+        assert rank["bytes_sent_per_step"] == math.ceil(rank["members"] / 10) + 80 + 2 * 4
 
 
 def test_ranks_on_the_same_cores_divide_them(train):

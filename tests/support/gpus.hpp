@@ -8,6 +8,13 @@
 
 namespace egg::test {
 
+/// Under QEMU the executor would be an emulator in an emulator, for code that is the same on x86.
+#ifdef EGG_TESTS_ARE_EMULATED
+inline constexpr bool runs_executor = false;
+#else
+inline constexpr bool runs_executor = true;
+#endif
+
 struct gpu_case {
   const detail::gpu::platform* toolkit;
   atom_kind atom;
@@ -27,7 +34,7 @@ inline std::vector<gpu_case> all_gpus() {
   for (const auto* each : real.platforms) {
     if (!real.is_disabled && each->device_count() > 0) platforms.push_back(each);
   }
-  if (platforms.empty()) platforms = {&narrow, &wide};
+  if (platforms.empty() && runs_executor) platforms = {&narrow, &wide};
   std::vector<gpu_case> found;
   for (const auto* each : platforms) {
     const auto probe = each->open(0);

@@ -3,9 +3,14 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
+#include <numeric>
+#include <span>
+#include <thread>
+#include <utility>
 #include <vector>
 
 #include "egg/team/driver.hpp"
@@ -43,14 +48,18 @@ TEST_CASE("sums travel in the least width that holds them") {
     CAPTURE(each.first);
     std::vector<std::int64_t> sums(detail::sums_per_run + 3);
     sums.back() = each.first;
-    const payload packed = detail::pack_sums(sums);
+    payload packed;
+    detail::pack_sums(packed, sums);
     CHECK(packed.size() == 2 + 3 * each.second);
-    std::vector<std::int64_t> total(sums.size());
-    total[0] = sums[0] = 7;
-    detail::add_packed_sums(packed, total);
-    CHECK((total == sums));
-    total.resize(3);
-    CHECK_THROWS_AS(detail::add_packed_sums(packed, total), error);
+    for (const bool adds : {false, true}) {
+      std::vector<std::int64_t> total(sums.size());
+      total[0] = 7;
+      sums[0] = adds ? 7 : 0;
+      std::span<const std::byte> in = packed;
+      detail::unpack_sums(in, total, adds);
+      CHECK((total == sums));
+      CHECK_THROWS_AS(detail::unpack_sums(in, total, adds), error);
+    }
   }
 }
 
@@ -121,8 +130,9 @@ TEST_CASE("shares follow the measured speed, and a rank with none gets another t
   detail::balancer shares(ranks, 1024);
   const auto run = [&](int steps, std::uint64_t slowdown) {
     for (int step = 0; step < steps; ++step) {
-      shares.record(0, 1000 * shares.shares()[0].members.count);
-      shares.record(1, 1000 * slowdown * shares.shares()[1].members.count);
+      const std::size_t slow = shares.shares()[1].members.count;
+      shares.record(0, 1024 - slow, 1000 * (1024 - slow));
+      shares.record(1, slow, 1000 * slowdown * slow);
       shares.rebalance();
     }
     return shares.shares()[1].members;
@@ -130,13 +140,49 @@ TEST_CASE("shares follow the measured speed, and a rank with none gets another t
   CHECK((shares.shares()[1].members == member_range{512, 512}));
   CHECK((run(1, 3) == member_range{768, 256}));
   CHECK(run(40, 100).count == 0);
-  CHECK((run(400, 1) == member_range{512, 512}));
+  CHECK(run(600, 1).count >= 480);  // a unit from even is too little to move states for
 }
 
-TEST_CASE("first shares follow the cores, and give every rank a pair while there are any") {
-  const std::vector<detail::capacity> ranks = {{32, 1}, {128, 512}, {32, 1}};
+TEST_CASE("first shares follow the threads, and give every rank a pair while there are any") {
+  const std::vector<detail::capacity> ranks = {{32, 1}, {128, 0}, {32, 1}};
   CHECK((detail::balancer(ranks, 100).shares()[1].members == member_range{2, 96}));
   CHECK((detail::balancer(ranks, 4).shares()[2].members == member_range{4, 0}));
+}
+
+TEST_CASE("a slow rank hands members and their states to its neighbour, on either side") {
+  for (const std::size_t slow : {0U, 1U}) {
+    std::vector<std::atomic<int>> times_scored(120);
+    std::array<member_range, 2> ended;
+    std::atomic<std::size_t> by_fast = 0;
+    threaded_ranks(2).run([&](const team& ranks) {
+      member_range share = {60 * ranks.rank(), 60};
+      detail::aligned_buffer<std::int8_t> states(60);
+      std::iota(states.begin(), states.end(), static_cast<std::int8_t>(share.first));
+      const auto score = [&](member_range some) {
+        for (std::size_t member = some.first; member < some.end(); ++member) {
+          CHECK(std::cmp_equal(states.at(member - share.first), member));
+          ++times_scored[member];
+        }
+        if (ranks.rank() != slow) by_fast += some.count;
+        // Until the other has been given some, each batch lasts long enough for it to ask.
+        if (ranks.rank() == slow && by_fast <= 60)
+          std::this_thread::sleep_for(detail::seconds(0.1));
+        return detail::reading_totals{0, some.count};
+      };
+      const detail::workload work = {score, [&]() -> auto& { return states; },
+                                     [&](member_range held) { share = held; }};
+      detail::roster& both = detail::team_access::of(ranks).ranks;
+      const detail::scored_share done =
+          detail::handover(both, work, {1 - ranks.rank(), {2, 1000}, 2, 1, 1}, share).run();
+      CHECK(done.totals.bytes == share.count);
+      CHECK(states.size() == share.count);
+      ended.at(ranks.rank()) = done.members;
+      return 0;
+    });
+    for (const std::atomic<int>& times : times_scored) CHECK(times.load() == 1);
+    CHECK(ended[0].end() == ended[1].first);
+    CHECK(ended.at(slow).count < 60);
+  }
 }
 
 TEST_CASE("fitness replaces votes only where it is measured to be faster") {

@@ -70,7 +70,7 @@ inline constexpr std::size_t most_sums_at_once = std::size_t{1} << 23;
 inline constexpr std::size_t most_bytes_at_once = std::size_t{1} << 26;
 
 /// Each rank's sums become the totals over all ranks. Each totals one part, by the gather's rounds
-/// run backwards, and then the parts are gathered.
+/// run backwards, and the totals then spread as in the gather.
 inline void all_reduce(roster& ranks, std::span<std::int64_t> all) {
   const std::size_t size = ranks.size();
   const std::size_t place = ranks.place();
@@ -80,21 +80,23 @@ inline void all_reduce(roster& ranks, std::span<std::int64_t> all) {
       const std::size_t first = index % size * sums.size() / size;
       return sums.subspan(first, (index % size + 1) * sums.size() / size - first);
     };
-    for (std::size_t gap = std::bit_floor(size - 1); gap > 0; gap /= 2) {
+    const auto round = [&](std::size_t gap, bool adds) {
       const std::size_t count = std::min(gap, size - gap);
+      const std::size_t ahead = (place + gap) % size;
+      const std::size_t behind = (place + size - gap) % size;
       payload out;
-      for (std::size_t i = 0; i < count; ++i) append_part(out, pack_sums(part(place + gap + i)));
-      ranks.send((place + gap) % size, std::move(out));
-      const payload received = ranks.receive((place + size - gap) % size);
+      out.reserve(5 * count * (sums.size() / size + 1));
+      for (std::size_t i = 0; i < count; ++i) pack_sums(out, part((adds ? ahead : place) + i));
+      ranks.send(adds ? ahead : behind, std::move(out));
+      const payload received = ranks.receive(adds ? behind : ahead);
       std::span<const std::byte> in = received;
-      for (std::size_t i = 0; i < count; ++i) add_packed_sums(take_part(in), part(place + i));
-    }
-    const std::vector<payload> totals = all_gather(ranks, pack_sums(part(place)));
-    for (std::size_t other = 0; other < size; ++other) {
-      if (other == place) continue;
-      std::ranges::fill(part(other), 0);
-      add_packed_sums(totals[other], part(other));
-    }
+      for (std::size_t i = 0; i < count; ++i)
+        unpack_sums(in, part((adds ? place : ahead) + i), adds);
+      require_well_formed(in.empty());
+    };
+    for (std::size_t gap = std::bit_floor(size - 1); gap > 0; gap /= 2) round(gap, true);
+    for (std::size_t gap = 1; gap < size; gap *= 2) round(gap, false);
+    ranks.settle();
   }
 }
 
@@ -109,6 +111,11 @@ struct state_piece {
   aligned_buffer<std::int8_t> states{};
 };
 
+struct state_span {
+  member_range members;
+  std::span<const std::int8_t> states;
+};
+
 inline member_range overlap(member_range one, member_range other) {
   const std::size_t first = std::max(one.first, other.first);
   return {first, std::max(first, std::min(one.end(), other.end())) - first};
@@ -118,7 +125,7 @@ inline member_range overlap(member_range one, member_range other) {
 /// member once, and each of this rank's lies within one of its `held` pieces.
 inline std::vector<state_piece> move_states(roster& ranks, std::span<const placement> sources,
                                             std::span<const placement> wanted,
-                                            std::span<const state_piece> held,
+                                            std::span<const state_span> held,
                                             std::size_t state_size) {
   const std::size_t place = ranks.place();
   const auto bytes_of = [&](auto& piece, member_range some) {
@@ -127,7 +134,7 @@ inline std::vector<state_piece> move_states(roster& ranks, std::span<const place
   };
   const auto own = [&](member_range some) {
     const auto piece = std::ranges::find_if(
-        held, [&](const state_piece& each) { return overlap(each.members, some) == some; });
+        held, [&](const state_span& each) { return overlap(each.members, some) == some; });
     require_well_formed(piece != held.end());
     return bytes_of(*piece, some);
   };

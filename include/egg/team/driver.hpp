@@ -15,6 +15,7 @@
 #include "egg/core/reading_totals.hpp"
 #include "egg/es/optimizer.hpp"
 #include "egg/team/exchange.hpp"
+#include "egg/team/handover.hpp"
 #include "egg/team/shares.hpp"
 #include "egg/team/snapshots.hpp"
 #include "egg/team/team.hpp"
@@ -29,17 +30,6 @@ struct driver_options {
 };
 
 namespace detail {
-
-/// What the driver shares out. It is asked again for steps that are replayed.
-struct workload {
-  /// Tells the optimiser the fitness of just these members.
-  std::function<reading_totals(member_range)> score;
-  /// Where members have states: copies those of this rank's, and takes on others.
-  std::function<aligned_buffer<std::int8_t>()> copy_states = [] {
-    return aligned_buffer<std::int8_t>();
-  };
-  std::function<void(state_piece)> hold = [](const state_piece& /*piece*/) {};
-};
 
 class driver {
  public:
@@ -71,7 +61,7 @@ class driver {
     at_step(search_->steps(), work, [&](const reading_totals& /*last*/) {
       compare_weights();
       const placement all = {0, {0, search_->options().population}};
-      const state_piece own = own_states(work);
+      const state_span own = {share_, work.states()};
       const std::vector<state_piece> got =
           move_states(ranks(), balancer_.shares(), {&all, 1}, {&own, 1}, state_size_);
       if (!got.empty()) use(got.front().states);
@@ -100,6 +90,8 @@ class driver {
     int128 loss = 0;
     int128 differences = 0;
     std::uint64_t bytes = 0;
+    std::uint64_t members = 0;
+    std::uint64_t step = 0;
     std::uint64_t scoring = 0;
     std::uint64_t recounting = 0;  ///< these two as `exchange_choice::record`, of the step before
     std::uint64_t adding_up = 0;
@@ -124,15 +116,15 @@ class driver {
     return own;
   }
 
-  /// A GPU is taken for a few hundred cores, which only decides the first step's shares.
   [[nodiscard]] capacity own_capacity() const {
     const block_traits blocks = own_device().blocks();
-    return {blocks.unit,
-            static_cast<std::uint64_t>(blocks.fits_request ? 512 : search_->threads())};
+    return {blocks.unit, static_cast<std::uint64_t>(blocks.fits_request ? 0 : search_->threads())};
   }
 
-  [[nodiscard]] state_piece own_states(const workload& work) const {
-    return {share_, work.copy_states()};
+  void hold(const workload& work, state_piece piece) {
+    work.states() = std::move(piece.states);
+    share_ = piece.members;
+    work.hold(share_);
   }
 
   /// Brings all ranks to that step, from the last snapshot if they have regrouped.
@@ -151,11 +143,11 @@ class driver {
 
   void form(const workload& work) {
     formed_.reset();
-    take_votes({}, false);  // of a step that was given up
+    // What is left of a step that was given up.
+    search_->scores_.clear();
+    take_votes({}, false);
     balancer_ = {gather_values(ranks(), own_capacity()), search_->options().population};
-    state_piece own = snapshots_.restore(ranks(), *search_, balancer_.shares());
-    share_ = own.members;
-    work.hold(std::move(own));
+    hold(work, snapshots_.restore(ranks(), *search_, balancer_.shares()));
     choice_ = exchange_choice(options_.exchange);
     last_ = {};
     steps_formed_ = 0;
@@ -168,15 +160,32 @@ class driver {
     if (until_snapshot_ == 0) take_snapshot(work);
     if (steps_formed_++ > 0) rebalance(work);
 
-    const auto start = steady_clock::now();
-    const reading_totals own = work.score(share_);
+    const scored_share own = score(work);
+    share_ = own.members;
     const std::span<const std::int64_t> fitness = search_->scores_.take(share_.first, share_.count);
     const std::uint64_t sent_before = ranks().bytes_sent();
-    const report all = share_reports({own.loss, total_difference(fitness), own.bytes,
-                                      nanoseconds_since(start), last_.recounting, last_.adding_up});
+    const report all =
+        share_reports({own.totals.loss, total_difference(fitness), own.totals.bytes, share_.count,
+                       search_->steps(), static_cast<std::uint64_t>(own.busy.count() * 1e9),
+                       last_.recounting, last_.adding_up});
     update(fitness, mean_in_q32(all.differences, search_->options().population / 2));
     step_bytes_ = ranks().bytes_sent() - sent_before;
     return {all.loss, all.bytes};
+  }
+
+  scored_share score(const workload& work) {
+    const std::size_t place = ranks().place();
+    if (const auto partner = balancer_.partner(place, search_->steps())) {
+      const std::span<const pace> paces = balancer_.paces();
+      return handover(ranks(), work,
+                      {*partner, paces[place], std::max(paces[place].unit, paces[*partner].unit),
+                       own_capacity().threads, state_size_},
+                      share_)
+          .run();
+    }
+    scored_share own = {share_};
+    own.score(work, share_);
+    return own;
   }
 
   /// Returns the sums.
@@ -185,11 +194,14 @@ class driver {
     const std::vector<report> reports = gather_values(ranks(), own);
     for (std::size_t place = 0; place < reports.size(); ++place) {
       const report& each = reports[place];
-      balancer_.record(place, each.scoring);
-      all = {all.loss + each.loss, all.differences + each.differences, all.bytes + each.bytes,
-             std::max(all.scoring, each.scoring), std::max(all.recounting, each.recounting),
-             // The last rank to arrive has not waited.
-             std::min(all.adding_up, each.adding_up)};
+      require_well_formed(each.step == own.step);
+      balancer_.record(place, each.members, each.scoring);
+      all.loss += each.loss;
+      all.differences += each.differences;
+      all.bytes += each.bytes;
+      all.scoring = std::max(all.scoring, each.scoring);
+      all.recounting = std::max(all.recounting, each.recounting);
+      all.adding_up = std::min(all.adding_up, each.adding_up);  // the last to arrive has not waited
     }
     if (all.adding_up > 0) choice_.record(all.recounting, all.adding_up);
     until_snapshot_ -= std::min(until_snapshot_, all.scoring);
@@ -278,10 +290,10 @@ class driver {
     balancer_.rebalance();
     const member_range next = balancer_.shares()[ranks().place()].members;
     if (next == share_) return;
-    const state_piece own = own_states(work);
-    work.hold(std::move(
-        move_states(ranks(), before, balancer_.shares(), {&own, 1}, state_size_).front()));
-    share_ = next;
+    const state_span own = {share_, work.states()};
+    hold(work,
+         std::move(
+             move_states(ranks(), before, balancer_.shares(), {&own, 1}, state_size_).front()));
   }
 
   void compare_weights() {
@@ -293,7 +305,7 @@ class driver {
   void take_snapshot(const workload& work) {
     const auto start = steady_clock::now();
     compare_weights();
-    snapshots_.take(ranks(), *search_, balancer_.shares(), own_states(work));
+    snapshots_.take(ranks(), *search_, balancer_.shares(), {share_, work.states()});
     const std::uint64_t cost = std::ranges::min(gather_values(ranks(), nanoseconds_since(start)));
     if (options_.snapshot_seconds == 0) return;
     until_snapshot_ =
@@ -333,13 +345,15 @@ class team_driver {
   team_driver(optimizer& search, team ranks, const driver_options& options = {})
       : search_(&search), driver_(search, std::move(ranks), options, 0, {}) {}
 
-  /// One step. After a loss, `score` is called for earlier steps again, so a fitness must depend on
-  /// nothing but the member and `optimizer::steps`.
+  /// One step, for which `score` may be called several times. After a loss it is called for earlier
+  /// steps again, so a fitness must depend on nothing but the member and `optimizer::steps`.
   void step(const scorer& score) {
-    driver_.step({[&](detail::member_range share) {
-      if (share.count > 0) score(search_->ask(), share.first, share.count);
-      return detail::reading_totals{};
-    }});
+    detail::aligned_buffer<std::int8_t> no_states;
+    driver_.step({[&](detail::member_range some) {
+                    if (some.count > 0) score(search_->ask(), some.first, some.count);
+                    return detail::reading_totals{};
+                  },
+                  [&]() -> auto& { return no_states; }, [](detail::member_range /*share*/) {}});
   }
 
  private:

@@ -94,6 +94,12 @@ class roster {
     return std::move(got).value_or(payload{});
   }
 
+  /// It never waits. A message may need one poll to be noticed, and another to be fetched.
+  std::optional<payload> try_receive(std::size_t place) {
+    for (int poll = 0; poll < 3; ++poll) sort_mail();
+    return take(members_[place], data);
+  }
+
   /// Waits until what was sent has left, so that it does not sit here while this rank computes.
   void settle() {
     for (const std::size_t peer : std::exchange(unsettled_, {})) {
@@ -211,11 +217,13 @@ class roster {
   }
 
   /// Until `done()`, or until `waited_` reaches the limit. It spins at first and then sleeps, ever
-  /// longer, so that ranks may outnumber cores. A long gap between two polls counts as a short one,
-  /// or a job that was suspended as a whole would lose ranks as it woke.
+  /// longer, so that ranks may outnumber cores; a yield would cost a whole time slice on a busy
+  /// one. A long gap between two polls counts as a short one, or a job that was suspended as a
+  /// whole would lose ranks as it woke.
   template <class Done>
   bool wait(std::size_t peer, seconds limit, const Done& done) {
-    constexpr seconds spin(200e-6);
+    constexpr seconds spin(1e-3);
+    constexpr seconds shortest_sleep(1e-6);
     constexpr seconds longest_sleep(1e-3);
     constexpr seconds longest_gap(0.25);
     const auto start = steady_clock::now();
@@ -227,11 +235,8 @@ class roster {
       waited_ += std::min<seconds>(now - std::exchange(last, now), longest_gap);
       if (now - start < spin) continue;
       dead_ = link_->dead();
-      if (link_->is_busy(peer)) {
-        std::this_thread::yield();
-      } else {
-        std::this_thread::sleep_for(std::min<seconds>((now - start) / 64, longest_sleep));
-      }
+      const seconds pause = link_->is_busy(peer) ? shortest_sleep : (now - start) / 64;
+      std::this_thread::sleep_for(std::min(pause, longest_sleep));
     }
   }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -54,18 +55,20 @@ inline std::vector<placement> apportion(std::span<const pace> paces, std::size_t
 /// What a rank can say of itself before it has been timed.
 struct capacity {
   std::uint64_t unit;
-  std::uint64_t cores;  ///< or what its GPU is taken to be worth
+  std::uint64_t threads;  ///< 0 for a GPU
 };
 
 class balancer {
  public:
   balancer() = default;
 
-  /// The first shares follow the cores, and each has a pair if there are enough, to be timed on.
-  balancer(std::span<const capacity> ranks, std::size_t population) : samples_(ranks.size()) {
+  /// The first shares follow the threads, and each has a pair if there are enough, to be timed on.
+  balancer(std::span<const capacity> ranks, std::size_t population)
+      : ranks_(ranks.begin(), ranks.end()), samples_(ranks.size()) {
     std::vector<pace> by_pair;
     for (const capacity& each : ranks) {
-      by_pair.push_back({2, (std::uint64_t{1} << 20) / each.cores});
+      by_pair.push_back(
+          {2, (std::uint64_t{1} << 20) / (each.threads == 0 ? gpu_worth : each.threads)});
       paces_.push_back({each.unit, by_pair.back().cost * each.unit / 2});
     }
     const std::size_t seated = std::min(population / 2, ranks.size());
@@ -81,9 +84,11 @@ class balancer {
 
   /// A rank's first time is mostly its warming up, so the second replaces it. From there on it is a
   /// mean that forgets. One that has no share is slowly forgiven, until it gets another try.
-  void record(std::size_t place, std::uint64_t nanoseconds) {
+  /// Ranks are recorded in order, each with the members that it ended the step with.
+  void record(std::size_t place, std::size_t members, std::uint64_t nanoseconds) {
+    shares_[place].members = {place == 0 ? 0 : shares_[place - 1].members.end(), members};
     std::uint64_t& cost = paces_[place].cost;
-    const std::size_t units = divide_up(shares_[place].members.count, paces_[place].unit);
+    const std::size_t units = divide_up(members, paces_[place].unit);
     if (units == 0) {
       cost = samples_[place] == 0 ? largest_cost : cost - cost / 256;
       return;
@@ -97,12 +102,26 @@ class balancer {
   void rebalance() {
     const std::uint64_t now = longest(shares_);
     std::vector<placement> better = apportion(paces_, shares_.back().members.end());
+    // CPUs even out small differences within a step.
+    const std::uint64_t least_gain =
+        std::ranges::count(ranks_, 0U, &capacity::threads) == 0 ? 16 : 64;
     if (longest(better) < now - now / least_gain) shares_ = std::move(better);
+  }
+
+  /// The neighbour with which a rank evens out that step. Those on either side take turns. A GPU's
+  /// blocks are cut to its share, so it has none.
+  [[nodiscard]] std::optional<std::size_t> partner(std::size_t place, std::uint64_t step) const {
+    const std::size_t other =
+        (place + (ranks_.size() > 2 ? step : 0)) % 2 == 0 ? place + 1 : place - 1;
+    if (other >= ranks_.size() || ranks_[place].threads == 0 || ranks_[other].threads == 0)
+      return std::nullopt;
+    return other;
   }
 
  private:
   static constexpr std::uint64_t memory = 8;
-  static constexpr std::uint64_t least_gain = 64;
+  /// In threads. It decides only the first step's shares.
+  static constexpr std::uint64_t gpu_worth = 512;
 
   [[nodiscard]] std::uint64_t longest(std::span<const placement> shares) const {
     std::uint64_t time = 0;
@@ -112,6 +131,7 @@ class balancer {
     return time;
   }
 
+  std::vector<capacity> ranks_;
   std::vector<pace> paces_;
   std::vector<std::uint64_t> samples_;
   std::vector<placement> shares_;

@@ -31,7 +31,7 @@ class snapshots {
 
   /// The one before stays until every rank has the new one.
   void take(roster& ranks, const optimizer& search, std::span<const placement> shares,
-            const state_piece& own) {
+            const state_span& own) {
     const std::size_t size = ranks.size();
     const std::size_t share_bytes = search.options().population * state_size_ / size + 1;
     const std::size_t copies =
@@ -65,7 +65,10 @@ class snapshots {
     if (state_size_ == 0) return {own};
     if (chosen.origin) return {own, chosen.origin(own)};
     const std::vector<placement> sources = find_keepers(ranks, chosen, shares.back().members.end());
-    return std::move(move_states(ranks, sources, shares, chosen.pieces, state_size_).front());
+    std::vector<state_span> held;
+    held.reserve(chosen.pieces.size());
+    for (const state_piece& piece : chosen.pieces) held.push_back({piece.members, piece.states});
+    return std::move(move_states(ranks, sources, shares, held, state_size_).front());
   }
 
  private:

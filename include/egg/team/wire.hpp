@@ -105,9 +105,7 @@ bool pack_run_as(payload& out, std::span<const std::int64_t> run) {
   return true;
 }
 
-inline payload pack_sums(std::span<const std::int64_t> sums) {
-  payload out;
-  out.reserve(4 * sums.size() + divide_up(sums.size(), sums_per_run));
+inline void pack_sums(payload& out, std::span<const std::int64_t> sums) {
   for (std::size_t first = 0; first < sums.size(); first += sums_per_run) {
     const auto run = sums.subspan(first, std::min(sums_per_run, sums.size() - first));
     if (std::ranges::all_of(run, [](std::int64_t sum) { return sum == 0; })) {
@@ -116,7 +114,6 @@ inline payload pack_sums(std::span<const std::int64_t> sums) {
       pack_run_as<std::int64_t>(out, run);
     }
   }
-  return out;
 }
 
 template <class Narrow>
@@ -126,11 +123,14 @@ void add_run(std::span<const std::byte> packed, std::span<std::int64_t> run) {
   for (std::size_t i = 0; i < run.size(); ++i) run[i] += terms[i];
 }
 
-inline void add_packed_sums(std::span<const std::byte> packed, std::span<std::int64_t> sums) {
+/// Takes them off the front of `packed`. They are added to `sums`, or replace them.
+inline void unpack_sums(std::span<const std::byte>& packed, std::span<std::int64_t> sums,
+                        bool adds) {
   for (std::size_t first = 0; first < sums.size(); first += sums_per_run) {
     const auto run = sums.subspan(first, std::min(sums_per_run, sums.size() - first));
     const auto width = value_of<std::uint8_t>(take_front(packed, 1));
     const std::span<const std::byte> terms = take_front(packed, width * run.size());
+    if (!adds) std::ranges::fill(run, 0);
     if (width == 2) {
       add_run<std::int16_t>(terms, run);
     } else if (width == 4) {
@@ -139,7 +139,6 @@ inline void add_packed_sums(std::span<const std::byte> packed, std::span<std::in
       add_run<std::int64_t>(terms, run);
     }
   }
-  require_well_formed(packed.empty());
 }
 
 }  // namespace egg::detail

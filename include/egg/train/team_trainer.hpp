@@ -32,11 +32,11 @@ class team_trainer {
     const auto file = std::make_shared<const detail::checkpoint>(path);
     team_trainer resumed(std::move(ranks), file->options(), std::move(text), where);
     resumed.run_->restore_weights(*file, path);
-    const auto stored = [file](detail::member_range members) {
-      return trainer::stored_states(*file, members);
-    };
-    resumed.start(sharing, stored, file->checksum());
-    if (!resumed.driver_) resumed.run_->hold(resumed.run_->share_, stored(resumed.run_->share_));
+    resumed.start(
+        sharing,
+        [file](detail::member_range members) { return trainer::stored_states(*file, members); },
+        file->checksum());
+    if (!resumed.driver_) resumed.run_->restore_states(*file);
     return resumed;
   }
 
@@ -113,13 +113,12 @@ class team_trainer {
 
   [[nodiscard]] detail::workload work() const {
     trainer* run = run_.get();
-    return {
-        [run](detail::member_range /*share*/) {
-          run->read_text();
-          return run->finish_share();
-        },
-        [run] { return run->copy_states(); },
-        [run](detail::state_piece piece) { run->hold(piece.members, std::move(piece.states)); }};
+    return {[run](detail::member_range some) {
+              run->read_text(some);
+              return run->finish_share();
+            },
+            [run]() -> auto& { return run->host_states(); },
+            [run](detail::member_range share) { run->hold(share); }};
   }
 
   team ranks_;

@@ -41,13 +41,13 @@ class trainer {
     const detail::checkpoint file(path);
     trainer resumed(file.options(), std::move(text), where);
     resumed.restore_weights(file, path);
-    resumed.hold(resumed.share_, stored_states(file, resumed.share_));
+    resumed.restore_states(file);
     return resumed;
   }
 
   /// Every member reads its tokens; its fitness is minus its loss; the optimiser does the rest.
   step_statistics step() {
-    read_text();
+    read_text(share_);
     return statistics_of(finish_step());
   }
 
@@ -59,7 +59,7 @@ class trainer {
   /// Replaces `path` in one step, so that a crash or a full disk leaves the old file whole.
   void save(const std::filesystem::path& path) const {
     if (residence_) {
-      save_with(path, copy_states());
+      save_with(path, resident_states());
     } else {
       save_with(path, states_);
     }
@@ -117,7 +117,12 @@ class trainer {
                                "vocabulary, and hold out the same part");
     }
     file.restore(*model_.optimizer_);
+  }
+
+  void restore_states(const detail::checkpoint& file) {
     states_ = state_buffer();  // so that the stored ones do not come on top of these
+    states_ = stored_states(file, share_);
+    hold(share_);
   }
 
   static state_buffer stored_states(const detail::checkpoint& file, detail::member_range members) {
@@ -131,27 +136,28 @@ class trainer {
                             text_.vocab());
   }
 
-  /// Takes on other members, with their states.
-  void hold(detail::member_range share, state_buffer states) {
+  /// Takes on other members, whose states are in `states_`.
+  void hold(detail::member_range share) {
     const detail::block_traits blocks = model_.optimizer_->device_->blocks();
     if (blocks.fits_request &&
         detail::round_up(share.count, blocks.unit) != detail::round_up(share_.count, blocks.unit)) {
       runners_ = {*model_.network_, *model_.optimizer_, share.count, model_.options().tokens};
     }
     share_ = share;
-    if (residence_) {
-      residence_->hold(share);
-      residence_->write_states(states);
-    } else {
-      states_ = std::move(states);
-    }
+    if (!residence_) return;
+    residence_->hold(share);
+    residence_->write_states(std::exchange(states_, {}));
   }
 
-  [[nodiscard]] state_buffer copy_states() const {
-    if (!residence_) return states_;
+  [[nodiscard]] state_buffer resident_states() const {
     state_buffer fetched(share_.count * detail::state_size(model_.options()));
     residence_->read_states(fetched);
     return fetched;
+  }
+
+  state_buffer& host_states() {
+    if (residence_) states_ = resident_states();
+    return states_;
   }
 
   matrix_view<std::int8_t> states_of(std::size_t first, std::size_t count) {
@@ -159,15 +165,15 @@ class trainer {
     return {states_.data() + (first - share_.first) * size, count, size};
   }
 
-  /// The members that are held each read this step's tokens.
-  void read_text() {
+  /// Those members each read this step's tokens. With a residence, they are all that are held.
+  void read_text(detail::member_range some) {
     const train_options& options = model_.options();
     const optimizer& search = *model_.optimizer_;
     const population members = search.ask();
     const detail::data_order order(options.optimizer.seed, options.tokens, steps(), text_.size());
     if (residence_) residence_->start_step(order, search.scale_);
 
-    runners_.cover(share_, [&](detail::model_runner& runner, std::size_t first, std::size_t count) {
+    runners_.cover(some, [&](detail::model_runner& runner, std::size_t first, std::size_t count) {
       members.load(runner.members(), first);
       deal(runner, order, first, count);
       runner.score_tokens(0, options.tokens);
