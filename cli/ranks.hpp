@@ -37,7 +37,7 @@ inline backend open_among(const team& ranks, const backend_request& request) {
     on_same_cores += each.processors == own.processors ? 1 : 0;
     local_rank += each.wants_gpu && each.rank < own.rank ? 1 : 0;
   }
-  const backend found = request.open(local_rank);
+  backend found = request.open(local_rank);
   if (request.threads || neighbours == 1) return found;
   return found.with_threads(
       std::min(found.threads(), detail::usable_threads(on_same_cores, neighbours)));

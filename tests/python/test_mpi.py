@@ -157,7 +157,8 @@ def test_any_number_of_ranks_writes_the_same_checkpoint(train, model, population
 
 def test_a_run_saved_on_three_ranks_resumes_on_two_over_tcp(train):
     job_report((3, train, "--population 70 --steps 3 --out model --log log"))
-    resumed = job_report((2, train, "--population 70 --steps 6 --resume model --log log"), network="loopback")
+    resume = "--population 70 --steps 6 --resume model --log log"
+    resumed = job_report((2, train, resume), network="loopback")
     assert resumed["weights_hash"] == alone(train, "--population 70 --steps 6")["weights_hash"]
     with Path("log").open() as rows:
         assert [int(row["step"]) for row in csv.DictReader(rows)] == [1, 2, 3, 4, 5, 6]

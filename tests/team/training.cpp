@@ -223,7 +223,7 @@ TEST_CASE("ranks that differ at the start are refused by rank and cause") {
 }
 
 TEST_CASE("an error on one rank ends all of them, with that error") {
-  const auto failing = [](std::size_t rank, auto cause) {
+  const auto failing = [](std::size_t rank, const auto& cause) {
     return [=](const team& ranks) {
       if (ranks.rank() == rank) throw cause;
       return static_cast<int>(ranks.gather(0).size());

@@ -69,33 +69,37 @@ std::vector<T> gather_values(roster& ranks, const T& own) {
 inline constexpr std::size_t most_sums_at_once = std::size_t{1} << 23;
 inline constexpr std::size_t most_bytes_at_once = std::size_t{1} << 26;
 
+/// The sums are cut into a part for each place. A round either `adds` parts to those of the rank
+/// that is `gap` places ahead, or copies totals to the one that is as far behind.
+inline void pass_parts(roster& ranks, std::span<std::int64_t> sums, std::size_t gap, bool adds) {
+  const std::size_t size = ranks.size();
+  const std::size_t place = ranks.place();
+  const auto part = [&](std::size_t index) {
+    const std::size_t first = index % size * sums.size() / size;
+    return sums.subspan(first, (index % size + 1) * sums.size() / size - first);
+  };
+  const std::size_t count = std::min(gap, size - gap);
+  const std::size_t ahead = (place + gap) % size;
+  const std::size_t behind = (place + size - gap) % size;
+  payload out;
+  out.reserve(5 * count * (sums.size() / size + 1));
+  for (std::size_t i = 0; i < count; ++i) pack_sums(out, part((adds ? ahead : place) + i));
+  ranks.send(adds ? ahead : behind, std::move(out));
+  const payload received = ranks.receive(adds ? behind : ahead);
+  std::span<const std::byte> in = received;
+  for (std::size_t i = 0; i < count; ++i) unpack_sums(in, part((adds ? place : ahead) + i), adds);
+  require_well_formed(in.empty());
+}
+
 /// Each rank's sums become the totals over all ranks. Each totals one part, by the gather's rounds
 /// run backwards, and the totals then spread as in the gather.
 inline void all_reduce(roster& ranks, std::span<std::int64_t> all) {
   const std::size_t size = ranks.size();
-  const std::size_t place = ranks.place();
   for (std::size_t done = 0; size > 1 && done < all.size(); done += most_sums_at_once) {
     const auto sums = all.subspan(done, std::min(most_sums_at_once, all.size() - done));
-    const auto part = [&](std::size_t index) {
-      const std::size_t first = index % size * sums.size() / size;
-      return sums.subspan(first, (index % size + 1) * sums.size() / size - first);
-    };
-    const auto round = [&](std::size_t gap, bool adds) {
-      const std::size_t count = std::min(gap, size - gap);
-      const std::size_t ahead = (place + gap) % size;
-      const std::size_t behind = (place + size - gap) % size;
-      payload out;
-      out.reserve(5 * count * (sums.size() / size + 1));
-      for (std::size_t i = 0; i < count; ++i) pack_sums(out, part((adds ? ahead : place) + i));
-      ranks.send(adds ? ahead : behind, std::move(out));
-      const payload received = ranks.receive(adds ? behind : ahead);
-      std::span<const std::byte> in = received;
-      for (std::size_t i = 0; i < count; ++i)
-        unpack_sums(in, part((adds ? place : ahead) + i), adds);
-      require_well_formed(in.empty());
-    };
-    for (std::size_t gap = std::bit_floor(size - 1); gap > 0; gap /= 2) round(gap, true);
-    for (std::size_t gap = 1; gap < size; gap *= 2) round(gap, false);
+    for (std::size_t gap = std::bit_floor(size - 1); gap > 0; gap /= 2)
+      pass_parts(ranks, sums, gap, true);
+    for (std::size_t gap = 1; gap < size; gap *= 2) pass_parts(ranks, sums, gap, false);
     ranks.settle();
   }
 }

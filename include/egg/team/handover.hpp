@@ -111,7 +111,7 @@ class handover {
       return;
     }
     require_well_formed(asked_ && in.size() == said.members * terms_.state_size);
-    is_refused_ = said.members == 0 && asked_->members == 0;
+    is_refused_ = said.members == 0 && asked_.value_or(note{}).members == 0;
     asked_.reset();
     left_ += said.members;
     ask_at_ = left_ / 2;
