@@ -298,10 +298,15 @@ class session {
   /// A step's row waits until it is known whether a held-out score goes with it.
   void write_row() {
     if (request_->log && row_ && ranks_.leads() && !log_failure_) {
-      if (!log_) log_.emplace(*request_->log, row_->step - 1);
+      detail::team_access::of(ranks_).ranks.require_present();
+      if (!log_) {
+        // The rank that led before may have been lost with a row unwritten.
+        log_.emplace(*request_->log, previous_row_.value_or(*row_).step - 1);
+        if (previous_row_) log_->add(*previous_row_);
+      }
       log_->add(*row_);
     }
-    row_.reset();
+    previous_row_ = std::exchange(row_, std::nullopt);
   }
 
   [[nodiscard]] bool save_is_due() const {
@@ -329,6 +334,7 @@ class session {
   progress_display display_;
   std::optional<training_log> log_;
   std::optional<training_log::row> row_;
+  std::optional<training_log::row> previous_row_;
   weight_copies last_weights_;
   std::exception_ptr log_failure_;
   std::set<std::string> warned_;

@@ -27,6 +27,18 @@ std::string writability_error(const fs::path& target, std::uint64_t bytes = 1) {
   return error_from([&] { detail::require_writable(target, bytes); });
 }
 
+TEST_CASE("a last check that throws keeps the old file") {
+  const temporary_folder folder;
+  write_file(folder / "model", "old");
+  {
+    detail::atomic_file file(folder / "model");
+    file.write("new");
+    CHECK_THROWS_WITH(file.commit([] { throw error("replaced"); }), "replaced");
+  }
+  CHECK(read_file(folder / "model") == "old");
+  CHECK(std::distance(std::filesystem::directory_iterator(folder.path()), {}) == 1);
+}
+
 TEST_CASE("atomic_file: the target changes only at commit") {
   const temporary_folder folder;
   const fs::path target = folder / std::string(255, 'n');

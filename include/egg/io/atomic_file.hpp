@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <random>
 #include <span>
@@ -67,9 +68,11 @@ class atomic_file {
 
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
 
-  /// Replaces the target. Throws if an earlier `write` did.
-  void commit() {
+  /// Replaces the target. Throws if an earlier `write` did. `last_check` runs once the slow part is
+  /// over, and keeps the old file if it throws.
+  void commit(const std::function<void()>& last_check = {}) {
     if (::fsync(file_.number()) != 0) fail("write it");
+    if (last_check) last_check();
     const int folder = folder_.number();
     if (::renameat(folder, temporary_name_.c_str(), folder, final_name_.c_str()) != 0) {
       fail("replace it");

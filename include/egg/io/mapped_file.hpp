@@ -36,9 +36,12 @@ class mapped_file {
     constexpr std::size_t piece_size = std::size_t{8} << 20;
     for (std::size_t done = 0; done < part.size(); done += piece_size) {
       take(part.subspan(done, std::min(piece_size, part.size() - done)));
-      ::madvise(mapping_.get(), size(), MADV_DONTNEED);
+      release();
     }
   }
+
+  /// Lets what has been read leave memory. It can still be read again.
+  void release() const { ::madvise(mapping_.get(), size(), MADV_DONTNEED); }
 
  private:
   struct unmapper {

@@ -69,7 +69,8 @@ inline std::optional<std::uint64_t> expected_size(const tensor_record& tensor) {
 /// Replaces `path` atomically. JSON cannot hold invalid UTF-8, so that becomes U+FFFD.
 inline void write_safetensors(const std::filesystem::path& path,
                               const std::map<std::string, std::string>& metadata,
-                              const std::vector<tensor_record>& tensors) {
+                              const std::vector<tensor_record>& tensors,
+                              const std::function<void()>& last_check = {}) {
   // The format allows no padding between tensors, but widest first keeps them all aligned.
   std::multimap<std::uint64_t, const tensor_record*, std::greater<>> widest_first;
   for (const tensor_record& tensor : tensors) {
@@ -104,16 +105,16 @@ inline void write_safetensors(const std::filesystem::path& path,
   file.write(std::as_bytes(std::span(length)));
   file.write(text);
   for (const auto& [width, tensor] : widest_first) file.write(tensor->bytes);
-  file.commit();
+  file.commit(last_check);
 }
 
-/// A mapped safetensors file whose structure has been checked. The bytes of its tensors stay valid
-/// for as long as it lives, moves included.
-class safetensors_file {
+/// The bytes of a safetensors file, once its structure has been checked. Its tensors refer to them.
+class safetensors_contents {
  public:
-  explicit safetensors_file(std::filesystem::path path)
-      : path_(std::move(path)), mapping_(open_regular_file(path_)) {
-    const std::string_view text = header_text();
+  safetensors_contents(std::filesystem::path path, std::span<const std::byte> bytes)
+      : path_(std::move(path)) {
+    const std::string_view text =
+        header_text({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
     // The format nests three deep; the rest is room for fields that other writers add.
     const nlohmann::json header = parse_strict_json(text, 8);
     if (!header.is_object())
@@ -129,7 +130,7 @@ class safetensors_file {
       }
     }
 
-    const auto data = mapping_.bytes().subspan(length_size + text.size());
+    const auto data = bytes.subspan(length_size + text.size());
     require_exact_cover(ranges, data.size());
     for (std::size_t index = 0; index < tensors_.size(); ++index) {
       const auto [begin, end] = ranges[index];
@@ -142,30 +143,23 @@ class safetensors_file {
   /// Sorted by name.
   [[nodiscard]] const std::vector<tensor_record>& tensors() const { return tensors_; }
 
-  [[nodiscard]] const tensor_record& at(const std::string& name) const {
+  /// Null if there is none of that name.
+  [[nodiscard]] const tensor_record* find(const std::string& name) const {
     const auto found = std::ranges::lower_bound(tensors_, name, {}, &tensor_record::name);
-    if (found == tensors_.end() || found->name != name) {
+    return found == tensors_.end() || found->name != name ? nullptr : &*found;
+  }
+
+  [[nodiscard]] const tensor_record& at(const std::string& name) const {
+    const tensor_record* found = find(name);
+    if (found == nullptr) {
       throw_file_error(path_, "it has no tensor '" + name + "': check that it is the right file");
     }
     return *found;
   }
 
-  /// Where the tensors' bytes lie.
-  [[nodiscard]] const mapped_file& mapping() const { return mapping_; }
-
  private:
   using byte_range = std::pair<std::uint64_t, std::uint64_t>;
   static constexpr std::size_t length_size = sizeof(std::uint64_t);
-
-  static input_file open_regular_file(const std::filesystem::path& path) {
-    // Checked first, because opening a pipe waits for a writer.
-    std::error_code reported_on_opening;
-    const auto status = std::filesystem::status(path, reported_on_opening);
-    if (std::filesystem::exists(status) && !std::filesystem::is_regular_file(status)) {
-      throw_file_error(path, "not a regular file: name a .safetensors file");
-    }
-    return input_file(path);
-  }
 
   [[noreturn]] void refuse(const std::string& cause) const {
     throw_file_error(path_, "corrupt safetensors file (" + cause + "): use another copy");
@@ -176,9 +170,7 @@ class safetensors_file {
         path_, "truncated (at least " + format_bytes(missing) + " missing): use a complete copy");
   }
 
-  [[nodiscard]] std::string_view header_text() const {
-    const std::string_view file(reinterpret_cast<const char*>(mapping_.bytes().data()),
-                                mapping_.bytes().size());
+  [[nodiscard]] std::string_view header_text(std::string_view file) const {
     if (file.size() <= length_size) refuse_truncated(length_size + 1 - file.size());
     std::uint64_t length = 0;
     std::memcpy(&length, file.data(), length_size);
@@ -236,9 +228,35 @@ class safetensors_file {
   }
 
   std::filesystem::path path_;
-  mapped_file mapping_;
   std::map<std::string, std::string> metadata_;
   std::vector<tensor_record> tensors_;
+};
+
+/// A mapped safetensors file. The bytes of its tensors stay valid for as long as it lives, moves
+/// included.
+class safetensors_file : public safetensors_contents {
+ public:
+  explicit safetensors_file(const std::filesystem::path& path)
+      : safetensors_file(path, mapped_file(open_regular_file(path))) {}
+
+  /// Where the tensors' bytes lie.
+  [[nodiscard]] const mapped_file& mapping() const { return mapping_; }
+
+ private:
+  safetensors_file(const std::filesystem::path& path, mapped_file mapping)
+      : safetensors_contents(path, mapping.bytes()), mapping_(std::move(mapping)) {}
+
+  static input_file open_regular_file(const std::filesystem::path& path) {
+    // Checked first, because opening a pipe waits for a writer.
+    std::error_code reported_on_opening;
+    const auto status = std::filesystem::status(path, reported_on_opening);
+    if (std::filesystem::exists(status) && !std::filesystem::is_regular_file(status)) {
+      throw_file_error(path, "not a regular file: name a .safetensors file");
+    }
+    return input_file(path);
+  }
+
+  mapped_file mapping_;
 };
 
 }  // namespace egg::detail

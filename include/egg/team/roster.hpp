@@ -144,6 +144,12 @@ class roster {
     throw error(failure_);
   }
 
+  /// Before a rank writes what outlasts it: one that has stalled may have been replaced meanwhile.
+  void require_present() {
+    for (int poll = 0; link_ && poll < 16; ++poll) sort_mail();
+    if (is_dismissed_) throw dismissal();
+  }
+
   [[nodiscard]] bool is_dismissed() const { return is_dismissed_; }
   [[nodiscard]] const std::string& failure_text() const { return failure_; }
   [[nodiscard]] bool is_usage_failure() const { return is_usage_; }

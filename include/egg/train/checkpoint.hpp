@@ -75,7 +75,8 @@ inline std::vector<std::uint64_t> states_shape(const train_options& options) {
 
 inline void save_checkpoint(const std::filesystem::path& path, const train_options& options,
                             const optimizer& weights, std::span<const std::int8_t> states,
-                            const std::string& fingerprint, const vocabulary& vocab) {
+                            const std::string& fingerprint, const vocabulary& vocab,
+                            const std::function<void()>& last_check = {}) {
   std::vector<tensor_record> tensors;
   if (!states.empty())
     tensors.push_back({states_name, "I8", states_shape(options), std::as_bytes(states)});
@@ -91,7 +92,7 @@ inline void save_checkpoint(const std::filesystem::path& path, const train_optio
                                   {"step", std::to_string(weights.steps())},
                                   {"corpus_fingerprint", fingerprint}};
   metadata["checksum"] = checkpoint_checksum(metadata, tensors);
-  write_safetensors(path, metadata, tensors);
+  write_safetensors(path, metadata, tensors, last_check);
 }
 
 /// An open checkpoint whose versions, checksum and options have been checked.

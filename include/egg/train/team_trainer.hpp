@@ -69,8 +69,10 @@ class team_trainer {
       run_->save(path);
       return;
     }
-    driver_->with_all_states(
-        work(), [&](std::span<const std::int8_t> states) { run_->save_with(path, states); });
+    driver_->with_all_states(work(), [&](std::span<const std::int8_t> states) {
+      run_->save_with(path, states,
+                      [&] { detail::team_access::of(ranks_).ranks.require_present(); });
+    });
   }
 
   [[nodiscard]] const language_model& model() const { return run_->model(); }

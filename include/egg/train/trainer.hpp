@@ -131,9 +131,10 @@ class trainer {
     return states;
   }
 
-  void save_with(const std::filesystem::path& path, std::span<const std::int8_t> states) const {
+  void save_with(const std::filesystem::path& path, std::span<const std::int8_t> states,
+                 const std::function<void()>& last_check = {}) const {
     detail::save_checkpoint(path, model_.options(), model_.optimizer(), states, fingerprint_,
-                            text_.vocab());
+                            text_.vocab(), last_check);
   }
 
   /// Takes on other members, whose states are in `states_`.
