@@ -17,6 +17,7 @@
 #include "bench/kernel_rows.hpp"
 #include "bench/matrix.hpp"
 #include "bench/peers/peers.hpp"
+#include "bench/processor_name.hpp"
 #include "egg/io/file_error.hpp"
 #include "egg/portable.hpp"
 
@@ -139,18 +140,6 @@ void register_families(const std::vector<family>& families, const timing& chosen
 }
 // NOLINTEND(clang-analyzer-cplusplus.NewDeleteLeaks)
 
-std::string processor_name() {
-  std::ifstream facts("/proc/cpuinfo");
-  std::map<std::string, std::string> values;
-  for (std::string line; std::getline(facts, line) && line.find(':') != std::string::npos;) {
-    values[CLI::detail::trim_copy(line.substr(0, line.find(':')))] =
-        CLI::detail::trim_copy(line.substr(line.find(':') + 1));
-  }
-  if (!values.contains("model name")) return "unknown";
-  return values["model name"] + " (family " + values["cpu family"] + ", model " + values["model"] +
-         ")";
-}
-
 /// The caps that peers can be held to, each with the back ends that it leaves out.
 std::map<std::string, std::set<std::string>> caps() {
   return {{"avx2", {"amx", "avx512-vnni", "avx512", "avx-vnni"}},
@@ -228,6 +217,7 @@ int run(int argc, char** argv) {
   std::vector<group> groups;
   add_peak_groups(chosen, groups);
   add_kernel_groups(chosen, groups);
+  add_scaled_groups(chosen, groups);
   add_attention_groups(chosen, groups);
   add_step_groups(chosen, groups);
   add_gpu_groups(chosen, groups);

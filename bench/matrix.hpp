@@ -84,6 +84,7 @@ std::map<std::string, double> step_counters(const train_options& options,
 void add_gpu_groups(const settings& chosen, std::vector<group>& groups);
 void add_peak_groups(const settings& chosen, std::vector<group>& groups);
 void add_kernel_groups(const settings& chosen, std::vector<group>& groups);
+void add_scaled_groups(const settings& chosen, std::vector<group>& groups);
 void add_attention_groups(const settings& chosen, std::vector<group>& groups);
 void add_step_groups(const settings& chosen, std::vector<group>& groups);
 

@@ -5,8 +5,7 @@ else()
   set(fmt_target fmt::fmt)
 endif()
 
-egg_add_program(egg SOURCES *.cpp LIBRARIES egg::train egg::portable egg_built_gpus
-  CLI11::CLI11 ${fmt_target})
+egg_add_program(egg SOURCES *.cpp LIBRARIES egg::gpt2 egg_built_gpus CLI11::CLI11 ${fmt_target})
 if(TARGET egg::mpi)
   target_link_libraries(egg PRIVATE egg::mpi)
   target_compile_definitions(egg PRIVATE EGG_WITH_MPI)

@@ -3,16 +3,14 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <cstdio>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "cli/requests.hpp"
+#include "cli/streamed_text.hpp"
 #include "cli/token_files.hpp"
-#include "egg/io/printable.hpp"
 #include "egg/io/system.hpp"
 #include "egg/train/language_model.hpp"
 #include "egg/train/options_json.hpp"
@@ -20,11 +18,6 @@
 
 namespace egg::cli {
 namespace {
-
-void write_now(const std::string& text) {
-  std::fwrite(text.data(), 1, text.size(), stdout);
-  detail::require(std::fflush(stdout) == 0, "cannot write to standard output");
-}
 
 nlohmann::json describe_model(const language_model& model) {
   nlohmann::json tensors = nlohmann::json::array();
@@ -86,16 +79,9 @@ int run(const eval_request& request) {
 int run(const sample_request& request) {
   detail::require_valid(request.options);
   const language_model model = language_model::load(request.checkpoint, request.backend.open());
-  detail::printable_stream safe;
-  // The prompt waits for the first token, so that one which cannot be spelled is not shown.
-  std::string waiting = request.options.prompt;
-  const auto show = [&](std::string_view piece) {
-    const std::string text = std::exchange(waiting, {}).append(piece);
-    write_now(request.raw ? text : safe.add(text));
-  };
-  model.sample(request.options, show);
-  show("");
-  if (!request.raw) write_now(safe.finish() + "\n");
+  streamed_text out(request.options.prompt, request.raw);
+  model.sample(request.options, [&](std::string_view piece) { out.add(piece); });
+  out.finish();
   return 0;
 }
 

@@ -1,9 +1,7 @@
 // The egg program's arguments and exit status.
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <csignal>
-#include <cstdint>
 #include <cstdio>
 #include <exception>
 #include <iostream>
@@ -13,6 +11,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "cli/arguments.hpp"
 #include "cli/requests.hpp"
 #include "egg/io/printable.hpp"
 
@@ -22,36 +21,6 @@ namespace {
 constexpr int failure_status = 1;
 constexpr int usage_status = 2;
 constexpr const char* lost_output = "cannot write to standard output: check where it is redirected";
-
-/// CLI11 alone would wrap -2 around, read 010 as octal, and saturate what is too large.
-std::string require_decimal(std::string& text) {
-  std::erase(text, '_');  // TOML's separator of digits
-  std::uint64_t value = 0;
-  const auto result = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (result.ec != std::errc{} || result.ptr != text.data() + text.size()) {
-    return "'" + text + "' is not a whole number from 0 to 2^64 - 1";
-  }
-  text = std::to_string(value);
-  return "";
-}
-
-template <class Value>
-CLI::Option* add_count(CLI::App& app, const std::string& flag, Value& value,
-                       const std::string& help) {
-  return app.add_option(flag, value, help)
-      ->transform(CLI::Validator(require_decimal, ""))
-      ->type_name("N");
-}
-
-/// CLI11 alone would read an empty value, such as an unset shell variable, as zero.
-template <class Value>
-CLI::Option* add_real(CLI::App& app, const std::string& flag, Value& value,
-                      const std::string& help) {
-  const auto require_text = [](const std::string& text) {
-    return std::string(text.empty() ? "the value is empty" : "");
-  };
-  return app.add_option(flag, value, help)->check(require_text)->type_name("X");
-}
 
 /// Windows editors start a UTF-8 file with a byte-order mark, which CLI11 would read as a name.
 class config_format : public CLI::ConfigTOML {
@@ -77,10 +46,6 @@ void add_token_files(CLI::App& app, Request& request, CLI::Option* paths) {
       ->type_name("FILE");
   app.add_option("--vocab", request.vocab, "Their decoding.bin; a checkpoint holds its own")
       ->type_name("FILE");
-}
-
-void add_json(CLI::App& app, bool& json) {
-  app.add_flag("--json", json, "Print the result as one JSON object");
 }
 
 template <class Value>
@@ -155,20 +120,8 @@ void describe(CLI::App& app, eval_request& request) {
 }
 
 void describe(CLI::App& app, sample_request& request) {
-  sample_options& options = request.options;
   app.add_option("CHECKPOINT", request.checkpoint, "A file that `egg train` wrote")->required();
-  app.add_option("--prompt", options.prompt, "Text to continue");
-  app.option_defaults()->always_capture_default();
-  add_count(app, "--length", options.length, "Tokens to add; without a vocabulary, bytes");
-  add_real(app, "--temperature", options.temperature, "0 takes the likeliest token");
-  add_real(app, "--min-p", options.min_p, "Drop tokens below this share of the likeliest");
-  add_count(app, "--top-k", options.top_k, "Keep only this many of the likeliest; 0 keeps all");
-  add_real(app, "--presence-penalty", options.presence_penalty,
-           "Nats taken from each recent token");
-  add_count(app, "--penalty-window", options.penalty_window, "The tokens that count as recent");
-  add_count(app, "--seed", options.seed, "The same seed gives the same text");
-  app.option_defaults()->always_capture_default(false);
-  app.add_flag("--raw", request.raw, "Write the bytes as they are, control bytes too");
+  add_sampling(app, request.options, request.raw, "Tokens to add; without a vocabulary, bytes");
   add_backend(app, request.backend);
 }
 
@@ -199,33 +152,6 @@ void complain(const std::string& message) {
                    '\n';
 }
 
-/// Each command is an application of its own, because CLI11 before 2.3 reads a config file only
-/// for the outermost one. False if it has shown its help.
-bool parse(CLI::App& app, int argc, char** argv) {
-  try {
-    app.parse(argc, argv);
-    return true;
-  } catch (const CLI::Success& help) {
-    app.exit(help);
-    return false;
-  } catch (const CLI::FileError& cause) {
-    throw error("--config: " + std::string(cause.what()) + ": check the path");
-  } catch (const CLI::ConfigError& cause) {
-    throw option_error("--config: " + std::string(cause.what()) +
-                       ": write `name = value` lines with no [section], each name spelled as its "
-                       "flag in `egg train --help`");
-  } catch (const CLI::ParseError& cause) {
-    throw option_error(std::string(cause.what()) + ": see `" + app.get_name() + " --help`");
-  }
-}
-
-template <class Request>
-int parse_and_run(CLI::App& app, int argc, char** argv) {
-  Request request;
-  describe(app, request);
-  return parse(app, argc, argv) ? run(request) : 0;
-}
-
 /// A rank with wrong arguments still joins the others, so that it ends them and one of them says
 /// why.
 int parse_and_train(CLI::App& app, int argc, char** argv) {
@@ -247,41 +173,16 @@ int parse_and_train(CLI::App& app, int argc, char** argv) {
       options);
 }
 
-struct command {
-  const char* name;
-  const char* summary;
-  int (*run)(CLI::App&, int, char**);
-};
-
 constexpr command commands[] = {
     {"train", "Train a language model on text", parse_and_train},
-    {"eval", "Score a checkpoint on text, in bits per byte", parse_and_run<eval_request>},
-    {"sample", "Write text with a checkpoint", parse_and_run<sample_request>},
-    {"info", "List the usable back ends, or a checkpoint's tensors", parse_and_run<info_request>},
-    {"parity", "Compare a back end with the reference", parse_and_run<parity_request>},
-    {"report", "Show benchmark runs and training logs", parse_and_run<report_request>},
+    {"eval", "Score a checkpoint on text, in bits per byte", parse_and_run<eval_request, describe>},
+    {"sample", "Write text with a checkpoint", parse_and_run<sample_request, describe>},
+    {"info", "List the usable back ends, or a checkpoint's tensors",
+     parse_and_run<info_request, describe>},
+    {"parity", "Compare a back end with the reference", parse_and_run<parity_request, describe>},
+    {"report", "Show benchmark runs and training logs", parse_and_run<report_request, describe>},
+    {"gpt2", "Run a pretrained GPT-2", run_gpt2},
 };
-
-int dispatch(int argc, char** argv) {
-  const std::string name = argc > 1 ? argv[1] : "";
-  CLI::App overview("Integer-only training by low-rank evolution strategies", "egg");
-  overview.set_version_flag("--version", "egg " EGG_VERSION);
-  for (const command& each : commands) {
-    if (name == each.name) {
-      CLI::App app(each.summary, "egg " + name);
-      return each.run(app, argc - 1, argv + 1);
-    }
-    overview.add_subcommand(each.name, each.summary);
-  }
-  if (name == "help") return overview.exit(CLI::CallForHelp());
-  try {
-    overview.allow_extras()->parse(argc, argv);
-  } catch (const CLI::Success& help) {
-    return overview.exit(help);
-  }
-  throw option_error((name.empty() ? "no command was given" : "'" + name + "' is not a command") +
-                     ": choose train, eval, sample, info, parity or report, or see `egg --help`");
-}
 
 }  // namespace
 }  // namespace egg::cli
@@ -291,7 +192,9 @@ int main(int argc, char** argv) {
   // A write past `ulimit -f` must fail like any other, not kill the program.
   std::signal(SIGXFSZ, SIG_IGN);
   try {
-    const int status = dispatch(argc, argv);
+    CLI::App overview("Integer-only training by low-rank evolution strategies", "egg");
+    overview.set_version_flag("--version", "egg " EGG_VERSION);
+    const int status = dispatch(overview, commands, argc, argv);
     if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;
     // A command that failed has said so itself.
     if (status != failure_status) complain(lost_output);

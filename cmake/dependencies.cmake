@@ -61,6 +61,7 @@ endif()
 
 egg_find(zstd egg::train egg_builds_programs)
 egg_find(nlohmann_json egg::train egg_builds_programs)
+egg_find(pcre2 egg::gpt2 egg_builds_programs)
 if(egg_builds_programs)
   egg_find(CLI11 "EGG_BUILD_PROGRAM or EGG_BUILD_BENCHMARKS" TRUE)
 endif()

@@ -19,6 +19,12 @@ if(zstd_FOUND AND nlohmann_json_FOUND)
     egg::egg $<BUILD_INTERFACE:egg::zstd> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 endif()
 
+if(TARGET egg::train AND pcre2_FOUND)
+  add_library(egg_gpt2 INTERFACE)
+  add_library(egg::gpt2 ALIAS egg_gpt2)
+  target_link_libraries(egg_gpt2 INTERFACE egg::train egg::portable egg::pcre2)
+endif()
+
 if(EGG_MPI AND MPI_CXX_FOUND)
   add_library(egg_mpi INTERFACE)
   add_library(egg::mpi ALIAS egg_mpi)

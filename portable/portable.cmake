@@ -7,7 +7,9 @@ target_include_directories(egg_portable PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/egg-
 target_link_libraries(egg_portable PUBLIC egg::egg)
 # A project may pin its own files' instruction set with a definition that reaches these too.
 set(egg_unforced -UEGG_FORCE_SCALAR -UEGG_FORCE_AVX2 -UEGG_FORCE_NEON)
-target_compile_options(egg_portable PRIVATE ${egg_unforced})
+# Floats must be rounded as written, or variants would differ.
+set(egg_kernel_flags ${egg_unforced} -fno-fast-math -ffp-contract=off)
+target_compile_options(egg_portable PRIVATE ${egg_kernel_flags})
 set_target_properties(egg_portable PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 # egg_add_variant(name tag [flags...]) compiles variant.cpp for the tag in egg::arch. It is used
@@ -19,7 +21,8 @@ function(egg_add_variant name tag)
   target_compile_definitions(${target} PRIVATE EGG_VARIANT=${name} EGG_VARIANT_TAG=${tag})
   # Unoptimised, the standard library's inline functions would be emitted with these flags. Link-time
   # optimisation would move code between objects that were compiled for different processors.
-  target_compile_options(${target} PRIVATE ${ARGN} -O2 -ftree-vectorize -fno-lto ${egg_unforced})
+  target_compile_options(${target} PRIVATE ${ARGN} -O2 -ftree-vectorize -fno-lto
+    ${egg_kernel_flags})
   set_target_properties(${target} PROPERTIES
     POSITION_INDEPENDENT_CODE ON INTERPROCEDURAL_OPTIMIZATION OFF UNITY_BUILD OFF
     CXX_VISIBILITY_PRESET hidden)
@@ -40,9 +43,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
   set(egg_avx512 -mavx512bw -mavx512cd -mavx512dq -mavx512vl)
   egg_add_variant(avx512_vnni avx512_vnni ${egg_avx512} -mavx512vnni)
   egg_add_variant(amx amx ${egg_avx512} -mavx512vnni -mamx-tile -mamx-int8)
-  egg_add_variant(avx_vnni avx_vnni -mavx2 -mavxvnni)
+  egg_add_variant(avx_vnni avx_vnni -mavx2 -mfma -mavxvnni)
   egg_add_variant(avx512 avx512 ${egg_avx512})
-  egg_add_variant(avx2 avx2 -mavx2)
+  egg_add_variant(avx2 avx2 -mavx2 -mfma)
   egg_add_variant(sse4 sse4 -msse4.1)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
   egg_add_variant(neon_i8mm neon_i8mm -march=armv8.2-a+i8mm)

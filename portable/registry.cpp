@@ -9,6 +9,7 @@
 #include "egg/arch/cpu.hpp"
 #include "egg/backend/known_answer_rows.hpp"
 #include "egg/io/printable.hpp"
+#include "egg/kernels/float_table.hpp"
 #include "egg/portable.hpp"
 #include "egg_variants.hpp"
 
@@ -22,7 +23,8 @@ EGG_FOR_EACH_VARIANT(EGG_DECLARE)
 
 namespace {
 
-constexpr variant reference_variant = {reference_table, row_table<arch::scalar>};
+constexpr variant reference_variant = {reference_table, row_table<arch::scalar>,
+                                       float_table<arch::scalar>};
 
 void verify(const variant& tested) {
   if (&tested == &reference_variant) return;

@@ -16,7 +16,7 @@ if(NOT CMAKE_CROSSCOMPILING)
 endif()
 egg_add_program(egg-tests BRIEF
   SOURCES core/*.cpp backend/*.cpp es/*.cpp models/*.cpp io/*.cpp train/*.cpp ${host_only}
-  LIBRARIES egg_test_main egg_executor egg_built_gpus egg::train egg::portable)
+  LIBRARIES egg_test_main egg_executor egg_built_gpus egg::gpt2)
 target_compile_definitions(egg-tests PRIVATE EGG_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data"
   $<$<BOOL:${CMAKE_CROSSCOMPILING}>:EGG_TESTS_ARE_EMULATED>)
 
@@ -63,6 +63,10 @@ endforeach()
 # tests/bochs/check links this itself. The target gives clang-tidy its flags.
 add_library(egg_bochs_program OBJECT EXCLUDE_FROM_ALL bochs/program.cpp)
 target_link_libraries(egg_bochs_program PRIVATE egg::egg)
+
+# And tests/fuzz/check builds this.
+add_library(egg_fuzz_target OBJECT EXCLUDE_FROM_ALL fuzz/safetensors.cpp)
+target_link_libraries(egg_fuzz_target PRIVATE egg::train)
 
 add_subdirectory(headers)
 add_subdirectory(python)

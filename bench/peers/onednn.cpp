@@ -42,6 +42,36 @@ struct unsigned_inputs {
   detail::aligned_buffer<std::int32_t> offsets;
 };
 
+using dnnl::memory;
+using type = memory::data_type;
+using layout = memory::format_tag;
+
+/// With its weights packed beforehand. `bias` may be empty.
+std::function<void()> packed_matmul(const memory& x, memory w, const memory& bias, const memory& y,
+                                    const memory::desc& any_weights, int threads) {
+  use_threads(threads);
+  const dnnl::engine cpu = x.get_engine();
+  dnnl::stream queue(cpu);
+  const memory::desc bias_shape = bias ? bias.get_desc() : memory::desc();
+#if DNNL_VERSION_MAJOR >= 3
+  const dnnl::matmul::primitive_desc plan(cpu, x.get_desc(), any_weights, bias_shape, y.get_desc());
+#else
+  const dnnl::matmul::primitive_desc plan({x.get_desc(), any_weights, bias_shape, y.get_desc()},
+                                          cpu);
+#endif
+  memory packed(plan.weights_desc(), cpu);
+  dnnl::reorder(w, packed).execute(queue, w, packed);
+  queue.wait();
+  std::unordered_map<int, memory> arguments = {
+      {DNNL_ARG_SRC, x}, {DNNL_ARG_WEIGHTS, packed}, {DNNL_ARG_DST, y}};
+  if (bias) arguments.emplace(DNNL_ARG_BIAS, bias);
+  return [cpu, queue, arguments, threads, product = dnnl::matmul(plan)]() mutable {
+    use_threads(threads);
+    product.execute(queue, arguments);
+    queue.wait();
+  };
+}
+
 }  // namespace
 
 /// It cannot keep packed weights, but packs them a little faster when they are K × N.
@@ -58,36 +88,25 @@ std::function<void()> bind_onednn_gemm(operands& in, int threads) {
 }
 
 std::function<void()> bind_onednn_matmul(operands& in, int threads) {
-  using dnnl::memory;
-  using type = memory::data_type;
-  using layout = memory::format_tag;
-  use_threads(threads);
   const dimensions size(in.size);
   const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
-  dnnl::stream queue(cpu);
   const auto given = std::make_shared<unsigned_inputs>(in);
   const memory x({{size.m, size.k}, type::u8, layout::ab}, cpu, given->x.data());
   const memory bias({{1, size.n}, type::s32, layout::ab}, cpu, given->offsets.data());
-  memory w({{size.k, size.n}, type::s8, layout::ba}, cpu, in.w.values.data());
+  const memory w({{size.k, size.n}, type::s8, layout::ba}, cpu, in.w.values.data());
   const memory y({{size.m, size.n}, type::s32, layout::ab}, cpu, in.sums.values.data());
-  const memory::desc any_weights({size.k, size.n}, type::s8, layout::any);
-#if DNNL_VERSION_MAJOR >= 3
-  const dnnl::matmul::primitive_desc plan(cpu, x.get_desc(), any_weights, bias.get_desc(),
-                                          y.get_desc());
-#else
-  const dnnl::matmul::primitive_desc plan(
-      {x.get_desc(), any_weights, bias.get_desc(), y.get_desc()}, cpu);
-#endif
-  memory packed(plan.weights_desc(), cpu);
-  dnnl::reorder(w, packed).execute(queue, w, packed);
-  queue.wait();
-  const std::unordered_map<int, memory> arguments = {
-      {DNNL_ARG_SRC, x}, {DNNL_ARG_WEIGHTS, packed}, {DNNL_ARG_BIAS, bias}, {DNNL_ARG_DST, y}};
-  return [given, cpu, queue, arguments, threads, product = dnnl::matmul(plan)]() mutable {
-    use_threads(threads);
-    product.execute(queue, arguments);
-    queue.wait();
-  };
+  return [given, run = packed_matmul(x, w, bias, y, {{size.k, size.n}, type::s8, layout::any},
+                                     threads)] { run(); };
+}
+
+std::function<void()> bind_onednn_floats(matrix<float>& x, matrix<float>& w, matrix<float>& y,
+                                         int threads) {
+  const dimensions size({x.rows, w.rows, x.cols});
+  const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
+  return packed_matmul({{{size.m, size.k}, type::f32, layout::ab}, cpu, x.values.data()},
+                       {{{size.k, size.n}, type::f32, layout::ba}, cpu, w.values.data()}, {},
+                       {{{size.m, size.n}, type::f32, layout::ab}, cpu, y.values.data()},
+                       {{size.k, size.n}, type::f32, layout::any}, threads);
 }
 
 void limit_onednn(const std::string& backend) {

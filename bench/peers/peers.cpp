@@ -25,6 +25,14 @@ std::vector<attention_peer> attention_peers() {
 #endif
 }
 
+std::vector<float_peer> float_peers() {
+#ifdef EGG_HAS_ONEDNN
+  return {{"onednn-float32", bind_onednn_floats}};
+#else
+  return {};
+#endif
+}
+
 void limit_peers([[maybe_unused]] const std::string& backend) {
 #ifdef EGG_HAS_ONEDNN
   limit_onednn(backend);

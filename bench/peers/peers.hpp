@@ -27,12 +27,22 @@ struct attention_peer {
   std::function<void()> (*bind)(attention_operands& in);
 };
 
+/// The work sets y to x wᵀ.
+using bind_floats = std::function<void()>(matrix<float>& x, matrix<float>& w, matrix<float>& y,
+                                          int threads);
+
+struct float_peer {
+  const char* name;
+  bind_floats* bind;
+};
+
 /// Leaves most sums within int8, so that saturation hides few errors.
 inline int byte_shift(input_kind inputs) { return inputs.x_deviation == 0 ? 12 : 9; }
 
 /// Those that were found when this program was built.
 std::vector<peer> peers();
 std::vector<attention_peer> attention_peers();
+std::vector<float_peer> float_peers();
 
 /// Keeps them to the instructions of that back end. Call it before any of them runs.
 void limit_peers(const std::string& backend);
@@ -42,6 +52,7 @@ std::string peer_versions();
 // One file each.
 std::function<void()> bind_onednn_gemm(operands& in, int threads);
 std::function<void()> bind_onednn_matmul(operands& in, int threads);
+bind_floats bind_onednn_floats;
 std::vector<attention_peer> onednn_attention();
 void limit_onednn(const std::string& backend);
 std::string onednn_version();

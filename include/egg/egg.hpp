@@ -10,3 +10,4 @@
 #include "egg/kernels/gemm.hpp"
 #include "egg/kernels/gru.hpp"
 #include "egg/kernels/layernorm.hpp"
+#include "egg/kernels/scaled_gemm.hpp"

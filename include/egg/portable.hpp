@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "egg/backend/variant.hpp"
 #include "egg/egg.hpp"
 
 namespace egg {
@@ -18,6 +19,13 @@ backend find_backend(const std::string& name);
 /// The back end that the environment variable EGG_BACKEND names, or else "auto". The first call
 /// decides for the whole process.
 backend portable_backend();
+
+namespace detail {
+
+/// The one of that name, or the first sound one for "auto", once it has passed the check.
+const variant& find_variant(const std::string& name);
+
+}  // namespace detail
 
 namespace arch {
 

@@ -27,8 +27,10 @@ is_present() {
     libamdhip64-dev) has_header hip/hip_runtime.h || [[ -d /opt/rocm ]] ;;
     rocm-device-libs) compgen -G '/usr/lib/*/amdgcn' >/dev/null || [[ -d /opt/rocm ]] ;;
     libomp-22-dev) has_header omp.h clang++-22 ;;
+    libclang-rt-22-dev) compgen -G "$(clang++-22 --print-runtime-dir 2>/dev/null)/../*/*fuzzer*" >/dev/null ;;
     libopenmpi-dev) has_command mpicxx ;;
     openmpi-bin) has_command mpiexec ;;
+    libpcre2-dev) has_header pcre2.h ;;
     libxsimd-dev) has_header xsimd/xsimd.hpp ;;
     libzstd-dev) has_header zstd.h ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;

@@ -273,7 +273,7 @@ TEST_CASE("the known-answer check refuses kernels that are one unit off, and nam
   std::ostringstream warnings;
   variant sound = find_variant("reference");
   sound.blocks.name = "sound";
-  const variant wrong_blocks = {wrong_product, sound.rows};
+  const variant wrong_blocks = {wrong_product, sound.rows, sound.floats};
   variant wrong_rows = sound;
   wrong_rows.rows.activate = [](const byte_rows& /*values*/, activation /*function*/) {};
   const variant* const by_preference[] = {&wrong_blocks, &wrong_rows, &sound};

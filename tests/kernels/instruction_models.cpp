@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "kernels/formulas.hpp"
+#include "kernels/scaled_formulas.hpp"
 
 #ifndef __AVX2__
 
@@ -110,6 +110,14 @@ TEST_CASE_TEMPLATE("gemm is exact on models of VNNI and AMX", Arch, modelled_vnn
     REQUIRE(y.holds([&](std::size_t i, std::size_t j) {
       return exact_sum(x.view(), w.view(), nullptr, i, j);
     }));
+  }
+}
+
+TEST_CASE_TEMPLATE("the scaled gemm follows its formula on models of VNNI and AMX", Arch,
+                   modelled_vnni, modelled_amx) {
+  for (std::uint64_t seed = 0; seed < 20; ++seed) {
+    CAPTURE(seed);
+    REQUIRE(scaled_gemm_follows_formula<Arch>(seed));
   }
 }
 

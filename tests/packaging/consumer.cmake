@@ -1,4 +1,4 @@
-# What both consumers build once they have egg. COMPONENT is egg, portable, train, mpi or cuda.
+# What both consumers build once they have egg. COMPONENT is egg, portable, train, gpt2, mpi or cuda.
 
 set(examples ${CMAKE_CURRENT_LIST_DIR}/../../examples)
 
@@ -7,7 +7,7 @@ if(COMPONENT STREQUAL "egg")
 else()
   add_executable(consumer ${examples}/${COMPONENT}.cpp)
 endif()
-if(NOT COMPONENT STREQUAL "train")
+if(NOT COMPONENT MATCHES "train|gpt2")
   # Hiding a package from CMake leaves its headers on the compiler's own path.
   target_include_directories(consumer PRIVATE ${CMAKE_CURRENT_LIST_DIR}/forbidden)
 endif()

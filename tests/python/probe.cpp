@@ -1,9 +1,9 @@
-// Writes what the egg program does not print to standard output, as raw integers:
+// Writes what the egg program does not print to standard output, as raw numbers:
 //
 //   egg-probe logits CHECKPOINT TEXT   int16, tokens × classes: the unperturbed model on a document
 //   egg-probe members CHECKPOINT TEXT  for each member of a GRU in the next step of training on
-//   TEXT: int16
-//                                      logits, tokens × 256; after all of them, int64 losses
+//                                      TEXT: int16 logits, tokens × 256; then all int64 losses
+//   egg-probe gpt2 FOLDER PRECISION ID...  float logits, tokens × classes
 
 #include <algorithm>
 #include <cstddef>
@@ -15,6 +15,7 @@
 #include <string>
 #include <vector>
 
+#include "egg/gpt2.hpp"
 #include "egg/portable.hpp"
 #include "egg/train.hpp"
 
@@ -88,6 +89,19 @@ void print_members(const std::string& checkpoint, const std::string& path) {
   print(losses);
 }
 
+void print_gpt2_logits(const std::vector<std::string>& words) {
+  const auto precision =
+      words[2] == "int8" ? egg::gpt2_precision::int8 : egg::gpt2_precision::float32;
+  std::vector<std::uint32_t> ids;
+  for (std::size_t i = 3; i < words.size(); ++i)
+    ids.push_back(static_cast<std::uint32_t>(std::stoul(words[i])));
+  egg::gpt2_model::load(words[1], {precision})
+      .read(ids, [](std::size_t /*first*/, egg::matrix_view<const float> logits) {
+        for (std::size_t row = 0; row < logits.rows(); ++row)
+          print(std::vector(logits.row(row), logits.row(row) + logits.cols()));
+      });
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -97,8 +111,11 @@ int main(int argc, char** argv) {
       print_logits(words[1], words[2]);
     } else if (words.size() == 3 && words[0] == "members") {
       print_members(words[1], words[2]);
+    } else if (words.size() > 3 && words[0] == "gpt2") {
+      print_gpt2_logits(words);
     } else {
-      throw egg::error("usage: egg-probe logits|members CHECKPOINT TEXT");
+      throw egg::error(
+          "usage: egg-probe logits|members CHECKPOINT TEXT, or gpt2 FOLDER PRECISION ID...");
     }
     return std::cout.flush() ? 0 : 1;
   } catch (const std::exception& cause) {

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <new>
+#include <type_traits>
 
 #include "egg/core/matrix_view.hpp"
 #include "support/random_data.hpp"
@@ -52,9 +53,9 @@ class guarded_matrix {
     for (const T* at = static_cast<T*>(mapped_); at < end_; ++at) {
       const auto offset = static_cast<std::size_t>(at - view_.data());
       const bool inside = at >= view_.data() && offset % view_.stride() < view_.cols();
-      const std::int64_t wanted =
-          inside ? std::int64_t{expected(offset / view_.stride(), offset % view_.stride())}
-                 : canary;
+      using exact = std::conditional_t<std::is_integral_v<T>, std::int64_t, T>;
+      const exact wanted =
+          inside ? exact{expected(offset / view_.stride(), offset % view_.stride())} : canary;
       if (*at != wanted) return false;
     }
     return true;

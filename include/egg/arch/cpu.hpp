@@ -21,7 +21,7 @@ namespace egg::detail::cpu {
 
 // The compiler's checks include the operating system's support for the wider registers.
 inline bool has_sse4() { return __builtin_cpu_supports("sse4.1"); }
-inline bool has_avx2() { return __builtin_cpu_supports("avx2"); }
+inline bool has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 
 inline bool has_avx512() {
   return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512cd") &&

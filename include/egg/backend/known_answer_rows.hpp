@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,27 @@ struct kernel_answer {
   const char* kernel;
   std::vector<std::int32_t> values;
 };
+
+/// The bits of a block-scaled product of one band, with some of `bytes` as its floats.
+inline std::vector<std::int32_t> scaled_answer(const row_kernels& kernels,
+                                               const std::vector<std::int8_t>& bytes) {
+  constexpr std::size_t side = scaled_block_size;
+  constexpr std::size_t rows = 9;
+  const std::vector<float> values(bytes.begin(), bytes.end());
+  aligned_buffer<std::int8_t> band(2 * side * packed_block_bytes);
+  for (const std::size_t block : {0U, 1U}) {
+    weight_square square{{}, block, 2};
+    std::memcpy(square.values, &values[(block + 1) * side * side], sizeof(square.values));
+    kernels.pack_scaled(square, band.data());
+  }
+  scaled_block x[2 * rows];
+  kernels.quantize({values.data(), rows, 2 * side}, {x, 2});
+  float y[rows * side];
+  kernels.scaled_gemm({x, band.data(), 2 * side, {{y, side}, rows, side}});
+  std::vector<std::int32_t> bits(rows * side);
+  std::memcpy(bits.data(), y, sizeof(y));
+  return bits;
+}
 
 /// Runs each kernel once, on values divided by 2^`shift`.
 inline std::vector<kernel_answer> row_answers(const row_kernels& kernels, int shift) {
@@ -43,6 +65,7 @@ inline std::vector<kernel_answer> row_answers(const row_kernels& kernels, int sh
   std::vector<std::int32_t> sums(rows * size);
   kernels.gemm({output(0), packed.data(), size, nullptr, {.sums = {sums.data(), size}}});
   answers.push_back({"gemm", sums});
+  answers.push_back({"scaled gemm", scaled_answer(kernels, inputs)});
   const requantize rule{output(1), 8};
   kernels.gemm({output(0), packed.data(), size, &noise, {.rule = &rule}});
   record("perturbed gemm");

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "egg/core/attention_task.hpp"
+#include "egg/core/float_task.hpp"
 #include "egg/core/gemm_task.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
@@ -27,6 +28,9 @@ struct row_kernels {
   std::size_t (*packed_size)(std::size_t rows, std::size_t cols);
   void (*pack)(const const_rows& weights, std::int8_t* packed);
   void (*gemm)(const gemm_task& task);
+  void (*quantize)(const matrix_view<const float>& x, strided<scaled_block> out);
+  void (*pack_scaled)(const weight_square& square, std::int8_t* band);
+  void (*scaled_gemm)(const scaled_task& task);
   void (*layernorm)(const const_rows& x, const const_rows& gain, const const_rows& bias,
                     const byte_rows& out);
   void (*rescale)(const matrix_view<const std::int16_t>& x, int peak, const byte_rows& out);

@@ -7,6 +7,7 @@
 #include "egg/kernels/gru.hpp"
 #include "egg/kernels/layernorm.hpp"
 #include "egg/kernels/packed_product.hpp"
+#include "egg/kernels/scaled_product.hpp"
 
 namespace egg::detail {
 
@@ -15,6 +16,9 @@ inline constexpr row_kernels row_table = {
     .packed_size = packed_size<Arch>,
     .pack = pack_weights<Arch>,
     .gemm = packed_product<Arch>,
+    .quantize = quantize_rows<Arch>,
+    .pack_scaled = pack_scaled<Arch>,
+    .scaled_gemm = scaled_product<Arch>,
     .layernorm = layernorm_rows<Arch>,
     .rescale = rescale_rows<Arch>,
     .activate = activate_rows<Arch>,

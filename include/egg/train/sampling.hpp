@@ -50,7 +50,9 @@ class sampler {
         penalty_(static_cast<int>(
             (to_q16(options_.presence_penalty) * sixteenths_per_nat + (1 << 25)) >> 26)),
         presence_(classes),
-        scores_(classes) {}
+        scores_(classes),
+        running_(classes),
+        terms_(terms_by_distance(options_)) {}
 
   /// Takes note of a token of the prompt, or one that was drawn.
   void see(std::uint32_t token) {
@@ -67,28 +69,39 @@ class sampler {
       scores_[c] = logits[c] - (presence_[c] > 0 ? penalty_ : 0);
     }
     const auto top = std::ranges::max_element(scores_);
-    const std::int64_t temperature = to_q16(options_.temperature);
-    if (temperature == 0) return static_cast<std::uint32_t>(top - scores_.begin());
+    if (terms_.empty()) return static_cast<std::uint32_t>(top - scores_.begin());
 
     const std::pair<int, std::size_t> last_kept = last_of_top_k();
-    const std::int64_t least = to_q16(options_.min_p) << (softmax_top_bits - 16);
-    std::vector<std::uint64_t> running(scores_.size());
     std::uint64_t total = 0;
     for (std::size_t c = 0; c < scores_.size(); ++c) {
-      const std::int64_t distance =
-          (std::int64_t{*top - scores_[c]} * q16_one + temperature / 2) / temperature;
-      const std::uint32_t term =
-          reference::softmax_term(static_cast<int>(std::min<std::int64_t>(distance, UINT16_MAX)));
-      if (rank_key(c) <= last_kept && std::cmp_greater_equal(term, least)) total += term;
-      running[c] = total;
+      const auto distance = static_cast<std::size_t>(*top - scores_[c]);
+      if (distance < terms_.size() && rank_key(c) <= last_kept) total += terms_[distance];
+      running_[c] = total;
     }
     const std::uint64_t bits = mix(random_stream(options_.seed, purpose::sampling, 0, 0), position);
     const auto point = static_cast<std::uint64_t>((int128{bits} * total) >> 64);
-    return static_cast<std::uint32_t>(std::ranges::upper_bound(running, point) - running.begin());
+    return static_cast<std::uint32_t>(std::ranges::upper_bound(running_, point) - running_.begin());
   }
 
  private:
   static constexpr std::int64_t sixteenths_per_nat = 23'637;  // Q10
+
+  /// The weight of a score at each distance below the top, for as far as min-p keeps any; none at a
+  /// temperature of zero. A division for each token of a large vocabulary would rival the model.
+  static std::vector<std::uint32_t> terms_by_distance(const sample_options& options) {
+    const std::int64_t temperature = to_q16(options.temperature);
+    const std::int64_t least =
+        std::max<std::int64_t>(to_q16(options.min_p) << (softmax_top_bits - 16), 1);
+    std::vector<std::uint32_t> terms;
+    for (std::int64_t distance = 0; temperature > 0; ++distance) {
+      const std::int64_t scaled = (distance * q16_one + temperature / 2) / temperature;
+      const std::uint32_t term =
+          reference::softmax_term(static_cast<int>(std::min<std::int64_t>(scaled, UINT16_MAX)));
+      if (std::cmp_less(term, least)) break;
+      terms.push_back(term);
+    }
+    return terms;
+  }
 
   /// Sorts the likeliest first, and among equals the lowest id.
   [[nodiscard]] std::pair<int, std::size_t> rank_key(std::size_t token) const {
@@ -109,6 +122,8 @@ class sampler {
   std::deque<std::uint32_t> recent_;
   std::vector<std::uint32_t> presence_;
   std::vector<int> scores_;
+  std::vector<std::uint64_t> running_;
+  std::vector<std::uint32_t> terms_;
 };
 
 }  // namespace detail

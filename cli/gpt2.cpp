@@ -1,0 +1,116 @@
+// `egg gpt2 generate`, `perplexity` and `tokenize`.
+
+#include "egg/gpt2.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <chrono>
+#include <cmath>
+#include <cstdint>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <vector>
+
+#include "cli/gpt2_requests.hpp"
+#include "cli/streamed_text.hpp"
+#include "egg/io/atomic_file.hpp"
+#include "egg/io/loaded_files.hpp"
+
+namespace egg::cli {
+namespace {
+
+/// With <|endoftext|> between files.
+std::vector<std::uint32_t> tokens_of(const std::vector<std::string>& paths,
+                                     const gpt2_tokenizer& tokenizer) {
+  const detail::loaded_files files({paths.begin(), paths.end()});
+  std::vector<std::uint32_t> ids;
+  for (std::size_t index = 0; index < files.names().size(); ++index) {
+    const std::span<const std::byte> bytes = files.contents(index);
+    const std::vector<std::uint32_t> more =
+        tokenizer.encode({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+    if (index > 0) ids.push_back(tokenizer.end_of_text());
+    ids.insert(ids.end(), more.begin(), more.end());
+  }
+  return ids;
+}
+
+void write_token_files(const std::filesystem::path& folder, std::span<const std::uint32_t> ids,
+                       const vocabulary& vocab) {
+  std::error_code failure;
+  std::filesystem::create_directories(folder, failure);
+  if (failure) detail::throw_system_error(folder, "make the folder", failure.value());
+  detail::atomic_file input(folder / "input.bin");
+  detail::atomic_file decoding(folder / "decoding.bin");
+  input.write(std::as_bytes(ids));
+  decoding.write(vocab.stored());
+  input.commit();
+  decoding.commit();
+}
+
+}  // namespace
+
+int run(const generate_request& request) {
+  detail::require_valid(request.sampling);
+  gpt2_model model = request.load();
+  if (request.json) {
+    const std::vector<std::uint32_t> ids = model.generate(request.sampling);
+    const nlohmann::json result = {{"ids", ids}, {"text", model.tokenizer().decode(ids)}};
+    fmt::print("{}\n", result.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace));
+    return 0;
+  }
+  streamed_text out(request.sampling.prompt, request.raw);
+  model.generate(request.sampling, [&](std::string_view piece) { out.add(piece); });
+  out.finish();
+  return 0;
+}
+
+int run(const perplexity_request& request) {
+  const std::size_t limit = request.max_tokens.value_or(SIZE_MAX);
+  detail::require_in_range<std::size_t>("max-tokens", limit, 2, SIZE_MAX);
+  gpt2_model model = request.load();
+  std::vector<std::uint32_t> ids = tokens_of(request.paths, model.tokenizer());
+  if (ids.size() > limit) ids.resize(limit);
+  auto last_shown = std::chrono::steady_clock::now();
+  const gpt2_score score = model.perplexity(ids, [&](std::size_t done) {
+    const auto now = std::chrono::steady_clock::now();
+    if (now - last_shown < std::chrono::seconds(10)) return;
+    last_shown = now;
+    std::fputs(fmt::format("{} of {} tokens\n", done, ids.size()).c_str(), stderr);
+  });
+  detail::require(std::isfinite(score.perplexity),
+                  "the perplexity is too large for a number: check the model's weights");
+  if (request.json) {
+    const nlohmann::json result = {
+        {"perplexity", score.perplexity}, {"tokens", ids.size()}, {"predicted", score.predicted}};
+    fmt::print("{}\n", result.dump());
+  } else {
+    fmt::print("perplexity {:.4f} over {} tokens\n", score.perplexity, ids.size());
+  }
+  return 0;
+}
+
+int run(const tokenize_request& request) {
+  if (request.out) {
+    refuse_to_replace(std::filesystem::path(*request.out) / "input.bin", request.force);
+    refuse_to_replace(std::filesystem::path(*request.out) / "decoding.bin", request.force);
+  }
+  const gpt2_tokenizer tokenizer = gpt2_tokenizer::load(request.folder());
+  const std::vector<std::uint32_t> ids = tokens_of(request.paths, tokenizer);
+  if (request.out) write_token_files(*request.out, ids, tokenizer.vocab());
+  if (request.json) {
+    // A JSON value for each id would take four times their memory.
+    fmt::print("{{\"ids\":[{}],\"tokens\":{}}}\n", fmt::join(ids, ","), ids.size());
+  } else if (request.out) {
+    fmt::print("{} tokens in {}\n", ids.size(), detail::printable(*request.out, false));
+  } else {
+    fmt::print("{}\n", fmt::join(ids, " "));
+  }
+  return 0;
+}
+
+}  // namespace egg::cli

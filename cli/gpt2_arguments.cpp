@@ -1,0 +1,87 @@
+// The arguments of `egg gpt2`.
+
+#include <CLI/CLI.hpp>
+#include <string>
+
+#include "cli/arguments.hpp"
+#include "cli/gpt2_requests.hpp"
+
+namespace egg::cli {
+namespace {
+
+void add_model(CLI::App& app, gpt2_request& request) {
+  app.add_option("--model", request.model, "A Hugging Face folder, or a name under ./models")
+      ->type_name("DIR")
+      ->capture_default_str();
+  add_json(app, request.json);
+}
+
+void add_running(CLI::App& app, gpt2_request& request) {
+  add_model(app, request);
+  add_count(app, "--threads", request.threads, "By default, as many as the CPU limits allow")
+      ->envname("GPT2_MATMUL_THREADS");
+  add_count(app, "--batch", request.options.batch, "Tokens read at once; it changes no result")
+      ->capture_default_str();
+}
+
+void add_one_variant(CLI::App& app, gpt2_request& request) {
+  add_running(app, request);
+  const auto set = [&request](const std::string& name) {
+    request.options.precision = name == "int8" ? gpt2_precision::int8 : gpt2_precision::float32;
+  };
+  app.add_option_function<std::string>("--precision", set, "Of the matrix products")
+      ->check(CLI::IsMember({"int8", "float32"}))
+      ->default_str("int8");
+  app.add_option("--backend", request.backend_name, "auto, or a CPU's from `egg info`")
+      ->envname("EGG_BACKEND")
+      ->type_name("NAME");
+}
+
+void describe(CLI::App& app, generate_request& request) {
+  add_one_variant(app, request);
+  add_sampling(app, request.sampling, request.raw, "Tokens to add, unless the text ends first");
+}
+
+void describe(CLI::App& app, perplexity_request& request) {
+  app.add_option("PATH", request.paths, "Files, folders or -")->required();
+  add_one_variant(app, request);
+  add_count(app, "--max-tokens", request.max_tokens, "Score only the first N");
+}
+
+void describe(CLI::App& app, tokenize_request& request) {
+  app.add_option("PATH", request.paths, "Files, folders or -")->required();
+  add_model(app, request);
+  app.add_option("--out", request.out, "Write input.bin and decoding.bin there, for `egg train`")
+      ->type_name("DIR");
+  app.add_flag("--force", request.force, "Replace those files");
+}
+
+void describe(CLI::App& app, compare_request& request) {
+  add_running(app, request);
+  app.add_option("--prompt", request.prompt, "By default, 128 tokens of a sentence repeated");
+  add_count(app, "--prompt-tokens", request.prompt_tokens, "Repeat or cut the prompt to N tokens");
+  add_count(app, "--tokens,--length", request.tokens, "Tokens to decode")->capture_default_str();
+  add_count(app, "--runs", request.runs, "Timed runs of each")->capture_default_str();
+  app.add_option("--backend", request.backends, "Only these; the first runs the baseline")
+      ->delimiter(',')
+      ->type_name("NAME");
+  app.add_option("--out", request.out, "Write the JSON, which `egg report` reads")
+      ->type_name("FILE");
+  app.add_flag("--force", request.force, "Replace that file");
+}
+
+constexpr command gpt2_commands[] = {
+    {"generate", "Continue a prompt", parse_and_run<generate_request, describe>},
+    {"perplexity", "Score a text", parse_and_run<perplexity_request, describe>},
+    {"tokenize", "Turn a text into token ids", parse_and_run<tokenize_request, describe>},
+    {"compare", "Time the float32 baseline and every int8 variant",
+     parse_and_run<compare_request, describe>},
+};
+
+}  // namespace
+
+int run_gpt2(CLI::App& overview, int argc, char** argv) {
+  return dispatch(overview, gpt2_commands, argc, argv);
+}
+
+}  // namespace egg::cli

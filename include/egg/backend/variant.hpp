@@ -1,0 +1,16 @@
+#pragma once
+
+#include "egg/backend/kernel_table.hpp"
+#include "egg/core/float_kernels.hpp"
+#include "egg/core/row_kernels.hpp"
+
+namespace egg::detail {
+
+/// All that one instruction set's object in egg::portable exports.
+struct variant {
+  kernel_table blocks;
+  row_kernels rows;
+  float_kernels floats;
+};
+
+}  // namespace egg::detail

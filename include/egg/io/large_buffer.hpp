@@ -1,0 +1,40 @@
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cstddef>
+#include <memory>
+
+#include "egg/core/error.hpp"
+#include "egg/io/system.hpp"
+
+namespace egg::detail {
+
+/// Zeros that take memory only once they are touched. Linux is asked for huge pages, which are
+/// quicker to fault in and to stream through.
+class large_buffer {
+ public:
+  explicit large_buffer(std::size_t size) : bytes_(nullptr, unmapper{size}) {
+    void* address =
+        ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (address == MAP_FAILED) {
+      throw error("out of memory for " + format_bytes(size) + ": raise the limit or free some");
+    }
+    bytes_.reset(static_cast<std::byte*>(address));
+#ifdef MADV_HUGEPAGE
+    ::madvise(address, size, MADV_HUGEPAGE);
+#endif
+  }
+
+  [[nodiscard]] std::byte* data() const { return bytes_.get(); }
+
+ private:
+  struct unmapper {
+    std::size_t size;
+    void operator()(std::byte* address) const { ::munmap(address, size); }
+  };
+
+  std::unique_ptr<std::byte, unmapper> bytes_;
+};
+
+}  // namespace egg::detail

@@ -1,0 +1,81 @@
+// A GPT-2's tensors where they lie in model.safetensors, checked against its config.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "egg/io/float_tensor.hpp"
+#include "egg/io/model_files.hpp"
+#include "egg/io/safetensors.hpp"
+#include "egg/models/gpt2/config.hpp"
+
+namespace egg::detail {
+
+class gpt2_checkpoint {
+ public:
+  using shape = std::vector<std::uint64_t>;
+
+  explicit gpt2_checkpoint(const std::filesystem::path& folder)
+      : config_(read_gpt2_config(folder)),
+        path_(model_file(folder, "model.safetensors")),
+        file_(path_) {
+    if (find("h." + std::to_string(config_.layers) + ".ln_1.weight") != nullptr) {
+      refuse("it has more layers than the " + std::to_string(config_.layers) + " of config.json");
+    }
+  }
+
+  [[nodiscard]] const gpt2_config& config() const { return config_; }
+
+  [[nodiscard]] float_tensor tensor(const std::string& name, const shape& expected) const {
+    const tensor_record* found = find(name);
+    if (found == nullptr) refuse("it has no tensor '" + name + "', which config.json calls for");
+    if (found->shape != expected) {
+      refuse("tensor '" + found->name + "' has the shape " + spelled(found->shape) +
+             ", but config.json calls for " + spelled(expected));
+    }
+    if (!float_tensor::can_read(*found)) {
+      refuse("tensor '" + found->name + "' is " + found->dtype + ", not F32, F16 or BF16");
+    }
+    return float_tensor(*found);
+  }
+
+  /// Tied tensors are saved once, under either name.
+  [[nodiscard]] float_tensor embedding() const {
+    const bool is_as_head =
+        config_.ties_head && find("wte.weight") == nullptr && find("lm_head.weight") != nullptr;
+    return tensor(is_as_head ? "lm_head.weight" : "wte.weight",
+                  {config_.vocabulary, config_.width});
+  }
+
+  [[nodiscard]] float_tensor head() const {
+    return config_.ties_head ? embedding()
+                             : tensor("lm_head.weight", {config_.vocabulary, config_.width});
+  }
+
+  /// Lets what has been read leave memory.
+  void release() const { file_.mapping().release(); }
+
+  [[noreturn]] void refuse(const std::string& cause) const {
+    throw_file_error(path_, cause + ": download the model again, whole");
+  }
+
+ private:
+  [[nodiscard]] const tensor_record* find(const std::string& name) const {
+    const tensor_record* bare = file_.find(name);
+    return bare != nullptr ? bare : file_.find("transformer." + name);
+  }
+
+  static std::string spelled(const shape& extents) {
+    return nlohmann::json(extents).dump().substr(0, 80);
+  }
+
+  gpt2_config config_;
+  std::filesystem::path path_;
+  safetensors_file file_;
+};
+
+}  // namespace egg::detail
