@@ -187,7 +187,9 @@ group gpu_step_group(const settings& chosen, const platform& toolkit, const char
 void add_gpu_groups(const settings& chosen, std::vector<group>& groups) {
   const detail::gpu::backend_choice choice;
   for (const platform* toolkit : choice.platforms) {
-    if (choice.is_disabled || toolkit->device_count() == 0) continue;
+    if (choice.is_disabled) continue;
+    if ((chosen.with_software_gpus ? toolkit->device_count() : toolkit->hardware_count()) == 0)
+      continue;
     const std::size_t rows = chosen.quick ? 256 : 65'536;
     for (const shape size : {shape{rows, 256, 256}, {rows, 1024, 256}, {rows, 256, 1024}}) {
       for (const bool is_perturbed : {false, true}) {
@@ -196,6 +198,7 @@ void add_gpu_groups(const settings& chosen, std::vector<group>& groups) {
     }
     groups.push_back(gpu_step_group(chosen, *toolkit, "small", chosen.quick ? 256 : 16'384));
     if (chosen.quick) continue;
+    groups.push_back(gpu_step_group(chosen, *toolkit, "paper", 65'536));
     groups.push_back(gpu_step_group(chosen, *toolkit, "paper", 262'144));
     groups.push_back(gpu_step_group(chosen, *toolkit, "d-eggs", 1024));
     groups.push_back(gpu_step_group(chosen, *toolkit, "d-eggs", 65'536));

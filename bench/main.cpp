@@ -180,6 +180,7 @@ int run(int argc, char** argv) {
       "Times every kernel and training step on every back end, beside the installed peers. "
       "Google Benchmark's other flags work too.");
   app.add_flag("--quick", chosen.quick, "Fewer and shorter rounds, without the slowest cases");
+  app.add_flag("--software-gpus", chosen.with_software_gpus, "Also time a software Vulkan device");
   app.add_option("--widest", widest, "Keep egg and its peers to this back end's instructions")
       ->check(CLI::IsMember({"avx2", "avx-vnni", "avx512", "avx512-vnni"}));
   app.add_option("--text", chosen.text, "What steps read, in place of random letters");

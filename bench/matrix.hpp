@@ -20,6 +20,7 @@ namespace egg::bench {
 
 struct settings {
   bool quick = false;
+  bool with_software_gpus = false;
   std::vector<const detail::variant*> variants;  ///< best first
   bool with_native = true;
   std::vector<int> threads;

@@ -27,7 +27,7 @@ inline backend open_among(const team& ranks, const backend_request& request) {
   };
   const detail::roster& present = detail::team_access::of(ranks).ranks;
   const claim own = {ranks.rank(), detail::allowed_processors(),
-                     request.name == "auto" || request.name == "cuda" || request.name == "hip"};
+                     request.name == "auto" || detail::gpu::names_a_gpu(request.name)};
   int neighbours = 0;
   int on_same_cores = 0;
   int local_rank = 0;

@@ -8,6 +8,9 @@ check_cxx_compiler_flag(-Wc2y-extensions EGG_WARNS_OF_C2Y)
 target_compile_options(egg_test_main PUBLIC $<$<BOOL:${EGG_WARNS_OF_C2Y}>:-Wno-c2y-extensions>)
 
 add_subdirectory(gpu/executor)
+if(TARGET egg_msl)
+  add_subdirectory(gpu/msl)
+endif()
 
 egg_add_program(egg-kernel-tests NATIVE SOURCES kernels/*.cpp LIBRARIES egg_test_main egg::portable)
 # These are the same code on any processor, and slow to build and to emulate.
@@ -16,7 +19,7 @@ if(NOT CMAKE_CROSSCOMPILING)
 endif()
 egg_add_program(egg-tests BRIEF
   SOURCES core/*.cpp backend/*.cpp es/*.cpp models/*.cpp io/*.cpp train/*.cpp ${host_only}
-  LIBRARIES egg_test_main egg_executor egg_built_gpus egg::gpt2)
+  LIBRARIES egg_test_main egg_executor $<TARGET_NAME_IF_EXISTS:egg_msl_executor> egg_built_gpus egg::gpt2)
 target_compile_definitions(egg-tests PRIVATE EGG_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data"
   $<$<BOOL:${CMAKE_CROSSCOMPILING}>:EGG_TESTS_ARE_EMULATED>)
 
@@ -32,13 +35,32 @@ endif()
 set(longest "the weights do not depend*,training beats*,*teaches the transformer*")
 add_test(NAME egg-tests.longest COMMAND egg-tests --test-case=${longest})
 add_test(NAME egg-tests.others COMMAND egg-tests --test-case-exclude=${longest}
-  --test-suite-exclude=gpu)
+  --test-suite-exclude=gpu,vulkan)
 add_test(NAME egg-tests.gpu COMMAND egg-tests --test-suite=gpu)
 set_tests_properties(egg-tests.gpu PROPERTIES DISABLED ${CMAKE_CROSSCOMPILING})
 add_test(NAME egg-kernel-tests COMMAND egg-kernel-tests)
 # doctest succeeds when it has nothing to run.
 set_tests_properties(egg-tests.longest egg-tests.others egg-tests.gpu egg-kernel-tests PROPERTIES
   LABELS unit FAIL_REGULAR_EXPRESSION "test cases: +0 ")
+
+# The cases that take any GPU, again with the shaders.
+set(on_any_gpu --source-file=*/gpu/training.cpp,*/gpu/direct.cpp,*/block_operations.cpp
+  "--test-case-exclude=a step is one replay*,a run too large*,an atom that fails*,auto takes*")
+add_test(NAME shaders.vulkan COMMAND egg-tests ${on_any_gpu})
+add_test(NAME shaders.msl COMMAND egg-tests ${on_any_gpu})
+add_test(NAME egg-tests.vulkan COMMAND egg-tests --test-suite=vulkan)
+set_tests_properties(shaders.vulkan shaders.msl egg-tests.vulkan PROPERTIES
+  SKIP_RETURN_CODE 77 FAIL_REGULAR_EXPRESSION "test cases: +0 "
+  ENVIRONMENT XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache)
+foreach(kind vulkan msl)
+  set_property(TEST shaders.${kind} APPEND PROPERTY ENVIRONMENT EGG_TEST_SHADERS=${kind})
+endforeach()
+if(NOT EGG_VULKAN)
+  set_tests_properties(shaders.vulkan egg-tests.vulkan PROPERTIES DISABLED ON)
+endif()
+if(NOT TARGET egg_msl)
+  set_tests_properties(shaders.msl PROPERTIES DISABLED ON)
+endif()
 
 get_property(backends TARGET egg_portable PROPERTY EGG_BACKENDS)
 list(REMOVE_DUPLICATES backends)

@@ -23,7 +23,18 @@ inline std::vector<const platform*> built_platforms() {
 #ifdef EGG_WITH_HIP
       &hip_platform(),
 #endif
+#ifdef EGG_WITH_METAL
+      &metal_platform(),
+#endif
+#ifdef EGG_WITH_VULKAN
+      &vulkan_platform(),
+#endif
   };
+}
+
+/// Whether or not the program was built with it.
+inline bool names_a_gpu(const std::string& name) {
+  return name == "cuda" || name == "hip" || name == "metal" || name == "vulkan";
 }
 
 struct backend_choice {
@@ -34,9 +45,13 @@ struct backend_choice {
   [[nodiscard]] std::vector<std::string> usable() const {
     std::vector<std::string> names;
     for (const platform* each : platforms) {
-      if (!is_disabled && each->device_count() > 0) names.emplace_back(each->name());
+      if (!is_disabled && each->hardware_count() > 0) names.emplace_back(each->name());
     }
     for (const std::string& name : usable_backends()) names.push_back(name);
+    for (const platform* each : platforms) {
+      if (!is_disabled && each->hardware_count() == 0 && each->device_count() > 0)
+        names.emplace_back(each->name());
+    }
     return names;
   }
 
@@ -45,9 +60,9 @@ struct backend_choice {
   [[nodiscard]] backend find(const std::string& name, std::optional<int> device,
                              std::ostream& warnings, int local_rank = 0) const {
     for (const platform* each : platforms) {
-      if (is_disabled || (name != each->name() && name != "auto") || each->device_count() == 0)
-        continue;
-      const int number = device.value_or(local_rank % each->device_count());
+      if (is_disabled || (name != each->name() && name != "auto")) continue;
+      if ((name == "auto" ? each->hardware_count() : each->device_count()) == 0) continue;
+      const int number = device.value_or(local_rank % std::max(each->hardware_count(), 1));
       require_in_range("device", number, 0, each->device_count() - 1);
       try {
         each->select(number);
@@ -57,10 +72,9 @@ struct backend_choice {
         warnings << "egg: warning: " << refusal.what() << '\n';
       }
     }
-    const std::vector<std::string> names = name == "auto" ? std::vector<std::string>{} : usable();
-    if (name != "auto" && std::ranges::count(names, name) == 0) {
+    if (name != "auto" && std::ranges::count(usable_backends(), name) == 0) {
       std::string choices = "auto";
-      for (const std::string& each : names) choices += ", " + each;
+      for (const std::string& each : usable()) choices += ", " + each;
       throw option_error("back end '" + printable(name, false) + "' cannot run here" +
                          why_not(name) + ": choose from " + choices);
     }
@@ -74,7 +88,7 @@ struct backend_choice {
 
  private:
   [[nodiscard]] std::string why_not(const std::string& name) const {
-    if (name != "cuda" && name != "hip") return "";
+    if (!names_a_gpu(name)) return "";
     if (is_disabled) return " (EGG_DISABLE_GPU is set)";
     for (const platform* each : platforms) {
       if (name == each->name()) return " (" + each->why_no_device() + ")";

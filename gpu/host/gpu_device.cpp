@@ -64,7 +64,7 @@ class gpu_device final : public device {
       room -= smaller(room,
                       (each.info.rows * each.info.cols - each.votes.size()) * sizeof(std::int64_t));
     }
-    room /= 2;
+    room = smaller(room / 2, work_->largest_allocation());
     const auto position_bytes = larger<std::size_t>(request.position_bytes, 1);
     const std::size_t tiles = even_share(
         divide_up(request.members, tile_size),
@@ -79,7 +79,8 @@ class gpu_device final : public device {
   [[nodiscard]] std::shared_ptr<residence> make_residence(
       const residence_plan& plan, const resident_text& text) const override {
     const auto guard = work_->lock();
-    if (gpu_residence::bytes_for(plan, text) > work_->free_bytes() / 2) return nullptr;
+    const std::size_t room = smaller(work_->free_bytes() / 2, work_->largest_allocation());
+    if (gpu_residence::bytes_for(plan, text) > room) return nullptr;
     return std::make_shared<gpu_residence>(shared_, plan, text);
   }
 

@@ -32,6 +32,7 @@ class queue {
 
   [[nodiscard]] std::unique_lock<std::recursive_mutex> lock() { return std::unique_lock(mutex_); }
   [[nodiscard]] std::size_t free_bytes() const { return runtime_->free_bytes(); }
+  [[nodiscard]] std::size_t largest_allocation() const { return runtime_->largest_allocation(); }
 
   void add(const launch& next) {
     if (next.groups > 0) pending_.push_back(next);

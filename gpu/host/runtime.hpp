@@ -1,5 +1,5 @@
-// All that egg asks of a GPU's toolkit. The rest of gpu/host/ is plain C++, compiled once for CUDA,
-// HIP and the tests' executor.
+// All that egg asks of a GPU's toolkit. The rest of gpu/host/ is plain C++, compiled once for all
+// of them and for the tests' executors.
 #pragma once
 
 #include <cstddef>
@@ -51,6 +51,7 @@ class runtime {
   /// The `bit_of` each atom that the device has, and that was compiled for it.
   [[nodiscard]] virtual u32 atoms() = 0;
   [[nodiscard]] virtual std::size_t free_bytes() const = 0;
+  [[nodiscard]] virtual std::size_t largest_allocation() const { return SIZE_MAX; }
 
   /// Zeroed, or null if there is no room.
   [[nodiscard]] virtual void* allocate(std::size_t bytes) = 0;
@@ -73,6 +74,8 @@ class platform {
   [[nodiscard]] virtual const char* name() const = 0;
   /// Zero where there is no driver.
   [[nodiscard]] virtual int device_count() const = 0;
+  /// The first so many are GPUs. The rest are software, which is slower than the CPU back end.
+  [[nodiscard]] virtual int hardware_count() const { return device_count(); }
   [[nodiscard]] virtual std::string why_no_device() const = 0;
   /// Makes it the calling thread's current device. A runtime goes back to that one after each call,
   /// which would otherwise start up device 0.
@@ -85,5 +88,7 @@ class platform {
 
 const platform& cuda_platform();
 const platform& hip_platform();
+const platform& metal_platform();
+const platform& vulkan_platform();
 
 }  // namespace egg::detail::gpu

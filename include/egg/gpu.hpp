@@ -1,5 +1,6 @@
-// GPUs: as back ends, and as streams on which to call kernels. Link the CMake target egg::cuda or
-// egg::hip for the functions named after it. No toolkit's header is needed.
+// GPUs: as back ends, and as streams on which to call kernels. Link the CMake target egg::cuda,
+// egg::hip, egg::metal or egg::vulkan for the functions named after it. No toolkit's header is
+// needed.
 #pragma once
 
 #include <cstddef>
@@ -16,6 +17,9 @@ namespace egg {
 /// The thread's current device is left as it was, so make it this one unless you use both.
 backend cuda_backend(int device = 0);
 backend hip_backend(int device = 0);
+backend metal_backend(int device = 0);
+/// Discrete GPUs have the first numbers, and software devices the last.
+backend vulkan_backend(int device = 0);
 
 /// Noise with a row for each member, or with `paired` for each two: the second then negates a.
 struct gpu_perturbation {

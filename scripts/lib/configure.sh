@@ -27,6 +27,10 @@ configure() {
     if has_command hipcc && [[ " $* " == *" toolkits "* || -e /dev/kfd ]]; then
       options+=(-DEGG_HIP=ON)
     fi
+    if has_command glslc && is_present libvulkan-dev &&
+      { [[ " $* " == *" toolkits "* ]] || compgen -G '/dev/dri/render*' >/dev/null; }; then
+      options+=(-DEGG_VULKAN=ON)
+    fi
   fi
   case $preset in
     clang | UnifiedSource) packages+=(clang-22 libomp-22-dev) ;;

@@ -31,6 +31,9 @@ is_present() {
     libopenmpi-dev) has_command mpicxx ;;
     openmpi-bin) has_command mpiexec ;;
     libpcre2-dev) has_header pcre2.h ;;
+    libvulkan-dev) has_header vulkan/vulkan_core.h ;;
+    mesa-vulkan-drivers) compgen -G '/usr/share/vulkan/icd.d/lvp_icd*' >/dev/null ;;
+    vulkan-validationlayers) compgen -G '/usr/share/vulkan/explicit_layer.d/*validation*' >/dev/null ;;
     libxsimd-dev) has_header xsimd/xsimd.hpp ;;
     libzstd-dev) has_header zstd.h ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;

@@ -23,7 +23,7 @@ foreach(file IN LISTS files)
     COMMAND ${CMAKE_COMMAND} -DFILE=${file} -DVENV=${PROJECT_SOURCE_DIR}/build/venv
       -P ${PROJECT_SOURCE_DIR}/cmake/run_pytest.cmake)
   set_tests_properties(${name} PROPERTIES
-    ENVIRONMENT "${programs}"
+    ENVIRONMENT "${programs};XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache"
     # The second pattern is pytest's summary of a file whose every test was skipped.
     SKIP_REGULAR_EXPRESSION "^Cannot run: ;\n=+ [0-9]+ skipped in "
     # The host's Python cannot start a program that was built for another processor.

@@ -75,3 +75,23 @@ def test_the_gpu_rows_of_the_matrix_are_exact_and_reported():
     page = Page(Path("run.json"))
     assert page.rows("Exactness")[0][:3] == ["hip", "exact", "7"]
     assert "GPU member-tokens a second, small-256" in {row[0] for row in page.rows("Summary")}
+
+
+def test_vulkan_without_a_driver_is_refused_and_auto_goes_on(train, monkeypatch):
+    monkeypatch.delenv("EGG_DISABLE_GPU")
+    for variable in ("VK_ICD_FILENAMES", "VK_DRIVER_FILES"):
+        monkeypatch.setenv(variable, str(Path("absent.json").resolve()))
+    cause = r"cannot run here \((no Vulkan driver|libvulkan|this egg was built without)"
+    assert_refused(USAGE, cause, "parity --backend vulkan")
+    assert report(train, "--steps 1 --out model")["backend"] != "vulkan"
+
+
+@pytest.mark.parametrize("switch", ["EGG_COMPARE_CPU", "EGG_PARITY_TRACE"])
+def test_vulkan_trains_to_the_cpus_weights_under_a_switch(train, monkeypatch, switch):
+    expected = report(train, "--steps 2 --out model")["weights_hash"]
+    monkeypatch.delenv("EGG_DISABLE_GPU")
+    if "vulkan" not in report("info")["backends"]:
+        pytest.skip("there is no Vulkan device")
+    monkeypatch.setenv(switch, "1")
+    result = report(train, "--steps 2 --out model --backend vulkan")
+    assert (result["backend"], result["weights_hash"]) == ("vulkan", expected)

@@ -1,0 +1,127 @@
+// Which shader of gpu/shaders/ runs a launch, and how long that takes.
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstddef>
+#include <cstring>
+#include <string_view>
+
+#include "egg/core/tables.hpp"
+#include "egg/reference/gemm.hpp"
+#include "egg/reference/loss.hpp"
+#include "gpu/host/runtime.hpp"
+
+namespace egg::detail::gpu {
+
+/// A shader, and the value of its one specialisation constant.
+struct shader_variant {
+  std::string_view name;
+  u32 constant = 0;
+
+  auto operator<=>(const shader_variant&) const = default;
+};
+
+/// What the product's stages, partial sums and projections take.
+inline constexpr u32 shader_shared_bytes = 25 << 10;
+
+// Shaders read these by their offsets.
+static_assert(offsetof(noise_spec, kind) == 8 && offsetof(noise_spec, rank) == 16 &&
+              offsetof(noise_spec, b_size) == 32 && offsetof(noise_spec, shift) == 44);
+static_assert(offsetof(update_step, number) == 8 && offsetof(update_step, average_share) == 64);
+static_assert(sizeof(slice_terms) == 16 && offsetof(slice_terms, target) == 10);
+
+/// The look-up tables of gpu/shaders/common/fixed_point.glsl.
+struct shader_tables {
+  table<std::int32_t, 257> log2 = log2_table;
+  table<std::int32_t, 256> reciprocal_root = reciprocal_root_table;
+  std::array<std::int32_t, 2 * int8_limit + 1> gelu{};
+  std::array<u32, 16> softmax_terms{};
+
+  shader_tables() {
+    for (u32 i = 0; i < gelu.size(); ++i)
+      gelu[i] = reference::gelu(static_cast<int>(i) - int8_limit);
+    for (u32 i = 0; i < softmax_terms.size(); ++i)
+      softmax_terms[i] = reference::softmax_term(static_cast<int>(i));
+  }
+};
+
+template <class Task>
+Task task_of(const launch& given) {
+  Task task;
+  std::memcpy(static_cast<void*>(&task), given.task, sizeof(Task));
+  return task;
+}
+
+template <class... Tasks>
+bool is_one_of(const launch& given) {
+  return ((given.kernel == all_tasks::index_of<Tasks>()) || ...);
+}
+
+inline shader_variant shader_for(const launch& given) {
+  static constexpr auto by_kernel = [] {
+    std::array<shader_variant, all_tasks::size> all{};
+    all[all_tasks::index_of<copy_task>()] = {"copy"};
+    all[all_tasks::index_of<noise_task>()] = {"noise"};
+    all[all_tasks::index_of<given_noise_task>()] = {"given_noise"};
+    all[all_tasks::index_of<look_up_task>()] = {"look_up"};
+    all[all_tasks::index_of<vector_task>()] = {"vector"};
+    all[all_tasks::index_of<embed_task>()] = {"embed"};
+    all[all_tasks::index_of<normalize_task>()] = {"normalize"};
+    all[all_tasks::index_of<rescale_task>()] = {"rescale"};
+    all[all_tasks::index_of<add_task>()] = {"add"};
+    all[all_tasks::index_of<reset_task>()] = {"reset"};
+    all[all_tasks::index_of<share_task>()] = {"share"};
+    all[all_tasks::index_of<softmax_task<std::int8_t>>()] = {"softmax", 1};
+    all[all_tasks::index_of<softmax_task<std::int16_t>>()] = {"softmax", 2};
+    all[all_tasks::index_of<rope_task>()] = {"rope"};
+    all[all_tasks::index_of<cache_task>()] = {"cache"};
+    all[all_tasks::index_of<attend_in_parts<8>>()] = {"attend", 8};
+    all[all_tasks::index_of<attend_in_parts<16>>()] = {"attend", 16};
+    all[all_tasks::index_of<attend_in_parts<64>>()] = {"attend", 64};
+    all[all_tasks::index_of<token_task>()] = {"token"};
+    all[all_tasks::index_of<project_task>()] = {"project"};
+    all[all_tasks::index_of<sample_task>()] = {"sample"};
+    all[all_tasks::index_of<input_mean_task>()] = {"input_mean"};
+    all[all_tasks::index_of<ballot_task>()] = {"ballot"};
+    all[all_tasks::index_of<vector_vote_task>()] = {"vector_vote"};
+    all[all_tasks::index_of<row_vote_task>()] = {"row_vote"};
+    all[all_tasks::index_of<move_task>()] = {"move"};
+    all[all_tasks::index_of<deal_task>()] = {"deal"};
+    all[all_tasks::index_of<total_task>()] = {"total"};
+    all[all_tasks::index_of<mean_task>()] = {"mean"};
+    all[all_tasks::index_of<shape_task>()] = {"shape"};
+    all[all_tasks::index_of<sort_task>()] = {"sort"};
+    all[all_tasks::index_of<rank_task>()] = {"rank"};
+    return all;
+  }();
+  if (is_one_of<product_with<atom_kind::dot>>(given))
+    return {"product", static_cast<u32>(task_of<product_task>(given).output)};
+  require(!by_kernel.at(given.kernel).name.empty(), "no shader does this operation");
+  return by_kernel[given.kernel];
+}
+
+/// One group's time, roughly, in a product's multiply-adds. A GPU does about 128 of those while it
+/// moves a byte.
+inline u64 work_of_group(const launch& given) {
+  constexpr u64 of_unit = 128 * unit;
+  u64 of_thread = 0;
+  if (is_one_of<product_with<atom_kind::dot>>(given)) {
+    const auto task = task_of<product_task>(given);
+    of_thread = u64{smaller(task.split_depth, task.depth)} * (64 + 16 * task.rank);
+  } else if (is_one_of<attend_in_parts<8>, attend_in_parts<16>, attend_in_parts<64>>(given)) {
+    const auto task = task_of<attend_task>(given);
+    of_thread = u64{task.first + task.count} * task.cache.size * 16;
+  } else if (is_one_of<project_task>(given)) {
+    const auto task = task_of<project_task>(given);
+    of_thread = u64{task.positions} * task.rank * divide_up(task.cols, 16 * unit) * 4 * of_unit;
+  } else if (is_one_of<normalize_task, rescale_task, softmax_task<std::int8_t>,
+                       softmax_task<std::int16_t>>(given)) {
+    of_thread = divide_up(task_of<row_shape>(given).features, 16 * unit) * 4 * of_unit;
+  } else if (is_one_of<row_vote_task>(given)) {
+    of_thread = (16 + task_of<row_vote_task>(given).end / 16) * of_unit;
+  }
+  return group_threads * (of_unit + of_thread);
+}
+
+}  // namespace egg::detail::gpu

@@ -1,0 +1,118 @@
+// All that happens to 16 sums between the product and memory; see `product_options`.
+// It comes after the product's `task` and `output_kind`.
+#ifndef EGG_EPILOGUE_GLSL
+#define EGG_EPILOGUE_GLSL
+
+#include "fixed_point.glsl"
+
+const uint sums_output = 0;
+const uint votes_output = 1;
+const uint words_output = 2;
+
+struct strip {
+  uint row;
+  uint member;
+  uint col;
+};
+
+/// This thread's row's x·b.
+int projection(uint term);
+
+void add_low_rank(strip at, inout int values[unit]) {
+  const address a = row_of(task.a, at.member >> task.paired) + at.col;
+  int64_t size = 0;
+  for (uint r = 0; r < task.rank; ++r) size += abs(projection(r));
+  // Up to 2²³, a whole term is within 2³⁰, and so needs neither 64 bits nor its clip.
+  if (size * task.multiplier <= (1L << 23)) {
+    int terms[unit];
+    UNROLLED(i, unit) terms[i] = 0;
+    for (uint r = 0; r < task.rank; ++r) {
+      const int factor = projection(r) * task.multiplier;
+      const uvec4 bytes = load_unit(a + r * task.cols);
+      UNROLLED(i, unit) terms[i] += factor * byte_of(bytes, i);
+    }
+    UNROLLED(i, unit) values[i] += terms[i] >> task.shift;
+    return;
+  }
+  // The values go round once, so that no index is variable.
+  [[dont_unroll]] for (uint n = 0; n < unit; ++n) {
+    int64_t term = 0;
+    for (uint r = 0; r < task.rank; ++r)
+      term += int64_t(projection(r)) * load_byte(a, r * task.cols + n);
+    const int done = values[0] + int(clip((term * task.multiplier) >> task.shift, 1L << 30));
+    UNROLLED(i, unit - 1) values[i] = values[i + 1];
+    values[unit - 1] = done;
+  }
+}
+
+void divide(strip at, inout int values[unit]) {
+  if (task.sum_bias == 0) {
+    UNROLLED(i, unit) values[i] = rescale(values[i], task.divisor);
+    return;
+  }
+  UNROLLED(i, unit) {
+    const int64_t sum = int64_t(values[i]) + load_int(task.sum_bias, at.col + i);
+    values[i] = multiply_rounded(int(clip(sum >> task.divisor.shift, 32768L)), task.divisor);
+  }
+}
+
+/// The gates of reference/gru.hpp.
+void follow_with_gru(uint64_t offset, int values[unit]) {
+  const uvec4 state = load_unit(task.state + offset);
+  int next[unit];
+  if (task.gated != 0) {
+    UNROLLED(i, unit) next[i] = clip8(((values[i] + int8_limit) * byte_of(state, i)) >> 8);
+    store_bytes(task.gated + offset, next);
+    return;
+  }
+  const uvec4 forget = load_unit(task.forget + offset);
+  UNROLLED(i, unit) {
+    const int old = byte_of(state, i);
+    next[i] = clip8(old + (((byte_of(forget, i) + int8_limit) * (values[i] - old)) >> 8));
+  }
+  const uvec4 residual = task.residual != 0 ? load_unit(task.residual + offset) : uvec4(0);
+  store_bytes(task.state + offset, next);
+  if (task.residual == 0) return;
+  UNROLLED(i, unit) next[i] = clip8(byte_of(residual, i) + next[i]);
+  store_bytes(task.residual + offset, next);
+}
+
+void finish_strip(strip at, int values[unit]) {
+  const uint64_t offset = task.to_stride * at.row + at.col;
+  if (output_kind == votes_output) {
+    UNROLLED(i, unit) {
+      if (at.col + i < task.cols) atomic_add(task.to + 8 * offset, i, values[i]);
+    }
+    return;
+  }
+  const uvec4 addend = task.addend != 0 ? load_unit(task.addend + offset) : uvec4(0);
+  const uvec4 bias =
+      task.bias.data != 0 ? load_unit(row_of(task.bias, at.member) + at.col) : uvec4(0);
+  if (task.rank > 0) add_low_rank(at, values);
+  if (output_kind == sums_output) {
+    UNROLLED(i, 4) {
+      store_unit(task.to + 4 * offset + i * unit,
+                 uvec4(uint(values[4 * i]), uint(values[4 * i + 1]), uint(values[4 * i + 2]),
+                       uint(values[4 * i + 3])));
+    }
+    return;
+  }
+  divide(at, values);
+  if (output_kind == words_output) {
+    UNROLLED(i, unit)
+    values[i] = saturate16(saturate16(values[i] + byte_of(addend, i)) + byte_of(bias, i));
+    store_halves(task.to + 2 * offset, values);
+    return;
+  }
+  UNROLLED(i, unit) {
+    values[i] =
+        clamp(clip8(values[i]) + byte_of(addend, i) + byte_of(bias, i), task.lowest, int8_limit);
+  }
+  if (task.has_gelu != 0) {
+    UNROLLED(i, unit) values[i] = gelu(values[i]);
+  }
+  if (task.state != 0) follow_with_gru(offset, values);
+  store_bytes(task.to + offset, values);
+}
+
+#endif

@@ -1,0 +1,80 @@
+#version 460
+// The update rules of reference/update.hpp, a thread for each weight. It clears the votes.
+
+#include "common/fixed_point.glsl"
+#include "common/threads.glsl"
+
+TASK {
+  address update_step;
+  uint64_t count;
+  address votes;
+  address weights;
+  address fractions;
+  address momentum;
+  address variance;
+  address average;
+}
+task;
+
+const int threshold_rule = 0;
+const int sgd_rule = 1;
+const int adamw_rule = 3;
+
+// The fields of an `update_step`.
+int rule() { return load_byte(task.update_step, 0); }
+int64_t threshold() { return load_long(task.update_step, 2); }
+int64_t per_deviation() { return load_long(task.update_step, 3); }
+int64_t rate() { return load_long(task.update_step, 4); }
+int64_t shrink() { return load_long(task.update_step, 5); }
+int64_t momentum_share() { return load_long(task.update_step, 6); }
+int64_t variance_share() { return load_long(task.update_step, 7); }
+int64_t average_share() { return load_long(task.update_step, 8); }
+
+int64_t rounded_shift(int64_t value, int shift) { return (value + (1L << (shift - 1))) >> shift; }
+
+/// Moves one of some running means, and returns it.
+int toward(address means, uint i, int64_t value, int64_t share) {
+  const int64_t mean = load_int(means, i);
+  const int next = int(mean + rounded_shift((value - mean) * share, 24));
+  store_int(means, i, next);
+  return next;
+}
+
+int64_t divide_by_root(int64_t value, uint square) {
+  const int half_shift = (findMSB(square) - 6) / 2;
+  return (value * reciprocal_root_table(square >> (2 * half_shift))) >> (12 + half_shift);
+}
+
+int64_t moved_by_fractions(int64_t hidden, int64_t vote, uint i) {
+  const int64_t limit = int8_limit * q16_one;
+  const int64_t g = clip(rounded_shift(vote * per_deviation(), 24), limit);
+  int64_t direction = g;
+  if (rule() != sgd_rule) direction = toward(task.momentum, i, g, momentum_share());
+  if (rule() == adamw_rule) {
+    const int variance = toward(task.variance, i, rounded_shift(g * g, 16), variance_share());
+    direction = clip(divide_by_root(direction, uint(max(variance, 0)) + 64), limit);
+  }
+  return clip(hidden + rounded_shift(direction * rate() - ((hidden * shrink()) >> 8), 24), limit);
+}
+
+void main() {
+  const uint i = global_thread();
+  if (i >= task.count) return;
+  const int64_t vote = load_long(task.votes, i);
+  store_long(task.votes, i, 0L);
+  int weight = load_byte(task.weights, i);
+  int fraction = task.fractions != 0 ? load_half(task.fractions, i) : 0;
+  if (rule() == threshold_rule) {
+    weight =
+        clip8(weight + (vote >= threshold() || -vote >= threshold() ? int(clip(vote, 1L)) : 0));
+  } else {
+    const int hidden = int(moved_by_fractions(weight * q16_one + fraction, vote, i));
+    weight = (hidden + q16_one / 2) >> 16;
+    fraction = hidden - weight * q16_one;
+    store_half(task.fractions, i, fraction);
+  }
+  store_byte(task.weights, i, weight);
+  if (task.average != 0) {
+    toward(task.average, i, int64_t(weight * q16_one + fraction) * 256, average_share());
+  }
+}

@@ -1,0 +1,39 @@
+#version 460
+// The layer norm of reference/layernorm.hpp.
+
+#include "common/fixed_point.glsl"
+#include "common/teams.glsl"
+#include "common/threads.glsl"
+
+TASK {
+  row_shape shape;
+  strided from;
+  strided gain;
+  strided bias;
+  strided to;
+}
+task;
+
+void main() {
+  const uint features = task.shape.features;
+  const row_team team = team_for(task.shape.rows, features);
+  const uint member = team.row % task.shape.members;
+  int own = 0;
+  EACH_UNIT(k, team) {
+    const uvec4 x = load_unit(row_of(task.from, team.row) + k);
+    UNROLLED(i, unit) own += abs(byte_of(x, i));
+  }
+  const uint total = uint(team_sum(team, own));
+  const int reciprocal = total <= features ? 32767 : int((features << 15) / total);
+  EACH_UNIT(k, team) {
+    const uvec4 x = load_unit(row_of(task.from, team.row) + k);
+    const uvec4 gain = load_unit(row_of(task.gain, member) + k);
+    const uvec4 bias = task.bias.data != 0 ? load_unit(row_of(task.bias, member) + k) : uvec4(0);
+    int values[unit];
+    UNROLLED(i, unit) {
+      const int normed = clip8((byte_of(x, i) * byte_of(gain, i) * reciprocal) >> 15);
+      values[i] = clip8(normed + byte_of(bias, i));
+    }
+    store_bytes(row_of(task.to, team.row) + k, values);
+  }
+}

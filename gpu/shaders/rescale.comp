@@ -1,0 +1,31 @@
+#version 460
+// Scales each row of int16 so that its largest magnitude becomes the peak.
+
+#include "common/fixed_point.glsl"
+#include "common/teams.glsl"
+#include "common/threads.glsl"
+
+TASK {
+  row_shape shape;
+  strided from;
+  strided to;
+  int64_t peak;
+}
+task;
+
+void main() {
+  const row_team team = team_for(task.shape.rows, task.shape.features);
+  const address from = task.from.data + 2 * task.from.stride * team.row;
+  int values[unit];
+  int largest = 1;
+  EACH_UNIT(k, team) {
+    load_halves(from + 2 * k, values);
+    UNROLLED(i, unit) largest = max(largest, abs(values[i]));
+  }
+  const int factor = (int(task.peak) << 23) / team_largest(team, largest);
+  EACH_UNIT(k, team) {
+    load_halves(from + 2 * k, values);
+    UNROLLED(i, unit) values[i] = from_q23(values[i] * factor);
+    store_bytes(row_of(task.to, team.row) + k, values);
+  }
+}

@@ -1,0 +1,22 @@
+#version 460
+// Adds rows of a sample to the sums that move the inputs' mean.
+
+#include "common/threads.glsl"
+
+TASK {
+  address samples;
+  address sums;
+  uint pairs;
+  uint cols;
+}
+task;
+
+void main() {
+  const uint k = global_thread();
+  if (k >= task.cols) return;
+  int sum = load_int(task.sums, k);
+  for (uint pair = 0; pair < task.pairs; ++pair) {
+    sum += load_byte(task.samples, pair * whole_units(task.cols) + k);
+  }
+  store_int(task.sums, k, sum);
+}

@@ -1,0 +1,37 @@
+#version 460
+// Each token becomes its position, or its row under a transform of reference/tokens.hpp.
+
+#include "common/threads.glsl"
+
+TASK {
+  address to;
+  address window;
+  address factors;
+  uint span;
+  uint modulus;
+  uint digit;
+  uint members;
+  uint first;
+  uint count;
+}
+task;
+
+const uint transform_rows = 257;
+
+uint transformed(uint position, uint member) {
+  uint64_t sum = 0;
+  for (uint j = 0; j < task.span && j <= position; ++j) {
+    sum += uint64_t(load_word(task.factors, j)) *
+           load_word(task.window, (position - j) * task.members + member);
+  }
+  const uint coefficient = uint(sum % task.modulus);
+  return task.digit == 0 ? coefficient % transform_rows : coefficient / transform_rows;
+}
+
+void main() {
+  const place at = split_index(global_thread(), task.members);
+  if (at.row >= task.count) return;
+  const uint position = task.first + at.row;
+  store_word(task.to, global_thread(),
+             task.factors == 0 ? position : transformed(position, at.col));
+}

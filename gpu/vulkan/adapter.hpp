@@ -1,0 +1,111 @@
+// What a physical device offers, and whether that is enough.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+
+#include "egg/io/printable.hpp"
+#include "gpu/dispatch/shaders.hpp"
+#include "gpu/vulkan/calls.hpp"
+
+namespace egg::detail::gpu::vulkan {
+
+/// The features that the shaders use, chained as both a query and a request take them.
+struct features {
+  explicit features(bool with_dot) {
+    core.pNext = &of_1_1;
+    of_1_1.pNext = &of_1_2;
+    if (with_dot) of_1_2.pNext = &dot;
+  }
+  features(const features&) = delete;
+
+  /// Calls `visit(name, flag)` for each that is required.
+  template <class Visit>
+  void each_required(const Visit& visit) {
+    visit("shaderInt8", of_1_2.shaderInt8);
+    visit("shaderInt16", core.features.shaderInt16);
+    visit("shaderInt64", core.features.shaderInt64);
+    visit("storageBuffer8BitAccess", of_1_2.storageBuffer8BitAccess);
+    visit("storageBuffer16BitAccess", of_1_1.storageBuffer16BitAccess);
+    visit("bufferDeviceAddress", of_1_2.bufferDeviceAddress);
+    visit("uniformBufferStandardLayout", of_1_2.uniformBufferStandardLayout);
+  }
+
+  VkPhysicalDeviceFeatures2 core =
+      blank<decltype(core)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2);
+  VkPhysicalDeviceVulkan11Features of_1_1 =
+      blank<decltype(of_1_1)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES);
+  VkPhysicalDeviceVulkan12Features of_1_2 =
+      blank<decltype(of_1_2)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
+  VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR dot = blank<decltype(dot)>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR);
+};
+
+class adapter {
+ public:
+  adapter(const instance& calls, VkPhysicalDevice device) : handle(device) {
+    calls.vkGetPhysicalDeviceProperties(handle, &properties);
+    if (properties.apiVersion < VK_API_VERSION_1_2) {
+      lack("Vulkan 1.2");
+      return;
+    }
+    auto sizes = blank<VkPhysicalDeviceMaintenance3Properties>(
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES);
+    auto all = blank<VkPhysicalDeviceProperties2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2);
+    all.pNext = &sizes;
+    calls.vkGetPhysicalDeviceProperties2(handle, &all);
+    largest_allocation = sizes.maxMemoryAllocationSize;
+    calls.vkGetPhysicalDeviceMemoryProperties(handle, &memory);
+    read_features(calls);
+
+    const VkPhysicalDeviceLimits& limits = properties.limits;
+    if (smaller(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]) <
+        group_threads)
+      lack("groups of 256 threads");
+    if (limits.maxComputeSharedMemorySize < shader_shared_bytes) lack("25 KiB of shared memory");
+    const auto families = listed<VkQueueFamilyProperties>([&](u32* count, auto items) {
+      calls.vkGetPhysicalDeviceQueueFamilyProperties(handle, count, items);
+    });
+    while (queue_family < families.size() &&
+           (families[queue_family].queueFlags & VK_QUEUE_COMPUTE_BIT) == 0)
+      ++queue_family;
+    if (queue_family == families.size()) lack("a compute queue");
+  }
+
+  [[nodiscard]] std::string name() const { return printable(properties.deviceName, false); }
+  [[nodiscard]] bool is_discrete() const {
+    return properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+  }
+  [[nodiscard]] bool is_software() const {
+    return properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  }
+
+  VkPhysicalDevice handle;
+  VkPhysicalDeviceProperties properties{};
+  VkPhysicalDeviceMemoryProperties memory{};
+  u64 largest_allocation = 0;
+  u32 queue_family = 0;
+  bool has_packed_dot = false;
+  std::string missing;  ///< empty if egg can use it
+
+ private:
+  void lack(const char* what) { missing += (missing.empty() ? "" : ", ") + std::string(what); }
+
+  void read_features(const instance& calls) {
+    const auto extensions = listed<VkExtensionProperties>([&](u32* count, auto items) {
+      if (calls.vkEnumerateDeviceExtensionProperties(handle, nullptr, count, items) < 0) *count = 0;
+    });
+    features offered(std::ranges::any_of(extensions, [](const VkExtensionProperties& each) {
+      return std::string_view(each.extensionName) ==
+             VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME;
+    }));
+    calls.vkGetPhysicalDeviceFeatures2(handle, &offered.core);
+    offered.each_required([&](const char* feature, VkBool32 flag) {
+      if (flag == VK_FALSE) lack(feature);
+    });
+    has_packed_dot = offered.dot.shaderIntegerDotProduct == VK_TRUE;
+  }
+};
+
+}  // namespace egg::detail::gpu::vulkan

@@ -1,0 +1,106 @@
+#include "gpu/vulkan/platform.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "gpu/dispatch/shader_platform.hpp"
+#include "gpu/host/direct.hpp"
+#include "gpu/vulkan/recorder.hpp"
+
+namespace egg {
+namespace detail::gpu::vulkan {
+namespace {
+
+constexpr const char* loader_name = "libvulkan.so.1";
+
+class device_list final : public shader_platform {
+ public:
+  explicit device_list(std::function<PFN_vkGetInstanceProcAddr()> load) : load_(std::move(load)) {}
+
+  [[nodiscard]] const char* name() const override { return "vulkan"; }
+  [[nodiscard]] int device_count() const override { return static_cast<int>(usable().size()); }
+  [[nodiscard]] int hardware_count() const override {
+    return device_count() -
+           static_cast<int>(std::ranges::count_if(usable(), &adapter::is_software));
+  }
+  [[nodiscard]] std::string why_no_device() const override {
+    return usable().empty() ? why_none_ : "";
+  }
+
+ protected:
+  [[nodiscard]] std::unique_ptr<shader_device> open_device(int device) const override {
+    return std::make_unique<recorder>(calls_, usable()[static_cast<std::size_t>(device)], device);
+  }
+
+ private:
+  /// Drivers are slow to load, so a run that asks for the CPU loads none.
+  const std::vector<adapter>& usable() const {
+    std::call_once(searched_, [&] {
+      try {
+        find_devices();
+      } catch (const error& cause) {
+        why_none_ = cause.what();
+      }
+    });
+    return usable_;
+  }
+
+  void find_devices() const {
+    const PFN_vkGetInstanceProcAddr loader = load_();
+    if (loader == nullptr) throw error(loader_name + std::string(" is not installed"));
+    calls_ = std::make_shared<instance>(loader);
+    // Some drivers fail where they find none of their own.
+    const auto all = listed<VkPhysicalDevice>([&](u32* count, VkPhysicalDevice* items) {
+      if (calls_->vkEnumeratePhysicalDevices(calls_->handle, count, items) < 0) *count = 0;
+    });
+    require(!all.empty(), "no driver found a device");
+    for (VkPhysicalDevice each : all) {
+      adapter card(*calls_, each);
+      if (card.missing.empty()) {
+        usable_.push_back(std::move(card));
+      } else {
+        why_none_ += (why_none_.empty() ? "" : "; ") + card.name() + " lacks " + card.missing;
+      }
+    }
+    std::ranges::stable_sort(usable_, {}, [](const adapter& card) {
+      return std::pair(card.is_software(), !card.is_discrete());
+    });
+  }
+
+  std::function<PFN_vkGetInstanceProcAddr()> load_;
+  mutable std::once_flag searched_;
+  mutable std::shared_ptr<const instance> calls_;
+  mutable std::vector<adapter> usable_;
+  mutable std::string why_none_;
+};
+
+}  // namespace
+
+PFN_vkGetInstanceProcAddr open_loader() {
+  void* opened = dlopen(loader_name, RTLD_NOW);
+  if (opened == nullptr) return nullptr;
+  return reinterpret_cast<PFN_vkGetInstanceProcAddr>(dlsym(opened, "vkGetInstanceProcAddr"));
+}
+
+std::unique_ptr<platform> make_platform(std::function<PFN_vkGetInstanceProcAddr()> load) {
+  return std::make_unique<device_list>(std::move(load));
+}
+
+}  // namespace detail::gpu::vulkan
+
+const detail::gpu::platform& detail::gpu::vulkan_platform() {
+  // Never destroyed: at exit, the driver's own statics may have gone first.
+  static const platform* const found = vulkan::make_platform(vulkan::open_loader).release();
+  return *found;
+}
+
+backend vulkan_backend(int device) {
+  return detail::gpu::verified_backend(detail::gpu::vulkan_platform(), device);
+}
+
+}  // namespace egg

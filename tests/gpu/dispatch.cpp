@@ -1,0 +1,96 @@
+// What Vulkan and Metal share: how launches are cut, and where arrays lie.
+
+#include <doctest/doctest.h>
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "gpu/dispatch/heap.hpp"
+#include "gpu/host/launches.hpp"
+#include "support/random_data.hpp"
+
+namespace egg::test::dispatch_tests {
+namespace {
+
+namespace gpu = detail::gpu;
+
+/// Its buffers are only addresses.
+struct empty_device final : gpu::shader_device {
+  [[nodiscard]] gpu::device_facts facts() const override {
+    return {"", 1 << 24, 1 << 24, {}, 1 << 16};
+  }
+  [[nodiscard]] std::unique_ptr<gpu::buffer> make_buffer(std::size_t /*bytes*/,
+                                                         bool /*is_mapped*/) override {
+    auto made = std::make_unique<gpu::buffer>();
+    made->address = ++buffers << 32;
+    return made;
+  }
+  [[nodiscard]] std::unique_ptr<gpu::graph> record(gpu::dispatch_plan /*plan*/) override {
+    return nullptr;
+  }
+
+  gpu::u64 buffers = 0;
+};
+
+TEST_SUITE_BEGIN("gpu");
+
+TEST_CASE("a plan runs every group once and in order, within both limits") {
+  const auto product = [](std::size_t size) {
+    return gpu::product_launch(gpu::atom_kind::dot,
+                               gpu::plain_product({}, {}, 131'072, size, size));
+  };
+  const std::vector launches{product(64), product(4096), gpu::launch_of(gpu::add_task{}, 1 << 25),
+                             product(64)};
+  const gpu::dispatch_limits limits{65'535, gpu::dispatch_limits::work_for(false)};
+  const gpu::dispatch_plan plan = gpu::plan_dispatches(launches, limits, 0);
+  gpu::u32 task = 0;
+  gpu::u32 done = 0;
+  for (const std::vector<gpu::dispatch>& submission : plan.submissions) {
+    gpu::u64 work = 0;
+    for (const gpu::dispatch& each : submission) {
+      REQUIRE((each.task == task && each.first_group == done && each.groups <= limits.groups));
+      work += each.groups * gpu::work_of_group(launches[task]);
+      done += each.groups;
+      if (done < launches[task].groups) continue;
+      done -= launches[task++].groups;
+    }
+    CHECK(work <= limits.work);
+  }
+  CHECK((task == launches.size() && done == 0));
+  // The large product is 2⁴¹ multiply-adds.
+  CHECK(plan.submissions.size() >= 32);
+  CHECK(plan.submissions.size() <= 40);
+}
+
+TEST_CASE("arrays share buffers without overlap, and all memory comes back") {
+  empty_device device;
+  gpu::heap memory(device);
+  random_source random(1);
+  std::map<gpu::u64, std::size_t> held;
+  for (int round = 0; round < 2000; ++round) {
+    const std::size_t bytes = 1 + random.below(round % 100 == 0 ? 100'000 : 2000);
+    const gpu::u64 address = memory.allocate(bytes);
+    REQUIRE((address != 0 && address % 16 == 0 && held.emplace(address, bytes).second));
+    if (round % 3 != 0) continue;
+    const auto gone =
+        std::next(held.begin(), static_cast<std::ptrdiff_t>(random.below(held.size())));
+    memory.release(gone->first);
+    held.erase(gone);
+  }
+  CHECK(device.buffers < 60);
+  CHECK(memory.allocate(memory.free_bytes() + 1) == 0);
+  gpu::u64 end = 0;
+  for (const auto& [address, bytes] : held) {
+    CHECK(address >= end);
+    end = address + bytes;
+    memory.release(address);
+  }
+  CHECK(memory.free_bytes() == device.facts().memory);
+}
+
+TEST_SUITE_END();
+
+}  // namespace
+}  // namespace egg::test::dispatch_tests

@@ -1,0 +1,156 @@
+// What is Vulkan's own: finding a device, failing well, its limits, and its pipeline cache.
+#ifdef EGG_WITH_VULKAN
+
+#include <doctest/doctest.h>
+
+#include <cstddef>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "support/backends.hpp"
+#include "support/counted_platform.hpp"
+#include "support/gpus.hpp"
+#include "support/small_model.hpp"
+#include "support/temporary_folder.hpp"
+
+namespace egg::test::vulkan_tests {
+namespace {
+
+using detail::gpu::backend_choice;
+using detail::gpu::make_backend;
+using watched_vulkan::now;
+
+train_options brief(model_kind kind, std::size_t population) {
+  train_options options = preset("tiny", kind);
+  options.model.layers = 1;
+  options.optimizer.population = population;
+  options.tokens = 3;
+  return options;
+}
+
+std::string refusal_of(const detail::gpu::platform& vulkan) {
+  const backend_choice choice{{&vulkan}, false};
+  std::ostringstream warnings;
+  CHECK(choice.find("auto", {}, warnings).name() == best_backend().name());
+  CHECK(choice.usable() == usable_backends());
+  return error_from([&] { static_cast<void>(choice.find("vulkan", {}, warnings)); });
+}
+
+TEST_SUITE_BEGIN("vulkan");
+
+TEST_CASE("without a usable device, auto takes the CPU and a refusal gives the cause") {
+  skip_without_vulkan();
+  const auto no_loader = detail::gpu::vulkan::make_platform([] { return nullptr; });
+  CHECK(mentions(refusal_of(*no_loader), "(libvulkan.so.1 is not installed): choose from auto"));
+  CHECK(mentions(refusal_of(*watched_vulkan::open({.has_driver = false})), "no Vulkan driver"));
+  CHECK(mentions(refusal_of(*watched_vulkan::open({.has_devices = false})),
+                 "no driver found a device"));
+  CHECK(mentions(refusal_of(*watched_vulkan::open({.has_int64 = false})), " lacks shaderInt64)"));
+  CHECK(mentions(error_from([&] { static_cast<void>(no_loader->open(0)); }), "not installed"));
+}
+
+TEST_CASE("auto takes a GPU, and never a software device") {
+  skip_without_vulkan();
+  for (const bool is_software : {true, false}) {
+    const auto vulkan = watched_vulkan::open({.is_software = is_software});
+    const backend_choice choice{{vulkan.get()}, false};
+    std::ostringstream warnings;
+    CHECK(choice.find("auto", {}, warnings).name() ==
+          (is_software ? best_backend().name() : "vulkan"));
+    CHECK((is_software ? choice.usable().back() : choice.usable().front()) == "vulkan");
+    CHECK(choice.find("vulkan", 0, warnings).name() == "vulkan");
+    CHECK(warnings.str().empty());
+  }
+}
+
+TEST_CASE("a lost device ends a run with its cause, and before one auto goes on") {
+  skip_without_vulkan();
+  const auto vulkan = watched_vulkan::open({.is_software = false});
+  trainer run(brief(model_kind::gru, 4), corpus::from_bytes(word_salad(300)),
+              make_backend(*vulkan, 0, atom_kind::dot));
+  run.step();
+  now.is_lost = true;
+  CHECK(mentions(error_from([&] { run.step(); }), ") was lost"));
+  std::ostringstream warnings;
+  CHECK(backend_choice{{vulkan.get()}, false}.find("auto", {}, warnings).name() ==
+        best_backend().name());
+  CHECK(mentions(warnings.str(), ") was lost"));
+}
+
+TEST_CASE("a step's dispatches do not grow with a block, and no weights cross") {
+  skip_without_vulkan();
+  const auto vulkan = watched_vulkan::open();
+  for (const model_kind kind : {model_kind::gru, model_kind::transformer}) {
+    std::vector<std::size_t> dispatches;
+    for (const std::size_t population : {4U, 130U, 1024U}) {
+      counted_platform counted(*vulkan);
+      trainer run(brief(kind, population), corpus::from_bytes(word_salad(300)),
+                  make_backend(counted, 0, atom_kind::dot));
+      // The first step grows buffers, and the second is the one that is kept.
+      run.step();
+      now.dispatches = 0;
+      run.step();
+      dispatches.push_back(now.dispatches);
+      now = {};
+      counted.moved = {};
+      run.step();
+      // One upload, the recording, and one download. Only the transfers are recorded anew.
+      CHECK(now.submissions == 3);
+      CHECK(now.dispatches == 2);
+      CHECK(now.allocations == 0);
+      CHECK(counted.moved.downloaded <= 128);
+      CHECK(counted.moved.uploaded < run.model().parameter_count() / 4);
+    }
+    CHECK(dispatches.front() > 20);
+    CHECK(dispatches == std::vector(3, dispatches.front()));
+  }
+}
+
+TEST_CASE("blocks shrink to the largest allocation, and a tensor beyond it is refused") {
+  skip_without_vulkan();
+  const auto vulkan = watched_vulkan::open({.largest_allocation = 4 << 20});
+  const backend where = make_backend(*vulkan, 0, atom_kind::dot);
+  // In one block, the logits alone would take 6 MiB.
+  const train_options options = brief(model_kind::gru, 4096);
+  const corpus text = corpus::from_bytes(word_salad(300));
+  trainer tested(options, text, where);
+  trainer expected(options, text, best_backend());
+  tested.step();
+  expected.step();
+  CHECK(tested.weights_hash() == expected.weights_hash());
+  optimizer search({}, where);
+  CHECK(mentions(error_from([&] { search.add({.rows = 4096, .cols = 2048}); }),
+                 "allows arrays of 4.0 MiB, and one of 8.0 MiB is needed"));
+}
+
+TEST_CASE("the pipeline cache is kept, and a damaged or unwritable one costs only time") {
+  skip_without_vulkan();
+  const temporary_folder folder;
+  const char* const usual = std::getenv("XDG_CACHE_HOME");
+  const std::string before = usual != nullptr ? usual : "";
+  const auto bytes_read_at_start = [&](const char* name) {
+    ::setenv("XDG_CACHE_HOME", (folder / name).c_str(), 1);
+    CHECK(watched_vulkan::open()->open(0)->free_bytes() > 0);
+    ::setenv("XDG_CACHE_HOME", before.c_str(), 1);
+    return now.cache_bytes_read;
+  };
+  CHECK(bytes_read_at_start("cache") == 0);
+  CHECK(bytes_read_at_start("cache") > 0);
+  const std::filesystem::path file = *std::filesystem::directory_iterator(folder / "cache/egg");
+  std::filesystem::resize_file(file, std::filesystem::file_size(file) - 1);
+  CHECK(bytes_read_at_start("cache") == 0);
+  CHECK(bytes_read_at_start("cache") > 0);
+  std::ofstream(folder / "file") << "not a folder";
+  CHECK(bytes_read_at_start("file") == 0);
+}
+
+TEST_SUITE_END();
+
+}  // namespace
+}  // namespace egg::test::vulkan_tests
+
+#endif
