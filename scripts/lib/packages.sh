@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# `need PACKAGE...` installs what is missing on Debian and Ubuntu, and elsewhere names it.
+# `need PACKAGE...` installs what is missing with apt or Homebrew, and elsewhere names it.
 
 has_command() { command -v "$1" >/dev/null; }
 
@@ -41,7 +41,41 @@ is_present() {
   esac
 }
 
+has_homebrew() { has_command brew && ! has_command apt-get; }
+
+# Nothing for what comes with the system.
+formula_of() {
+  case $1 in
+    g++) echo libomp ;;
+    ca-certificates | python3-venv) ;;
+    ninja-build) echo ninja ;;
+    glslc) echo shaderc ;;
+    libbenchmark-dev) echo google-benchmark ;;
+    libopenmpi-dev | openmpi-bin) echo open-mpi ;;
+    nlohmann-json3-dev) echo nlohmann-json ;;
+    *-dev) sed -E 's/^(lib)?(.*)-dev$/\2/' <<<"$1" ;;
+    *) echo "$1" ;;
+  esac
+}
+
+need_from_homebrew() {
+  local package formula
+  for package; do
+    formula=$(formula_of "$package")
+    if [[ -z $formula ]] || brew list --formula "$formula" &>/dev/null; then continue; fi
+    say "installing $formula with Homebrew"
+    brew install "$formula" >&2 || fail "could not install $formula: install it, then run this again"
+  done
+  # Homebrew keeps OpenMP out of its own prefix.
+  CMAKE_PREFIX_PATH=$(brew --prefix):$(brew --prefix libomp)${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+  export CMAKE_PREFIX_PATH
+}
+
 need() {
+  if has_homebrew; then
+    need_from_homebrew "$@"
+    return
+  fi
   local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
   for package; do is_present "$package" || missing+=("$package"); done
   ((${#missing[@]} > 0)) || return 0

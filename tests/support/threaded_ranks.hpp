@@ -33,7 +33,7 @@ class threaded_ranks {
                                     const std::scoped_lock guard(lock_);
                                     reports.push_back(text);
                                   }};
-    std::vector<std::jthread> threads;
+    std::vector<std::thread> threads;
     threads.reserve(statuses.size());
     for (std::size_t rank = 0; rank < statuses.size(); ++rank) {
       threads.emplace_back([&, rank] {
@@ -46,6 +46,7 @@ class threaded_ranks {
         }
       });
     }
+    for (std::thread& each : threads) each.join();
   }
 
   double timeout = 200;
