@@ -17,6 +17,8 @@ def pytest_configure():
         if variable in os.environ:
             os.environ[variable] = str(Path(os.environ[variable]).resolve())
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # UCX, which Open MPI may load, would otherwise spin through most of each short run's time.
+    os.environ["UCX_MEM_EVENTS"] = "no"
     for variable in ("EGG_BACKEND", "EGG_COMPARE_CPU", "EGG_PARITY_TRACE", "GPT2_MATMUL_THREADS"):
         os.environ.pop(variable, None)
     os.environ["EGG_DISABLE_GPU"] = "1"
