@@ -18,6 +18,10 @@ namespace {
 
 constexpr const char* loader_name = "libvulkan.so.1";
 
+std::pair<bool, bool> order_of(const adapter& card) {
+  return {card.is_software(), !card.is_discrete()};
+}
+
 class device_list final : public shader_platform {
  public:
   explicit device_list(std::function<PFN_vkGetInstanceProcAddr()> load) : load_(std::move(load)) {}
@@ -62,14 +66,12 @@ class device_list final : public shader_platform {
     for (VkPhysicalDevice each : all) {
       adapter card(*calls_, each);
       if (card.missing.empty()) {
-        usable_.push_back(std::move(card));
+        const auto place = std::ranges::upper_bound(usable_, order_of(card), {}, order_of);
+        usable_.insert(place, std::move(card));
       } else {
         why_none_ += (why_none_.empty() ? "" : "; ") + card.name() + " lacks " + card.missing;
       }
     }
-    std::ranges::stable_sort(usable_, {}, [](const adapter& card) {
-      return std::pair(card.is_software(), !card.is_discrete());
-    });
   }
 
   std::function<PFN_vkGetInstanceProcAddr()> load_;

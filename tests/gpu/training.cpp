@@ -10,6 +10,7 @@
 
 #include "egg/train/parity.hpp"
 #include "support/backends.hpp"
+#include "support/brief_run.hpp"
 #include "support/gpus.hpp"
 #include "support/random_data.hpp"
 #include "support/small_model.hpp"
@@ -49,21 +50,13 @@ void check_run(const train_options& options, const corpus& text, const backend& 
   CHECK(tested.evaluate(held_out).bits_per_byte == expected.evaluate(held_out).bits_per_byte);
 }
 
-train_options brief(model_kind kind, std::size_t population) {
-  train_options options = preset("tiny", kind);
-  options.model.layers = 1;
-  options.optimizer.population = population;
-  options.tokens = 3;
-  return options;
-}
-
 TEST_SUITE_BEGIN("gpu");
 
 TEST_CASE("both models train to the CPU's weights on every atom, in several blocks") {
   for (const gpu_case& gpu : all_gpus()) {
     INFO(gpu.name);
     for (const model_kind kind : {model_kind::gru, model_kind::transformer}) {
-      check_run(brief(kind, 134), documents(), gpu.open({.members = 128, .rows = 256}));
+      check_run(brief_run(kind, 134), documents(), gpu.open({.members = 128, .rows = 256}));
     }
   }
 }
@@ -81,7 +74,7 @@ TEST_CASE("every estimator, rule, shaping and option trains to the CPU's weights
 
 TEST_CASE("a block of several tiles and positions trains to the CPU's weights") {
   for (const model_kind kind : {model_kind::gru, model_kind::transformer}) {
-    check_run(brief(kind, 256), documents(), all_gpus().front().open());
+    check_run(brief_run(kind, 256), documents(), all_gpus().front().open());
   }
 }
 
@@ -90,7 +83,7 @@ TEST_CASE("a vocabulary of several slices trains to the CPU's weights") {
   std::vector<std::string> texts(1085);
   for (std::uint32_t i = 0; i < tokens.size(); ++i) tokens[i] = i * 769 % 1085;
   for (std::size_t i = 0; i < texts.size(); ++i) texts[i].assign(1 + i % 5, 'w');
-  train_options options = brief(model_kind::transformer, 6);
+  train_options options = brief_run(model_kind::transformer, 6);
   options.model.tied_head = true;
   options.tokens = 2;
   check_run(options, corpus::from_tokens(tokens, vocabulary::from_texts(texts)),
@@ -98,7 +91,7 @@ TEST_CASE("a vocabulary of several slices trains to the CPU's weights") {
 }
 
 TEST_CASE("rows that a long step reads are credited once, across launches") {
-  train_options options = brief(model_kind::gru, 4);
+  train_options options = brief_run(model_kind::gru, 4);
   options.model.width = 16;
   options.optimizer.estimator = estimator_kind::rows;
   options.tokens = 260;
@@ -111,7 +104,7 @@ TEST_CASE("rows that a long step reads are credited once, across launches") {
 TEST_CASE("a checkpoint moves between GPU and CPU, and continues identically") {
   const temporary_folder folder;
   const backend gpu = all_gpus().front().open();
-  const train_options options = brief(model_kind::gru, 20);
+  const train_options options = brief_run(model_kind::gru, 20);
   trainer expected(options, documents(), best_backend());
   trainer started(options, documents(), gpu);
   check_steps(started, expected, 1);
@@ -127,7 +120,7 @@ TEST_CASE("a checkpoint moves between GPU and CPU, and continues identically") {
 TEST_CASE("a step is one replay of one graph, and only statistics come back") {
   for (const model_kind kind : {model_kind::gru, model_kind::transformer}) {
     const executor card(hopper());
-    trainer run(brief(kind, 130), documents(),
+    trainer run(brief_run(kind, 130), documents(),
                 make_backend(card, 0, atom_kind::dot, {.members = 128}));
     // The first step grows buffers, so the second is captured again.
     run.step();
@@ -149,7 +142,7 @@ TEST_CASE("a run too large for the card keeps its text and states on the host") 
   const executor card(small);
   {
     const corpus text = corpus::from_bytes(std::string(3 << 20, 'e') + word_salad(1 << 20));
-    const train_options options = brief(model_kind::gru, 520);
+    const train_options options = brief_run(model_kind::gru, 520);
     trainer tested(options, text, make_backend(card, 0, atom_kind::dot));
     trainer expected(options, text, best_backend());
     check_steps(tested, expected, 2);

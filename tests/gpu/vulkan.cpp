@@ -12,9 +12,10 @@
 #include <vector>
 
 #include "support/backends.hpp"
+#include "support/brief_run.hpp"
 #include "support/counted_platform.hpp"
 #include "support/gpus.hpp"
-#include "support/small_model.hpp"
+#include "support/random_data.hpp"
 #include "support/temporary_folder.hpp"
 
 namespace egg::test::vulkan_tests {
@@ -23,14 +24,6 @@ namespace {
 using detail::gpu::backend_choice;
 using detail::gpu::make_backend;
 using watched_vulkan::now;
-
-train_options brief(model_kind kind, std::size_t population) {
-  train_options options = preset("tiny", kind);
-  options.model.layers = 1;
-  options.optimizer.population = population;
-  options.tokens = 3;
-  return options;
-}
 
 std::string refusal_of(const detail::gpu::platform& vulkan) {
   const backend_choice choice{{&vulkan}, false};
@@ -70,7 +63,7 @@ TEST_CASE("auto takes a GPU, and never a software device") {
 TEST_CASE("a lost device ends a run with its cause, and before one auto goes on") {
   skip_without_vulkan();
   const auto vulkan = watched_vulkan::open({.is_software = false});
-  trainer run(brief(model_kind::gru, 4), corpus::from_bytes(word_salad(300)),
+  trainer run(brief_run(model_kind::gru, 4), corpus::from_bytes(word_salad(300)),
               make_backend(*vulkan, 0, atom_kind::dot));
   run.step();
   now.is_lost = true;
@@ -88,7 +81,7 @@ TEST_CASE("a step's dispatches do not grow with a block, and no weights cross") 
     std::vector<std::size_t> dispatches;
     for (const std::size_t population : {4U, 130U, 1024U}) {
       counted_platform counted(*vulkan);
-      trainer run(brief(kind, population), corpus::from_bytes(word_salad(300)),
+      trainer run(brief_run(kind, population), corpus::from_bytes(word_salad(300)),
                   make_backend(counted, 0, atom_kind::dot));
       // The first step grows buffers, and the second is the one that is kept.
       run.step();
@@ -115,7 +108,7 @@ TEST_CASE("blocks shrink to the largest allocation, and a tensor beyond it is re
   const auto vulkan = watched_vulkan::open({.largest_allocation = 4 << 20});
   const backend where = make_backend(*vulkan, 0, atom_kind::dot);
   // In one block, the logits alone would take 6 MiB.
-  const train_options options = brief(model_kind::gru, 4096);
+  const train_options options = brief_run(model_kind::gru, 4096);
   const corpus text = corpus::from_bytes(word_salad(300));
   trainer tested(options, text, where);
   trainer expected(options, text, best_backend());
