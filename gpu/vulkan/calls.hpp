@@ -35,6 +35,7 @@ namespace egg::detail::gpu::vulkan {
 /// A structure of zeros, but for its type.
 template <class Info>
 Info blank(VkStructureType type) {
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the caller sets those
   Info info{};
   info.sType = type;
   return info;
