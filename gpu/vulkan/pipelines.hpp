@@ -5,6 +5,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "gpu/dispatch/pipeline_file.hpp"
 #include "gpu/vulkan/logical_device.hpp"
@@ -39,9 +40,20 @@ class pipelines {
     owned<VkPipeline>& kept = made_[shader];
     if (!kept) {
       kept = compile(shader);
-      save();
+      has_grown_ = true;
     }
     return kept.get();
+  }
+
+  void save() {
+    if (!std::exchange(has_grown_, false)) return;
+    const auto fetch = device_->calls->vkGetPipelineCacheData;
+    std::size_t size = 0;
+    if (fetch(device_->handle, cache_.get(), &size, nullptr) != VK_SUCCESS || size == saved_.size())
+      return;
+    saved_.resize(size);
+    if (fetch(device_->handle, cache_.get(), &size, saved_.data()) == VK_SUCCESS)
+      write_pipelines(path_, saved_.substr(0, size));
   }
 
  private:
@@ -78,19 +90,10 @@ class pipelines {
     return device_->own(made, calls.vkDestroyPipeline);
   }
 
-  void save() {
-    const auto fetch = device_->calls->vkGetPipelineCacheData;
-    std::size_t size = 0;
-    if (fetch(device_->handle, cache_.get(), &size, nullptr) != VK_SUCCESS || size == saved_.size())
-      return;
-    saved_.resize(size);
-    if (fetch(device_->handle, cache_.get(), &size, saved_.data()) == VK_SUCCESS)
-      write_pipelines(path_, saved_.substr(0, size));
-  }
-
   const logical_device* device_;
   std::filesystem::path path_;
   std::string saved_;
+  bool has_grown_ = false;
   owned<VkPipelineLayout> layout_;
   owned<VkPipelineCache> cache_;
   std::map<shader_variant, owned<VkPipeline>> made_;

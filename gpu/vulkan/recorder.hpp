@@ -52,6 +52,7 @@ class recorder final : public shader_device {
     auto made = std::make_unique<recording>(*this, std::move(plan.launches));
     for (const std::vector<dispatch>& submission : plan.submissions)
       made->submissions.push_back(encode(submission, plan.tables));
+    pipelines_.save();
     return made;
   }
 
