@@ -175,7 +175,7 @@ inline std::shared_ptr<optimizer> square_optimizer(const operands& in, optimizer
 template <noise_kind Kind>
 work member_noise(operands& in, const backend& where) {
   return [&in, source = square_optimizer(in, {.noise = Kind}, where)] {
-    const noise_block made = source->ask().noise({0}, 0, in.size.m);
+    const noise_slice made = source->ask().noise({0}, 0, in.size.m);
     std::copy_n(made.view().a.data(), in.bytes.values.size(), in.bytes.values.begin());
   };
 }

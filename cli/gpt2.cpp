@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "cli/gpt2_requests.hpp"
+#include "cli/output_files.hpp"
 #include "cli/streamed_text.hpp"
 #include "egg/io/atomic_file.hpp"
 #include "egg/io/loaded_files.hpp"
@@ -96,8 +97,8 @@ int run(const perplexity_request& request) {
 
 int run(const tokenize_request& request) {
   if (request.out) {
-    refuse_to_replace(std::filesystem::path(*request.out) / "input.bin", request.force);
-    refuse_to_replace(std::filesystem::path(*request.out) / "decoding.bin", request.force);
+    require_new_output(std::filesystem::path(*request.out) / "input.bin", request.force);
+    require_new_output(std::filesystem::path(*request.out) / "decoding.bin", request.force);
   }
   const gpt2_tokenizer tokenizer = gpt2_tokenizer::load(request.folder());
   const std::vector<std::uint32_t> ids = tokens_of(request.paths, tokenizer);

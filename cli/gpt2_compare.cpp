@@ -15,6 +15,7 @@
 #include "bench/processor_name.hpp"
 #include "bench/report/benchmark_run.hpp"
 #include "cli/gpt2_requests.hpp"
+#include "cli/output_files.hpp"
 #include "egg/io/atomic_file.hpp"
 
 namespace egg::cli {
@@ -170,7 +171,7 @@ int run(const compare_request& request) {
   for (const std::string& name : request.backends.empty() ? usable_backends() : request.backends)
     backends.push_back(request.open(name));
   if (request.out) {
-    refuse_to_replace(*request.out, request.force);
+    require_new_output(*request.out, request.force);
     detail::require_writable(*request.out, 0);
   }
   const std::vector<std::uint32_t> prompt = prompt_of(request);

@@ -90,11 +90,4 @@ int run(const perplexity_request& request);
 int run(const tokenize_request& request);
 int run(const compare_request& request);
 
-/// Throws, unless it is forced, if writing `path` would replace something.
-inline void refuse_to_replace(const std::filesystem::path& path, bool force) {
-  if (std::error_code ignored; force || !std::filesystem::exists(path, ignored)) return;
-  detail::throw_file_error(path,
-                           "it exists already: replace it with --force, or choose another --out");
-}
-
 }  // namespace egg::cli

@@ -57,7 +57,7 @@ class layer_report {
           row(each.name, each.values, each.moved ? fmt::format("{:.1f}%", 100 * *each.moved) : "-");
     }
     text += "\n" + heading("activations", "variation");
-    for (const activity& each : activities_) {
+    for (const experimental::activity& each : activities_) {
       text += row(each.name, each.values, fmt::format("{:.2f}", each.variation));
     }
     return text;
@@ -75,7 +75,7 @@ class layer_report {
       nlohmann::json& entry = result["weights"][each.name] = object(each.values);
       if (each.moved) entry["moved"] = *each.moved;
     }
-    for (const activity& each : activities_) {
+    for (const experimental::activity& each : activities_) {
       nlohmann::json& entry = result["activations"][each.name] = object(each.values);
       entry["variation"] = each.variation;
     }
@@ -96,7 +96,7 @@ class layer_report {
       if (!each.is_vector)
         check_saturation(each.name, each.values.saturation, most_saturated_weights);
     }
-    for (const activity& each : activities_) {
+    for (const experimental::activity& each : activities_) {
       if (text_varies_ && each.variation < least_variation) {
         found[each.name] = each.name +
                            " has collapsed, and no longer depends on the text: lower --lr or "
@@ -131,7 +131,7 @@ class layer_report {
   };
 
   std::vector<tensor> tensors_;
-  std::vector<activity> activities_;
+  std::vector<experimental::activity> activities_;
   bool text_varies_;
 };
 

@@ -12,6 +12,7 @@
 #include <system_error>
 #include <vector>
 
+#include "cli/output_files.hpp"
 #include "cli/report_request.hpp"
 #include "egg/io/atomic_file.hpp"
 #include "egg/io/input_file.hpp"
@@ -19,24 +20,17 @@
 namespace egg::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
 struct output {
   std::string flag;
   fs::path path;
   std::string report::formats::* format;
 };
 
-fs::path resolved(const fs::path& path) {
-  std::error_code ignored;
-  return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
-}
-
 std::vector<output> requested_outputs(const report_request& request) {
   std::vector<output> outputs;
   const auto add = [&](const output& added) {
     for (const output& earlier : outputs) {
-      if (added.path.empty() || resolved(earlier.path) != resolved(added.path)) continue;
+      if (added.path.empty() || !same_file(earlier.path, added.path)) continue;
       throw option_error(earlier.flag + " and " + added.flag + " both name " + added.path.native() +
                          ": choose a file for each");
     }
@@ -48,16 +42,6 @@ std::vector<output> requested_outputs(const report_request& request) {
   return outputs;
 }
 
-/// Not even `--force` allows it.
-void refuse_input_as_output(const output& target, const std::vector<std::string>& inputs) {
-  std::error_code ignored;
-  for (const std::string& input : inputs) {
-    if (!fs::equivalent(target.path, input, ignored)) continue;
-    detail::throw_file_error(target.path,
-                             target.flag + " is one of this report's inputs: choose another file");
-  }
-}
-
 /// An earlier report may go, so that a page can be redrawn as a log grows.
 void require_empty_or_report(const output& target) {
   std::error_code ignored;
@@ -67,10 +51,7 @@ void require_empty_or_report(const output& target) {
   std::string buffer(expected.size(), '\0');
   const std::span<char> start = detail::input_file(target.path).read(buffer);
   if (start.empty() || std::ranges::equal(start, expected)) return;
-  detail::throw_file_error(
-      target.path,
-      target.flag +
-          " exists already, and is not a report: replace it with --force, or choose another file");
+  refuse_to_replace(target.flag, target.path, ", and is not a report:");
 }
 
 }  // namespace
@@ -87,8 +68,8 @@ int run(const report_request& request) {
   }
   const std::vector<output> outputs = requested_outputs(request);
   for (const output& target : outputs) {
-    refuse_input_as_output(target, request.runs);
-    refuse_input_as_output(target, request.logs);
+    refuse_input_as_output(target.flag, target.path, request.runs);
+    refuse_input_as_output(target.flag, target.path, request.logs);
     if (!request.force) require_empty_or_report(target);
   }
   const report::formats made = report::make_report(request.runs, request.logs);

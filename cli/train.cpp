@@ -300,6 +300,8 @@ class session {
     if (request_->log && row_ && ranks_.leads() && !log_failure_) {
       detail::team_access::of(ranks_).ranks.require_present();
       if (!log_) {
+        // This rank's host may hold another file under that name.
+        check_log(*request_->log, *request_, inputs_, true);
         // The rank that led before may have been lost with a row unwritten.
         log_.emplace(*request_->log, previous_row_.value_or(*row_).step - 1);
         if (previous_row_) log_->add(*previous_row_);
@@ -363,11 +365,11 @@ int run(const train_request& request, const team& ranks) {
   detail::require_memory(detail::training_bytes(plan.options, plan.vocab, where.threads()));
   const texts inputs = load_texts(request, plan);
   const fs::path out = detail::team_access::of(ranks).from_leader([&] {
-    if (request.log) check_log(*request.log, request, inputs);
+    if (request.log) check_log(*request.log, request, inputs, request.resume.has_value());
     return checked_output(request, plan, inputs).native();
   });
 
-  const driver_options sharing = {.exchange = request.exchange};
+  const team_driver_options sharing = {.exchange = request.exchange};
   team_trainer trained =
       request.resume ? team_trainer::load(*request.resume, inputs.training, ranks, where, sharing)
                      : team_trainer(plan.options, inputs.training, ranks, where, sharing);

@@ -13,6 +13,7 @@
 #include <system_error>
 #include <vector>
 
+#include "cli/output_files.hpp"
 #include "cli/requests.hpp"
 #include "cli/token_files.hpp"
 #include "cli/training_log.hpp"
@@ -24,8 +25,6 @@
 #include "egg/train/options_json.hpp"
 
 namespace egg::cli {
-
-namespace fs = std::filesystem;
 
 /// `base`, with the options that were given as flags or in the config file.
 inline train_options with_flags(train_options base, const train_request& request) {
@@ -110,28 +109,12 @@ inline texts load_texts(const train_request& request, const run_plan& plan) {
   return {whole.slice(0, kept), whole.slice(kept, held_out)};
 }
 
-/// Also for files that do not exist yet.
-inline bool same_file(const fs::path& first, const fs::path& second) {
-  std::error_code ignored;
-  if (fs::exists(first, ignored)) return fs::equivalent(first, second, ignored);
-  const fs::path resolved = fs::weakly_canonical(fs::absolute(first, ignored), ignored);
-  return !resolved.empty() &&
-         resolved == fs::weakly_canonical(fs::absolute(second, ignored), ignored);
-}
-
-/// Not even `--force` allows it.
-inline void refuse_input_as_output(const char* flag, const fs::path& output, const texts& inputs,
-                                   const train_request& request) {
-  std::error_code ignored;
-  if (!fs::exists(output, ignored)) return;
-  const auto is_output = [&](const fs::path& input) { return same_file(output, input); };
-  if (std::ranges::any_of(inputs.training.files(), is_output) ||
-      std::ranges::any_of(inputs.held_out.files(), is_output) ||
-      (request.config && is_output(*request.config)) ||
-      (request.vocab && is_output(*request.vocab))) {
-    detail::throw_file_error(
-        output, fmt::format("{} is one of this run's inputs: choose another file", flag));
-  }
+inline std::vector<fs::path> files_read(const train_request& request, const texts& inputs) {
+  std::vector<fs::path> files = inputs.training.files();
+  files.insert(files.end(), inputs.held_out.files().begin(), inputs.held_out.files().end());
+  if (request.config) files.emplace_back(*request.config);
+  if (request.vocab) files.emplace_back(*request.vocab);
+  return files;
 }
 
 inline fs::path new_checkpoint_name() {
@@ -153,22 +136,22 @@ inline fs::path checked_output(const train_request& request, const run_plan& pla
                                const texts& inputs) {
   const std::optional<std::string>& named = request.out ? request.out : request.resume;
   fs::path out = named ? fs::path(*named) : new_checkpoint_name();
-  refuse_input_as_output("--out", out, inputs, request);
+  refuse_input_as_output("--out", out, files_read(request, inputs));
   const std::vector<parameter> all = detail::parameters_of(plan.options, plan.vocab);
   const std::uint64_t header_bytes = 8192 + 1024 * all.size();
   detail::require_writable(out, detail::parameter_bytes(plan.options, all) +
                                     detail::state_bytes(plan.options) + plan.vocab.stored().size() +
                                     header_bytes);
   if (fs::exists(out) && !request.force && !(request.resume && same_file(out, *request.resume))) {
-    detail::throw_file_error(out,
-                             "--out exists already: continue it with --resume, replace it with "
-                             "--force, or choose another file");
+    refuse_to_replace("--out", out, ": continue it with --resume,");
   }
   return out;
 }
 
-inline void check_log(const fs::path& log, const train_request& request, const texts& inputs) {
-  refuse_input_as_output("--log", log, inputs, request);
+/// `continues` is whether a log that is there may be this run's own.
+inline void check_log(const fs::path& log, const train_request& request, const texts& inputs,
+                      bool continues) {
+  refuse_input_as_output("--log", log, files_read(request, inputs));
   if ((request.out && same_file(log, *request.out)) ||
       (request.resume && same_file(log, *request.resume))) {
     detail::throw_file_error(log, "--log is this run's checkpoint: choose another file");
@@ -176,9 +159,7 @@ inline void check_log(const fs::path& log, const train_request& request, const t
   std::error_code ignored;
   if (!fs::exists(log, ignored)) detail::require_writable(log, 0);
   if (request.force || !fs::is_regular_file(log, ignored) || fs::file_size(log) == 0) return;
-  if (request.resume && training_log::is_log(log)) return;
-  detail::throw_file_error(log,
-                           "--log exists already: replace it with --force, or choose another file");
+  if (!continues || !training_log::is_log(log)) refuse_to_replace("--log", log);
 }
 
 /// What is allowed, but is unlikely to be what was meant.
@@ -199,7 +180,7 @@ inline std::vector<std::string> warnings(const train_request& request, const tra
   detail::for_each_transformer_option(needing(model_kind::transformer, "--model transformer"));
   warn_unless(model.kind == model_kind::gru, "shared-state", "--model gru");
   warn_unless(model.positions == position_kind::rope, "rope-base", "--positions rope");
-  warn_unless(model.transform != experimental::transform_kind::none, "transform-span",
+  warn_unless(model.transform.kind != experimental::transform_kind::none, "transform-span",
               "--transform");
   const update_rule rule = options.optimizer.rule;
   for (const char* name : {"lr", "schedule", "decay-steps", "warmup-steps", "weight-decay"}) {

@@ -74,7 +74,7 @@ int main() try {
     const auto fitness =
         correct(batch(search.steps()), [&](egg::parameter_id id, inputs in, auto out) {
           const egg::packed_weights packed(search.weights(id));
-          const egg::noise_block noise = asked.noise(id, 0, members);
+          const egg::noise_slice noise = asked.noise(id, 0, members);
           egg::gemm(in, egg::perturbed(packed, noise.view()), out);
           seen.inputs(id, in);
         });

@@ -47,8 +47,8 @@ class regression {
   /// Tells `count` members from `first` on.
   void score(std::size_t first, std::size_t count) {
     const population members = search.ask();
-    const noise_block table_noise = members.noise(table, first, count);
-    const noise_block matrix_noise = members.noise(matrix, first, count);
+    const noise_slice table_noise = members.noise(table, first, count);
+    const noise_slice matrix_noise = members.noise(matrix, first, count);
     const perturbation noise = matrix_noise.view();
     const perturbation of_table = table_noise.view();
     observations seen = members.observe(first, count);

@@ -22,14 +22,14 @@ namespace {
 TEST_CASE("a pair has opposite noise, any slice agrees, and each step draws anew") {
   optimizer search({.population = 8, .rank = 2}, best_backend());
   const parameter_id id = search.add({.rows = 40, .cols = 50});
-  const noise_block all = search.ask().noise(id, 0, 8);
-  const noise_block slice = search.ask().noise(id, 3, 2);
+  const noise_slice all = search.ask().noise(id, 0, 8);
+  const noise_slice slice = search.ask().noise(id, 3, 2);
   for (std::size_t i = 0; i < 80; ++i) CHECK(all.view().a(2, i) == -all.view().a(3, i));
   CHECK(copy_of(all.view().b.block(2, 0, 1, 100)) == copy_of(all.view().b.block(3, 0, 1, 100)));
   CHECK(copy_of(slice.view().a) == copy_of(all.view().a.block(3, 0, 2, 80)));
 
   search.tell(random_fitness(8));
-  const noise_block next = search.ask().noise(id, 0, 8);
+  const noise_slice next = search.ask().noise(id, 0, 8);
   CHECK(copy_of(next.view().a) != copy_of(all.view().a));
 }
 
@@ -39,7 +39,7 @@ TEST_CASE("perturbations have deviation sigma, for each kind of noise and rank")
       optimizer search({.population = 2000, .rank = rank, .noise = kind, .sigma = 2.5},
                        best_backend());
       const parameter_id id = search.add({.cols = 1, .sigma_scale = 2});
-      const noise_block made = search.ask().noise(id, 0, 2000);
+      const noise_slice made = search.ask().noise(id, 0, 2000);
       const perturbation noise = made.view();
       double squares = 0;
       for (std::size_t m = 0; m < 2000; ++m) {
@@ -55,7 +55,7 @@ TEST_CASE("perturbations have deviation sigma, for each kind of noise and rank")
 TEST_CASE("a parameter whose sigma is zero is neither perturbed nor moved") {
   optimizer search({.population = 8, .lr = 9}, best_backend());
   const parameter_id id = search.add({.cols = 9, .deviation = 0, .sigma_scale = 0});
-  const noise_block made = search.ask().noise(id, 0, 8);
+  const noise_slice made = search.ask().noise(id, 0, 8);
   CHECK(made.view().multiplier == 0);
   search.tell(random_fitness(8));
   CHECK(copy_of(search.weights(id)) == int8s(9, 0));
@@ -69,7 +69,7 @@ TEST_CASE("written-out weights are the noise added to the weights, and nothing c
       search.add({.kind = parameter_kind::vector, .cols = 35, .mean = -120});
   const population members = search.ask();
   for (const parameter_id id : {matrix, vector}) {
-    const noise_block made = members.noise(id, 2, 1);
+    const noise_slice made = members.noise(id, 2, 1);
     const perturbation noise = made.view();
     const matrix_view<const std::int8_t> base = search.weights(id);
     const std::vector<double> exact = members.weights<double>(id, 2);

@@ -171,13 +171,13 @@ TEST_CASE("a population's noise, made on device memory, perturbs as the host's d
     const auto w = on.matrix(width, width, 2);
     const auto x = on.matrix(2 * pairs, width);
 
-    const noise_block of_vector = members.noise(vector, 6, 2 * pairs);
+    const noise_slice of_vector = members.noise(vector, 6, 2 * pairs);
     perturb_vector<scalar>(w.host.block(0, 0, 1, width), of_vector.view(), x.host);
     on.stream.perturb_vector(w.device.block(0, 0, 1, width),
                              on.stream.noise(members, vector, 6, a.device, b.device), x.device);
     CHECK(x.agrees());
 
-    const noise_block of_square = members.noise(square, 6, 2 * pairs);
+    const noise_slice of_square = members.noise(square, 6, 2 * pairs);
     const gpu_perturbation noise = on.stream.noise(members, square, 6, a.device, b.device);
     const twin<std::uint32_t> tokens(*on.shared->stream, 1, 2 * pairs,
                                      on.random.indices(2 * pairs, width), 0);

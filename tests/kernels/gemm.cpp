@@ -166,7 +166,7 @@ TEST_CASE_TEMPLATE("a callable epilogue is handed every sum once", Arch, EGG_ARC
     gemm(in.x.view(), packed_on<Arch>(in.w.view()), [&](const tile& done) {
       for (std::size_t i = 0; i < done.sums.rows(); ++i) {
         for (std::size_t j = 0; j < done.sums.cols(); ++j)
-          y(done.row + i, done.col + j) += done.sums(i, j) + 1;
+          y(done.first_row + i, done.first_col + j) += done.sums(i, j) + 1;
       }
     });
     REQUIRE(y.holds([&](std::size_t m, std::size_t n) { return in.sums()(m, n) + 1; }));

@@ -83,10 +83,10 @@ bool scaled_gemm_follows_formula(std::uint64_t seed) {
   const guarded_matrix<float> bias(random, 1, random.coin() ? n : 0);
   roughen(random, x.view());
   roughen(random, w.view());
-  const scaled_options options{{bias.view().data(), bias.view().cols()},
-                               random.coin(),
-                               random.below(m / 4 + 1),
-                               32 * random.below(n / 64 + 1)};
+  const scaled_gemm_options options{{bias.view().data(), bias.view().cols()},
+                                    random.coin(),
+                                    random.below(m / 4 + 1),
+                                    32 * random.below(n / 64 + 1)};
   const guarded_matrix<float> y(random, m - options.first_row, n - options.first_col);
 
   std::vector<float> expected;

@@ -22,8 +22,7 @@ constexpr train_options full_transformer = {.model = {.kind = model_kind::transf
                                                       .biases = true,
                                                       .embedding_mlp = true,
                                                       .tied_head = true,
-                                                      .transform = transform_kind::ntt65537,
-                                                      .transform_span = 2}};
+                                                      .transform = {transform_kind::ntt65537, 2}}};
 
 std::vector<std::int8_t> written_out(const population& members, parameter_id id,
                                      std::size_t member) {

@@ -76,9 +76,9 @@ inline std::vector<train_options> transformer_variants() {
   another().tied_head = true;
   another().rescale_qkv = true;
   another().rescale_residual = true;
-  another().transform = transform_kind::walsh;
-  another().transform = transform_kind::ntt257;
-  another().transform = transform_kind::ntt65537;
+  another().transform.kind = transform_kind::walsh;
+  another().transform.kind = transform_kind::ntt257;
+  another().transform.kind = transform_kind::ntt65537;
   return all;
 }
 

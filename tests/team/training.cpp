@@ -47,7 +47,7 @@ struct expected_run {
   }
 
   /// Every rank that is left must have seen the same, and the checkpoint be the same to the byte.
-  void check(threaded_ranks& all, const driver_options& sharing = {},
+  void check(threaded_ranks& all, const team_driver_options& sharing = {},
              const std::function<backend(std::size_t)>& where = one_thread) const {
     std::filesystem::remove(folder / "team");
     all.run([&](const team& ranks) {

@@ -45,8 +45,8 @@ struct requantize {
 
 /// Finished sums that a callable epilogue is handed. They live only until it returns.
 struct tile {
-  std::size_t row = 0;  ///< where sums(0, 0) belongs in the whole result
-  std::size_t col = 0;
+  std::size_t first_row = 0;  ///< where sums(0, 0) belongs in the whole result
+  std::size_t first_col = 0;
   matrix_view<const std::int32_t> sums{};
 };
 

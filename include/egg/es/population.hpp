@@ -20,7 +20,7 @@ class gpu_stream;
 class optimizer;
 
 /// One parameter's noise for some members, in the form that the perturbed kernels take.
-class noise_block {
+class noise_slice {
  public:
   /// Valid while this object lives.
   [[nodiscard]] perturbation view() const& {
@@ -35,7 +35,7 @@ class noise_block {
  private:
   friend class population;
 
-  noise_block(const detail::device& device, const detail::noise_spec& spec, std::size_t first,
+  noise_slice(const detail::device& device, const detail::noise_spec& spec, std::size_t first,
               std::size_t members)
       : spec_(spec),
         members_(members),
@@ -60,7 +60,7 @@ class population {
   [[nodiscard]] std::size_t size() const { return size_; }
 
   /// The noise of `count` members from `first` on.
-  [[nodiscard]] noise_block noise(parameter_id id, std::size_t first, std::size_t count) const {
+  [[nodiscard]] noise_slice noise(parameter_id id, std::size_t first, std::size_t count) const {
     detail::require(id.index < specs_.size(), "population: no such parameter");
     require_members(first, count);
     return {*device_, specs_[id.index], first, count};
@@ -74,7 +74,7 @@ class population {
     detail::require(estimator_ != estimator_kind::projected,
                     "population: estimator projected credits the products that members share, so "
                     "they cannot be written out: use `noise`, or another estimator");
-    const noise_block made = noise(id, member, 1);
+    const noise_slice made = noise(id, member, 1);
     const detail::noise_spec& spec = made.spec_;
     const detail::tensor_info& info = device_->info(id);
     const std::span<const std::int8_t> base = device_->weights(id);

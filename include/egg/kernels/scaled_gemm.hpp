@@ -93,7 +93,7 @@ class scaled_rows {
   std::size_t cols_;
 };
 
-struct scaled_options {
+struct scaled_gemm_options {
   std::span<const float> bias{};  ///< none, or one for each row of the weights
   bool accumulate = false;        ///< adds to y
   /// Where y lies in the whole product. `first_col` is a multiple of `scaled_block_size`.
@@ -104,7 +104,7 @@ struct scaled_options {
 /// Any block of x wᵀ + bias, with the same bits however the product is cut up.
 template <std::size_t N, std::size_t K, class Arch>
 void gemm(const scaled_rows<Arch>& x, const scaled_weights<N, K, Arch>& weights,
-          matrix_view<float> y, const scaled_options& options = {}) {
+          matrix_view<float> y, const scaled_gemm_options& options = {}) {
   using detail::require;
   const std::size_t row = options.first_row;
   const std::size_t col = options.first_col;

@@ -26,6 +26,11 @@ namespace experimental {
 /// been seen to help.
 enum class transform_kind : std::uint8_t { none, walsh, ntt257, ntt65537 };
 
+struct transform_options {
+  transform_kind kind = transform_kind::none;
+  std::size_t span = 4;  ///< the tokens that it covers: 2, 4, 8 or 16
+};
+
 }  // namespace experimental
 
 struct model_options {
@@ -54,8 +59,7 @@ struct model_options {
   bool tied_head = false;         ///< the head's matrix is the embedding
   bool rescale_qkv = false;       ///< queries, keys and values are rescaled, and not clipped
   bool rescale_residual = false;  ///< the same for each sum of the stream and a branch
-  experimental::transform_kind transform = experimental::transform_kind::none;
-  std::size_t transform_span = 4;  ///< experimental too: the tokens that it covers: 2, 4, 8 or 16
+  experimental::transform_options transform{};
 };
 
 namespace detail {
@@ -94,9 +98,9 @@ void for_each_transformer_option(Visit visit, Options&... all) {
   visit("rescale-qkv", "Transformer: rescale queries, keys and values", all.rescale_qkv...);
   visit("rescale-residual", "Transformer: rescale residual sums", all.rescale_residual...);
   visit("transform", "Transformer, experimental: embed a transform of recent ids",
-        all.transform...);
+        all.transform.kind...);
   visit("transform-span", "Transformer: the ids that it covers; 2, 4, 8 or 16",
-        all.transform_span...);
+        all.transform.span...);
 }
 
 inline void require_valid_heads(const model_options& options) {
@@ -129,9 +133,9 @@ inline void require_valid(const model_options& options) {
   require_in_range("vector-scale", options.vector_scale, 1.0 / 16, 16.0);
   require_in_range<std::size_t>("heads", options.heads, 1, 1024);
   require_in_range<std::uint64_t>("rope-base", options.rope_base, 2, max_rope_base);
-  if (options.transform_span < 2 || options.transform_span > 16 ||
-      !std::has_single_bit(options.transform_span)) {
-    throw option_error("transform-span is " + std::to_string(options.transform_span) +
+  if (options.transform.span < 2 || options.transform.span > 16 ||
+      !std::has_single_bit(options.transform.span)) {
+    throw option_error("transform-span is " + std::to_string(options.transform.span) +
                        ": choose 2, 4, 8 or 16");
   }
   if (options.kind == model_kind::transformer) require_valid_heads(options);

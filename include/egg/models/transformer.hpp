@@ -29,7 +29,7 @@ class transformer_model final : public network {
   transformer_model(const model_plan& plan, const parameter_sink& add)
       : options_(plan.options),
         window_(plan.window),
-        transform_(options_.transform, options_.transform_span) {
+        transform_(options_.transform.kind, options_.transform.span) {
     const std::size_t width = options_.width;
     const layer_maker make(options_, add, options_.biases);
     embedding_ = make.table("embedding", plan.rows(), q4_one,

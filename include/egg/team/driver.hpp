@@ -22,7 +22,7 @@
 
 namespace egg {
 
-struct driver_options {
+struct team_driver_options {
   exchange_kind exchange = exchange_kind::automatic;
   /// The least time between two snapshots, at each of which weights are compared. There is more
   /// where they would take over a hundredth of the time.
@@ -34,7 +34,7 @@ namespace detail {
 class driver {
  public:
   /// The optimiser must stay where it is, and from now on only this may change it.
-  driver(optimizer& search, team ranks, const driver_options& options, std::size_t state_size,
+  driver(optimizer& search, team ranks, const team_driver_options& options, std::size_t state_size,
          first_states origin)
       : search_(&search),
         team_(std::move(ranks)),
@@ -315,7 +315,7 @@ class driver {
   optimizer* search_;
   team team_;
   crew* crew_;
-  driver_options options_;
+  team_driver_options options_;
   std::size_t state_size_;
   snapshots snapshots_;
   balancer balancer_;
@@ -342,7 +342,7 @@ class team_driver {
   /// Tells the optimiser, by `tell_slice`, the fitness of the `count` members from `first`.
   using scorer = std::function<void(const population&, std::size_t first, std::size_t count)>;
 
-  team_driver(optimizer& search, team ranks, const driver_options& options = {})
+  team_driver(optimizer& search, team ranks, const team_driver_options& options = {})
       : search_(&search), driver_(search, std::move(ranks), options, 0, {}) {}
 
   /// One step, for which `score` may be called several times. After a loss it is called for earlier

@@ -13,6 +13,7 @@
 #include "egg/train/model_runner.hpp"
 
 namespace egg {
+namespace experimental {
 
 struct activity {
   std::string name;
@@ -20,7 +21,11 @@ struct activity {
   double variation = 0;  ///< a feature's deviation from token to token; near 0 it carries nothing
 };
 
+}  // namespace experimental
+
 namespace detail {
+
+using experimental::activity;
 
 inline constexpr std::size_t activity_tokens = 256;
 

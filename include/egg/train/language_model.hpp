@@ -111,7 +111,7 @@ class language_model {
   }
 
   /// What each layer computes over the first 256 tokens of `text`.
-  [[nodiscard]] std::vector<activity> activities(const corpus& text) const {
+  [[nodiscard]] std::vector<experimental::activity> activities(const corpus& text) const {
     require_own_vocabulary(text);
     const auto weights = evaluated();
     detail::model_runner runner = reader(*weights);

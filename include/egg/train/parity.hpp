@@ -51,8 +51,7 @@ inline std::vector<train_options> parity_cases() {
                         .embedding_mlp = true,
                         .rescale_qkv = true,
                         .rescale_residual = true,
-                        .transform = transform_kind::ntt65537,
-                        .transform_span = 2};
+                        .transform = {transform_kind::ntt65537, 2}};
   return cases;
 }
 

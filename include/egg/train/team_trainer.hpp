@@ -12,13 +12,23 @@
 #include "egg/train/trainer.hpp"
 
 namespace egg {
+namespace experimental {
+
+/// A rank's part in the last step.
+struct rank_part {
+  std::size_t members = 0;
+  std::uint64_t bytes_sent = 0;  ///< for fitness and votes
+  exchange_kind exchange = exchange_kind::fitness;
+};
+
+}  // namespace experimental
 
 /// A `trainer` whose population is shared among a team, with the same results. Every rank makes the
 /// same calls, and gets the same answers.
 class team_trainer {
  public:
   team_trainer(const train_options& options, corpus text, team ranks,
-               const backend& where = native_backend(), const driver_options& sharing = {})
+               const backend& where = native_backend(), const team_driver_options& sharing = {})
       : team_trainer(std::move(ranks), options, std::move(text), where) {
     start(sharing, [size = detail::state_size(options)](detail::member_range members) {
       return trainer::state_buffer(members.count * size);
@@ -28,7 +38,7 @@ class team_trainer {
   /// Every rank reads the file, which any number of ranks may have written.
   static team_trainer load(const std::filesystem::path& path, corpus text, team ranks,
                            const backend& where = native_backend(),
-                           const driver_options& sharing = {}) {
+                           const team_driver_options& sharing = {}) {
     const auto file = std::make_shared<const detail::checkpoint>(path);
     team_trainer resumed(std::move(ranks), file->options(), std::move(text), where);
     resumed.run_->restore_weights(*file, path);
@@ -79,14 +89,7 @@ class team_trainer {
   [[nodiscard]] std::uint64_t steps() const { return run_->steps(); }
   [[nodiscard]] std::string weights_hash() const { return run_->weights_hash(); }
 
-  /// This rank's part in the last step.
-  struct part {
-    std::size_t members = 0;
-    std::uint64_t bytes_sent = 0;  ///< for fitness and votes
-    exchange_kind exchange = exchange_kind::fitness;
-  };
-
-  [[nodiscard]] part own_part() const {
+  [[nodiscard]] experimental::rank_part own_part() const {
     if (!driver_) return {run_->share_.count};
     return {driver_->share().count, driver_->step_bytes(), driver_->exchange()};
   }
@@ -99,7 +102,7 @@ class team_trainer {
                     detail::round_up(options.optimizer.population / ranks_.size(), 2)))) {}
 
   /// A rank that started alone just trains.
-  void start(const driver_options& sharing, detail::first_states origin,
+  void start(const team_driver_options& sharing, detail::first_states origin,
              const std::string& checkpoint = "none") {
     detail::crew& crew = detail::team_access::of(ranks_);
     if (crew.ranks.first_size() == 1) return;
