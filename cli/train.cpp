@@ -80,7 +80,7 @@ class session {
       on_cpu_ = request.resume ? trainer::load(*request.resume, inputs_.training, cpu)
                                : trainer(run_.model().options(), inputs_.training, cpu);
     }
-    if (request.log && ranks_.leads()) log_.emplace(*request.log, first_step_);
+    if (request.log && ranks_.leads()) log_.emplace(*request.log, first_step_, first_step_);
   }
 
   void introduce() const {
@@ -303,7 +303,7 @@ class session {
         // This rank's host may hold another file under that name.
         check_log(*request_->log, *request_, inputs_, true);
         // The rank that led before may have been lost with a row unwritten.
-        log_.emplace(*request_->log, previous_row_.value_or(*row_).step - 1);
+        log_.emplace(*request_->log, first_step_, previous_row_.value_or(*row_).step - 1);
         if (previous_row_) log_->add(*previous_row_);
       }
       log_->add(*row_);

@@ -36,10 +36,12 @@ class training_log {
     return start == header;
   }
 
-  /// A run that resumes at `step` continues its log from there.
-  training_log(std::filesystem::path path, std::uint64_t step) : path_(std::move(path)) {
+  /// Continues a log from `step`. This process's clock started at `first_step`, so the time of that
+  /// row is added to those that follow.
+  training_log(std::filesystem::path path, std::uint64_t first_step, std::uint64_t step)
+      : path_(std::move(path)) {
     const bool continues = step > 0 && std::filesystem::is_regular_file(path_) && is_log(path_);
-    if (continues) drop_rows_after(step);
+    if (continues) keep_rows(first_step, step);
     file_.open(path_, std::ios::binary | (continues ? std::ios::app : std::ios::trunc));
     if (!file_) detail::throw_system_error(path_, "open the log");
     if (!continues) file_ << header;
@@ -47,8 +49,9 @@ class training_log {
   }
 
   void add(const row& step) {
-    file_ << fmt::format("{},{:.3f},{},{:.0f},{:.5f},{}\n", step.step, step.seconds,
-                         step.member_tokens, step.member_tokens_per_second, step.training_bits,
+    file_ << fmt::format("{},{:.3f},{},{:.0f},{:.5f},{}\n", step.step,
+                         earlier_seconds_ + step.seconds, step.member_tokens,
+                         step.member_tokens_per_second, step.training_bits,
                          step.held_out_bits ? fmt::format("{:.5f}", *step.held_out_bits) : "");
     flush();
   }
@@ -57,11 +60,14 @@ class training_log {
   static constexpr std::string_view header = report::log_header;
 
   /// After a crash the log is ahead of the checkpoint, and those steps are about to run again.
-  void drop_rows_after(std::uint64_t step) const {
+  void keep_rows(std::uint64_t first_step, std::uint64_t last_step) {
     std::ifstream rows(path_, std::ios::binary);
     std::uintmax_t kept = 0;
     for (std::string line; std::getline(rows, line) && !rows.eof(); kept += line.size() + 1) {
-      if (std::strtoull(line.c_str(), nullptr, 10) > step) break;
+      char* rest = nullptr;
+      const std::uint64_t step = std::strtoull(line.c_str(), &rest, 10);
+      if (step > last_step) break;
+      if (step <= first_step && *rest == ',') earlier_seconds_ = std::strtod(rest + 1, nullptr);
     }
     std::filesystem::resize_file(path_, kept);
   }
@@ -73,6 +79,7 @@ class training_log {
 
   std::filesystem::path path_;
   std::ofstream file_;
+  double earlier_seconds_ = 0;
 };
 
 }  // namespace egg::cli

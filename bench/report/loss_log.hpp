@@ -128,13 +128,10 @@ class loss_log_reader {
     if (!log_.training.empty() && step <= log_.training.back().step) {
       fail(fmt::format("line {}: the steps do not rise", line_number_));
     }
-    // The clock of a resumed run starts again from zero.
-    if (values[seconds_column] < clock_) earlier_seconds_ += clock_;
-    clock_ = values[seconds_column];
-    log_.training.push_back({step, earlier_seconds_ + clock_, values[training_column]});
-    if (checked) {
-      log_.held_out.push_back({step, earlier_seconds_ + clock_, values[held_out_column]});
-    }
+    // A rank that takes over the log has a clock of its own, which may be a little behind.
+    clock_ = std::max(clock_, values[seconds_column]);
+    log_.training.push_back({step, clock_, values[training_column]});
+    if (checked) log_.held_out.push_back({step, clock_, values[held_out_column]});
     log_.member_tokens_per_second = values[rate_column];
   }
 
@@ -160,7 +157,6 @@ class loss_log_reader {
   bool as_written_ = false;
   std::string bad_row_;  ///< an error, unless that row turns out to be the last
   double clock_ = 0;
-  double earlier_seconds_ = 0;
 };
 
 }  // namespace egg::report

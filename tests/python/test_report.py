@@ -159,8 +159,8 @@ def test_the_log_of_a_real_training(text):
     assert (row[1], row[4]) == ("6", f"{float(last[4]):.4f}")
 
 
-def test_curves_fall_and_a_resumed_clock_continues():
-    rows = "1,1,0,9,8,\n2,3,0,9,7,\n3,1,0,9,6,\n"
+def test_curves_fall_against_steps_and_against_time():
+    rows = "1,1,0,9,8,\n2,3,0,9,7,\n3,4,0,9,6,\n"
     page = Page("--log", write("log.csv", (HEADER + rows).encode()))
     assert page.rows("Training")[0][2] == "4.0"
     for curve, middle in zip(page.curves(), (1 / 2, 2 / 3), strict=True):
