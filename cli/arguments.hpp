@@ -50,7 +50,7 @@ inline void add_sampling(CLI::App& app, sample_options& options, bool& raw,
                          const std::string& length_help) {
   app.add_option("--prompt", options.prompt, "Text to continue");
   app.option_defaults()->always_capture_default();
-  add_count(app, "--length,--tokens", options.length, length_help);
+  add_count(app, "--length", options.length, length_help);
   add_real(app, "--temperature", options.temperature, "0 takes the likeliest token");
   add_real(app, "--min-p", options.min_p, "Drop tokens below this share of the likeliest");
   add_count(app, "--top-k", options.top_k, "Keep only this many of the likeliest; 0 keeps all");

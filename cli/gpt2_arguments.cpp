@@ -60,7 +60,7 @@ void describe(CLI::App& app, compare_request& request) {
   add_running(app, request);
   app.add_option("--prompt", request.prompt, "By default, 128 tokens of a sentence repeated");
   add_count(app, "--prompt-tokens", request.prompt_tokens, "Repeat or cut the prompt to N tokens");
-  add_count(app, "--tokens,--length", request.tokens, "Tokens to decode")->capture_default_str();
+  add_count(app, "--length", request.length, "Tokens to decode")->capture_default_str();
   add_count(app, "--runs", request.runs, "Timed runs of each")->capture_default_str();
   app.add_option("--backend", request.backends, "Only these; the first runs the baseline")
       ->delimiter(',')

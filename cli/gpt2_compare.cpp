@@ -38,13 +38,13 @@ std::vector<std::uint32_t> prompt_of(const compare_request& request) {
       request.prompt.value_or("A hen lays an egg on most days, and hides it in the straw. "));
   if (once.empty()) once.push_back(tokenizer.end_of_text());
   const std::size_t context = detail::read_gpt2_config(request.folder()).context;
-  const std::size_t room = context - std::min(request.tokens, context - 1);
+  const std::size_t room = context - std::min(request.length, context - 1);
   const std::size_t size = request.prompt_tokens.value_or(
       request.prompt ? once.size() : std::min<std::size_t>(128, room));
-  if (size > context || request.tokens > context - size) {
+  if (size > context || request.length > context - size) {
     throw option_error(fmt::format(
-        "the prompt's {} tokens and --tokens {} pass the model's context of {}: shorten one", size,
-        request.tokens, context));
+        "the prompt's {} tokens and --length {} pass the model's context of {}: shorten one", size,
+        request.length, context));
   }
   std::vector<std::uint32_t> prompt(size);
   for (std::size_t i = 0; i < size; ++i) prompt[i] = once[i % once.size()];
@@ -69,7 +69,7 @@ variant_times time_variant(const compare_request& request, std::span<const std::
   const bool is_int8 = precision == gpt2_precision::int8;
   const detail::gpt2_config config = detail::read_gpt2_config(request.folder());
   const std::size_t cache_bytes =
-      (prompt.size() + request.tokens / 2) * config.layers * 2 * config.width * (is_int8 ? 2 : 4);
+      (prompt.size() + request.length / 2) * config.layers * 2 * config.width * (is_int8 ? 2 : 4);
   variant_times times{is_int8 ? "int8" : "float32", where.name(),
                       static_cast<double>(model.weight_bytes() + cache_bytes)};
   const bench::memory_reader memory(std::min(model.weight_bytes(), std::size_t{1} << 30),
@@ -81,12 +81,12 @@ variant_times time_variant(const compare_request& request, std::span<const std::
     std::span<const float> logits;
     times.prompt_seconds.push_back(bench::seconds_of([&] { logits = model.read(prompt); }));
     times.decoding_seconds.push_back(bench::seconds_of([&] {
-      for (std::size_t i = 0; i < request.tokens; ++i) {
+      for (std::size_t i = 0; i < request.length; ++i) {
         const std::uint32_t token = likeliest(logits);
         logits = model.read({&token, 1});
       }
     }));
-    times.memory_speeds.push_back(memory.bytes_per_second(request.tokens));
+    times.memory_speeds.push_back(memory.bytes_per_second(request.length));
     times.last_logits.assign(logits.begin(), logits.end());
   }
   return times;
@@ -163,7 +163,7 @@ struct speed_comparison {
 }  // namespace
 
 int run(const compare_request& request) {
-  detail::require_in_range<std::size_t>("tokens", request.tokens, 1, 1 << 17);
+  detail::require_in_range<std::size_t>("length", request.length, 1, 1 << 17);
   detail::require_in_range<std::size_t>("prompt-tokens", request.prompt_tokens.value_or(1), 1,
                                         1 << 17);
   detail::require_in_range<std::size_t>("runs", request.runs, 1, 1000);
@@ -178,7 +178,7 @@ int run(const compare_request& request) {
 
   // One model at a time is in memory.
   speed_comparison found{std::filesystem::canonical(request.folder()).filename().string(),
-                         prompt.size(), request.tokens, backends[0].threads()};
+                         prompt.size(), request.length, backends[0].threads()};
   found.variants.push_back(time_variant(request, prompt, gpt2_precision::float32, backends[0]));
   for (const backend& where : backends) {
     variant_times& times =

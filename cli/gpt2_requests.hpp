@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "egg/gpt2.hpp"
+#include "gpu/host/choice.hpp"
 
 namespace egg::cli {
 
@@ -48,6 +49,10 @@ struct gpt2_request {
   }
 
   [[nodiscard]] backend open(const std::string& name) const {
+    if (detail::gpu::names_a_gpu(name)) {
+      throw option_error("GPT-2 runs on the CPU alone, and not on " + name +
+                         ": give --backend auto");
+    }
     if (!threads) return find_backend(name);
     detail::require_in_range("threads (--threads, or GPT2_MATMUL_THREADS)", *threads, 1,
                              detail::max_threads);
@@ -78,7 +83,7 @@ struct tokenize_request : gpt2_request {
 struct compare_request : gpt2_request {
   std::optional<std::string> prompt;
   std::optional<std::size_t> prompt_tokens;
-  std::size_t tokens = 32;
+  std::size_t length = 32;
   std::size_t runs = 3;
   std::vector<std::string> backends;
   std::optional<std::string> out;

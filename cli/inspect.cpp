@@ -19,17 +19,21 @@
 namespace egg::cli {
 namespace {
 
+std::vector<std::size_t> stored_shape(const parameter& spec) {
+  if (spec.kind == parameter_kind::vector) return {spec.cols};
+  return {spec.rows, spec.cols};
+}
+
 nlohmann::json describe_model(const language_model& model) {
   nlohmann::json tensors = nlohmann::json::array();
   for (const parameter& spec : model.optimizer().parameters()) {
-    tensors.push_back({{"name", spec.name},
-                       {"shape", detail::stored_shape(spec)},
-                       {"bytes", spec.rows * spec.cols}});
+    tensors.push_back(
+        {{"name", spec.name}, {"shape", stored_shape(spec)}, {"bytes", spec.rows * spec.cols}});
   }
   return {{"steps", model.optimizer().steps()},
           {"weights_hash", model.optimizer().weights_hash()},
           {"parameters", model.parameter_count()},
-          {"vocabulary", model.vocab().size()},
+          {"vocabulary_size", model.vocab().size()},
           {"options", detail::options_to_json(model.options())},
           {"tensors", tensors}};
 }
@@ -46,7 +50,7 @@ void print_model(const language_model& model) {
   fmt::print("\n");
   for (const parameter& spec : model.optimizer().parameters()) {
     fmt::print("{:<32} int8 {:>13} {:>11}\n", spec.name,
-               fmt::format("{}", fmt::join(detail::stored_shape(spec), " x ")),
+               fmt::format("{}", fmt::join(stored_shape(spec), " x ")),
                detail::format_bytes(spec.rows * spec.cols));
   }
 }
@@ -87,8 +91,9 @@ int run(const sample_request& request) {
 
 int run(const info_request& request) {
   const std::vector<std::string> backends = detail::gpu::backend_choice().usable();
-  nlohmann::json result = {
-      {"version", EGG_VERSION}, {"backends", backends}, {"threads", reference_backend().threads()}};
+  nlohmann::json result = {{"egg_version", EGG_VERSION},
+                           {"backends", backends},
+                           {"threads", reference_backend().threads()}};
   if (request.checkpoint) {
     const language_model model = language_model::load(*request.checkpoint, reference_backend());
     result.update(describe_model(model));

@@ -43,12 +43,12 @@ class layer_report {
 
   [[nodiscard]] std::string table() const {
     const auto heading = [](const char* first, const char* last) {
-      return fmt::format("  {:<32}{:>8}{:>11}{:>9}{:>11}{:>11}", first, "mean", "deviation",
-                         "entropy", "saturated", last);
+      return fmt::format("  {:<32}{:>8}{:>11}{:>9}{:>12}{:>11}", first, "mean", "deviation",
+                         "entropy", "saturation", last);
     };
     const auto row = [](const std::string& name, const value_statistics& values,
                         const std::string& last) {
-      return fmt::format("\n  {:<32}{:>8.2f}{:>11.2f}{:>9.2f}{:>10.1f}%{:>11}", name, values.mean,
+      return fmt::format("\n  {:<32}{:>8.2f}{:>11.2f}{:>9.2f}{:>11.1f}%{:>11}", name, values.mean,
                          values.deviation, values.entropy, 100 * values.saturation, last);
     };
     std::string text = heading("weights", "moved");

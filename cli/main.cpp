@@ -1,6 +1,8 @@
 // The egg program's arguments and exit status.
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdio>
 #include <exception>
@@ -67,6 +69,21 @@ CLI::Option* add_train_option(CLI::App& app, const std::string& name, const char
   }
 }
 
+/// In `egg train text --valid held/*`, all but the first held-out file would be trained on.
+void refuse_paths_around_valid(const CLI::App& app) {
+  const CLI::Option* path = app.get_option("PATH");
+  const std::array pattern = {app.get_option("--valid"), path};
+  const auto& order = app.parse_order();
+  if (std::ranges::search(std::ranges::find(order, path), order.end(), pattern.begin(),
+                          pattern.end())
+          .empty()) {
+    return;
+  }
+  throw option_error(
+      "--valid takes one path, and another follows it: repeat --valid for each held-out path, and "
+      "name all training paths together");
+}
+
 void describe(CLI::App& app, train_request& request) {
   add_token_files(app, request,
                   app.add_option("PATH", request.paths,
@@ -105,6 +122,7 @@ void describe(CLI::App& app, train_request& request) {
       },
       request.flags);
   app.callback([&] {
+    refuse_paths_around_valid(app);
     const CLI::Option& config = *app.get_config_ptr();
     if (config.count() > 0) request.config = config.as<std::string>();
   });
@@ -113,7 +131,7 @@ void describe(CLI::App& app, train_request& request) {
 void describe(CLI::App& app, eval_request& request) {
   app.add_option("CHECKPOINT", request.checkpoint, "A file that `egg train` wrote")->required();
   add_token_files(app, request, app.add_option("PATH", request.paths, "Files, folders or -"));
-  add_count(app, "--max-tokens,--max-bytes", request.max_tokens,
+  add_count(app, "--max-tokens", request.max_tokens,
             "Score evenly spaced stretches of a longer text");
   add_backend(app, request.backend);
   add_json(app, request.json);

@@ -192,6 +192,13 @@ inline std::vector<std::string> warnings(const train_request& request, const tra
   warn_unless(rule == update_rule::adamw, "beta2", "--optimizer adamw");
   warn_unless(options.optimizer.fitness == fitness_shaping::dead_zone, "dead-zone",
               "--fitness dead-zone");
+  const auto warn_of_zero = [&](const char* name, double value) {
+    if (value == 0 || detail::to_q16(value) != 0) return;
+    found.push_back(
+        fmt::format("--{} {} rounds to 0, since options count in 1/65536", name, value));
+  };
+  warn_of_zero("lr", options.optimizer.lr);
+  warn_of_zero("weight-decay", options.optimizer.weight_decay);
   std::vector<fs::path> outputs = {out};
   if (request.log) outputs.emplace_back(*request.log);
   for (const fs::path& folder : named_inputs(request)) {

@@ -27,7 +27,7 @@ def output_of(*words: object) -> str:
 def time_egg(options: argparse.Namespace) -> Speeds:
     backend = options.backend or json.loads(output_of(options.egg, "info", "--json"))["backends"][0]
     flags = ["--model", options.model, "--prompt-tokens", options.prompt, "--runs", RUNS]
-    flags += ["--tokens", options.tokens, "--threads", options.threads, "--backend", backend]
+    flags += ["--length", options.tokens, "--threads", options.threads, "--backend", backend]
     samples = json.loads(output_of(options.egg, "gpt2", "compare", "--json", *flags))["benchmarks"]
 
     def speed(kernel: str) -> float:

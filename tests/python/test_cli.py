@@ -18,7 +18,9 @@ import pytest
 from support import (
     PATIENCE,
     TINY,
+    USAGE,
     Checkpoint,
+    assert_refused,
     command,
     output,
     prose,
@@ -231,6 +233,29 @@ def test_the_log_has_a_row_for_each_step_and_continues_on_resume(text):
     output("train", text, TINY, "--steps 6 --resume parts --log log.csv")
     for key in ("step", "member_tokens", "train_bits_per_byte"):
         assert [row[key] for row in log_rows()] == [row[key] for row in whole]
+
+
+def test_a_resumed_log_continues_the_clock(text):
+    output("train", text, TINY, "--steps 1 --out saved --log log.csv")
+    header = Path("log.csv").read_text().splitlines()[0]
+    write("log.csv", f"{header}\n1,5000.5,32,9,8,\n2,9000,64,9,8,\n".encode())
+    output("train", text, TINY, "--steps 3 --resume saved --log log.csv")
+    first, *later = [float(row["seconds"]) for row in log_rows()]
+    assert first == 5000.5
+    assert first <= later[0] <= later[1] < 9000
+
+
+def test_paths_on_both_sides_of_valid_are_refused(text):
+    held = [write(name, prose(300, seed=1)) for name in ("first", "second")]
+    assert_refused(USAGE, "repeat --valid", "train", TINY, "--steps 1", text, "--valid", held)
+    result = report("train", TINY, "--steps 1 --valid", held[0], "--valid", held[1], text)
+    assert result["validation_bytes"] == 600
+
+
+def test_a_rate_that_rounds_to_zero_is_warned_of(text):
+    for rate, is_lost in (("0.000001", True), ("0.0001", False), ("0", False)):
+        errors = run("train", text, TINY, "--steps 0 --lr", rate).stderr
+        assert (b"rounds to 0" in errors) == is_lost
 
 
 def test_the_log_repeats_no_step_after_resuming_from_an_earlier_save(text):

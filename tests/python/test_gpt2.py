@@ -170,7 +170,7 @@ def test_a_model_is_found_by_name():
 
 
 def test_the_comparison_covers_every_variant_and_feeds_the_report(model):
-    flags = "gpt2 compare --model model --prompt egg --prompt-tokens 9 --tokens 4 --runs 2"
+    flags = "gpt2 compare --model model --prompt egg --prompt-tokens 9 --length 4 --runs 2"
     table = output(flags, "--out run.json", env=os.environ | {"GPT2_MATMUL_THREADS": "1"}).decode()
     backends = report("info")["backends"]
     rows = [line.split() for line in table.splitlines() if line.startswith(("int8", "float32"))]
@@ -279,7 +279,8 @@ def test_wrong_requests_are_refused(model):
     assert_refused(FAILURE, "41 tokens.*holds 40", GENERATE, "--prompt", "x" * 41)
     assert_refused(FAILURE, "nowhere: --model is no folder", "gpt2 generate --model nowhere")
     assert_refused(FAILURE, "at least two tokens", "gpt2 perplexity short --model model")
-    assert_refused(USAGE, "context of 40", "gpt2 compare --model model --tokens 40")
+    assert_refused(USAGE, "context of 40", "gpt2 compare --model model --length 40")
+    assert_refused(USAGE, "CPU alone", "gpt2 generate --model model --backend vulkan")
     assert_refused(USAGE, "int4", GENERATE, "--precision int4")
     assert_refused(USAGE, "batch is 0", GENERATE, "--batch 0")
     assert_refused(USAGE, "'cuda'", GENERATE, "--backend cuda")

@@ -237,6 +237,16 @@ def test_the_work_of_a_stopped_rank_goes_to_the_others(train, start_job):
     assert json.loads(output)["weights_hash"] == alone(train, LONG)["weights_hash"]
 
 
+def test_a_rank_that_comes_to_lead_spares_another_file_under_the_logs_name(train, start_job):
+    running = start_job(2, train.replace("--force", ""), "--population 1024 --rank-timeout 4")
+    running.signal_at(5, 0, signal.SIGSTOP)
+    write("notes", b"someone's notes").replace("log")
+    _, _, errors = running.finish()
+    assert "--log exists already" in errors
+    assert Path("log").read_bytes() == b"someone's notes"
+    assert Checkpoint.read("model").step >= 5
+
+
 def test_without_ulfm_a_kill_leaves_a_whole_checkpoint(train, start_job):
     running = start_job(2, train, LONG, "--save-every 1")
     running.signal_at(10, 0, signal.SIGKILL)

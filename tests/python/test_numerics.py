@@ -108,7 +108,7 @@ def test_evaluation(text):
 
     size = len(targets)
     for limit in (None, size, size - 1, 3 * 2048 + 5, 2 * 2048, 1):
-        score = report("eval model --threads 1", paths, f"--max-bytes {limit}" if limit else "")
+        score = report("eval model --threads 1", paths, f"--max-tokens {limit}" if limit else "")
         stretches = documented.scored_stretches(size, limit or size)
         scored = np.isin(np.arange(size) // documented.STRETCH, stretches)
         assert score["bytes"] == scored.sum()

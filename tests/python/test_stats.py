@@ -46,7 +46,7 @@ def test_statistics_describe_the_checkpoint_and_change_no_weight(text):
 
 def test_the_table_has_a_row_for_each_tensor_and_layer(text):
     shown = run("train", text, TINY, "--steps 0 --stats --out model").stderr.decode()
-    for word in ("entropy", "saturated", "moved", "layers.1.mlp.down", "layers.0.output"):
+    for word in ("entropy", "saturation", "moved", "layers.1.mlp.down", "layers.0.output"):
         assert word in shown
 
 

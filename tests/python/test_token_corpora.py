@@ -77,7 +77,7 @@ def test_the_largest_vocabulary_trains_and_samples():
     flags = f"train {TOKENS} --model transformer --width 16 --population 2 --tokens 2 --steps 1"
     result = report(flags, "--out model")
     assert result["validation_tokens"] == 5
-    assert report("info model")["vocabulary"] == 262_144
+    assert report("info model")["vocabulary_size"] == 262_144
     sample = output("sample model --length 3 --prompt", ["w262143 "]).split()
     assert sample[0] == b"w262143"
     assert len(sample) == 4

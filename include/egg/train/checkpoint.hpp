@@ -60,11 +60,6 @@ inline std::string checkpoint_checksum(const checkpoint_metadata& metadata,
   return hash.hex();
 }
 
-inline std::vector<std::uint64_t> stored_shape(const parameter& spec) {
-  if (spec.kind == parameter_kind::vector) return {spec.cols};
-  return {spec.rows, spec.cols};
-}
-
 inline std::string integer_dtype(std::size_t element_size) {
   return std::string("I").append(std::to_string(8 * element_size));
 }

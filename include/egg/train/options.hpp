@@ -91,7 +91,7 @@ inline train_options d_eggs_recipe() {
 }  // namespace detail
 
 /// "small" learns fastest on a laptop, with settings of its own for each model. "paper" is the GRU
-/// of arXiv 2511.16652, "d-eggs" is the transformer of that program, and "tiny" is for parity
+/// of arXiv 2511.16652, "d-eggs" is the transformer of the d-eggs program, and "tiny" is for parity
 /// checks. `model` replaces the preset's own.
 inline train_options preset(std::string_view name, std::optional<model_kind> model = {}) {
   train_options options =
