@@ -21,6 +21,7 @@ if(EGG_BUILD_PROGRAM)
   endif()
 endif()
 install(FILES README.md LICENSE TYPE DOC OPTIONAL)
+install(DIRECTORY docs TYPE DOC)
 
 # A machine that had to download xsimd has none for the installed package to find either.
 if(NOT egg_xsimd_usable)

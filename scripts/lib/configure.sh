@@ -34,6 +34,7 @@ configure() {
   fi
   case $preset in
     clang | UnifiedSource) packages+=(clang-22 libomp-22-dev) ;;
+    sanitize) packages+=(glslc libvulkan-dev spirv-cross mesa-vulkan-drivers vulkan-validationlayers) ;;
     neon) packages+=(g++-aarch64-linux-gnu qemu-user) ;;
   esac
 
