@@ -19,8 +19,10 @@ inline constexpr std::array model_shapes{"1024x256x256", "1024x1024x256", "1024x
 
 /// Whether a kernel's items are member-tokens, whose rate matters beside its GMAC/s.
 inline bool counts_member_tokens(const std::string& kernel) {
-  return kernel == "step" || kernel == "inference";
+  return kernel == "step" || kernel == "gpu-step" || kernel == "inference";
 }
+
+inline bool runs_on_gpu(const std::string& kernel) { return kernel.starts_with("gpu-"); }
 
 /// The GMAC/s of one thread that only multiplies registers, in its fastest sample; 0 if the run did
 /// not measure it.

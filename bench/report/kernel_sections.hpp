@@ -106,7 +106,8 @@ class kernel_tables {
     return tabulate("Share of peak",
                     [&](const workload& work, const implementation& /*owner*/,
                         const measurement& result) -> cell {
-                      if (peak_ == 0 || result.failure || result.macs == 0) return {};
+                      if (peak_ == 0 || runs_on_gpu(work.kernel)) return {};
+                      if (result.failure || result.macs == 0) return {};
                       const double share = result.gmacs() / (peak_ * work.threads);
                       return marked({format_share(share), "", tone::plain, std::min(share, 1.0)},
                                     result);

@@ -76,6 +76,19 @@ def test_shares_ratios_exactness_and_the_machine(matrix):
     assert "private-host" not in page.text
 
 
+def test_a_gpu_is_not_held_to_the_processors_peak():
+    run = run_file(
+        case("peak/registers/typical/avx2", 100),
+        case("gpu-gemm/256x256x256/typical/cuda", 5000),
+        case("gpu-step/small-256/fresh/cuda", 2000, items=125),
+        case("step/small/fresh/avx2", 2000, items=125),
+    )
+    page = Page(run)
+    shared = {section for section, caption in page.tables if caption == "Share of peak"}
+    assert shared == {"peak", "step"}
+    assert page.rows("gpu-step", "Member-tokens")[0][3] == page.rows("step", "Member-tokens")[0][3]
+
+
 def test_every_format_agrees_and_the_page_stands_alone(matrix):
     page = Page(matrix, "--markdown report.md --svg chart.svg")
     markdown = Path("report.md").read_text(encoding="utf-8")
