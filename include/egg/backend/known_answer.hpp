@@ -1,5 +1,6 @@
-// The check that a back end passes before its first use: every operation once for each kind of
-// noise, on full-range and on small values, against the reference.
+// The check that a back end passes before its first use: its operations against the reference, on
+// full-range and on small values, and for each kind of noise where they take any. It leaves out
+// `take_votes`, which only a team of ranks calls.
 #pragma once
 
 #include <cstddef>
@@ -21,6 +22,40 @@ inline std::vector<std::int8_t> scrambled_bytes(std::uint64_t key, std::size_t c
   for (std::size_t i = 0; i < count; ++i)
     bytes[i] = clip8(static_cast<std::int8_t>(mix(key, i)) >> shift);
   return bytes;
+}
+
+/// What these operations write shows only in the rows that it then finds. Each has a table of its
+/// own name, which is how an error names it.
+inline void check_token_operations(checked_device& checked) {
+  constexpr std::size_t rows = round_up(transform_rows, feature_unit);
+  const auto table = [&](const char* name) {
+    const parameter_id id = checked.add({name, rows, feature_unit});
+    checked.assign_weights(id, scrambled_bytes(id.index, rows * feature_unit));
+    return id;
+  };
+  const parameter_id copied = table("after copy");
+  const parameter_id numbered = table("after number");
+  const parameter_id transformed = table("after transform");
+
+  const std::unique_ptr<block> members = checked.make_block({});
+  const token_rows ids = members->allocate_tokens(3);
+  const token_rows out = members->allocate_tokens(2);
+  const activations found = members->allocate_run(feature_unit, out.positions);
+  std::vector<std::uint32_t> values(ids.positions * members->members());
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = static_cast<std::uint32_t>(mix(7, i) % rows);
+  members->begin({}, 0);
+  members->write(ids, values);
+
+  members->copy(out, ids.part(1));
+  members->embed(found, copied, out);
+  members->number(out, 5);
+  members->embed(found, numbered, out);
+  constexpr std::uint32_t factors[] = {65'536, 3, 40'000};
+  for (const token_rule& rule : {token_rule{factors, 3, 257, 0}, {factors, 3, 65'537, 1}}) {
+    members->transform(out, ids.part(1), rule);
+    members->embed(found, transformed, out);
+  }
 }
 
 /// Throws an error that names the first operation to differ.
@@ -94,6 +129,7 @@ inline void run_known_answer_check(std::unique_ptr<device> tested) {
     if (kind == noise_kind::sign) members->vote(scrambled_bytes(6, members->members() / 2));
     checked.update(updates, scrambled_bytes(5, 19), {});
   }
+  check_token_operations(checked);
 }
 
 }  // namespace egg::detail
