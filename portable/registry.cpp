@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "egg/arch/cpu.hpp"
+#include "egg/backend/known_answer_floats.hpp"
 #include "egg/backend/known_answer_rows.hpp"
 #include "egg/io/printable.hpp"
 #include "egg/kernels/float_table.hpp"
@@ -33,7 +34,10 @@ void verify(const variant& tested) {
           "Linux refused this process the AMX registers: use another back end");
 #endif
   verified_backend(tested.blocks);
-  refuse_if_wrong(tested.blocks.name, [&] { run_known_answer_check(tested.rows); });
+  refuse_if_wrong(tested.blocks.name, [&] {
+    run_known_answer_check(tested.rows);
+    run_known_answer_check(tested.floats);
+  });
 }
 
 const variant& process_variant() {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "egg/backend/backend.hpp"
+#include "egg/backend/known_answer_floats.hpp"
 #include "portable/registry.hpp"
 #include "support/backends.hpp"
 #include "support/gpus.hpp"
@@ -291,6 +292,23 @@ TEST_CASE("the known-answer check refuses kernels that are one unit off, and nam
   kernel_table wrong_projection = reference_table;
   wrong_projection.project = [](const projection_task& /*task*/) {};
   CHECK(mentions(error_from([&] { verified_backend(wrong_projection); }), "gentle"));
+}
+
+TEST_CASE("the known-answer check refuses float kernels that do nothing, and names them") {
+  const variant& sound = find_variant("reference");
+  CHECK_NOTHROW(run_known_answer_check(sound.floats));
+  const auto refusal_without =
+      [&]<class... Arguments>(void (*float_kernels::*kernel)(Arguments...)) {
+        variant wrong = sound;
+        wrong.floats.*kernel = [](Arguments... /*ignored*/) {};
+        const variant* const only[] = {&wrong};
+        std::ostringstream warnings;
+        first_sound_variant(only, warnings);
+        return warnings.str();
+      };
+  CHECK(mentions(refusal_without(&float_kernels::layernorm), "float layernorm differs"));
+  CHECK(mentions(refusal_without(&float_kernels::product), "float product differs"));
+  CHECK(mentions(refusal_without(&float_kernels::attend), "float attention differs"));
 }
 
 TEST_CASE("an unknown back end is refused with the names that work") {
