@@ -52,6 +52,13 @@ inline std::vector<train_options> parity_cases() {
                         .rescale_qkv = true,
                         .rescale_residual = true,
                         .transform = {transform_kind::ntt65537, 2}};
+
+  // An embedding that is credited for its rows, beside matrices that vote on their whole noise.
+  cases.push_back(cases[0]);
+  cases.back().model.width = 16;
+  cases.back().model.layers = 1;
+  cases.back().optimizer.estimator = estimator_kind::rows;
+  cases.back().tokens = 3;
   return cases;
 }
 
