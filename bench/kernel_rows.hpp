@@ -29,6 +29,7 @@ struct kernel_row {
   double macs_per_weight;  ///< for each member; zero counts the outputs instead
   bool writes_sums;        ///< or else bytes
   work (*bind)(operands& in, const backend& where);
+  std::size_t column_unit = 1;  ///< it leaves the columns past the last multiple of this
 };
 
 /// Dispatches as arch::portable does, but to a variant that can change.
@@ -207,7 +208,7 @@ std::vector<kernel_row> kernel_rows() {
                  {"rescale", coverage::rows, 0, false, kernels::rescaled},
                  {"relu", coverage::rows, 0, false, kernels::template activated<activation::relu>},
                  {"gelu", coverage::rows, 0, false, kernels::template activated<activation::gelu>},
-                 {"rope", coverage::rows, 0, false, kernels::turned},
+                 {"rope", coverage::rows, 0, false, kernels::turned, static_head_size},
                  {"embed", coverage::rows, 0, false, kernels::embedding},
                  {"vector", coverage::rows, 0, false, kernels::vector},
                  {"cross-entropy", coverage::rows, 0, true, kernels::loss}});

@@ -55,7 +55,7 @@ ready_case checked(const std::shared_ptr<problem>& given, const work& run, int b
   given->in.reset_outputs();
   run();
   const shape size = given->in.size;
-  const auto outputs = static_cast<double>(size.m * size.n);
+  const auto outputs = static_cast<double>(size.m * (size.n - size.n % given->kernel.column_unit));
   ready_case ready{[given, run] { run(); },
                    {{"outputs", outputs}, {"wrong", given->wrong_outputs(byte_shift)}}};
   if (given->kernel.macs_per_weight > 0) {
