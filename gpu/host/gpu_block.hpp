@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "egg/backend/block_checks.hpp"
 #include "gpu/host/members.hpp"
 
 namespace egg::detail::gpu {
@@ -29,7 +30,7 @@ class gpu_block final : public block {
   [[nodiscard]] std::size_t positions_together() const override { return together_; }
 
   activations allocate_run(std::size_t features, std::size_t positions) override {
-    require(features % feature_unit == 0, "a block's widths must be multiples of 16");
+    require_block_width(features);
     const auto guard = work_->lock();
     buffers_.push_back({{*work_, positions * members_ * features}, features});
     return {buffers_.size() - 1, 0, positions};
@@ -42,7 +43,7 @@ class gpu_block final : public block {
   }
 
   kv_cache allocate_cache(std::size_t window, std::size_t width) override {
-    require(window <= max_window, "a cache may have 4096 positions at most");
+    require_cache_window(window);
     const auto guard = work_->lock();
     const std::size_t padded = round_up(window, 4);
     caches_.push_back({{*work_, cache_bytes(padded, width) * members_}, padded});
@@ -119,8 +120,7 @@ class gpu_block final : public block {
     const std::size_t first = options.first_row;
     const std::size_t cols = features(out);
     const std::size_t depth = matrix.info.cols;
-    require(first % 32 == 0 && first + cols <= matrix.info.rows,
-            "product: the matrix has no such rows");
+    require_matrix_rows(first, cols, matrix.info.rows);
     if (first == 0) observe(weights, in);
 
     product_task task = plain_product(input(in), {matrix.weights() + first * depth, depth},
@@ -187,7 +187,7 @@ class gpu_block final : public block {
     const cache_buffer& kept = caches_[cache.index];
     const std::size_t width = features(out);
     require_head_size(width / heads);
-    require(first + out.positions <= kept.window, "attend: the position is past the cache's end");
+    require_cached_positions(first, out.positions, kept.window);
     const cache_view view{kept.bytes.data(), narrow(members_), narrow(heads), narrow(kept.window),
                           narrow(width / heads)};
     const auto third = [&](std::size_t index) {

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "egg/backend/block_checks.hpp"
 #include "egg/reference/projection.hpp"
 #include "gpu/host/parameters.hpp"
 
@@ -19,8 +20,7 @@ class block_noise {
       : shared_(&shared), pairs_(pairs), kept_(shared.tensors.size()) {}
 
   void start(std::span<const noise_spec> noise, std::uint64_t first_pair) {
-    require(noise.empty() || noise.size() == kept_.size(),
-            "make a new block after adding a parameter");
+    require_noise_for_all(noise, kept_.size());
     specs_.assign(noise.begin(), noise.end());
     sent_.assign(shared_->work, noise);
     first_pair_ = first_pair;

@@ -258,6 +258,25 @@ TEST_CASE("votes on what a block saw match the reference" * doctest::skip(!has_v
   });
 }
 
+TEST_CASE("a product refuses rows that its matrix lacks") {
+  for (const backend& where : all_backends()) {
+    const std::unique_ptr<device> owner = backend_access::open(where);
+    const parameter_id matrix = owner->add({"matrix", 64, 16});
+    const parameter_id bias = owner->add({"bias", 1, 64, true});
+    const std::unique_ptr<block> members = owner->make_block({});
+    members->begin({}, 0);
+    const activations in = members->allocate(16);
+    const auto refusal = [&](std::size_t first, std::size_t count) {
+      return error_from([&] {
+        members->product(members->allocate(count), in, matrix, {.bias = bias, .first_row = first});
+      });
+    };
+    CHECK(mentions(refusal(32, 64), "no such rows"));
+    CHECK(mentions(refusal(64, 16), "no such rows"));
+    CHECK(mentions(refusal(16, 16), "no such rows"));
+  }
+}
+
 TEST_CASE("the known-answer check refuses kernels that are one unit off, and names them") {
   CHECK(verified_backend(reference_table).name() == "reference");
 

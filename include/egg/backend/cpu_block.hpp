@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "egg/backend/block_checks.hpp"
 #include "egg/backend/cpu_observer.hpp"
 #include "egg/backend/cpu_tensor.hpp"
 #include "egg/backend/device.hpp"
@@ -43,7 +44,7 @@ class cpu_block final : public block {
   [[nodiscard]] std::size_t positions_together() const override { return 1; }
 
   activations allocate_run(std::size_t features, std::size_t positions) override {
-    require(features % feature_unit == 0, "a block's widths must be multiples of 16");
+    require_block_width(features);
     buffers_.push_back({aligned_buffer<std::int16_t>(positions * features * members()), features});
     return {buffers_.size() - 1, 0, positions};
   }
@@ -54,7 +55,7 @@ class cpu_block final : public block {
   }
 
   kv_cache allocate_cache(std::size_t window, std::size_t width) override {
-    require(window <= max_window, "a cache may have 4096 positions at most");
+    require_cache_window(window);
     const std::size_t even = round_up(window, 2);
     caches_.push_back({aligned_buffer<std::int8_t>(cache_bytes(even, width) * members()), even});
     scores_.resize(std::max(scores_.size(), attending_positions * even * members()));
@@ -63,8 +64,7 @@ class cpu_block final : public block {
 
   void start(std::span<const noise_spec> noise, std::uint64_t first_pair) override {
     std::ranges::fill(losses_, 0);
-    require(noise.empty() || noise.size() == parameters_.size(),
-            "make a new block after adding a parameter");
+    require_noise_for_all(noise, parameters_.size());
     first_pair_ = first_pair;
     observer_.begin(noise, first_pair);
     is_perturbed_ = !noise.empty();
@@ -130,6 +130,7 @@ class cpu_block final : public block {
                const product_options& options) override {
     const std::size_t first = options.first_row;
     const std::size_t size = features(out);
+    require_matrix_rows(first, size, parameters_[weights.index].weights.rows);
     const std::int16_t* bias = options.bias ? perturbed(*options.bias, first, size) : nullptr;
     const block_weights& rows = rows_with_noise(weights, first, size);
     for (std::size_t t = 0; t < out.positions; ++t) {
@@ -182,7 +183,7 @@ class cpu_block final : public block {
     cache_buffer& kept = caches_[cache.index];
     const std::size_t size = features(out) / heads;
     require_head_size(size);
-    require(first + out.positions <= kept.window, "attend: the position is past the cache's end");
+    require_cached_positions(first, out.positions, kept.window);
     if (std::exchange(head_size_, size) != size) score_divisor_ = attention_scale(size);
     kernels_.attention({data(out), data(qkv), kept.bytes.data(), kept.window, first, heads, size,
                         score_divisor_, scores_.data(), out.positions});
@@ -265,7 +266,6 @@ class cpu_block final : public block {
   const block_weights& rows_with_noise(parameter_id id, std::size_t first, std::size_t count) {
     const block_weights& whole = parameters_[id.index].weights;
     if (count == whole.rows) return with_noise(id);
-    require(first % 32 == 0 && first + count <= whole.rows, "product: the matrix has no such rows");
     part_summary_ = *whole.summary;
     if (part_summary_.corrections != nullptr) part_summary_.corrections += first;
     if (part_summary_.chunks != nullptr) part_summary_.chunks += summary_chunks(first, whole.cols);
