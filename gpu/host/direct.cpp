@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include "egg/kernels/layernorm.hpp"
 #include "gpu/host/gpu_device.hpp"
 #include "gpu/host/launches.hpp"
 
@@ -216,9 +217,7 @@ void gpu_stream::gru_step(input x, const gru_cell<gpu_weights>& cell, output sta
 }
 
 void gpu_stream::layernorm(input x, input gain, input bias, output out) const {
-  require(x.cols() <= max_perturbed_depth, "layernorm: a row may have 65535 values at most");
-  require_shape("layernorm: out", out, x.rows(), x.cols());
-  require_shared_or_own("layernorm: gain", gain, x.rows(), x.cols());
+  require_layernorm_operands(x, gain, bias, out);
   const row_shape shape = shape_of(x.rows(), x.rows(), x.cols());
   start(*stream_, launch_of(normalize_task{shape, aligned_rows("layernorm: x", x),
                                            vector_rows("layernorm: gain", gain, x),
@@ -228,8 +227,7 @@ void gpu_stream::layernorm(input x, input gain, input bias, output out) const {
 }
 
 void gpu_stream::rescale(matrix_view<const std::int16_t> x, output out, int peak) const {
-  require(peak >= 1 && peak <= int8_limit, "rescale: the peak must be 1 to 127");
-  require_shape("rescale: out", out, x.rows(), x.cols());
+  require_rescale_operands(x, out, peak);
   const row_shape shape = shape_of(x.rows(), x.rows(), x.cols());
   start(*stream_, launch_of(rescale_task{shape, aligned_rows("rescale: x", x),
                                          aligned_rows("rescale: out", out), peak},

@@ -75,6 +75,20 @@ EGG_KERNEL void rescale_rows(const matrix_view<const std::int16_t>& x, int peak,
   }
 }
 
+inline void require_layernorm_operands(const const_rows& x, const const_rows& gain,
+                                       const const_rows& bias, const byte_rows& out) {
+  require(x.cols() <= max_perturbed_depth, "layernorm: a row may have 65535 values at most");
+  require_shape("layernorm: out", out, x.rows(), x.cols());
+  require_shared_or_own("layernorm: gain", gain, x.rows(), x.cols());
+  if (bias.rows() > 0) require_shared_or_own("layernorm: bias", bias, x.rows(), x.cols());
+}
+
+inline void require_rescale_operands(const matrix_view<const std::int16_t>& x, const byte_rows& out,
+                                     int peak) {
+  require(peak >= 1 && peak <= int8_limit, "rescale: the peak must be 1 to 127");
+  require_shape("rescale: out", out, x.rows(), x.cols());
+}
+
 }  // namespace detail
 
 /// The L1 norm of each row: out = clip(clip((x · gain · r) >> 15) + bias), with
@@ -86,11 +100,7 @@ void layernorm(matrix_view<T, M, N> x, matrix_view<const std::int8_t> gain,
                matrix_view<const std::int8_t> bias, matrix_view<std::int8_t, OutM, OutN> out) {
   static_assert(detail::extents_agree(M, OutM) && detail::extents_agree(N, OutN),
                 "layernorm: out must have the shape of x");
-  detail::require(x.cols() <= max_perturbed_depth,
-                  "layernorm: a row may have 65535 values at most");
-  detail::require_shape("layernorm: out", out, x.rows(), x.cols());
-  detail::require_shared_or_own("layernorm: gain", gain, x.rows(), x.cols());
-  if (bias.rows() > 0) detail::require_shared_or_own("layernorm: bias", bias, x.rows(), x.cols());
+  detail::require_layernorm_operands(x, gain, bias, out);
   if constexpr (detail::is_dispatched<Arch>) {
     Arch::kernels().layernorm(x, gain, bias, out);
   } else {
@@ -110,8 +120,7 @@ void layernorm(matrix_view<T, M, N> x, matrix_view<const std::int8_t> gain,
 /// quotient is floored to 23 fractional bits, and a row of zeros stays zero.
 template <class Arch = arch::native, class T, std::size_t M, std::size_t N>
 void rescale(matrix_view<T, M, N> x, matrix_view<std::int8_t> out, int peak = 127) {
-  detail::require(peak >= 1 && peak <= detail::int8_limit, "rescale: the peak must be 1 to 127");
-  detail::require_shape("rescale: out", out, x.rows(), x.cols());
+  detail::require_rescale_operands(x, out, peak);
   if constexpr (detail::is_dispatched<Arch>) {
     Arch::kernels().rescale(x, peak, out);
   } else {
