@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "egg/backend/backend.hpp"
-#include "portable/registry.hpp"
+#include "egg/portable.hpp"
 
 namespace egg {
 class corpus;

@@ -23,10 +23,7 @@ struct matrix {
   matrix(std::size_t row_count, std::size_t col_count)
       : rows(row_count), cols(col_count), values(rows * cols) {}
 
-  template <std::size_t Cols = dynamic>
-  matrix_view<T, dynamic, Cols> view() {
-    return {values.data(), rows, cols};
-  }
+  matrix_view<T> view() { return {values.data(), rows, cols}; }
 
   std::size_t rows;
   std::size_t cols;

@@ -8,7 +8,6 @@
 #include "egg/arch/floats.hpp"
 #include "egg/core/float_kernels.hpp"
 #include "egg/kernels/float_tiles.hpp"
-#include "egg/kernels/lanes.hpp"
 
 namespace egg::detail {
 

@@ -24,8 +24,6 @@ class packed_weights {
 
  public:
   using architecture = Arch;
-  static constexpr std::size_t static_rows = N;
-  static constexpr std::size_t static_cols = K;
 
   explicit packed_weights(matrix_view<const std::int8_t, N, K> weights)
       : rows_(weights.rows()), cols_(weights.cols()) {

@@ -21,8 +21,6 @@ namespace egg {
 template <std::size_t N = dynamic, std::size_t K = dynamic, class Arch = arch::native>
 class scaled_weights {
  public:
-  using architecture = Arch;
-
   explicit scaled_weights(matrix_view<const float, N, K> weights)
       : rows_(weights.rows()), cols_(weights.cols()) {
     constexpr std::size_t side = scaled_block_size;

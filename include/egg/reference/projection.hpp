@@ -11,7 +11,6 @@
 
 #include "egg/core/config.hpp"
 #include "egg/core/fixed_point.hpp"
-#include "egg/core/tasks.hpp"
 
 namespace egg::detail::reference {
 
