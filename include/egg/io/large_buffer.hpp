@@ -3,9 +3,9 @@
 #include <sys/mman.h>
 
 #include <cstddef>
-#include <memory>
 
 #include "egg/core/error.hpp"
+#include "egg/io/mapping.hpp"
 #include "egg/io/system.hpp"
 
 namespace egg::detail {
@@ -29,12 +29,7 @@ class large_buffer {
   [[nodiscard]] std::byte* data() const { return bytes_.get(); }
 
  private:
-  struct unmapper {
-    std::size_t size;
-    void operator()(std::byte* address) const { ::munmap(address, size); }
-  };
-
-  std::unique_ptr<std::byte, unmapper> bytes_;
+  unique_mapping bytes_;
 };
 
 }  // namespace egg::detail

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
 
 #include "egg/io/file_error.hpp"
 #include "egg/io/input_file.hpp"
+#include "egg/io/mapping.hpp"
 
 namespace egg::detail {
 
@@ -44,14 +44,9 @@ class mapped_file {
   void release() const { ::madvise(mapping_.get(), size(), MADV_DONTNEED); }
 
  private:
-  struct unmapper {
-    std::size_t size;
-    void operator()(std::byte* address) const { ::munmap(address, size); }
-  };
-
   [[nodiscard]] std::size_t size() const { return mapping_.get_deleter().size; }
 
-  std::unique_ptr<std::byte, unmapper> mapping_;
+  unique_mapping mapping_;
 };
 
 }  // namespace egg::detail

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cstddef>
+#include <memory>
+
+namespace egg::detail {
+
+struct unmapper {
+  std::size_t size;
+  void operator()(std::byte* address) const { ::munmap(address, size); }
+};
+
+/// Owns what `mmap` returned.
+using unique_mapping = std::unique_ptr<std::byte, unmapper>;
+
+}  // namespace egg::detail
