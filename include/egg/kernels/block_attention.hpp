@@ -16,10 +16,10 @@
 
 namespace egg::detail {
 
-template <class Arch>
-EGG_INLINE wide<Arch> load_pairs(const std::int8_t* bytes) {
-  return {reinterpret_lanes<i32<Arch>>(load<Arch>(bytes)),
-          reinterpret_lanes<i32<Arch>>(load<Arch>(bytes + Arch::lanes))};
+template <class Arch, class T>
+EGG_INLINE wide<Arch> load_pairs(const T* values) {
+  return {reinterpret_lanes<i32<Arch>>(load<Arch>(values)),
+          reinterpret_lanes<i32<Arch>>(load<Arch>(values + Arch::lanes))};
 }
 
 template <class Arch>
@@ -130,9 +130,7 @@ EGG_KERNEL void mix_cached_values(const block_attention_task& given, const cache
       prefetch(values, run_bytes, 2 * features * lanes);
       wide<Arch> weights[Tokens];
       for_each_row<Tokens>([&](std::size_t t) EGG_INLINE_LAMBDA {
-        const std::int16_t* at = task.scratch + (t * task.window + 2 * pair) * lanes;
-        weights[t] = {reinterpret_lanes<i32<Arch>>(load<Arch>(at)),
-                      reinterpret_lanes<i32<Arch>>(load<Arch>(at + lanes))};
+        weights[t] = load_pairs<Arch>(task.scratch + (t * task.window + 2 * pair) * lanes);
       });
       for_each_row<features>([&](std::size_t i) EGG_INLINE_LAMBDA {
         const wide<Arch> value = load_pairs<Arch>(values + 2 * i * lanes);

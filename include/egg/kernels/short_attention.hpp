@@ -39,8 +39,8 @@ EGG_KERNEL void scatter_plane(const std::int16_t* plane, std::size_t size,
                               std::int8_t* const* heads, std::size_t offset) {
   alignas(64) std::int32_t words[short_head_size / 4][Arch::lanes];
   const auto byte_pair = [&](std::size_t k) EGG_INLINE_LAMBDA {
-    return (load<Arch>(plane + k * Arch::lanes) & splat<Arch>(0xff)) |
-           (load<Arch>(plane + (k + 1) * Arch::lanes) << 8);
+    return Arch::byte_pairs(load<Arch>(plane + k * Arch::lanes),
+                            load<Arch>(plane + (k + 1) * Arch::lanes));
   };
   for (std::size_t k = 0; k < size; k += 4) {
     store<Arch>(words[k / 4], Arch::zip(byte_pair(k), byte_pair(k + 2)));
