@@ -116,9 +116,7 @@ class gpu_problem {
 /// The peer's product is plain in both groups.
 group product_group(const settings& chosen, const platform& toolkit, shape size,
                     bool is_perturbed) {
-  const std::string label =
-      std::to_string(size.m) + "x" + std::to_string(size.n) + "x" + std::to_string(size.k);
-  group result{is_perturbed ? "gpu-perturbed" : "gpu-gemm", label, "typical"};
+  group result{is_perturbed ? "gpu-perturbed" : "gpu-gemm", size.label(), "typical"};
   // A sample has many products, so that the wait for the device at its end counts for little.
   const shared_lazily<gpu_problem> shared([&toolkit, size, batch = chosen.quick ? 1 : 50] {
     return std::make_shared<gpu_problem>(toolkit, size, batch);
@@ -160,11 +158,8 @@ group gpu_step_group(const settings& chosen, const platform& toolkit, const char
   const auto prepare = [&chosen, &toolkit, options] {
     const corpus text = step_text(chosen);
     const backend where = detail::gpu::verified_backend(toolkit, 0);
-    train_options few = options;
-    few.optimizer.population = 130;
-    few.tokens = 2;
     const auto hash_on = [&](const backend& each) {
-      trainer run(few, text, each);
+      trainer run(for_check(options), text, each);
       run.step();
       return run.weights_hash();
     };

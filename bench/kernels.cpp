@@ -69,8 +69,7 @@ ready_case checked(const std::shared_ptr<problem>& given, const work& run, int b
 group kernel_group(const settings& chosen, std::size_t index, shape size, input_kind inputs,
                    int threads) {
   const kernel_row kernel = kernel_rows<chosen_variant>()[index];
-  std::string label = std::to_string(size.m) + "x" + std::to_string(size.n);
-  if (kernel.covers != coverage::rows) label += "x" + std::to_string(size.k);
+  const std::string label = kernel.covers == coverage::rows ? size.rows_label() : size.label();
   group result{kernel.name, label, inputs.name, threads, size.m * size.n * size.k > 1U << 31};
   if (kernel.covers == coverage::model_products) result.family = label;
   const shared_lazily<problem> shared(

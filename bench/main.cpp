@@ -182,7 +182,7 @@ int run(int argc, char** argv) {
   app.add_flag("--quick", chosen.quick, "Fewer and shorter rounds, without the slowest cases");
   app.add_flag("--software-gpus", chosen.with_software_gpus, "Also time a software Vulkan device");
   app.add_option("--widest", widest, "Keep egg and its peers to this back end's instructions")
-      ->check(CLI::IsMember({"avx2", "avx-vnni", "avx512", "avx512-vnni"}));
+      ->check(CLI::IsMember(caps()));
   app.add_option("--text", chosen.text, "What steps read, in place of random letters");
   app.add_option("--trained", chosen.trained,
                  "Checkpoints of presets, whose weights are timed too");

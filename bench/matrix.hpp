@@ -79,6 +79,9 @@ inline backend backend_of(const detail::variant& chosen, int threads) {
 
 /// What steps read.
 corpus step_text(const settings& chosen);
+/// A short step, since the reference would take minutes over a whole one. Its members fill more
+/// than two of a CPU's widest blocks.
+train_options for_check(train_options options);
 std::map<std::string, double> step_counters(const train_options& options,
                                             std::size_t member_tokens);
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "egg/core/aligned_buffer.hpp"
@@ -16,6 +17,9 @@ struct shape {
   std::size_t m;
   std::size_t n;
   std::size_t k;
+
+  std::string rows_label() const { return std::to_string(m) + "x" + std::to_string(n); }
+  std::string label() const { return rows_label() + "x" + std::to_string(k); }
 };
 
 template <class T>

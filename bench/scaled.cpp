@@ -64,9 +64,7 @@ ready_case scaled_case(const std::shared_ptr<scaled_problem>& given, const work&
 }
 
 group scaled_group(const settings& chosen, shape size, int threads) {
-  group result{"gemm-scaled",
-               std::to_string(size.m) + "x" + std::to_string(size.n) + "x" + std::to_string(size.k),
-               typical.name, threads};
+  group result{"gemm-scaled", size.label(), typical.name, threads};
   const shared_lazily<scaled_problem> shared(
       [=] { return std::make_shared<scaled_problem>(size); });
   for (const detail::variant* each : chosen.variants) {

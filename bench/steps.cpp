@@ -67,12 +67,10 @@ struct model_case {
     return run;
   }
 
-  /// The weights after a short step, since the reference would take minutes over a whole one, and
-  /// their score on a few bytes. The members fill more than two of the widest blocks.
+  /// The weights after a short step, and their score on a few bytes.
   std::string small_result(const backend& where) const {
     model_case few = *this;
-    few.options.optimizer.population = 130;
-    few.options.tokens = 2;
+    few.options = for_check(options);
     const std::shared_ptr<trainer> run = few.start(where);
     run->step();
     return run->weights_hash() + std::to_string(run->evaluate(first_bytes(text, 4)).bits_per_byte);
@@ -241,6 +239,12 @@ std::vector<model_case> model_cases(const settings& chosen) {
 }
 
 }  // namespace
+
+train_options for_check(train_options options) {
+  options.optimizer.population = 130;
+  options.tokens = 2;
+  return options;
+}
 
 corpus step_text(const settings& chosen) {
   corpus text = chosen.text.empty() ? letters() : corpus::load({chosen.text});

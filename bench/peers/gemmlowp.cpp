@@ -8,16 +8,6 @@
 #include "bench/peers/peers.hpp"
 
 namespace egg::bench {
-namespace {
-
-detail::aligned_buffer<std::uint8_t> plus_128(const matrix<std::int8_t>& signed_values) {
-  detail::aligned_buffer<std::uint8_t> values(signed_values.values.begin(),
-                                              signed_values.values.end());
-  for (std::uint8_t& value : values) value ^= 0x80U;
-  return values;
-}
-
-}  // namespace
 
 /// As w xᵀ, whose orders are those that it is tuned for.
 std::function<void()> bind_gemmlowp(operands& in, int /*threads*/) {

@@ -11,12 +11,6 @@
 namespace egg::bench {
 namespace {
 
-void use_threads([[maybe_unused]] int threads) {
-#ifdef _OPENMP
-  omp_set_num_threads(threads);
-#endif
-}
-
 struct dimensions {
   explicit dimensions(shape size)
       : m(static_cast<dnnl_dim_t>(size.m)),
@@ -31,8 +25,7 @@ struct dimensions {
 /// Its fastest kernels take unsigned activations. They are given x + 128 and the sums that undo
 /// that, both ready made.
 struct unsigned_inputs {
-  explicit unsigned_inputs(operands& in) : x(in.x.values.begin(), in.x.values.end()) {
-    for (std::uint8_t& value : x) value ^= 0x80U;
+  explicit unsigned_inputs(operands& in) : x(plus_128(in.x)) {
     for (std::size_t n = 0; n < in.size.n; ++n) {
       offsets.push_back(-128 * std::accumulate(in.w.view().row(n), in.w.view().row(n + 1), 0));
     }
@@ -49,7 +42,7 @@ using layout = memory::format_tag;
 /// With its weights packed beforehand. `bias` may be empty.
 std::function<void()> packed_matmul(const memory& x, memory w, const memory& bias, const memory& y,
                                     const memory::desc& any_weights, int threads) {
-  use_threads(threads);
+  use_onednn_threads(threads);
   const dnnl::engine cpu = x.get_engine();
   dnnl::stream queue(cpu);
   const memory::desc bias_shape = bias ? bias.get_desc() : memory::desc();
@@ -66,7 +59,7 @@ std::function<void()> packed_matmul(const memory& x, memory w, const memory& bia
       {DNNL_ARG_SRC, x}, {DNNL_ARG_WEIGHTS, packed}, {DNNL_ARG_DST, y}};
   if (bias) arguments.emplace(DNNL_ARG_BIAS, bias);
   return [cpu, queue, arguments, threads, product = dnnl::matmul(plan)]() mutable {
-    use_threads(threads);
+    use_onednn_threads(threads);
     product.execute(queue, arguments);
     queue.wait();
   };
@@ -79,7 +72,7 @@ std::function<void()> bind_onednn_gemm(operands& in, int threads) {
   detail::aligned_buffer<std::int8_t> w(in.w.values.size());
   for (std::size_t i = 0; i < w.size(); ++i) w[i] = in.w.view()(i % in.size.n, i / in.size.n);
   return [&in, w, given = unsigned_inputs(in), threads, size = dimensions(in.size)] {
-    use_threads(threads);
+    use_onednn_threads(threads);
     dnnl::error::wrap_c_api(dnnl_gemm_u8s8s32('N', 'N', 'R', size.m, size.n, size.k, 1,
                                               given.x.data(), size.k, 0, w.data(), size.n, 0, 0,
                                               in.sums.values.data(), size.n, given.offsets.data()),
@@ -107,6 +100,12 @@ std::function<void()> bind_onednn_floats(matrix<float>& x, matrix<float>& w, mat
                        {{{size.k, size.n}, type::f32, layout::ba}, cpu, w.values.data()}, {},
                        {{{size.m, size.n}, type::f32, layout::ab}, cpu, y.values.data()},
                        {{size.k, size.n}, type::f32, layout::any}, threads);
+}
+
+void use_onednn_threads([[maybe_unused]] int threads) {
+#ifdef _OPENMP
+  omp_set_num_threads(threads);
+#endif
 }
 
 void limit_onednn(const std::string& backend) {

@@ -10,10 +10,6 @@
 
 #include "bench/peers/peers.hpp"
 
-#ifdef _OPENMP
-#include <omp.h>
-#endif
-
 namespace egg::bench {
 
 #if DNNL_VERSION_MAJOR >= 3
@@ -32,9 +28,7 @@ class batched_attention {
   }
 
   void run() {
-#ifdef _OPENMP
-    omp_set_num_threads(1);
-#endif
+    use_onednn_threads(1);
     for (std::size_t first = 0; first < heads_; first += batch_) {
       scoring_[DNNL_ARG_SRC].set_data_handle(&q_[first * size_.queries * size_.head_size]);
       scoring_[DNNL_ARG_WEIGHTS].set_data_handle(&k_[first * size_.keys * size_.head_size]);
@@ -150,9 +144,7 @@ class batched_attention {
 };
 
 std::function<void()> bind_batched(attention_operands& in) {
-#ifdef _OPENMP
-  omp_set_num_threads(1);
-#endif
+  use_onednn_threads(1);
   const auto made = std::make_shared<batched_attention>(in);
   made->run();
   made->copy_result(in);

@@ -2,6 +2,7 @@
 // prepared before the timing.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <vector>
@@ -39,6 +40,14 @@ struct float_peer {
 /// Leaves most sums within int8, so that saturation hides few errors.
 inline int byte_shift(input_kind inputs) { return inputs.x_deviation == 0 ? 12 : 9; }
 
+/// For a library that takes unsigned bytes.
+inline detail::aligned_buffer<std::uint8_t> plus_128(const matrix<std::int8_t>& signed_values) {
+  detail::aligned_buffer<std::uint8_t> values(signed_values.values.begin(),
+                                              signed_values.values.end());
+  for (std::uint8_t& value : values) value ^= 0x80U;
+  return values;
+}
+
 /// Those that were found when this program was built.
 std::vector<peer> peers();
 std::vector<attention_peer> attention_peers();
@@ -54,6 +63,7 @@ std::function<void()> bind_onednn_gemm(operands& in, int threads);
 std::function<void()> bind_onednn_matmul(operands& in, int threads);
 bind_floats bind_onednn_floats;
 std::vector<attention_peer> onednn_attention();
+void use_onednn_threads(int threads);
 void limit_onednn(const std::string& backend);
 std::string onednn_version();
 std::function<void()> bind_xnnpack(operands& in, int threads);
