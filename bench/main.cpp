@@ -179,6 +179,7 @@ int run(int argc, char** argv) {
   CLI::App app(
       "Times every kernel and training step on every back end, beside the installed peers. "
       "Google Benchmark's other flags work too.");
+  app.set_version_flag("--version", "egg-bench " EGG_VERSION);
   app.add_flag("--quick", chosen.quick, "Fewer and shorter rounds, without the slowest cases");
   app.add_flag("--software-gpus", chosen.with_software_gpus, "Also time a software Vulkan device");
   app.add_option("--widest", widest, "Keep egg and its peers to this back end's instructions")
@@ -189,7 +190,8 @@ int run(int argc, char** argv) {
   app.add_option("--benchmark_filter", filter, "Only the cases whose names match this expression");
   app.add_option("--benchmark_min_time", timed.seconds, "The seconds of each sample, at least")
       ->check(CLI::Range(1e-6, 3600.0));
-  app.add_option("--benchmark_out", out, "A file for the samples, which `egg report` reads");
+  app.add_option("--benchmark_out", out,
+                 "A file for the samples, which `egg report` reads. One that exists is replaced");
   app.allow_extras();
   try {
     app.parse(argc, argv);

@@ -63,6 +63,13 @@ def test_bad_input_is_refused_and_an_earlier_run_is_kept(status, cause, argument
     assert earlier.read_bytes() == b"earlier"
 
 
+def test_the_version_is_eggs():
+    result = bench("--version")
+    assert result.stdout.decode() == f"egg-bench {report('info')['version']}\n"
+    assert result.returncode == 0
+    assert not Path("run.json").exists()
+
+
 def test_a_full_disk_is_an_error():
     def limit_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
