@@ -1,4 +1,4 @@
-// The one place that knows xsimd's types. Kernels use only its operators, min, max, abs, loads
+// The one place that knows xsimd's types. Kernels use only its operators, min, max, abs, all, loads
 // and stores, which mean the same from 8.1 to 14. Casts and reductions changed between those
 // versions, so they are spelled here.
 #pragma once

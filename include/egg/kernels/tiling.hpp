@@ -1,10 +1,12 @@
 // The one matrix product. One operand is plain int8 rows, whose values are broadcast. The other
 // is packed in panels. Which is which depends on the caller:
 //
-//                    rows          panels
-//   gemm             activations   weights
-//   block product    weights       activations, a member to a lane
-//   votes            credits       the noise factor b
+//                        rows          panels
+//   gemm                 activations   weights
+//   block product        weights       activations, a member to a lane
+//   attention's scores   keys          queries
+//   votes                credits       the noise factor b
+//   projected votes      credits       the noise factor a
 //
 // A *tile* is a few rows by one panel, in registers. A *strip* is some dozens of rows by one panel,
 // and a *patch* a few strips side by side, which an epilogue takes while they are in the nearest
