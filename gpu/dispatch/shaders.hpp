@@ -1,4 +1,4 @@
-// Which shader of gpu/shaders/ runs a launch, and how long that takes.
+// Which shader of gpu/shaders/ runs a launch, in how many groups, and how long that takes.
 #pragma once
 
 #include <array>
@@ -10,7 +10,7 @@
 #include "egg/core/tables.hpp"
 #include "egg/reference/gemm.hpp"
 #include "egg/reference/loss.hpp"
-#include "gpu/host/runtime.hpp"
+#include "gpu/host/launches.hpp"
 
 namespace egg::detail::gpu {
 
@@ -22,8 +22,8 @@ struct shader_variant {
   auto operator<=>(const shader_variant&) const = default;
 };
 
-/// What the product's stages, partial sums and projections take.
-inline constexpr u32 shader_shared_bytes = 25 << 10;
+/// What the product's stage takes, with either tile. Vulkan promises no more.
+inline constexpr u32 shader_shared_bytes = 16 << 10;
 
 // Shaders read these by their offsets.
 static_assert(offsetof(noise_spec, kind) == 8 && offsetof(noise_spec, rank) == 16 &&
@@ -56,6 +56,20 @@ Task task_of(const launch& given) {
 template <class... Tasks>
 bool is_one_of(const launch& given) {
   return ((given.kernel == all_tasks::index_of<Tasks>()) || ...);
+}
+
+/// The side of a product's tile. The small one reads its operands twice as often, so it is only for
+/// where the large one would be at least half empty.
+constexpr u32 tile_for(const product_task& task) {
+  constexpr u32 small = tile_size / 2;
+  return smaller(task.rows, task.cols) <= small ? small : tile_size;
+}
+
+/// A launch counts a product's groups in large tiles.
+inline u32 groups_of(const launch& given) {
+  if (!is_one_of<product_with<atom_kind::dot>>(given)) return given.groups;
+  const auto task = task_of<product_task>(given);
+  return static_cast<u32>(tiles_of(task, tile_for(task)));
 }
 
 inline shader_variant shader_for(const launch& given) {
@@ -95,8 +109,10 @@ inline shader_variant shader_for(const launch& given) {
     all[all_tasks::index_of<rank_task>()] = {"rank"};
     return all;
   }();
-  if (is_one_of<product_with<atom_kind::dot>>(given))
-    return {"product", static_cast<u32>(task_of<product_task>(given).output)};
+  if (is_one_of<product_with<atom_kind::dot>>(given)) {
+    const auto task = task_of<product_task>(given);
+    return {"product", tile_for(task) + static_cast<u32>(task.output)};
+  }
   require(!by_kernel.at(given.kernel).name.empty(), "no shader does this operation");
   return by_kernel[given.kernel];
 }
@@ -108,7 +124,8 @@ inline u64 work_of_group(const launch& given) {
   u64 of_thread = 0;
   if (is_one_of<product_with<atom_kind::dot>>(given)) {
     const auto task = task_of<product_task>(given);
-    of_thread = u64{smaller(task.split_depth, task.depth)} * (64 + 16 * task.rank);
+    // A thread has 64 sums, or 16 that cost twice as much.
+    of_thread = u64{smaller(task.split_depth, task.depth)} * (tile_for(task) / 2 + 16 * task.rank);
   } else if (is_one_of<attend_in_parts<8>, attend_in_parts<16>, attend_in_parts<64>>(given)) {
     const auto task = task_of<attend_task>(given);
     of_thread = u64{task.first + task.count} * task.cache.size * 16;

@@ -37,10 +37,14 @@ inline void set_activation(product_task& task, activation function) {
   task.gelu = function == activation::gelu ? 1 : 0;
 }
 
+inline u64 tiles_of(const product_task& task, u32 side) {
+  return divide_up(task.rows, side) * divide_up(task.cols, side) *
+         divide_up(task.depth, task.split_depth);
+}
+
 inline launch product_launch(atom_kind atom, const product_task& task) {
-  const u64 tiles = divide_up(task.rows, tile_size) * divide_up(task.cols, tile_size) *
-                    divide_up(task.depth, task.split_depth);
-  launch made = launch_of(product_with<atom_kind::dot>{task}, tiles * group_threads);
+  launch made =
+      launch_of(product_with<atom_kind::dot>{task}, tiles_of(task, tile_size) * group_threads);
   made.kernel = static_cast<u32>(atom);
   return made;
 }

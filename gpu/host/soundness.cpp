@@ -15,12 +15,12 @@ namespace egg::detail::gpu {
 namespace {
 
 /// The shared check's products are within one stage of one tile. This one goes round the stages and
-/// over the edge of a tile.
+/// over the edge of a tile, and its votes take the shaders' large tile.
 void check_tiling(std::unique_ptr<device> tested) {
   constexpr std::size_t rows = tile_size + unit;
   constexpr std::size_t depth = 3 * tile_size + unit;
   checked_device checked(std::move(tested));
-  const parameter_id weights = checked.add({"tiles", rows, depth});
+  const parameter_id weights = checked.add({"tiles", rows, depth, false, update_rule::sgd});
   checked.assign_weights(weights, scrambled_bytes(0, rows * depth));
   const std::unique_ptr<block> members = checked.make_block({});
   const activations x = members->allocate(depth);
@@ -29,6 +29,8 @@ void check_tiling(std::unique_ptr<device> tested) {
   const noise_spec noise{2, noise_kind::sign, 1, rows, depth, 3, 0};
   members->begin({&noise, 1}, 0);
   members->product(members->allocate(rows), x, weights, {.divisor = {4}, .keep_int16 = true});
+  const parameter_update update{noise, {update_rule::sgd, 0, 0, 1 << 29, 1 << 23}};
+  checked.update({&update, 1}, scrambled_bytes(2, 3), {});
 }
 
 /// A model of one embedding, whose rows add up in a state that is also the logits. Its four members

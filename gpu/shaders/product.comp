@@ -1,11 +1,14 @@
 #version 460
-// The one matrix product: perturbed or plain, forward or votes. A group takes a tile of 128 × 128,
-// and a thread one strip of 16 columns in each of four rows that are 32 apart.
+// The one matrix product: perturbed or plain, forward or votes. A group takes a square tile, and a
+// thread one strip of 16 columns in each band of its rows: four bands of 32, or one of 64.
 
 #include "common/fixed_point.glsl"
 #include "common/threads.glsl"
 
-layout(constant_id = 0) const uint output_kind = 0;
+/// The tile's size, 64 or 128, plus the kind of output.
+layout(constant_id = 0) const uint variant = 128;
+const uint output_kind = variant % 4;
+const uint tile_size = variant - output_kind;
 
 TASK {
   strided x;
@@ -39,21 +42,18 @@ task;
 
 #include "common/epilogue.glsl"
 
-const uint tile_size = 128;
 const uint strips = tile_size / unit;
 const uint band_rows = group_threads / strips;
 const uint bands = tile_size / band_rows;
-const uint stage_units = 4;
-const uint max_rank = 64;
+// Metal cannot size an array by a function constant, so arrays have the size that any tile needs.
+const uint most_bands = 4;
+const uint operand_units = 512;
+const uint stage_units = operand_units / tile_size;
 
-// By unit of the depth, and then row. Of w, a column's place is 8 · (its place in its strip) + its
-// strip, so that neighbouring threads read neighbouring units.
-shared uvec4 staged_x[stage_units * tile_size];
-shared uvec4 staged_w[stage_units * tile_size];
-shared int partial[group_threads];
-shared int projections[max_rank * band_rows];
-
-int projection(uint term) { return projections[term * band_rows + thread_index() / strips]; }
+// 16 KiB, which is all that Vulkan promises. It has x and then w, each by unit of the depth, and
+// then row. Of w, a column's place is `strips` · (its place in its strip) + its strip, so that
+// neighbouring threads read neighbouring units. After the last stage, projections meet in it.
+shared uvec4 staged[2 * operand_units];
 
 struct tile_place {
   uint row;
@@ -67,7 +67,8 @@ struct tile_place {
 tile_place place_tile() {
   const place col = split_index(group_index(), divide_up(task.cols, tile_size));
   const place position = split_index(col.row, divide_up(task.rows, task.members));
-  const place member = split_index(position.row, task.members / tile_size);
+  const place member =
+      split_index(position.row, divide_up(min(task.rows, task.members), tile_size));
   const uint first_term = member.row * task.split_depth;
   return tile_place(position.col * task.members + member.col * tile_size, member.col * tile_size,
                     col.col * tile_size, first_term,
@@ -79,69 +80,64 @@ void fill_stage(tile_place tile, uint first_term) {
   const uint part = thread_index() % stage_units;
   const uint term = first_term + part * unit;
   if (term >= tile.end_term) return;
-  UNROLLED(pass, tile_size * stage_units / group_threads) {
+  UNROLLED(pass, operand_units / group_threads) {
     const uint row = (pass * group_threads + thread_index()) / stage_units;
     const uint col = row % strips * unit + row / strips;
-    staged_x[part * tile_size + row] =
+    staged[part * tile_size + row] =
         load_unit(row_of(task.x, min(tile.row + row, task.rows - 1)) + term);
-    staged_w[part * tile_size + row] =
+    staged[operand_units + part * tile_size + row] =
         load_unit(row_of(task.w, min(tile.col + col, task.cols - 1)) + term);
   }
 }
 
-int sums[bands * unit];
+int sums[most_bands * unit];
 
 void multiply_stage(uint units) {
   for (uint part = 0; part < units; ++part) {
-    uvec4 x[bands];
+    uvec4 x[most_bands];
     UNROLLED(band, bands)
-    x[band] = staged_x[part * tile_size + band * band_rows + thread_index() / strips];
+    x[band] = staged[part * tile_size + band * band_rows + thread_index() / strips];
     UNROLLED(i, unit) {
-      const uvec4 w = staged_w[part * tile_size + i * strips + thread_index() % strips];
+      const uvec4 w =
+          staged[operand_units + part * tile_size + i * strips + thread_index() % strips];
       UNROLLED(band, bands) sums[band * unit + i] = dot_units(x[band], w, sums[band * unit + i]);
     }
   }
 }
 
-/// A row's eight threads share each term's x·b, which takes the sign of the member's a.
-void share_projections(strip at) {
+/// A row's threads share the sum, which takes the sign of the member's a.
+int projection(strip at, uint term) {
   const uint lane = thread_index() % strips;
-  for (uint r = 0; r < task.rank; ++r) {
-    int sum = 0;
-    for (uint k = lane * unit; at.row < task.rows && k < task.depth; k += strips * unit) {
-      sum =
-          dot_units(load_unit(row_of(task.x, at.row) + k),
-                    load_unit(row_of(task.b, at.member >> task.paired) + r * task.depth + k), sum);
-    }
-    partial[thread_index()] = sum;
-    barrier();
-    if (lane == 0) {
-      UNROLLED(other, strips - 1) sum += partial[thread_index() + 1 + other];
-      projections[r * band_rows + thread_index() / strips] =
-          (at.member & task.paired) != 0 ? -sum : sum;
-    }
-    barrier();
-  }
+  const address b = row_of(task.b, at.member >> task.paired) + term * task.depth;
+  int own = 0;
+  for (uint k = lane * unit; at.row < task.rows && k < task.depth; k += strips * unit)
+    own = dot_units(load_unit(row_of(task.x, at.row) + k), load_unit(b + k), own);
+  staged[thread_index()] = uvec4(uint(own));
+  barrier();
+  int sum = 0;
+  UNROLLED(other, strips) sum += int(staged[thread_index() - lane + other][0]);
+  barrier();
+  return (at.member & task.paired) != 0 ? -sum : sum;
 }
 
 void main() {
   const tile_place tile = place_tile();
   const uint col = tile.col + thread_index() % strips * unit;
-  UNROLLED(i, bands * unit) sums[i] = 0;
+  UNROLLED(i, most_bands * unit) sums[i] = 0;
   for (uint term = tile.first_term; term < tile.end_term; term += stage_units * unit) {
     fill_stage(tile, term);
     barrier();
     if (col < task.cols) multiply_stage(min(stage_units, (tile.end_term - term) / unit));
     barrier();
   }
-  // The sums move down a band each time, so that one copy of the epilogue serves all four.
+  // The sums move down a band each time, so that one copy of the epilogue serves them all.
   [[dont_unroll]] for (uint row = thread_index() / strips, band = 0; band < bands;
                        ++band, row += band_rows) {
     const strip at = strip(tile.row + row, tile.member + row, col);
     int values[unit];
     UNROLLED(i, unit) values[i] = sums[i];
     UNROLLED(i, (bands - 1) * unit) sums[i] = sums[i + unit];
-    if (output_kind != votes_output) share_projections(at);
-    if (at.row < task.rows && at.col < task.cols) finish_strip(at, values);
+    if (output_kind != votes_output && task.rank > 0) add_low_rank(at, values);
+    if (is_inside(at)) finish_strip(at, values);
   }
 }

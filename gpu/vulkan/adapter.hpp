@@ -63,7 +63,7 @@ class adapter {
     if (smaller(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]) <
         group_threads)
       lack("groups of 256 threads");
-    if (limits.maxComputeSharedMemorySize < shader_shared_bytes) lack("25 KiB of shared memory");
+    if (limits.maxComputeSharedMemorySize < shader_shared_bytes) lack("16 KiB of shared memory");
     const auto families = listed<VkQueueFamilyProperties>([&](u32* count, auto items) {
       calls.vkGetPhysicalDeviceQueueFamilyProperties(handle, count, items);
     });

@@ -3,8 +3,10 @@
 #include <doctest/doctest.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "gpu/dispatch/heap.hpp"
@@ -53,8 +55,8 @@ TEST_CASE("a plan runs every group once and in order, within both limits") {
       REQUIRE((each.task == task && each.first_group == done && each.groups <= limits.groups));
       work += each.groups * gpu::work_of_group(launches[task]);
       done += each.groups;
-      if (done < launches[task].groups) continue;
-      done -= launches[task++].groups;
+      if (done < gpu::groups_of(launches[task])) continue;
+      done -= gpu::groups_of(launches[task++]);
     }
     CHECK(work <= limits.work);
   }
@@ -62,6 +64,22 @@ TEST_CASE("a plan runs every group once and in order, within both limits") {
   // The large product is 2⁴¹ multiply-adds.
   CHECK(plan.submissions.size() >= 32);
   CHECK(plan.submissions.size() <= 40);
+}
+
+TEST_CASE("a product takes the small tile where the large one would be half empty") {
+  const auto choice = [](std::size_t rows, std::size_t cols) {
+    const gpu::launch one =
+        gpu::product_launch(gpu::atom_kind::dot, gpu::plain_product({}, {}, rows, cols, 256));
+    const gpu::dispatch made =
+        gpu::plan_dispatches({&one, 1}, {65'535, UINT64_MAX}, 0).submissions.at(0).at(0);
+    return std::pair(made.shader.constant - static_cast<gpu::u32>(gpu::product_output::bytes),
+                     made.groups);
+  };
+  CHECK(choice(1, 16) == std::pair(64U, 1U));
+  CHECK(choice(1024, 64) == std::pair(64U, 16U));
+  CHECK(choice(64, 272) == std::pair(64U, 5U));
+  CHECK(choice(65, 80) == std::pair(128U, 1U));
+  CHECK(choice(1024, 272) == std::pair(128U, 24U));
 }
 
 TEST_CASE("arrays share buffers without overlap, and all memory comes back") {

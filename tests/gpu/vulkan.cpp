@@ -4,13 +4,17 @@
 #include <doctest/doctest.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <map>
+#include <span>
 #include <sstream>
 #include <string>
 #include <vector>
 
+#include "gpu/vulkan/spirv.hpp"
 #include "support/backends.hpp"
 #include "support/brief_run.hpp"
 #include "support/counted_platform.hpp"
@@ -33,6 +37,34 @@ std::string refusal_of(const detail::gpu::platform& vulkan) {
   return error_from([&] { static_cast<void>(choice.find("vulkan", {}, warnings)); });
 }
 
+/// The sum of the variables that a SPIR-V module has in the storage class Workgroup.
+std::size_t shared_bytes_in(std::span<const std::uint32_t> code) {
+  enum : std::uint8_t {
+    integer = 21,
+    vector = 23,
+    array = 28,
+    pointer = 32,
+    constant = 43,
+    variable = 59
+  };
+  constexpr std::size_t header_words = 5;
+  constexpr std::uint32_t workgroup = 4;
+  std::map<std::uint32_t, std::size_t> known;  // a type's bytes, or a constant's value
+  std::size_t total = 0;
+  for (code = code.subspan(header_words); !code.empty(); code = code.subspan(code[0] >> 16)) {
+    const std::uint32_t operation = code[0] & 0xffff;
+    if (operation == integer) known[code[1]] = code[2] / 8;
+    if (operation == vector) known[code[1]] = known[code[2]] * code[3];
+    if (operation == array) known[code[1]] = known[code[2]] * known[code[3]];
+    if (operation == pointer) known[code[1]] = known[code[3]];
+    if (operation == constant) known[code[2]] = code[3];
+    if (operation != variable || code[3] != workgroup) continue;
+    REQUIRE(known[code[1]] > 0);
+    total += known[code[1]];
+  }
+  return total;
+}
+
 TEST_SUITE_BEGIN("vulkan");
 
 TEST_CASE("without a usable device, auto takes the CPU and a refusal gives the cause") {
@@ -43,7 +75,16 @@ TEST_CASE("without a usable device, auto takes the CPU and a refusal gives the c
   CHECK(mentions(refusal_of(*watched_vulkan::open({.has_devices = false})),
                  "no driver found a device"));
   CHECK(mentions(refusal_of(*watched_vulkan::open({.has_int64 = false})), " lacks shaderInt64)"));
+  CHECK(mentions(refusal_of(*watched_vulkan::open({.shared_bytes = (16 << 10) - 1})),
+                 " lacks 16 KiB of shared memory)"));
   CHECK(mentions(error_from([&] { static_cast<void>(no_loader->open(0)); }), "not installed"));
+}
+
+TEST_CASE("the product takes the shared memory that every device has") {
+  skip_without_vulkan();
+  CHECK(watched_vulkan::open({.shared_bytes = 16 << 10})->device_count() > 0);
+  for (const bool is_packed : {false, true})
+    CHECK(shared_bytes_in(detail::gpu::vulkan::spirv_of("product", is_packed)) == 16 << 10);
 }
 
 TEST_CASE("auto takes a GPU, and never a software device") {

@@ -43,6 +43,9 @@ class counted_platform final : public detail::gpu::platform {
     [[nodiscard]] int device() const override { return inner_->device(); }
     [[nodiscard]] detail::gpu::u32 atoms() override { return inner_->atoms(); }
     [[nodiscard]] std::size_t free_bytes() const override { return inner_->free_bytes(); }
+    [[nodiscard]] std::size_t largest_allocation() const override {
+      return inner_->largest_allocation();
+    }
     [[nodiscard]] void* allocate(std::size_t bytes) override { return inner_->allocate(bytes); }
     void release(void* memory) noexcept override { inner_->release(memory); }
     void upload(void* to, const void* from, std::size_t bytes) override {

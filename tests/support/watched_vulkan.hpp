@@ -26,6 +26,8 @@ struct behaviour {
   bool is_software = true;  ///< or claims to be a discrete GPU
   bool is_lost = false;
   std::uint64_t largest_allocation = UINT64_MAX;
+  std::uint32_t shared_bytes = UINT32_MAX;
+  std::uint32_t most_groups = UINT32_MAX;
 
   std::size_t dispatches = 0;
   std::size_t submissions = 0;
@@ -87,6 +89,10 @@ inline void get_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties* 
   EGG_REAL(vkGetPhysicalDeviceProperties)(device, found);
   found->deviceType =
       now.is_software ? VK_PHYSICAL_DEVICE_TYPE_CPU : VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+  VkPhysicalDeviceLimits& limits = found->limits;
+  limits.maxComputeSharedMemorySize = std::min(limits.maxComputeSharedMemorySize, now.shared_bytes);
+  limits.maxComputeWorkGroupCount[0] =
+      std::min(limits.maxComputeWorkGroupCount[0], now.most_groups);
 }
 
 inline void get_sizes(VkPhysicalDevice device, VkPhysicalDeviceProperties2* found) {
@@ -125,6 +131,7 @@ inline VkResult create_cache(VkDevice device, const VkPipelineCacheCreateInfo* i
 inline void dispatch(VkCommandBuffer to, std::uint32_t x, std::uint32_t y, std::uint32_t z) {
   static const auto call = EGG_REAL(vkCmdDispatch);
   ++now.dispatches;
+  if (x > now.most_groups) FAIL_CHECK("a dispatch has too many groups");
   call(to, x, y, z);
 }
 

@@ -15,33 +15,39 @@ struct strip {
   uint col;
 };
 
-/// This thread's row's x·b.
-int projection(uint term);
+bool is_inside(strip at) { return at.row < task.rows && at.col < task.cols; }
 
+/// This thread's row's x·b. The whole group must call it.
+int projection(strip at, uint term);
+
+/// The whole group must call it.
 void add_low_rank(strip at, inout int values[unit]) {
-  const address a = row_of(task.a, at.member >> task.paired) + at.col;
+  // Each half of a projection, times a byte and summed over 64 terms, fits 32 bits.
+  int lows[unit];
+  int highs[unit];
+  UNROLLED(i, unit) lows[i] = highs[i] = 0;
   int64_t size = 0;
-  for (uint r = 0; r < task.rank; ++r) size += abs(projection(r));
+  for (uint r = 0; r < task.rank; ++r) {
+    const int factor = projection(at, r);
+    size += abs(factor);
+    const address a = row_of(task.a, at.member >> task.paired) + r * task.cols + at.col;
+    const uvec4 bytes = is_inside(at) ? load_unit(a) : uvec4(0);
+    UNROLLED(i, unit) {
+      lows[i] += half_in(uint(factor), 0) * byte_of(bytes, i);
+      highs[i] += ((factor + (1 << 15)) >> 16) * byte_of(bytes, i);
+    }
+  }
   // Up to 2²³, a whole term is within 2³⁰, and so needs neither 64 bits nor its clip.
   if (size * task.multiplier <= (1L << 23)) {
-    int terms[unit];
-    UNROLLED(i, unit) terms[i] = 0;
-    for (uint r = 0; r < task.rank; ++r) {
-      const int factor = projection(r) * task.multiplier;
-      const uvec4 bytes = load_unit(a + r * task.cols);
-      UNROLLED(i, unit) terms[i] += factor * byte_of(bytes, i);
+    UNROLLED(i, unit) {
+      const int term = int((uint(highs[i]) << 16) + uint(lows[i]));
+      values[i] += (term * task.multiplier) >> task.shift;
     }
-    UNROLLED(i, unit) values[i] += terms[i] >> task.shift;
     return;
   }
-  // The values go round once, so that no index is variable.
-  [[dont_unroll]] for (uint n = 0; n < unit; ++n) {
-    int64_t term = 0;
-    for (uint r = 0; r < task.rank; ++r)
-      term += int64_t(projection(r)) * load_byte(a, r * task.cols + n);
-    const int done = values[0] + int(clip((term * task.multiplier) >> task.shift, 1L << 30));
-    UNROLLED(i, unit - 1) values[i] = values[i + 1];
-    values[unit - 1] = done;
+  UNROLLED(i, unit) {
+    const int64_t term = int64_t(highs[i]) * 65536 + lows[i];
+    values[i] += int(clip((term * task.multiplier) >> task.shift, 1L << 30));
   }
 }
 
@@ -88,7 +94,6 @@ void finish_strip(strip at, int values[unit]) {
   const uvec4 addend = task.addend != 0 ? load_unit(task.addend + offset) : uvec4(0);
   const uvec4 bias =
       task.bias.data != 0 ? load_unit(row_of(task.bias, at.member) + at.col) : uvec4(0);
-  if (task.rank > 0) add_low_rank(at, values);
   if (output_kind == sums_output) {
     UNROLLED(i, 4) {
       store_unit(task.to + 4 * offset + i * unit,
