@@ -30,8 +30,9 @@ struct dispatch_plan {
 /// What a shader takes beside its task.
 struct dispatch_arguments {
   u64 tables;
+  u64 alarm;  ///< or 0. A thread whose loops the driver has cut short writes `alarm_code` there
   u32 first_group;
-  u32 padding = 0;
+  u32 alarm_code = 0;
 };
 
 struct dispatch_limits {

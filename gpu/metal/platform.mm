@@ -91,7 +91,7 @@ class encoder final : public shader_device {
     for (id<MTLBuffer> each in resident_)
       [pass useResource:each usage:MTLResourceUsageRead | MTLResourceUsageWrite];
     for (const dispatch& each : dispatches) {
-      const dispatch_arguments arguments{plan.tables, each.first_group};
+      const dispatch_arguments arguments{plan.tables, 0, each.first_group};
       [pass setComputePipelineState:pipelines_.of(each.shader)];
       [pass setBytes:&arguments length:sizeof(arguments) atIndex:0];
       [pass setBytes:plan.launches[each.task].task length:sizeof(launch::task) atIndex:1];

@@ -11,7 +11,7 @@ TASK {
 }
 task;
 
-void main() {
+void run() {
   const uint64_t first = uint64_t(global_thread()) * unit;
   if (first >= task.shape.rows * task.shape.features) return;
   const uvec4 added = load_unit(task.from + first);

@@ -40,7 +40,7 @@ int score(address q, address key, uint own) {
   return rescale(sum, task.divisor);
 }
 
-void main() {
+void run() {
   const cache_view cache = task.cache;
   const place query = split_index(global_thread(), task.count);
   const place part = split_index(query.row, cache.size / part_size);

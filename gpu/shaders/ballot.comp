@@ -35,7 +35,7 @@ void ballot_unit(noise_spec spec, uint pair, uint term, uint first, out int valu
   UNROLLED(i, unit) values[i] = (fitness * values[i] + ((1 << shift) >> 1)) >> shift;
 }
 
-void main() {
+void run() {
   const noise_spec spec = spec_of(task.source);
   const uint padded = whole_units(task.pairs);
   const uint depth = padded * spec.rank;

@@ -13,7 +13,7 @@ TASK {
 }
 task;
 
-void main() {
+void run() {
   const cache_view cache = task.cache;
   const place word = split_index(global_thread(), cache.size / 4);
   const place quartet =

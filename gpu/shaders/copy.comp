@@ -11,7 +11,7 @@ TASK {
 }
 task;
 
-void main() {
+void run() {
   const place at = split_index(global_thread(), uint((task.bytes + unit - 1) / unit));
   const uint64_t first = uint64_t(at.col) * unit;
   if (at.row >= task.rows) return;

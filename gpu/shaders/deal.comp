@@ -28,7 +28,7 @@ uint token_at(uint64_t position) {
   return task.token_bytes == 1 ? uint(load_byte(at, 0)) & 255 : load_word(at, 0);
 }
 
-void main() {
+void run() {
   const uint member = global_thread();
   if (member >= task.members) return;
   const uint64_t stream = uint64_t(load_long(task.order, 0));

@@ -15,7 +15,7 @@ TASK {
 }
 task;
 
-void main() {
+void run() {
   const uint features = task.shape.features;
   const place at = unit_place(features);
   if (at.row >= task.shape.rows) return;

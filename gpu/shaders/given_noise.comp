@@ -17,7 +17,7 @@ TASK {
 }
 task;
 
-void main() {
+void run() {
   const place at = unit_place(task.size);
   if (at.row >= task.pairs) return;
   store_factor(noise_of(task.kind, task.stream, task.first_pair + at.row), task.side, task.rank,

@@ -12,7 +12,7 @@ TASK {
 }
 task;
 
-void main() {
+void run() {
   const uint k = global_thread();
   if (k >= task.cols) return;
   const uint64_t step_number = uint64_t(load_long(task.update_step, 1));

@@ -21,7 +21,7 @@ TASK {
 }
 task;
 
-void main() {
+void run() {
   const place at = unit_place(task.features);
   if (at.row >= task.members) return;
   const address to = row_of(task.to, at.row) + at.col;

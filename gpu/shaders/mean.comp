@@ -11,7 +11,7 @@ TASK {
 }
 task;
 
-void main() {
+void run() {
   if (global_thread() != 0) return;
   const wide halves = load_wide(task.totals + 16);
   const wide total = plus(shifted_left(widened(halves.high), 32), widened(halves.low));

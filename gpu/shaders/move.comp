@@ -57,7 +57,7 @@ int64_t moved_by_fractions(int64_t hidden, int64_t vote, uint i) {
   return clip(hidden + rounded_shift(direction * rate() - ((hidden * shrink()) >> 8), 24), limit);
 }
 
-void main() {
+void run() {
   const uint i = global_thread();
   if (i >= task.count) return;
   const int64_t vote = load_long(task.votes, i);

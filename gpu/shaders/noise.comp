@@ -15,7 +15,7 @@ TASK {
 }
 task;
 
-void main() {
+void run() {
   const place at = unit_place(task.size);
   if (at.row >= task.pairs) return;
   const noise_spec spec = spec_of(task.source);

@@ -14,7 +14,7 @@ TASK {
 }
 task;
 
-void main() {
+void run() {
   const uint features = task.shape.features;
   const row_team team = team_for(task.shape.rows, features);
   const uint member = team.row % task.shape.members;

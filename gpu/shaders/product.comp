@@ -120,7 +120,7 @@ int projection(strip at, uint term) {
   return (at.member & task.paired) != 0 ? -sum : sum;
 }
 
-void main() {
+void run() {
   const tile_place tile = place_tile();
   const uint col = tile.col + thread_index() % strips * unit;
   UNROLLED(i, most_bands * unit) sums[i] = 0;

@@ -66,7 +66,7 @@ void project(row_team team, uint position, uint term) {
   }
 }
 
-void main() {
+void run() {
   const row_team team = team_for(task.pairs, whole_units(task.cols));
   if (task.samples != 0 && team.row < sampled_pairs) {
     EACH_UNIT(k, team) {

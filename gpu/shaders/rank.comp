@@ -25,7 +25,7 @@ int count_below(int64_t value) {
   return int(low);
 }
 
-void main() {
+void run() {
   const uint member = global_thread();
   if (member >= task.count) return;
   const int64_t loss = load_long(task.losses, member);

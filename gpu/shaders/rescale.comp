@@ -13,7 +13,7 @@ TASK {
 }
 task;
 
-void main() {
+void run() {
   const row_team team = team_for(task.shape.rows, task.shape.features);
   const address from = task.from.data + 2 * task.from.stride * team.row;
   int values[unit];

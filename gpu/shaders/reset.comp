@@ -10,7 +10,7 @@ TASK {
 }
 task;
 
-void main() {
+void run() {
   const uint row = global_thread();
   if (row >= task.shape.rows || load_word(task.tokens, row) != 0) return;
   for (uint k = 0; k < task.shape.features; k += unit) {

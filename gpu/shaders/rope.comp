@@ -16,7 +16,7 @@ int turned(int along, int across, uint turn) {
   return clip8((along * half_in(turn, 0) + across * half_in(turn, 1) + (1 << 13)) >> 14);
 }
 
-void main() {
+void run() {
   const place at = unit_place(task.shape.features);
   if (at.row >= task.shape.rows) return;
   const uint size = uint(task.head_size);

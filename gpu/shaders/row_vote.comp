@@ -23,7 +23,7 @@ uint token_at(uint pair, uint index) {
   return load_word(row_of(task.tokens, 4 * task.members, index / 2), 2 * pair + index % 2);
 }
 
-void main() {
+void run() {
   const place lane = split_index(global_thread(), unit);
   const place at = split_index(lane.row, 2 * task.pairs);
   if (task.first + at.row >= task.end) return;

@@ -11,7 +11,7 @@ TASK {
 }
 task;
 
-void main() {
+void run() {
   const uint k = global_thread();
   if (k >= task.cols) return;
   int sum = load_int(task.sums, k);

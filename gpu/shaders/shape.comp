@@ -29,7 +29,7 @@ int shaped_size(uint64_t size) {
   return rounded < 127 ? int(rounded) : 127;
 }
 
-void main() {
+void run() {
   const uint pair = global_thread();
   if (pair >= task.pairs) return;
   const int64_t d = load_long(task.losses, 2 * pair + 1) - load_long(task.losses, 2 * pair);

@@ -9,7 +9,7 @@ TASK {
 }
 task;
 
-void main() {
+void run() {
   const uint features = task.shape.features;
   const place at = unit_place(features);
   if (2 * at.row >= task.shape.rows) return;

@@ -53,7 +53,7 @@ int loss_from_slices(uint count, uint row, uint target) {
   return loss_from_terms(total, top - load_half(terms_of(target / class_slice, row), 5));
 }
 
-void main() {
+void run() {
   const row_team team = team_for(task.shape.rows, task.shape.features);
   const uint count = team.features > 0 ? uint(task.classes) : 0U;
   int top = -32768;

@@ -10,7 +10,7 @@ TASK {
 }
 task;
 
-void main() {
+void run() {
   const uint lower = global_thread();
   const uint upper = lower ^ uint(task.partner);
   if (upper <= lower || upper >= task.count) return;

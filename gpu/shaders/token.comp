@@ -28,7 +28,7 @@ uint transformed(uint position, uint member) {
   return task.digit == 0 ? coefficient % transform_rows : coefficient / transform_rows;
 }
 
-void main() {
+void run() {
   const place at = split_index(global_thread(), task.members);
   if (at.row >= task.count) return;
   const uint position = task.first + at.row;

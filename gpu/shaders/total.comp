@@ -17,7 +17,7 @@ void add_split(uint sum, int64_t value) {
   atomic_add(task.totals, 2 * sum + 1, value >> 32);
 }
 
-void main() {
+void run() {
   const uint first = global_thread() * pairs_per_total;
   if (first >= task.pairs) return;
   int64_t losses = 0;

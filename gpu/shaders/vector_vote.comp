@@ -13,7 +13,7 @@ TASK {
 }
 task;
 
-void main() {
+void run() {
   const row_team team = team_for(task.count, task.depth);
   const uint first = team.row * task.depth;
   int sum = 0;

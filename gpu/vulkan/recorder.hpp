@@ -5,6 +5,7 @@
 #include <cstring>
 #include <memory>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -23,7 +24,9 @@ class recorder final : public shader_device {
                                    {for_host | VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, for_host})),
         set_layout_(make_set_layout()),
         pipelines_(device_, set_layout_.get()) {
-    if (!tasks_) device_.check(VK_ERROR_OUT_OF_DEVICE_MEMORY, "start");
+    if (card.is_software()) alarm_ = recorder::make_buffer(sizeof(u32), true);
+    if (!tasks_ || (card.is_software() && !alarm_))
+      device_.check(VK_ERROR_OUT_OF_DEVICE_MEMORY, "start");
     describe_tasks();
     auto pool = blank<VkCommandPoolCreateInfo>(VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO);
     pool.queueFamilyIndex = card.queue_family;
@@ -140,7 +143,8 @@ class recorder final : public shader_device {
     VkCommandBuffer to = made.get();
     for (const dispatch& each : dispatches) {
       const u32 offset = each.task * slot_bytes;
-      const dispatch_arguments pushed{tables, each.first_group};
+      const dispatch_arguments pushed{tables, alarm_ ? alarm_->address : 0, each.first_group,
+                                      each.task + 1};
       calls_->vkCmdBindPipeline(to, VK_PIPELINE_BIND_POINT_COMPUTE, pipelines_.of(each.shader));
       calls_->vkCmdBindDescriptorSets(to, VK_PIPELINE_BIND_POINT_COMPUTE, pipelines_.layout(), 0, 1,
                                       &set_, 1, &offset);
@@ -159,6 +163,7 @@ class recorder final : public shader_device {
   void submit(const recording& work) const {
     for (std::size_t i = 0; i < work.launches.size(); ++i)
       std::memcpy(tasks_->mapped + i * slot_bytes, work.launches[i].task, sizeof(launch::task));
+    if (alarm_) std::memset(alarm_->mapped, 0, sizeof(u32));
     VkResult sent = VK_SUCCESS;
     for (std::size_t i = 0; i < work.submissions.size() && sent == VK_SUCCESS; ++i) {
       VkCommandBuffer next = work.submissions[i].get();
@@ -170,11 +175,22 @@ class recorder final : public shader_device {
     // Also after a failure: what was sent must end before its buffers are freed.
     const VkResult ended = calls_->vkQueueWaitIdle(device_.queue);
     device_.check(sent != VK_SUCCESS ? sent : ended, "run its work");
+    if (alarm_) require_whole_loops(work.launches);
+  }
+
+  void require_whole_loops(std::span<const launch> launches) const {
+    u32 code = 0;
+    std::memcpy(&code, alarm_->mapped, sizeof(code));
+    if (code == 0) return;
+    throw error(device_.description + " cut a long loop short in the shader " +
+                std::string(shader_for(launches[code - 1]).name) +
+                ", as software drivers do: lower width, tokens or rank, or use another back end");
   }
 
   logical_device device_;
   const instance* calls_;
   std::unique_ptr<bound_buffer> tasks_;
+  std::unique_ptr<buffer> alarm_;  // only a software device has one
   owned<VkDescriptorSetLayout> set_layout_;
   pipelines pipelines_;
   owned<VkDescriptorPool> descriptors_;

@@ -3,6 +3,7 @@
 
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -14,6 +15,7 @@
 #include <string>
 #include <vector>
 
+#include "gpu/host/launches.hpp"
 #include "gpu/vulkan/spirv.hpp"
 #include "support/backends.hpp"
 #include "support/brief_run.hpp"
@@ -159,6 +161,33 @@ TEST_CASE("blocks shrink to the largest allocation, and a tensor beyond it is re
   optimizer search({}, where);
   CHECK(mentions(error_from([&] { search.add({.rows = 4096, .cols = 2048}); }),
                  "allows arrays of 4.0 MiB, and one of 8.0 MiB is needed"));
+}
+
+TEST_CASE("a loop is whole, or the driver's cut is an error") {
+  skip_without_vulkan();
+  namespace gpu = detail::gpu;
+  const auto vulkan = watched_vulkan::open();
+  const auto stream = vulkan->open(0);
+  constexpr std::size_t longest = 70'000;
+  const std::vector<std::int8_t> ones(longest * gpu::unit, 1);
+  auto* state = static_cast<std::int8_t*>(stream->allocate(ones.size()));
+  auto* token = static_cast<gpu::u32*>(stream->allocate(sizeof(gpu::u32)));
+  // One thread clears a unit in each round. The last case follows a refusal.
+  for (const std::size_t rounds : {65'533UL, 65'534UL, 65'535UL, 65'536UL, longest, 65'000UL}) {
+    CAPTURE(rounds);
+    std::vector<std::int8_t> left(rounds * gpu::unit);
+    stream->upload(state, ones.data(), left.size());
+    const gpu::launch reset =
+        gpu::launch_of(gpu::reset_task{gpu::shape_of(1, 1, left.size()), token, state}, 1);
+    const std::string message = error_from([&] { stream->run({&reset, 1}); });
+    stream->download(left.data(), state, left.size());
+    if (message.empty()) {
+      CHECK(std::ranges::count(left, 1) == 0);
+    } else {
+      CHECK(rounds > 65'000);
+      CHECK(mentions(message, "cut a long loop short in the shader reset"));
+    }
+  }
 }
 
 TEST_CASE("the pipeline cache is kept, and a damaged or unwritable one costs only time") {

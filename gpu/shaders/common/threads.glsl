@@ -23,7 +23,9 @@ layout(local_size_x = group_threads) in;
 
 layout(push_constant) uniform dispatch_arguments {
   address tables;
+  address alarm;
   uint first_group;
+  uint alarm_code;
 }
 dispatch;
 
@@ -150,6 +152,21 @@ int dot_bytes(uint first, uint second) {
 int dot_units(uvec4 first, uvec4 second, int sum) {
   UNROLLED(i, 4) sum += dot_bytes(first[i], second[i]);
   return sum;
+}
+
+/// A shader's own work.
+void run();
+
+// Mesa's llvmpipe gives a thread 65,535 rounds for all its loops, and then silently ends each loop
+// after one. So a last loop of several rounds shows whether all before it were whole.
+void main() {
+  run();
+  if (dispatch.alarm == 0) return;
+  // It takes the bits one by one, which no compiler can work out beforehand.
+  const uint bits = dispatch.alarm_code | 6;
+  uint seen = 0;
+  for (uint rest = bits; rest != 0; rest &= rest - 1) seen += rest & ~(rest - 1);
+  if (seen != bits) store_word(dispatch.alarm, 0, dispatch.alarm_code);
 }
 
 #endif

@@ -78,7 +78,7 @@ class recording final : public gpu::graph {
  private:
   /// Groups run last to first, and their threads either way, since no shader may rely on an order.
   void run(const gpu::dispatch& each) {
-    gpu::dispatch_arguments arguments{plan_.tables, each.first_group};
+    gpu::dispatch_arguments arguments{plan_.tables, 0, each.first_group};
     const auto body = thread_of(each.shader);
     for (gpu::u32 group = each.groups; group-- > 0;) {
       fibres::run_group([&] { body(arguments, plan_.launches[each.task], group); },
