@@ -117,17 +117,28 @@ class block_observer {
     const tensor& matrix = shared_->tensors[id.index];
     const std::size_t stride = round_up(matrix.info.cols, unit);
     const std::size_t rank = noise_->spec(id).rank;
-    const bool is_sampled =
-        seen.inputs == 0 && noise_->source(id).first_pair < reference::sampled_pairs;
-    work.add(project_task{in, noise_->factor_of(id, factor::b, 0, stride).data,
-                          seen.sums.reserve(work, pairs_ * rank * stride),
-                          matrix.values<std::int16_t>(slot::input_mean),
-                          is_sampled ? seen.sample.reserve(work, reference::sampled_pairs * stride)
-                                     : nullptr,
-                          narrow(pairs_), narrow(positions), narrow(matrix.info.cols), narrow(rank),
-                          reference::projection_root(matrix.info.cols), seen.inputs == 0 ? 1U : 0U},
-             pairs_ * lanes_for(narrow(stride)));
-    seen.inputs += positions;
+    const std::size_t together =
+        larger<std::size_t>(projections_together / (rank * divide_up(stride, 16 * unit)), 1);
+    for (std::size_t done = 0; done < positions; done += together) {
+      const std::size_t count = smaller(together, positions - done);
+      const bool is_sampled =
+          seen.inputs == 0 && noise_->source(id).first_pair < reference::sampled_pairs;
+      work.add(
+          project_task{
+              {in.data + done * 2 * pairs_ * in.stride, in.stride},
+              noise_->factor_of(id, factor::b, 0, stride).data,
+              seen.sums.reserve(work, pairs_ * rank * stride),
+              matrix.values<std::int16_t>(slot::input_mean),
+              is_sampled ? seen.sample.reserve(work, reference::sampled_pairs * stride) : nullptr,
+              narrow(pairs_),
+              narrow(count),
+              narrow(matrix.info.cols),
+              narrow(rank),
+              reference::projection_root(matrix.info.cols),
+              seen.inputs == 0 ? 1U : 0U},
+          pairs_ * lanes_for(narrow(stride)));
+      seen.inputs += count;
+    }
   }
 
   /// `fitness` is on the device.
@@ -160,6 +171,9 @@ class block_observer {
  private:
   /// Keeps a launch's threads within 32 bits.
   static constexpr std::size_t look_ups_together = 256;
+  /// The units that one thread projects in a launch, one after another. Many more would outlast a
+  /// watchdog, or the rounds that a software driver allows.
+  static constexpr std::size_t projections_together = 1024;
 
   struct record {
     array<std::int16_t> sums;

@@ -22,6 +22,7 @@ const uint largest_part = 64;
 
 uint own_q[largest_part / 4];
 
+/// The thread's own part of q is in registers. The other parts follow it, round the head.
 int score(address q, address key, uint own) {
   int sum = 0;
   if (part_size % unit == 0) {
@@ -33,9 +34,15 @@ int score(address q, address key, uint own) {
     UNROLLED(k, part_size / 4) sum += dot_bytes(own_q[k], load_word(key + own, k));
   }
   const uint size = task.cache.size;
-  for (uint k = own + part_size; k < own + size; k += 8) {
-    const uint other = (k < size ? k : k - size) / 4;
-    UNROLLED(i, 2) sum += dot_bytes(load_word(q, other + i), load_word(key, other + i));
+  for (uint next = own + part_size; next < own + size; next += part_size) {
+    const uint other = next < size ? next : next - size;
+    if (part_size % unit == 0) {
+      UNROLLED(k, part_size / unit)
+      sum = dot_units(load_unit(q + other + k * unit), load_unit(key + other + k * unit), sum);
+    } else {
+      UNROLLED(k, part_size / 4)
+      sum += dot_bytes(load_word(q + other, k), load_word(key + other, k));
+    }
   }
   return rescale(sum, task.divisor);
 }

@@ -190,6 +190,28 @@ TEST_CASE("a loop is whole, or the driver's cut is an error") {
   }
 }
 
+TEST_CASE("many positions of a high rank are projected within a software driver's loops") {
+  skip_without_vulkan();
+  const auto vulkan = watched_vulkan::open();
+  detail::checked_device checked(detail::gpu::make_device(vulkan->open(0), atom_kind::dot));
+  constexpr std::size_t cols = 144;
+  constexpr std::size_t positions = 30;
+  const parameter_id matrix = checked.add(
+      {"matrix", 16, cols, false, update_rule::sgd, false, detail::credit_kind::inputs});
+  const detail::parameter_update update{{1, noise_kind::sign, 64, 16, cols, 3, 0},
+                                        {update_rule::sgd, 0, 0, 1 << 24, 1 << 24}};
+  const auto members = checked.make_block({});
+  members->begin({&update.noise, 1}, 0);
+  const detail::activations x = members->allocate_run(cols, positions);
+  for (std::size_t t = 0; t < positions; ++t) {
+    const auto rows = detail::scrambled_bytes(t, members->members() * cols);
+    members->write(x.at(t), {rows.data(), members->members(), cols});
+  }
+  members->observe(matrix, x);
+  members->vote(detail::scrambled_bytes(0, 5));
+  CHECK_NOTHROW(checked.update({&update, 1}, {}, {}));
+}
+
 TEST_CASE("the pipeline cache is kept, and a damaged or unwritable one costs only time") {
   skip_without_vulkan();
   const temporary_folder folder;
