@@ -83,9 +83,10 @@ class shader_platform::stream final : public runtime {
 
   [[nodiscard]] void* allocate(std::size_t bytes) override {
     if (bytes > largest_allocation()) {
-      throw error(description() + " allows arrays of " + format_bytes(largest_allocation()) +
-                  ", and one of " + format_bytes(bytes) +
-                  " is needed: lower width or the vocabulary, or use another back end");
+      throw error(
+          description() + " allows arrays of " + format_bytes(largest_allocation()) +
+          ", and one of " + format_bytes(bytes) +
+          " is needed: lower width, tokens, rank or the vocabulary, or use another back end");
     }
     const std::scoped_lock guard(shared_->turn);
     const u64 address = shared_->memory.allocate(bytes);

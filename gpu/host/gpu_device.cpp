@@ -79,6 +79,8 @@ class gpu_device final : public device {
   [[nodiscard]] std::shared_ptr<residence> make_residence(
       const residence_plan& plan, const resident_text& text) const override {
     const auto guard = work_->lock();
+    // A device that cannot hold the votes says so now, and not at the end of the first step.
+    for (tensor& each : shared_->tensors) shared_->votes_of(each);
     const std::size_t room = smaller(work_->free_bytes() / 2, work_->largest_allocation());
     if (gpu_residence::bytes_for(plan, text) > room) return nullptr;
     return std::make_shared<gpu_residence>(shared_, plan, text);

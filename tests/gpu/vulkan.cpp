@@ -146,21 +146,42 @@ TEST_CASE("a step's dispatches do not grow with a block, and no weights cross") 
   }
 }
 
-TEST_CASE("blocks shrink to the largest allocation, and a tensor beyond it is refused") {
+TEST_CASE("blocks, text and dispatches keep within a device's limits") {
+  skip_without_vulkan();
+  const auto vulkan = watched_vulkan::open({.largest_allocation = 4 << 20, .most_groups = 50});
+  const auto check_step = [&](const train_options& options, const std::string& bytes) {
+    const corpus text = corpus::from_bytes(bytes);
+    trainer tested(options, text, make_backend(*vulkan, 0, atom_kind::dot));
+    trainer expected(options, text, best_backend());
+    tested.step();
+    expected.step();
+    CHECK(tested.weights_hash() == expected.weights_hash());
+  };
+  // In one block, the logits alone would take 6 MiB.
+  check_step(brief_run(model_kind::gru, 4096), word_salad(300));
+  check_step(brief_run(model_kind::gru, 4), std::string(4 << 20, 'e') + word_salad(1 << 20));
+}
+
+TEST_CASE("an array that cannot shrink to the largest allocation is refused before any step") {
   skip_without_vulkan();
   const auto vulkan = watched_vulkan::open({.largest_allocation = 4 << 20});
   const backend where = make_backend(*vulkan, 0, atom_kind::dot);
-  // In one block, the logits alone would take 6 MiB.
-  const train_options options = brief_run(model_kind::gru, 4096);
-  const corpus text = corpus::from_bytes(word_salad(300));
-  trainer tested(options, text, where);
-  trainer expected(options, text, best_backend());
-  tested.step();
-  expected.step();
-  CHECK(tested.weights_hash() == expected.weights_hash());
   optimizer search({}, where);
   CHECK(mentions(error_from([&] { search.add({.rows = 4096, .cols = 2048}); }),
                  "allows arrays of 4.0 MiB, and one of 8.0 MiB is needed"));
+
+  const corpus text = corpus::from_bytes(word_salad(300));
+  train_options wide = brief_run(model_kind::gru, 4);
+  wide.model.width = 512;
+  // The votes of the MLP.
+  CHECK(mentions(error_from([&] { const trainer run(wide, text, where); }), "one of 8.0 MiB"));
+
+  train_options lengthy = brief_run(model_kind::transformer, 4);
+  lengthy.model.width = 32;
+  lengthy.tokens = 1024;
+  // The cache of the smallest block.
+  CHECK(mentions(error_from([&] { trainer(lengthy, text, where).step(); }),
+                 "one of 8.0 MiB is needed: lower width, tokens"));
 }
 
 TEST_CASE("a loop is whole, or the driver's cut is an error") {
