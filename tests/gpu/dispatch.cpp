@@ -10,7 +10,9 @@
 #include <vector>
 
 #include "gpu/dispatch/heap.hpp"
+#include "gpu/host/gpu_device.hpp"
 #include "gpu/host/launches.hpp"
+#include "support/gpus.hpp"
 #include "support/random_data.hpp"
 
 namespace egg::test::dispatch_tests {
@@ -36,7 +38,45 @@ struct empty_device final : gpu::shader_device {
   gpu::u64 buffers = 0;
 };
 
+/// At the highest rank, and with votes deep enough for groups to share them. A checked device
+/// throws at the first difference from the reference.
+[[maybe_unused]] void check_both_tiles(const gpu::platform& shaders) {
+  constexpr std::size_t depth = 144;
+  for (const std::size_t outputs : {48U, 80U}) {
+    detail::checked_device checked(gpu::make_device(shaders.open(0), atom_kind::dot));
+    const parameter_id weights = checked.add({"tiles", outputs, depth, false, update_rule::sgd});
+    checked.assign_weights(weights, detail::scrambled_bytes(0, outputs * depth));
+    const auto members = checked.make_block({});
+    const detail::activations x = members->allocate(depth);
+    const detail::activations y = members->allocate(outputs);
+    const auto rows = detail::scrambled_bytes(1, members->members() * depth);
+    members->write(x, {rows.data(), members->members(), depth});
+    detail::noise_spec noise{2, noise_kind::gaussian, max_rank, outputs, depth, 1, 8};
+    // Only the larger multiplier needs 64 bits.
+    for (const int multiplier : {1, 1024}) {
+      noise.multiplier = multiplier;
+      members->begin({&noise, 1}, 0);
+      members->product(y, x, weights, {.divisor = {10}, .keep_int16 = multiplier > 1});
+    }
+    const detail::parameter_update update{noise, {update_rule::sgd, 0, 0, 1 << 24, 1 << 24}};
+    checked.update({&update, 1}, detail::scrambled_bytes(3, 40), {});
+  }
+}
+
+#ifdef EGG_WITH_VULKAN
+TEST_CASE("both tiles give the reference's bits on Vulkan" * doctest::test_suite("vulkan")) {
+  skip_without_vulkan();
+  CHECK_NOTHROW(check_both_tiles(*validated_vulkans().front()));
+}
+#endif
+
 TEST_SUITE_BEGIN("gpu");
+
+#ifdef EGG_HAS_MSL_EXECUTOR
+TEST_CASE("both tiles give the reference's bits as Metal source") {
+  CHECK_NOTHROW(check_both_tiles(msl_executor()));
+}
+#endif
 
 TEST_CASE("a plan runs every group once and in order, within both limits") {
   const auto product = [](std::size_t size) {
