@@ -50,12 +50,7 @@ class adapter {
       lack("Vulkan 1.2");
       return;
     }
-    auto sizes = blank<VkPhysicalDeviceMaintenance3Properties>(
-        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES);
-    auto all = blank<VkPhysicalDeviceProperties2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2);
-    all.pNext = &sizes;
-    calls.vkGetPhysicalDeviceProperties2(handle, &all);
-    largest_allocation = sizes.maxMemoryAllocationSize;
+    read_largest_allocation(calls);
     calls.vkGetPhysicalDeviceMemoryProperties(handle, &memory);
     read_features(calls);
 
@@ -92,14 +87,31 @@ class adapter {
  private:
   void lack(const char* what) { missing += (missing.empty() ? "" : ", ") + std::string(what); }
 
-  void read_features(const instance& calls) {
+  [[nodiscard]] bool has_extension(const instance& calls, std::string_view wanted) const {
     const auto extensions = listed<VkExtensionProperties>([&](u32* count, auto items) {
       if (calls.vkEnumerateDeviceExtensionProperties(handle, nullptr, count, items) < 0) *count = 0;
     });
-    features offered(std::ranges::any_of(extensions, [](const VkExtensionProperties& each) {
-      return std::string_view(each.extensionName) ==
-             VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME;
-    }));
+    return std::ranges::any_of(extensions, [&](const VkExtensionProperties& each) {
+      return each.extensionName == wanted;
+    });
+  }
+
+  /// An array is one buffer in one allocation, and a driver may limit either.
+  void read_largest_allocation(const instance& calls) {
+    auto of_buffer = blank<VkPhysicalDeviceMaintenance4PropertiesKHR>(
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES_KHR);
+    of_buffer.maxBufferSize = UINT64_MAX;
+    auto of_memory = blank<VkPhysicalDeviceMaintenance3Properties>(
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES);
+    if (has_extension(calls, VK_KHR_MAINTENANCE_4_EXTENSION_NAME)) of_memory.pNext = &of_buffer;
+    auto all = blank<VkPhysicalDeviceProperties2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2);
+    all.pNext = &of_memory;
+    calls.vkGetPhysicalDeviceProperties2(handle, &all);
+    largest_allocation = smaller(of_memory.maxMemoryAllocationSize, of_buffer.maxBufferSize);
+  }
+
+  void read_features(const instance& calls) {
+    features offered(has_extension(calls, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME));
     calls.vkGetPhysicalDeviceFeatures2(handle, &offered.core);
     offered.each_required([&](const char* feature, VkBool32 flag) {
       if (flag == VK_FALSE) lack(feature);

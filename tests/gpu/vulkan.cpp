@@ -164,7 +164,7 @@ TEST_CASE("blocks, text and dispatches keep within a device's limits") {
 
 TEST_CASE("an array that cannot shrink to the largest allocation is refused before any step") {
   skip_without_vulkan();
-  const auto vulkan = watched_vulkan::open({.largest_allocation = 4 << 20});
+  const auto vulkan = watched_vulkan::open({.largest_buffer = 4 << 20});
   const backend where = make_backend(*vulkan, 0, atom_kind::dot);
   optimizer search({}, where);
   CHECK(mentions(error_from([&] { search.add({.rows = 4096, .cols = 2048}); }),

@@ -26,6 +26,7 @@ struct behaviour {
   bool is_software = true;  ///< or claims to be a discrete GPU
   bool is_lost = false;
   std::uint64_t largest_allocation = UINT64_MAX;
+  std::uint64_t largest_buffer = UINT64_MAX;
   std::uint32_t shared_bytes = UINT32_MAX;
   std::uint32_t most_groups = UINT32_MAX;
 
@@ -97,9 +98,10 @@ inline void get_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties* 
 
 inline void get_sizes(VkPhysicalDevice device, VkPhysicalDeviceProperties2* found) {
   EGG_REAL(vkGetPhysicalDeviceProperties2)(device, found);
-  auto& largest =
-      static_cast<VkPhysicalDeviceMaintenance3Properties*>(found->pNext)->maxMemoryAllocationSize;
-  largest = std::min(largest, now.largest_allocation);
+  auto& memory = *static_cast<VkPhysicalDeviceMaintenance3Properties*>(found->pNext);
+  memory.maxMemoryAllocationSize = std::min(memory.maxMemoryAllocationSize, now.largest_allocation);
+  if (auto* buffer = static_cast<VkPhysicalDeviceMaintenance4PropertiesKHR*>(memory.pNext))
+    buffer->maxBufferSize = std::min(buffer->maxBufferSize, now.largest_buffer);
 }
 
 inline void get_features(VkPhysicalDevice device, VkPhysicalDeviceFeatures2* found) {
