@@ -43,7 +43,8 @@ inline std::vector<placement> apportion(std::span<const pace> paces, std::size_t
   std::vector<placement> shares;
   std::size_t left = total - done_by(too_soon);
   for (const pace& each : paces) {
-    const std::size_t last = (too_soon + 1) % each.cost == 0 ? std::min(left, each.unit) : 0;
+    const std::size_t last =
+        (too_soon + 1) % each.cost == 0 ? std::min<std::size_t>(left, each.unit) : 0;
     left -= last;
     shares.push_back({shares.size(),
                       {shares.empty() ? 0 : shares.back().members.end(),
