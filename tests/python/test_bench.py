@@ -65,7 +65,7 @@ def test_bad_input_is_refused_and_an_earlier_run_is_kept(status, cause, argument
 
 def test_the_version_is_eggs():
     result = bench("--version")
-    assert result.stdout.decode() == f"egg-bench {report('info')['version']}\n"
+    assert result.stdout.decode() == f"egg-bench {report('info')['egg_version']}\n"
     assert result.returncode == 0
     assert not Path("run.json").exists()
 

@@ -283,7 +283,7 @@ def test_wrong_requests_are_refused(model):
     assert_refused(USAGE, "CPU alone", "gpt2 generate --model model --backend vulkan")
     assert_refused(USAGE, "int4", GENERATE, "--precision int4")
     assert_refused(USAGE, "batch is 0", GENERATE, "--batch 0")
-    assert_refused(USAGE, "'cuda'", GENERATE, "--backend cuda")
+    assert_refused(USAGE, "CPU alone, and not on cuda", GENERATE, "--backend cuda")
     assert_refused(USAGE, "generate, perplexity, tokenize or compare", "gpt2")
     no_threads = os.environ | {"GPT2_MATMUL_THREADS": "0"}
     assert_refused(
