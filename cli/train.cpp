@@ -149,7 +149,7 @@ class session {
 
  private:
   void show_result(const evaluation& score, const nlohmann::json& workers) {
-    show_losses();
+    show_lost_ranks();
     if (row_) row_->held_out_bits = score.bits_per_byte;
     write_row();
     const layer_report layers = inspect(request_->stats);
@@ -175,7 +175,7 @@ class session {
                              {"threads", where_.threads()},
                              {"checkpoint", out_.native()}};
     result["ranks"] = workers;
-    result["ranks_lost"] = ranks_.losses().size();
+    result["ranks_lost"] = ranks_.lost_ranks().size();
     if (ranks_.size() > 1) result["exchange"] = detail::spelled(run_.own_part().exchange);
     if (request_->stats) result["statistics"] = layers.json();
     fmt::print("{}\n", result.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace));
@@ -195,14 +195,14 @@ class session {
       signal_ = signal_ != 0 ? signal_ : each.signal;
       agreed.stops = agreed.stops || each.stops || each.signal != 0;
     }
-    show_losses();
+    show_lost_ranks();
     return agreed;
   }
 
-  void show_losses() {
-    for (; losses_shown_ < ranks_.losses().size(); ++losses_shown_) {
-      display_.say(fmt::format("warning  {}; ranks left: {}", ranks_.losses()[losses_shown_],
-                               ranks_.size()));
+  void show_lost_ranks() {
+    for (; lost_ranks_shown_ < ranks_.lost_ranks().size(); ++lost_ranks_shown_) {
+      display_.say(fmt::format("warning  {}; ranks left: {}",
+                               ranks_.lost_ranks()[lost_ranks_shown_], ranks_.size()));
     }
   }
 
@@ -340,7 +340,7 @@ class session {
   weight_copies last_weights_;
   std::exception_ptr log_failure_;
   std::set<std::string> warned_;
-  std::size_t losses_shown_ = 0;
+  std::size_t lost_ranks_shown_ = 0;
   bool has_shown_result_ = false;
   int signal_ = 0;
 

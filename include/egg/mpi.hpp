@@ -73,7 +73,7 @@ inline int run_on_ranks(const rank_main& body, const team_options& options = {})
   const team ranks =
       detail::team_access::over(std::make_unique<detail::mpi_transport>(own), timeout);
   const int status = detail::run_rank(ranks, detail::mpi_host(), options, [&](const team& all) {
-    if (all.size() + all.losses().size() > 1) return body(all);
+    if (all.size() + all.lost_ranks().size() > 1) return body(all);
     throw error("the launcher started " + std::to_string(launched) +
                 " processes, but MPI joined none of them: use the mpirun of the MPI that this was "
                 "built with, or `srun --mpi=pmix`, or set EGG_DISABLE_MPI=1 for separate runs");

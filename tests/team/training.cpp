@@ -265,7 +265,7 @@ TEST_CASE("a driver shares the ask/tell optimiser, through a loss") {
       while (own.search.steps() < 6) driver.step(std::bind_front(&climb::score, &own));
       CHECK((own.search.save() == alone.search.save()));
       const std::vector<std::string> lost(size == 4 ? 1 : 0, "rank 2 on host2 has died");
-      CHECK((ranks.losses() == lost));
+      CHECK((ranks.lost_ranks() == lost));
       return 7;
     });
     CHECK(all.statuses[0] == 7);

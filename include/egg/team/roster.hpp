@@ -70,7 +70,7 @@ class roster {
   /// The rank that this one last waited for.
   [[nodiscard]] std::size_t awaited() const { return awaited_; }
   /// A line for each rank that has gone.
-  [[nodiscard]] const std::vector<std::string>& losses() const { return losses_; }
+  [[nodiscard]] const std::vector<std::string>& lost_ranks() const { return lost_ranks_; }
   /// Whether a rank that was dropped may still be running.
   [[nodiscard]] bool has_stragglers() {
     return link_ && size() + link_->dead().size() < first_size();
@@ -298,7 +298,8 @@ class roster {
   }
 
   void drop(std::size_t peer) {
-    losses_.push_back(name_of(peer) + (is_dead(peer) ? " has died" : " was silent for too long"));
+    lost_ranks_.push_back(name_of(peer) +
+                          (is_dead(peer) ? " has died" : " was silent for too long"));
     if (!is_dead(peer)) post(peer, dismiss, {});
     std::erase(members_, peer);
     inboxes_[peer].clear();
@@ -311,7 +312,7 @@ class roster {
   std::vector<std::deque<message>> inboxes_;
   std::vector<std::size_t> unsettled_;
   std::vector<std::size_t> dead_;
-  std::vector<std::string> losses_;
+  std::vector<std::string> lost_ranks_;
   seconds timeout_;
   seconds waited_{};
   std::size_t awaited_ = 0;

@@ -123,7 +123,9 @@ class team {
   /// Whether this is the first of them, which is the one to print and write.
   [[nodiscard]] bool leads() const { return crew_->ranks.place() == 0; }
   /// A line for each rank that has died or fallen silent.
-  [[nodiscard]] const std::vector<std::string>& losses() const { return crew_->ranks.losses(); }
+  [[nodiscard]] const std::vector<std::string>& lost_ranks() const {
+    return crew_->ranks.lost_ranks();
+  }
 
   /// A value from each rank, in their order, so that all can take one decision.
   template <class T>
