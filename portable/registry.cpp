@@ -83,8 +83,8 @@ const variant& find_variant(const std::string& name) {
     }
     choices += std::string(", ") + each->blocks.name;
   }
-  throw option_error("back end '" + printable(name, false) + "' cannot run here: choose from " +
-                     choices);
+  throw option_error("back end '" + printable(name, false) +
+                     "' cannot run here on the CPU: choose from " + choices);
 }
 
 }  // namespace detail

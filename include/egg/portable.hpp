@@ -9,7 +9,7 @@
 
 namespace egg {
 
-/// The names of the back ends that can run here, in order of preference. The last is "reference".
+/// The names of the CPU's back ends that can run here, best first. The last is "reference".
 std::vector<std::string> usable_backends();
 
 /// The back end of that name, once it has passed the known-answer check. "auto" is the first that
@@ -17,7 +17,7 @@ std::vector<std::string> usable_backends();
 backend find_backend(const std::string& name);
 
 /// The back end that the environment variable EGG_BACKEND names, or else "auto". The first call
-/// decides for the whole process.
+/// decides for the whole process. A GPU's name is refused: those come from <egg/gpu.hpp>.
 backend portable_backend();
 
 namespace detail {
