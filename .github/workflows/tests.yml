@@ -26,3 +26,10 @@ jobs:
           scripts/build --all egg-test-programs
       - name: Test
         run: scripts/test
+      - name: Build Metal, which is opt-in and so cannot fail the job
+        if: runner.os == 'macOS'
+        continue-on-error: true
+        run: |
+          brew install shaderc spirv-cross
+          cmake --preset release -DEGG_METAL=ON
+          scripts/build egg

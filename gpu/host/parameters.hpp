@@ -19,7 +19,7 @@ namespace egg::detail::gpu {
 struct tensor {
   tensor_info info;
   std::array<array<std::byte>, all_slots.size()> slots{};
-  array<std::int64_t> votes{};  ///< empty until the first is cast
+  array<std::int64_t> votes{};  ///< empty until a run or a vote needs them
   array<std::int32_t> input_sums{};
   u32 inputs = 0;  ///< in those sums
 
