@@ -2,6 +2,7 @@
 // products, and lets baseline code hold every instruction set.
 
 #include <array>
+#include <cstddef>
 #include <string>
 
 #include "bench/matrix.hpp"
@@ -36,7 +37,24 @@ struct sequence {
                         "\\sum, %%" mm "\\sum",                                          \
                "vzeroupper")
 
+/// There are only eight tiles, so a round adds twice to each of six.
+void multiply_tiles() {
+  alignas(64) std::array<unsigned char, 64> layout{1};
+  for (std::size_t tile = 0; tile < 8; ++tile) {
+    layout[16 + 2 * tile] = 64;  // bytes in a row
+    layout[48 + tile] = 16;      // rows
+  }
+  asm volatile("ldtilecfg %0" ::"m"(layout));
+  for (int round = 0; round < rounds; ++round) {
+    asm volatile(
+        ".irp sum, 0, 1, 2, 3, 4, 5, 0, 1, 2, 3, 4, 5\ntdpbsud %%tmm6, %%tmm7, "
+        "%%tmm\\sum\n.endr" ::);
+  }
+  asm volatile("tilerelease");
+}
+
 constexpr sequence sequences[] = {
+    {"amx", "registers", 16 * 16 * 64, multiply_tiles},
     {"sse4", "registers", 16,
      EGG_SEQUENCE("movdqa %%xmm14, %%xmm12\npmaddubsw %%xmm15, %%xmm12\npaddw %%xmm12, %%xmm\\sum",
                   "")},
@@ -82,9 +100,9 @@ void add_peak_groups(const settings& chosen, std::vector<group>& groups) {
     for (const detail::variant* variant : chosen.variants) {
       for (const sequence& each : sequences) {
         if (each.backend != std::string(variant->blocks.name) || each.shape != shape) continue;
-        peaks.cases.push_back({each.backend, [each] {
-                                 return ready_case{each.run, {{"macs", rounds * sums * each.macs}}};
-                               }});
+        peaks.cases.push_back(
+            {each.backend,
+             [each] { return ready_case{each.run, {{"macs", 1.0 * rounds * sums * each.macs}}}; }});
       }
     }
     groups.push_back(peaks);

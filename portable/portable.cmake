@@ -37,12 +37,12 @@ function(egg_add_variant name tag)
   set(egg_variant_list "${egg_variant_list} EACH(${name})" PARENT_SCOPE)
 endfunction()
 
-# In order of preference. AMX has never been timed, so it comes after the VNNI that it builds on.
+# In order of preference.
 set(egg_variant_list "")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
   set(egg_avx512 -mavx512bw -mavx512cd -mavx512dq -mavx512vl)
-  egg_add_variant(avx512_vnni avx512_vnni ${egg_avx512} -mavx512vnni)
   egg_add_variant(amx amx ${egg_avx512} -mavx512vnni -mamx-tile -mamx-int8)
+  egg_add_variant(avx512_vnni avx512_vnni ${egg_avx512} -mavx512vnni)
   egg_add_variant(avx_vnni avx_vnni -mavx2 -mfma -mavxvnni)
   egg_add_variant(avx512 avx512 ${egg_avx512})
   egg_add_variant(avx2 avx2 -mavx2 -mfma)

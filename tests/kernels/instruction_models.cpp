@@ -73,20 +73,34 @@ using widest = arch::avx2;
 struct tiles_model {
   static inline bool configured = false;
   static inline std::size_t multiplies = 0;
-  static inline std::uint32_t sums[16][widest::lanes];
+  static inline std::uint32_t sums[2][16][widest::lanes];
+  static inline std::uint8_t panel[64 * widest::lanes];
 
   static void configure() { configured = true; }
   static void release() { configured = false; }
-  static void load_sums(const void* from) { std::memcpy(sums, from, sizeof(sums)); }
-  static void store_sums(void* to) { std::memcpy(to, sums, sizeof(sums)); }
+  static void load_panel(const std::int8_t* from) { std::memcpy(panel, from, sizeof(panel)); }
 
-  [[gnu::noinline]] static void multiply_add(const std::int8_t* rows, std::size_t stride,
-                                             const std::int8_t* panel) {
+  template <int Band>
+  static void load_sums(const std::int32_t* from, std::size_t stride) {
+    for (std::size_t m = 0; m < 16; ++m) {
+      std::memcpy(sums[Band][m], from + m * stride, sizeof(sums[Band][m]));
+    }
+  }
+
+  template <int Band>
+  static void store_sums(std::int32_t* to, std::size_t stride) {
+    for (std::size_t m = 0; m < 16; ++m) {
+      std::memcpy(to + m * stride, sums[Band][m], sizeof(sums[Band][m]));
+    }
+  }
+
+  template <int Band>
+  [[gnu::noinline]] static void multiply_add(const std::int8_t* rows, std::size_t stride) {
     detail::require(configured, "a tile instruction would fault: the tiles are not configured");
     ++multiplies;
     for (std::size_t m = 0; m < 16; ++m) {
       for (std::size_t i = 0; i < 16 * widest::lanes; ++i) {
-        sums[m][i % widest::lanes] +=
+        sums[Band][m][i % widest::lanes] +=
             four_products(panel + 4 * i, rows + m * stride + i / widest::lanes * 4);
       }
     }

@@ -15,16 +15,15 @@ namespace egg::detail::inline EGG_ISA_NAMESPACE {
 /// instructions, so that a test can put a model in their place.
 template <class Vnni, class Tiles>
 struct amx_products : Vnni {
-  using typename Vnni::wide;
-  static constexpr bool multiplies_tiles = true;
+  static constexpr bool adds_strips = true;
   static constexpr const char* name = "amx";
-  static constexpr std::size_t tile_rows = 16;
-  static constexpr std::size_t tile_depth = 64;
+  static constexpr std::size_t strip_rows = 16;
+  static constexpr std::size_t strip_depth = 64;
 
   /// Tiles are configured for one product and then released, so no thread is left holding them.
   class product_scope {
    public:
-    EGG_INLINE explicit product_scope(std::size_t depth) : used_(depth >= tile_depth) {
+    EGG_INLINE explicit product_scope(std::size_t depth) : used_(depth >= strip_depth) {
       renew(depth);
     }
     product_scope(const product_scope&) = delete;
@@ -35,36 +34,55 @@ struct amx_products : Vnni {
 
     /// After a user's code, which may have run a product of its own.
     EGG_INLINE static void renew(std::size_t depth) {
-      if (depth >= tile_depth) Tiles::configure();
+      if (depth >= strip_depth) Tiles::configure();
     }
 
    private:
     bool used_;
   };
 
-  template <std::size_t Rows>
-  EGG_INLINE static void multiply_tile(wide (&sums)[Rows], strided<const std::int8_t> rows,
-                                       const std::int8_t* panel, std::size_t depth) {
-    const std::size_t tiled = Rows == tile_rows ? depth - depth % tile_depth : 0;
-    if (tiled > 0) {
-      Tiles::load_sums(sums);
-      for (std::size_t k = 0; k < tiled; k += tile_depth) {
-        Tiles::multiply_add(rows.data + k, rows.stride, panel + k * Vnni::lanes);
-      }
-      Tiles::store_sums(sums);
+  /// sums += rows · panel, in memory. `count` is a multiple of `strip_rows`, and `depth` of
+  /// `strip_depth`.
+  EGG_INLINE static void add_strip(strided<std::int32_t> sums, strided<const std::int8_t> rows,
+                                   std::size_t count, const std::int8_t* panel, std::size_t depth) {
+    std::size_t row = 0;
+    for (; row + 2 * strip_rows <= count; row += 2 * strip_rows) {
+      add_bands<2>(sums, rows, row, panel, depth);
     }
-    accumulate_steps<Vnni>(sums, {rows.data + tiled, rows.stride}, panel + tiled * Vnni::lanes,
-                           depth - tiled);
+    if (row < count) add_bands<1>(sums, rows, row, panel, depth);
+  }
+
+ private:
+  /// A band is 16 rows by both halves of the panel. Two bands load one tile for each multiply, and
+  /// keep four sums in flight, which covers its latency.
+  template <std::size_t Bands>
+  EGG_INLINE static void add_bands(strided<std::int32_t> sums, strided<const std::int8_t> rows,
+                                   std::size_t row, const std::int8_t* panel, std::size_t depth) {
+    const std::size_t next = row + strip_rows;
+    Tiles::template load_sums<0>(sums.row(row), sums.stride);
+    if constexpr (Bands == 2) Tiles::template load_sums<1>(sums.row(next), sums.stride);
+    for (std::size_t k = 0; k < depth; k += strip_depth) {
+      Tiles::load_panel(panel + k * Vnni::lanes);
+      Tiles::template multiply_add<0>(rows.row(row) + k, rows.stride);
+      if constexpr (Bands == 2) Tiles::template multiply_add<1>(rows.row(next) + k, rows.stride);
+    }
+    Tiles::template store_sums<0>(sums.row(row), sums.stride);
+    if constexpr (Bands == 2) Tiles::template store_sums<1>(sums.row(next), sums.stride);
   }
 };
 
 #if defined(__AMX_INT8__) && defined(EGG_HAS_AVX512) && defined(__AVX512VNNI__)
 /// In assembly, because GCC 12's intrinsics do not tell the optimiser what memory they touch.
+///
+///                    panel: tmm6  tmm7
+///   band 0, rows: tmm4      tmm0  tmm1
+///   band 1, rows: tmm5      tmm2  tmm3
 struct amx_tiles {
-  /// The low and high halves of a `wide`, and of a step of the panel, lie side by side.
+  /// The low and high halves of a step of the panel lie side by side, as do those of a `wide`.
   static constexpr std::size_t both_halves = 128;
 
-  /// Palette 1, with five tiles of 16 rows of 64 bytes: two of sums, the rows, two of the panel.
+  /// Palette 1, with all eight tiles at 16 rows of 64 bytes. The layout is a constant, since
+  /// ldtilecfg would wait for stores that had just built it.
   EGG_INLINE static void configure() {
     struct alignas(64) layout {
       std::uint8_t palette;
@@ -72,37 +90,46 @@ struct amx_tiles {
       std::uint16_t row_bytes[16];
       std::uint8_t rows[16];
     };
-    const layout config = {1, {}, {64, 64, 64, 64, 64}, {16, 16, 16, 16, 16}};
+    static constexpr layout config = {
+        1, {}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
     asm volatile("ldtilecfg %0" ::"m"(config) : "memory");
   }
 
   EGG_INLINE static void release() { asm volatile("tilerelease" ::: "memory"); }
 
-  EGG_INLINE static void load_sums(const void* sums) {
+  template <int Band>
+  EGG_INLINE static void load_sums(const std::int32_t* sums, std::size_t stride) {
     asm volatile(
-        "tileloadd (%0,%1,1), %%tmm0\n"
-        "tileloadd 64(%0,%1,1), %%tmm1" ::"r"(sums),
+        "tileloadd (%0,%1,4), %%tmm%c2\n"
+        "tileloadd 64(%0,%1,4), %%tmm%c3" ::"r"(sums),
+        "r"(stride), "i"(2 * Band), "i"(2 * Band + 1)
+        : "memory");
+  }
+
+  template <int Band>
+  EGG_INLINE static void store_sums(void* sums, std::size_t stride) {
+    asm volatile(
+        "tilestored %%tmm%c2, (%0,%1,4)\n"
+        "tilestored %%tmm%c3, 64(%0,%1,4)" ::"r"(sums),
+        "r"(stride), "i"(2 * Band), "i"(2 * Band + 1)
+        : "memory");
+  }
+
+  EGG_INLINE static void load_panel(const std::int8_t* panel) {
+    asm volatile(
+        "tileloadd (%0,%1,1), %%tmm6\n"
+        "tileloadd 64(%0,%1,1), %%tmm7" ::"r"(panel),
         "r"(both_halves)
         : "memory");
   }
 
-  EGG_INLINE static void store_sums(void* sums) {
+  template <int Band>
+  EGG_INLINE static void multiply_add(const std::int8_t* rows, std::size_t stride) {
     asm volatile(
-        "tilestored %%tmm0, (%0,%1,1)\n"
-        "tilestored %%tmm1, 64(%0,%1,1)" ::"r"(sums),
-        "r"(both_halves)
-        : "memory");
-  }
-
-  EGG_INLINE static void multiply_add(const std::int8_t* rows, std::size_t stride,
-                                      const std::int8_t* panel) {
-    asm volatile(
-        "tileloadd (%0,%1,1), %%tmm2\n"
-        "tileloadd (%2,%3,1), %%tmm3\n"
-        "tileloadd 64(%2,%3,1), %%tmm4\n"
-        "tdpbsud %%tmm3, %%tmm2, %%tmm0\n"
-        "tdpbsud %%tmm4, %%tmm2, %%tmm1" ::"r"(rows),
-        "r"(stride), "r"(panel), "r"(both_halves)
+        "tileloadd (%0,%1,1), %%tmm%c2\n"
+        "tdpbsud %%tmm6, %%tmm%c2, %%tmm%c3\n"
+        "tdpbsud %%tmm7, %%tmm%c2, %%tmm%c4" ::"r"(rows),
+        "r"(stride), "i"(4 + Band), "i"(2 * Band), "i"(2 * Band + 1)
         : "memory");
   }
 };

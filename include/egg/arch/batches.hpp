@@ -67,6 +67,7 @@ struct batches {
   // What most instruction sets leave as it is.
   static constexpr bool unsigned_panels = false;
   static constexpr bool multiplies_tiles = false;
+  static constexpr bool adds_strips = false;
   static constexpr bool bounded_atom = false;
   static constexpr bool masks_bytes = false;
 

@@ -147,11 +147,34 @@ EGG_KERNEL void strip_sums_on(const ready_rows& given, const std::size_t count,
       });
 }
 
+/// For an atom that adds to sums in memory. Tiles in registers go first, with the corrections and
+/// the terms that do not fill that atom, and then take the rows that do not fill it.
+template <class Arch, std::size_t Depth>
+EGG_KERNEL void strip_sums_in_memory(const ready_rows& rows, const std::size_t count,
+                                     const std::int8_t* const panel, const extent<Depth> depth,
+                                     const strip_output& out) {
+  const std::size_t whole_rows = count - count % Arch::strip_rows;
+  const std::size_t whole_depth = depth.size() - depth.size() % Arch::strip_depth;
+  ready_rows last_terms = rows;
+  last_terms.values.data += whole_depth;
+  last_terms.are_far = false;
+  strip_sums_on<Arch, false>(last_terms, whole_rows, panel + whole_depth * Arch::lanes,
+                             extent<>(depth.size() - whole_depth), out);
+  Arch::add_strip(out.sums, rows.values, whole_rows, panel, whole_depth);
+  if (whole_rows == count) return;
+  strip_sums_on<Arch, false>(rows.from(whole_rows, depth.size()), count - whole_rows, panel, depth,
+                             {{out.sums.row(whole_rows), out.sums.stride}, out.adds});
+}
+
 template <class Arch, std::size_t Depth>
 EGG_INLINE void strip_sums(const ready_rows& rows, std::size_t count, const std::int8_t* panel,
                            extent<Depth> depth, const strip_output& out) {
   if constexpr (has_bounded_atom<Arch>) {
     if (rows.level != no_level) return strip_sums_on<Arch, true>(rows, count, panel, depth, out);
+  } else if constexpr (Arch::adds_strips) {
+    if (count >= Arch::strip_rows && depth.size() >= Arch::strip_depth) {
+      return strip_sums_in_memory<Arch>(rows, count, panel, depth, out);
+    }
   }
   strip_sums_on<Arch, false>(rows, count, panel, depth, out);
 }
