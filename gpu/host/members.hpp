@@ -117,7 +117,7 @@ class block_observer {
     const tensor& matrix = shared_->tensors[id.index];
     const std::size_t stride = round_up(matrix.info.cols, unit);
     const std::size_t rank = noise_->spec(id).rank;
-    const std::size_t together =
+    const auto together =
         larger<std::size_t>(projections_together / (rank * divide_up(stride, 16 * unit)), 1);
     for (std::size_t done = 0; done < positions; done += together) {
       const std::size_t count = smaller(together, positions - done);
