@@ -70,3 +70,6 @@ endif()
 
 target_sources(egg-bench PRIVATE native.cpp)
 set_source_files_properties(native.cpp PROPERTIES COMPILE_OPTIONS "${egg_native_flags}")
+
+egg_add_program(egg-gpu-profile BRIEF SOURCES gpu_profile.cpp
+  LIBRARIES egg::train egg::portable egg_built_gpus CLI11::CLI11)

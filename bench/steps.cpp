@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "bench/kernel_rows.hpp"
+#include "bench/letters.hpp"
 #include "bench/matrix.hpp"
 #include "bench/peers/peers.hpp"
 #include "egg/train/trainer.hpp"
@@ -174,13 +175,6 @@ group model_group(const settings& chosen, const model_case& model, bool trains, 
     result.cases.push_back({each.name, [=] { return bare_products(model, each, threads); }, true});
   }
   return result;
-}
-
-corpus letters() {
-  std::string text(1 << 20, ' ');
-  for (std::size_t i = 0; i < text.size(); ++i)
-    text[i] = static_cast<char>(' ' + detail::mix(0, i) % 64);
-  return corpus::from_bytes(text);
 }
 
 std::vector<model_case> model_cases(const settings& chosen) {

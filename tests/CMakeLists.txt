@@ -28,7 +28,7 @@ add_dependencies(egg-test-programs egg-kernel-tests egg-tests)
 # One target, since Make builds several one after another.
 if(TARGET egg-bench)
   add_custom_target(egg-gpu-check-programs)
-  add_dependencies(egg-gpu-check-programs egg egg-bench egg-tests)
+  add_dependencies(egg-gpu-check-programs egg egg-bench egg-gpu-profile egg-tests)
 endif()
 
 # These cases take as long as the rest, and an emulator minutes, so they run side by side.

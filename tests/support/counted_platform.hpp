@@ -2,11 +2,10 @@
 
 #include <cstddef>
 #include <memory>
-#include <span>
 #include <string>
 #include <utility>
 
-#include "gpu/host/runtime.hpp"
+#include "gpu/host/forwarding_runtime.hpp"
 
 namespace egg::test {
 
@@ -34,36 +33,21 @@ class counted_platform final : public detail::gpu::platform {
   mutable traffic moved;
 
  private:
-  class stream final : public detail::gpu::runtime {
+  class stream final : public detail::gpu::forwarding_runtime {
    public:
     stream(std::unique_ptr<runtime> inner, traffic& moved)
-        : inner_(std::move(inner)), moved_(&moved) {}
+        : forwarding_runtime(std::move(inner)), moved_(&moved) {}
 
-    [[nodiscard]] std::string description() const override { return inner_->description(); }
-    [[nodiscard]] int device() const override { return inner_->device(); }
-    [[nodiscard]] detail::gpu::u32 atoms() override { return inner_->atoms(); }
-    [[nodiscard]] std::size_t free_bytes() const override { return inner_->free_bytes(); }
-    [[nodiscard]] std::size_t largest_allocation() const override {
-      return inner_->largest_allocation();
-    }
-    [[nodiscard]] void* allocate(std::size_t bytes) override { return inner_->allocate(bytes); }
-    void release(void* memory) noexcept override { inner_->release(memory); }
     void upload(void* to, const void* from, std::size_t bytes) override {
       moved_->uploaded += bytes;
-      inner_->upload(to, from, bytes);
+      forwarding_runtime::upload(to, from, bytes);
     }
     void download(void* to, const void* from, std::size_t bytes) override {
       moved_->downloaded += bytes;
-      inner_->download(to, from, bytes);
-    }
-    void run(std::span<const detail::gpu::launch> launches) override { inner_->run(launches); }
-    [[nodiscard]] std::unique_ptr<detail::gpu::graph> capture(
-        std::span<const detail::gpu::launch> launches) override {
-      return inner_->capture(launches);
+      forwarding_runtime::download(to, from, bytes);
     }
 
    private:
-    std::unique_ptr<runtime> inner_;
     traffic* moved_;
   };
 

@@ -1,0 +1,197 @@
+// egg-gpu-profile: the rate of a training step on a GPU, and the time that each kernel takes of it.
+//
+// It records a step's launches, and then times those of each kernel by themselves. So it needs no
+// profiler, and works on every back end.
+
+#include <cxxabi.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <iostream>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <typeinfo>
+#include <utility>
+#include <vector>
+
+#include "bench/letters.hpp"
+#include "egg/train/trainer.hpp"
+#include "gpu/host/choice.hpp"
+#include "gpu/host/forwarding_runtime.hpp"
+
+namespace egg::bench {
+namespace {
+
+namespace gpu = detail::gpu;
+
+/// Appends every launch that it runs to `seen`.
+class recording_runtime final : public gpu::forwarding_runtime {
+ public:
+  recording_runtime(std::unique_ptr<runtime> inner, std::vector<gpu::launch>& seen)
+      : forwarding_runtime(std::move(inner)), seen_(&seen) {}
+
+  void run(std::span<const gpu::launch> launches) override {
+    seen_->insert(seen_->end(), launches.begin(), launches.end());
+    forwarding_runtime::run(launches);
+  }
+
+  [[nodiscard]] std::unique_ptr<gpu::graph> capture(
+      std::span<const gpu::launch> launches) override {
+    return std::make_unique<recording_graph>(forwarding_runtime::capture(launches), launches,
+                                             *seen_);
+  }
+
+ private:
+  struct recording_graph final : gpu::graph {
+    recording_graph(std::unique_ptr<graph> captured, std::span<const gpu::launch> all,
+                    std::vector<gpu::launch>& log)
+        : inner(std::move(captured)), launches(all.begin(), all.end()), seen(&log) {}
+
+    void replay() override {
+      inner->replay();
+      seen->insert(seen->end(), launches.begin(), launches.end());
+    }
+
+    std::unique_ptr<graph> inner;
+    std::vector<gpu::launch> launches;
+    std::vector<gpu::launch>* seen;
+  };
+
+  std::vector<gpu::launch>* seen_;
+};
+
+template <class... Tasks>
+std::string kernel_name(gpu::task_list<Tasks...> /*all*/, gpu::u32 kernel) {
+  if (kernel <= static_cast<gpu::u32>(gpu::atom_kind::dot)) {
+    return std::string("product on ") + name_of(static_cast<gpu::atom_kind>(kernel));
+  }
+  const std::unique_ptr<char, void (*)(void*)> full(
+      abi::__cxa_demangle(std::array{typeid(Tasks).name()...}.at(kernel), nullptr, nullptr,
+                          nullptr),
+      std::free);
+  const std::string name = full.get();
+  return name.substr(name.rfind(':', name.find('<')) + 1);
+}
+
+/// The median of at least three runs, and of as many as fit in `budget` seconds.
+double median_seconds(const std::function<void()>& work, double budget) {
+  std::vector<double> times;
+  for (double spent = 0; times.size() < 3 || spent < budget; spent += times.back()) {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    times.push_back(
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+/// Less the time of the download that waits for them.
+double seconds_of(gpu::runtime& stream, std::span<const gpu::launch> launches) {
+  const std::shared_ptr<void> word(stream.allocate(gpu::unit),
+                                   [&stream](void* memory) { stream.release(memory); });
+  detail::require(word != nullptr, "the GPU has no free memory");
+  const auto wait = [&] {
+    std::uint32_t value = 0;
+    stream.download(&value, word.get(), sizeof(value));
+  };
+  const std::unique_ptr<gpu::graph> replayed = stream.capture(launches);
+  const double total = median_seconds(
+      [&] {
+        replayed->replay();
+        wait();
+      },
+      0.02);
+  return std::max(total - median_seconds(wait, 0.002), 0.0);
+}
+
+void print_kernels(gpu::runtime& stream, std::span<const gpu::launch> step, double step_seconds) {
+  std::map<gpu::u32, std::vector<gpu::launch>> by_kernel;
+  for (const gpu::launch& each : step) by_kernel[each.kernel].push_back(each);
+  std::multimap<double, gpu::u32, std::greater<>> by_time;
+  for (const auto& [kernel, launches] : by_kernel) {
+    by_time.emplace(seconds_of(stream, launches), kernel);
+  }
+  std::printf("  %-32s %9s %10s %6s\n", "kernel", "launches", "ms", "share");
+  for (const auto& [seconds, kernel] : by_time) {
+    std::printf("  %-32s %9zu %10.3f %5.1f%%\n", kernel_name(gpu::all_tasks{}, kernel).c_str(),
+                by_kernel[kernel].size(), 1e3 * seconds, 100 * seconds / step_seconds);
+  }
+}
+
+const gpu::platform& platform_named(const std::string& name) {
+  for (const gpu::platform* each : gpu::built_platforms()) {
+    if (name != each->name()) continue;
+    if (each->device_count() == 0) throw error(name + " cannot run: " + each->why_no_device());
+    return *each;
+  }
+  throw option_error("this program was built without a GPU back end named '" +
+                     detail::printable(name, false) + "'");
+}
+
+void profile(const gpu::platform& toolkit, const train_options& options) {
+  const gpu::atom_kind atom = gpu::sound_atom(toolkit, 0, std::cerr);
+  std::vector<gpu::launch> seen;
+  gpu::runtime* stream = nullptr;
+  const backend where = detail::backend_access::made(toolkit.name(), [&](int /*threads*/) {
+    auto recording = std::make_unique<recording_runtime>(toolkit.open(0), seen);
+    stream = recording.get();
+    return gpu::make_device(std::move(recording), atom);
+  });
+  trainer run(options, letters(), where.with_threads(1));
+  // These allocate the buffers and capture the graph.
+  run.step();
+  run.step();
+  const std::string hash = run.weights_hash();
+  const double seconds = median_seconds(
+      [&] {
+        seen.clear();
+        run.step();
+      },
+      1);
+  const std::vector<gpu::launch> step = seen;
+  const auto member_tokens = static_cast<double>(options.optimizer.population * options.tokens);
+  std::printf("%s: %zu members, %zu tokens, weights_hash %s after two steps\n",
+              stream->description().c_str(), options.optimizer.population, options.tokens,
+              hash.c_str());
+  std::printf("  a step: %zu launches, %.3f ms, %.2f million member-tokens a second\n", step.size(),
+              1e3 * seconds, member_tokens / seconds / 1e6);
+  print_kernels(*stream, step, seconds);
+}
+
+}  // namespace
+}  // namespace egg::bench
+
+int main(int argc, char** argv) {
+  try {
+    std::string backend = "cuda";
+    std::string preset = "paper";
+    std::optional<std::size_t> population;
+    std::optional<std::size_t> width;
+    std::optional<std::size_t> tokens;
+    CLI::App app("Time a training step on a GPU, and each of its kernels", "egg-gpu-profile");
+    app.add_option("--backend", backend, "cuda, hip, vulkan or metal")->capture_default_str();
+    app.add_option("--preset", preset, "As for egg train")->capture_default_str();
+    app.add_option("--population", population, "Replaces the preset's");
+    app.add_option("--width", width, "Replaces the preset's");
+    app.add_option("--tokens", tokens, "Replaces the preset's");
+    CLI11_PARSE(app, argc, argv);
+    egg::train_options options = egg::preset(preset);
+    options.optimizer.population = population.value_or(options.optimizer.population);
+    options.model.width = width.value_or(options.model.width);
+    options.tokens = tokens.value_or(options.tokens);
+    egg::bench::profile(egg::bench::platform_named(backend), options);
+    return 0;
+  } catch (const std::exception& cause) {
+    std::cerr << "egg-gpu-profile: " << cause.what() << '\n';
+    return 1;
+  }
+}
