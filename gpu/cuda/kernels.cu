@@ -7,6 +7,7 @@
 #define EGG_API(Name) cuda##Name
 #define EGG_TOOLKIT cuda_toolkit
 #define EGG_PLATFORM "cuda"
+#define EGG_IN_PLACE __grid_constant__
 // Only Hopper has shared memory for two products. Elsewhere one may have all the registers.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
 #define EGG_BOUNDS(groups) __launch_bounds__(group_threads, groups)
@@ -16,6 +17,8 @@
 
 namespace egg::detail::gpu::cuda_toolkit {
 namespace {
+
+constexpr auto multiprocessor_count = cudaDevAttrMultiProcessorCount;
 
 cudaError_t device_name(int device, std::string& name) {
   cudaDeviceProp properties{};

@@ -4,6 +4,7 @@
 
 #include <cuda_runtime.h>
 
+#include <cstddef>
 #include <cstdint>
 
 #define EGG_DEVICE __device__ __forceinline__
@@ -117,17 +118,24 @@ EGG_DEVICE void mma_16x8x32(int* sums, const std::uint32_t (&a)[4], std::uint32_
 #define EGG_STRIP(i) EGG_FOUR(i), EGG_FOUR((i) + 4), EGG_FOUR((i) + 8), EGG_FOUR((i) + 12)
 #define EGG_SUMS EGG_STRIP(0), EGG_STRIP(16), EGG_STRIP(32), EGG_STRIP(48)
 
-/// `wgmma` reads shared memory by another path, which sees a thread's writes only after this.
-EGG_DEVICE void publish_to_wgmma() {
-  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+/// `wgmma` and bulk copies reach shared memory by another path, which sees a thread's writes only
+/// after this.
+EGG_DEVICE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" : : : "memory"); }
+
+/// The compiler moves no use of these registers past this point. It would otherwise see no reason
+/// to keep one out of the time between a `wgmma` and the wait for it.
+template <class Word, std::size_t Count>
+EGG_DEVICE void pin_registers(Word (&words)[Count]) {
+  EGG_UNROLL
+  for (std::size_t i = 0; i < Count; ++i) asm volatile("" : "+r"(words[i]) : : "memory");
 }
 
-// Naming the sums keeps the compiler from touching them between these two.
-EGG_DEVICE void open_wgmma(int (&sums)[64]) {
-  asm volatile("wgmma.fence.sync.aligned;" : EGG_SUMS : : "memory");
-}
-EGG_DEVICE void await_wgmma(int (&sums)[64]) {
-  asm volatile("wgmma.wait_group.sync.aligned 0;" : EGG_SUMS : : "memory");
+EGG_DEVICE void fence_wgmma() { asm volatile("wgmma.fence.sync.aligned;" : : : "memory"); }
+
+/// Waits for all of this warp's commits but the last `Pending`.
+template <int Pending>
+EGG_DEVICE void await_wgmma() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(Pending) : "memory");
 }
 
 EGG_DEVICE void commit_wgmma() { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }
@@ -143,6 +151,109 @@ EGG_DEVICE void wgmma_64x128x32(int (&sums)[64], std::uint64_t a, std::uint64_t 
       : EGG_SUMS
       : "l"(a), "l"(b)
       : "memory");
+}
+
+/// The first operand is in registers, laid out as `mma`'s.
+EGG_DEVICE void wgmma_64x64x32(int (&sums)[32], const std::uint32_t& a0, const std::uint32_t& a1,
+                               const std::uint32_t& a2, const std::uint32_t& a3, std::uint64_t b) {
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n64k32.s32.s8.s8 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
+      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
+      "{%32, %33, %34, %35}, %36, 1;"
+      : EGG_STRIP(0), EGG_STRIP(16)
+      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(b)
+      : "memory");
+}
+
+EGG_DEVICE void sync_warp() { __syncwarp(); }
+
+/// Tells the compiler that all lanes have the same value, so that loops on it keep a warp together.
+EGG_DEVICE std::uint32_t uniform_in_warp(std::uint32_t value) {
+  return __shfl_sync(UINT32_MAX, value, 0);
+}
+
+/// Adds one modulo `period`, and returns the value before.
+EGG_DEVICE std::uint32_t increment_shared(std::uint32_t* count, std::uint32_t period) {
+  return atomicInc(count, period - 1);
+}
+
+/// Each of its phases is one bulk copy.
+EGG_DEVICE void init_mbarrier(const std::uint64_t* mbarrier) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;"
+               :
+               : "r"(shared_address(mbarrier))
+               : "memory");
+}
+
+/// Starts a copy into shared memory, whose end completes the barrier's phase.
+EGG_DEVICE void copy_bulk(void* to, const void* from, std::uint32_t bytes,
+                          const std::uint64_t* mbarrier) {
+  asm volatile(
+      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;\n"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+      :
+      : "r"(shared_address(to)), "l"(__cvta_generic_to_global(from)), "r"(bytes),
+        "r"(shared_address(mbarrier))
+      : "memory");
+}
+
+/// Waits for the end of the phase with that parity, which must be the current one or the last.
+EGG_DEVICE void await_mbarrier(const std::uint64_t* mbarrier, std::uint32_t parity) {
+  asm volatile(
+      "{ .reg .pred done;\n"
+      "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+      "@!done bra again; }"
+      :
+      : "r"(shared_address(mbarrier)), "r"(parity)
+      : "memory");
+}
+
+/// Each digit of `choice` picks one of the eight bytes, or with 8 added, spreads that byte's sign.
+EGG_DEVICE std::uint32_t permute_bytes(std::uint32_t low, std::uint32_t high,
+                                       std::uint32_t choice) {
+  std::uint32_t word = 0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "r"(choice));
+  return word;
+}
+
+/// sum + the dot product of two signed halves with the low (0) or high (1) two of four bytes.
+EGG_DEVICE int dot_halves(std::uint32_t halves, std::uint32_t bytes, std::uint32_t which,
+                          int sum = 0) {
+  return which == 0 ? __dp2a_lo(static_cast<int>(halves), static_cast<int>(bytes), sum)
+                    : __dp2a_hi(static_cast<int>(halves), static_cast<int>(bytes), sum);
+}
+
+EGG_DEVICE std::uint32_t dot_unsigned_halves(std::uint32_t halves, std::uint32_t bytes,
+                                             std::uint32_t which, std::uint32_t sum) {
+  return which == 0 ? __dp2a_lo(halves, bytes, sum) : __dp2a_hi(halves, bytes, sum);
+}
+
+/// Each saturates to 16 bits.
+EGG_DEVICE std::uint32_t pack_halves(int low, int high) {
+  std::uint32_t word = 0;
+  asm("cvt.pack.sat.s16.s32 %0, %1, %2;" : "=r"(word) : "r"(high), "r"(low));
+  return word;
+}
+
+// These take two signed halves at once. Sums wrap.
+EGG_DEVICE std::uint32_t max_halves(std::uint32_t a, std::uint32_t b) { return __vmaxs2(a, b); }
+EGG_DEVICE std::uint32_t min_halves(std::uint32_t a, std::uint32_t b) { return __vmins2(a, b); }
+
+/// max(min(a, limit), 0).
+EGG_DEVICE std::uint32_t min_relu_halves(std::uint32_t a, std::uint32_t limit) {
+  return __vimin_s16x2_relu(a, limit);
+}
+
+/// min(a + b, limit).
+EGG_DEVICE std::uint32_t add_min_halves(std::uint32_t a, std::uint32_t b, std::uint32_t limit) {
+  return __viaddmin_s16x2(a, b, limit);
+}
+
+/// max(min(a + b, limit), 0).
+EGG_DEVICE std::uint32_t add_min_relu_halves(std::uint32_t a, std::uint32_t b,
+                                             std::uint32_t limit) {
+  return __viaddmin_s16x2_relu(a, b, limit);
 }
 #endif
 

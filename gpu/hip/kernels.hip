@@ -8,11 +8,14 @@
 #define EGG_API(Name) hip##Name
 #define EGG_TOOLKIT hip_toolkit
 #define EGG_PLATFORM "hip"
+#define EGG_IN_PLACE
 // A product's shared memory leaves room for one group, which may then have all the registers.
 #define EGG_BOUNDS(groups) __launch_bounds__(group_threads)
 
 namespace egg::detail::gpu::hip_toolkit {
 namespace {
+
+constexpr auto multiprocessor_count = hipDeviceAttributeMultiprocessorCount;
 
 hipError_t device_name(int device, std::string& name) {
   hipDeviceProp_t properties{};

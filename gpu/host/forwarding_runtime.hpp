@@ -18,6 +18,7 @@ class forwarding_runtime : public runtime {
   [[nodiscard]] std::string description() const override { return inner_->description(); }
   [[nodiscard]] int device() const override { return inner_->device(); }
   [[nodiscard]] u32 atoms() override { return inner_->atoms(); }
+  [[nodiscard]] u32 multiprocessors() const override { return inner_->multiprocessors(); }
   [[nodiscard]] std::size_t free_bytes() const override { return inner_->free_bytes(); }
   [[nodiscard]] std::size_t largest_allocation() const override {
     return inner_->largest_allocation();

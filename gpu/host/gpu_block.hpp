@@ -10,24 +10,34 @@
 #include <vector>
 
 #include "egg/backend/block_checks.hpp"
+#include "gpu/host/fused_launches.hpp"
 #include "gpu/host/members.hpp"
 
 namespace egg::detail::gpu {
 
+struct block_shape {
+  std::size_t members;
+  std::size_t together;  ///< the positions that an operation takes at once
+  std::size_t fused;     ///< and that a fused one takes
+  bool may_fuse;
+};
+
 /// Thousands of members, whole tiles of them. An operation is one launch for all its positions.
 class gpu_block final : public block {
  public:
-  gpu_block(std::shared_ptr<parameters> shared, std::size_t members, std::size_t together)
+  gpu_block(std::shared_ptr<parameters> shared, const block_shape& size)
       : shared_(std::move(shared)),
         work_(&shared_->work),
-        members_(members),
-        together_(together),
-        noise_(*shared_, members / 2),
-        observer_(*shared_, noise_, members / 2),
-        losses_(*work_, members) {}
+        members_(size.members),
+        size_(size),
+        noise_(*shared_, members_ / 2),
+        observer_(*shared_, noise_, members_ / 2),
+        fused_(*shared_, noise_, members_, size.may_fuse),
+        losses_(*work_, members_) {}
 
   [[nodiscard]] std::size_t members() const override { return members_; }
-  [[nodiscard]] std::size_t positions_together() const override { return together_; }
+  [[nodiscard]] std::size_t positions_together() const override { return size_.together; }
+  [[nodiscard]] std::size_t positions_fused() const override { return size_.fused; }
 
   activations allocate_run(std::size_t features, std::size_t positions) override {
     require_block_width(features);
@@ -233,6 +243,24 @@ class gpu_block final : public block {
     return read_losses_;
   }
 
+  [[nodiscard]] bool fused_gru(activations x, activations state, const gru_weights& weights,
+                               std::optional<token_rows> resets) override {
+    const auto guard = work_->lock();
+    return fused_.add_gru({bytes(x), x.positions}, weights, bytes(state).data,
+                          resets ? data(*resets) : nullptr);
+  }
+
+  [[nodiscard]] bool fused_mlp(activations x, const mlp_weights& weights) override {
+    const auto guard = work_->lock();
+    return fused_.add_mlp({bytes(x), x.positions}, weights);
+  }
+
+  [[nodiscard]] bool fused_head(activations x, const head_weights& weights,
+                                token_rows targets) override {
+    const auto guard = work_->lock();
+    return fused_.add_head({bytes(x), x.positions}, weights, data(targets), losses_.data());
+  }
+
   void observe(parameter_id table, token_rows tokens) override {
     const auto guard = work_->lock();
     observer_.see_rows(table, data(tokens), tokens.positions);
@@ -322,9 +350,10 @@ class gpu_block final : public block {
   std::shared_ptr<parameters> shared_;
   queue* work_;
   std::size_t members_;
-  std::size_t together_;
+  block_shape size_;
   block_noise noise_;
   block_observer observer_;
+  fused_launches fused_;
   std::vector<buffer> buffers_;
   std::vector<array<u32>> tokens_;
   std::vector<cache_buffer> caches_;

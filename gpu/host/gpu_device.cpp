@@ -1,5 +1,6 @@
 #include "gpu/host/gpu_device.hpp"
 
+#include <algorithm>
 #include <array>
 #include <deque>
 #include <optional>
@@ -17,7 +18,8 @@ class gpu_device final : public device {
   gpu_device(std::unique_ptr<runtime> stream, atom_kind atom, block_limits limits)
       : shared_(std::make_shared<parameters>(std::move(stream), atom)),
         work_(&shared_->work),
-        limits_(limits) {}
+        limits_(limits),
+        may_fuse_(limits.may_fuse && atom == atom_kind::wgmma) {}
 
   parameter_id add(const tensor_info& info) override {
     const auto guard = work_->lock();
@@ -65,15 +67,7 @@ class gpu_device final : public device {
                       (each.info.rows * each.info.cols - each.votes.size()) * sizeof(std::int64_t));
     }
     room = smaller(room / 2, work_->largest_allocation());
-    const auto position_bytes = larger<std::size_t>(request.position_bytes, 1);
-    const std::size_t tiles = even_share(
-        divide_up(request.members, tile_size),
-        smaller(limits_.members, room / (request.member_bytes + position_bytes)) / tile_size);
-    const std::size_t members = tiles * tile_size;
-    const std::size_t spare = room / members - smaller(room / members, request.member_bytes);
-    return std::make_unique<gpu_block>(
-        shared_, members,
-        even_share(request.positions, smaller(limits_.rows / members, spare / position_bytes)));
+    return std::make_unique<gpu_block>(shared_, shape_for(request, room));
   }
 
   [[nodiscard]] std::shared_ptr<residence> make_residence(
@@ -119,9 +113,34 @@ class gpu_device final : public device {
     return divide_up(total, divide_up(total, larger<std::size_t>(most, 1)));
   }
 
+  [[nodiscard]] block_shape shape_for(const block_request& request, std::size_t room) const {
+    const bool fuses = may_fuse_ && is_fused_width(request.fused_width) &&
+                       std::ranges::none_of(shared_->tensors, needs_its_inputs);
+    // A fused kernel makes its noise once for a run, so long runs come before many members.
+    const std::size_t fused =
+        fuses ? even_share(request.positions,
+                           smaller(longest_fused_run, room / (2 * tile_size * request.fused_width)))
+              : 0;
+    const std::size_t member_bytes = request.member_bytes + fused * request.fused_width;
+    const auto position_bytes = larger<std::size_t>(request.position_bytes, 1);
+    const std::size_t most =
+        fuses ? smaller(limits_.fused_members, limits_.fused_rows / fused) : limits_.members;
+    const std::size_t members =
+        tile_size * even_share(divide_up(request.members, tile_size),
+                               smaller(most, room / (member_bytes + position_bytes)) / tile_size);
+    const std::size_t spare = room / members - smaller(room / members, member_bytes);
+    const std::size_t together =
+        even_share(request.positions, smaller(limits_.rows / members, spare / position_bytes));
+    return {members, together, larger(fused, together), may_fuse_};
+  }
+
+  /// Making the noise takes about as long as two positions.
+  static constexpr std::size_t longest_fused_run = 128;
+
   std::shared_ptr<parameters> shared_;
   queue* work_;
   block_limits limits_;
+  bool may_fuse_;
   mutable std::deque<std::array<mirror, all_slots.size()>> mirrors_;
   array<std::int8_t> fitness_;
 };

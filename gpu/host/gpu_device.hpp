@@ -15,6 +15,11 @@ namespace egg::detail::gpu {
 struct block_limits {
   std::size_t members = 32'768;
   std::size_t rows = 131'072;  ///< members times the positions that they take together
+  bool may_fuse = true;
+  /// A fused kernel's groups each run for milliseconds, so its blocks are larger: then few
+  /// multiprocessors stand idle while the last groups end.
+  std::size_t fused_members = 262'144;
+  std::size_t fused_rows = std::size_t{1} << 25;
 };
 
 std::unique_ptr<device> make_device(std::unique_ptr<runtime> stream, atom_kind atom,

@@ -34,6 +34,8 @@ class queue {
   [[nodiscard]] std::size_t free_bytes() const { return runtime_->free_bytes(); }
   [[nodiscard]] std::size_t largest_allocation() const { return runtime_->largest_allocation(); }
 
+  [[nodiscard]] u32 multiprocessors() const { return runtime_->multiprocessors(); }
+
   void add(const launch& next) {
     if (next.groups > 0) pending_.push_back(next);
     if (pending_.size() == most_pending) flush();

@@ -11,7 +11,7 @@
 #include <type_traits>
 
 #include "egg/core/error.hpp"
-#include "gpu/kernels/tasks.hpp"
+#include "gpu/kernels/task_list.hpp"
 
 namespace egg::detail::gpu {
 
@@ -50,6 +50,8 @@ class runtime {
   [[nodiscard]] virtual int device() const = 0;
   /// The `bit_of` each atom that the device has, and that was compiled for it.
   [[nodiscard]] virtual u32 atoms() = 0;
+  /// For sharing out a fused kernel's work, so only a device that has those need say.
+  [[nodiscard]] virtual u32 multiprocessors() const { return 1; }
   [[nodiscard]] virtual std::size_t free_bytes() const = 0;
   [[nodiscard]] virtual std::size_t largest_allocation() const { return SIZE_MAX; }
 

@@ -1,7 +1,9 @@
 // The known-answer check of a GPU: the one that every back end passes, and what that cannot reach.
 
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <iterator>
 #include <numeric>
 #include <string>
 #include <utility>
@@ -9,6 +11,8 @@
 
 #include "egg/backend/residence.hpp"
 #include "egg/es/shaping.hpp"
+#include "egg/models/gru.hpp"
+#include "gpu/host/fused_launches.hpp"
 #include "gpu/host/gpu_device.hpp"
 
 namespace egg::detail::gpu {
@@ -121,6 +125,46 @@ void check_residence(device& tested) {
   }
 }
 
+/// The states and then the losses of a one-layer GRU's members, after a few positions.
+std::vector<std::int64_t> results_of_gru(device& owner, std::size_t width) {
+  constexpr std::size_t positions = 3;
+  std::vector<noise_spec> noise;
+  const gru_model model({.options = {.width = width}}, [&](const parameter& spec) {
+    const bool is_vector = spec.kind == parameter_kind::vector;
+    const parameter_id id = owner.add({spec.name, spec.rows, spec.cols, is_vector});
+    owner.assign_weights(id, scrambled_bytes(id.index, spec.rows * spec.cols, 2));
+    noise.push_back({mix(11, id.index), noise_kind::gaussian, 1, is_vector ? spec.cols : spec.rows,
+                     spec.cols, 1, 8});
+    return id;
+  });
+  const std::unique_ptr<block> members = owner.make_block({.positions = positions});
+  const std::unique_ptr<reader> text = model.make_reader(*members);
+  const token_rows tokens = members->allocate_tokens(positions + 1);
+  std::vector<u32> ids(tokens.positions * members->members());
+  for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = static_cast<u32>(mix(12, i) % 16 * 17);
+  members->begin(noise, 5);
+  members->write(tokens, ids);
+  model.head().add_losses(*members, model.head().allocate(*members),
+                          text->read(tokens.part(0, positions), {}), tokens.part(1));
+  std::vector<std::int8_t> states(members->members() * width);
+  members->read(text->states().front(), matrix_view(states.data(), members->members(), width));
+  std::vector<std::int64_t> results(states.begin(), states.end());
+  std::ranges::copy(members->losses(), std::back_inserter(results));
+  return results;
+}
+
+/// Against the same device's other kernels, which have just been checked and are far quicker than
+/// the reference.
+void check_fused(const platform& toolkit, int device) {
+  for (const std::size_t width : fused_widths) {
+    const auto results = [&](bool may_fuse) {
+      return results_of_gru(
+          *make_device(toolkit.open(device), atom_kind::wgmma, {.may_fuse = may_fuse}), width);
+    };
+    require_same("a fused layer", results(true), results(false), width, {});
+  }
+}
+
 }  // namespace
 
 const char* name_of(atom_kind atom) {
@@ -137,6 +181,7 @@ atom_kind sound_atom(const platform& toolkit, int device, std::ostream& warnings
         run_known_answer_check(make_device(toolkit.open(device), atom));
         check_tiling(make_device(toolkit.open(device), atom));
         check_residence(*make_device(toolkit.open(device), atom));
+        if (atom == atom_kind::wgmma) check_fused(toolkit, device);
       });
       return atom;
     } catch (const error& refusal) {

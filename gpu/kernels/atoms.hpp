@@ -130,7 +130,7 @@ struct atom<atom_kind::wgmma> : nvidia_fragments {
 
   static EGG_MEMBER void await_stage() {
     nvidia_fragments::await_stage();
-    publish_to_wgmma();
+    publish_shared();
   }
 
   /// Bits 0 to 13 are the address and 32 to 45 the step from eight rows to the next, both in units;
@@ -146,11 +146,13 @@ struct atom<atom_kind::wgmma> : nvidia_fragments {
                                   const Meanwhile& meanwhile) {
     const u64 x = descriptor(stage + warp() / 4 * 64 * tile_size);
     const u64 w = descriptor(stage + weights_offset);
-    open_wgmma(sums);
+    pin_registers(sums);
+    fence_wgmma();
     unrolled<row_units / 2>([&](u32 k) { wgmma_64x128x32(sums, x + 2 * k, w + 2 * k); });
     commit_wgmma();
     meanwhile();
-    await_wgmma(sums);
+    await_wgmma<0>();
+    pin_registers(sums);
   }
 };
 #endif

@@ -3,6 +3,9 @@
 
 #include "gpu/kernels/attention.hpp"
 #include "gpu/kernels/fitness.hpp"
+#include "gpu/kernels/fused/gru.hpp"
+#include "gpu/kernels/fused/head.hpp"
+#include "gpu/kernels/fused/mlp.hpp"
 #include "gpu/kernels/noise.hpp"
 #include "gpu/kernels/product.hpp"
 #include "gpu/kernels/rows.hpp"

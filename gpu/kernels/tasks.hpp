@@ -7,8 +7,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
-#include <type_traits>
 
 #include "egg/core/data_order.hpp"
 #include "egg/core/fixed_point.hpp"
@@ -439,37 +437,5 @@ struct rank_task {
   std::int64_t* ranks;
   u64 count;
 };
-
-template <class... Tasks>
-struct task_list {
-  static constexpr std::size_t size = sizeof...(Tasks);
-
-  template <class Task>
-  static constexpr u32 index_of() {
-    static_assert((std::is_same_v<Task, Tasks> || ...), "no kernel takes this task");
-    u32 index = 0;
-    for (const bool matches : {std::is_same_v<Task, Tasks>...}) {
-      if (matches) break;
-      ++index;
-    }
-    return index;
-  }
-};
-
-/// The products come first, in the order of `atom_kind`.
-using all_tasks =
-    task_list<product_with<atom_kind::wgmma>, product_with<atom_kind::mma>,
-              product_with<atom_kind::mfma>, product_with<atom_kind::dot>, copy_task, noise_task,
-              given_noise_task, look_up_task, vector_task, embed_task, normalize_task, rescale_task,
-              add_task, reset_task, share_task, softmax_task<std::int8_t>,
-              softmax_task<std::int16_t>, rope_task, cache_task, attend_in_parts<8>,
-              attend_in_parts<16>, attend_in_parts<64>, token_task, project_task, sample_task,
-              input_mean_task, ballot_task, vector_vote_task, row_vote_task, move_task, deal_task,
-              total_task, mean_task, shape_task, sort_task, rank_task>;
-
-constexpr u32 shared_bytes_of(u32 kernel) {
-  const bool is_product = kernel <= static_cast<u32>(atom_kind::dot);
-  return is_product ? stages_of(static_cast<atom_kind>(kernel)) * stage_bytes : 0;
-}
 
 }  // namespace egg::detail::gpu

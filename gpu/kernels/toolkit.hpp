@@ -5,9 +5,11 @@
 //   EGG_TOOLKIT        a namespace of its own
 //   EGG_PLATFORM       "cuda" or "hip"
 //   EGG_BOUNDS(groups) the launch bounds that let so many groups share a multiprocessor
-//   device_name, instantiate
+//   EGG_IN_PLACE       marks a kernel's argument, so that a reference to it makes no copy
+//   device_name, instantiate, multiprocessor_count
 #pragma once
 
+#include <bitset>
 #include <memory>
 #include <span>
 #include <string>
@@ -27,7 +29,7 @@ template <atom_kind Kind>
 inline constexpr int resident_groups<product_with<Kind>> = 2;
 
 template <class Task>
-__global__ void EGG_BOUNDS(resident_groups<Task>) kernel(const Task task) {
+__global__ void EGG_BOUNDS(resident_groups<Task>) kernel(const EGG_IN_PLACE Task task) {
   run(task);
 }
 
@@ -127,6 +129,12 @@ class stream_runtime final : public runtime {
     return found;
   }
 
+  [[nodiscard]] u32 multiprocessors() const override {
+    int count = 0;
+    EGG_CALL(DeviceGetAttribute, &count, multiprocessor_count, device_);
+    return static_cast<u32>(count);
+  }
+
   [[nodiscard]] std::size_t free_bytes() const override {
     const on_device scope(device_);
     std::size_t free = 0;
@@ -169,7 +177,8 @@ class stream_runtime final : public runtime {
     for (const launch& each : launches) {
       void* arguments[] = {const_cast<std::byte*>(each.task)};
       EGG_CALL(LaunchKernel, entry_point(all_tasks{}, each.kernel), dim3(each.groups),
-               dim3(group_threads), arguments, shared_bytes_of(each.kernel), stream_);
+               dim3(group_threads), arguments, needs_of(all_tasks{}, each.kernel).shared_bytes,
+               stream_);
     }
   }
 
@@ -199,18 +208,18 @@ class stream_runtime final : public runtime {
   /// A kernel must ask for more than 48 KiB, and only those that the device can run may.
   void allow_shared_memory(std::span<const launch> launches) {
     for (const launch& each : launches) {
-      const u32 bytes = shared_bytes_of(each.kernel);
-      if (bytes == 0 || (allowed_ >> each.kernel) % 2 != 0) continue;
+      const u32 bytes = needs_of(all_tasks{}, each.kernel).shared_bytes;
+      if (bytes == 0 || allowed_[each.kernel]) continue;
       EGG_CALL(FuncSetAttribute, entry_point(all_tasks{}, each.kernel),
                EGG_API(FuncAttributeMaxDynamicSharedMemorySize), static_cast<int>(bytes));
-      allowed_ |= 1U << each.kernel;
+      allowed_[each.kernel] = true;
     }
   }
 
   int device_;
   EGG_API(Stream_t) stream_ = nullptr;
   owned<EGG_API(Stream_t), EGG_API(StreamDestroy)> own_stream_;
-  u32 allowed_ = 0;
+  std::bitset<all_tasks::size> allowed_;
 };
 
 class toolkit final : public platform {

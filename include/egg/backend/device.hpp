@@ -78,12 +78,44 @@ struct product_options {
   std::optional<gru_blend> blend{};
 };
 
+// Parts of a model that a block may run fused. Their norms have no bias, and their products divide
+// by `unit_variance`.
+
+/// x += GRU(norm(x)), position after position.
+struct gru_weights {
+  parameter_id gain;
+  parameter_id forget_input;
+  parameter_id forget_state;
+  parameter_id forget_bias;
+  parameter_id candidate_input;
+  parameter_id candidate_state;
+  parameter_id candidate_bias;
+};
+
+/// x += down · function(up · norm(x)), with four times the width between the two.
+struct mlp_weights {
+  parameter_id gain;
+  parameter_id up;
+  parameter_id down;
+  activation function;
+};
+
+/// The cross-entropy of logits = matrix · norm(x) + bias.
+struct head_weights {
+  parameter_id gain;
+  parameter_id matrix;
+  std::optional<parameter_id> bias;
+  std::size_t classes;
+  bool keep_int16;
+};
+
 /// What a block is wanted for. A CPU's is always the same; a GPU's is as large as helps and fits.
 struct block_request {
   std::size_t members = 0;
   std::size_t positions = 1;
   std::size_t member_bytes = 0;    ///< that a member will need, whatever the positions
   std::size_t position_bytes = 0;  ///< and for each position that it takes together
+  std::size_t fused_width = 0;     ///< of a model whose layers could all run fused
 };
 
 class device;
@@ -108,6 +140,8 @@ class block {
   [[nodiscard]] virtual std::size_t members() const = 0;
   /// The positions that an operation should be given at once, where the model allows.
   [[nodiscard]] virtual std::size_t positions_together() const = 0;
+  /// The positions that a fused operation should be given at once.
+  [[nodiscard]] virtual std::size_t positions_fused() const { return positions_together(); }
   /// New activations and tokens are zero.
   virtual activations allocate_run(std::size_t features, std::size_t positions) = 0;
   activations allocate(std::size_t features) { return allocate_run(features, 1); }
@@ -161,6 +195,23 @@ class block {
   virtual void cross_entropy(activations logits, const class_range& classes,
                              token_rows targets) = 0;
   [[nodiscard]] virtual std::span<const std::int64_t> losses() = 0;
+
+  // Each of these gives the bits of the operations above, in one kernel. Where the block has no
+  // such kernel it does nothing and returns false, and the caller runs those operations.
+
+  /// A zero among `resets` clears the member's state before that position.
+  [[nodiscard]] virtual bool fused_gru(activations /*x*/, activations /*state*/,
+                                       const gru_weights& /*weights*/,
+                                       std::optional<token_rows> /*resets*/) {
+    return false;
+  }
+  [[nodiscard]] virtual bool fused_mlp(activations /*x*/, const mlp_weights& /*weights*/) {
+    return false;
+  }
+  [[nodiscard]] virtual bool fused_head(activations /*x*/, const head_weights& /*weights*/,
+                                        token_rows /*targets*/) {
+    return false;
+  }
 
   /// Records that the members read these rows, or multiplied these inputs, where the parameter's
   /// votes depend on that. `embed` and `product` do it themselves.

@@ -85,6 +85,11 @@ constexpr scale scale_for_divisor(std::uint64_t divisor) {
   return {shift, static_cast<std::int32_t>((numerator + divisor / 2) / divisor)};
 }
 
+/// 1 / (16 · ⌊√K⌋), which keeps Q4 inputs and weights of deviation one at deviation one.
+constexpr scale unit_variance(std::size_t depth) {
+  return scale_for_divisor(q4_one * integer_sqrt(depth));
+}
+
 /// 2¹⁵ / mean|x| for a row of `features` (at most 65,535) values whose magnitudes sum to `total`.
 /// A mean of one or less gives the largest value that fits a 16-bit lane.
 EGG_INLINE constexpr std::int16_t reciprocal_mean(std::uint32_t total, std::size_t features) {

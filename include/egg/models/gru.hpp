@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -50,6 +51,7 @@ class gru_model final : public network {
   [[nodiscard]] std::size_t memory_bytes() const override {
     return layers_.size() * options_.width;
   }
+  [[nodiscard]] std::size_t fused_width() const override { return options_.width; }
 
  private:
   struct layer {
@@ -59,6 +61,16 @@ class gru_model final : public network {
     linear_layer candidate_input;
     linear_layer candidate_state;
     mlp_layer mlp;
+
+    [[nodiscard]] gru_weights gru() const {
+      return {norm.gain,
+              forget_input.weights,
+              forget_state.weights,
+              forget_state.bias.value(),
+              candidate_input.weights,
+              candidate_state.weights,
+              candidate_state.bias.value()};
+    }
   };
 
   class recurrence final : public reader {
@@ -67,8 +79,8 @@ class gru_model final : public network {
         : model_(&model),
           members_(&members),
           together_(members.positions_together()),
-          stream_(members.allocate_run(model.options_.width,
-                                       larger(run_length(model.options_), together_))),
+          stream_(members.allocate_run(
+              model.options_.width, larger(run_length(model.options_), members.positions_fused()))),
           normed_(members.allocate_run(model.options_.width, together_)),
           forget_(members.allocate_run(model.options_.width, together_)),
           candidate_(members.allocate_run(model.options_.width, together_)),
@@ -84,11 +96,17 @@ class gru_model final : public network {
       members_->embed(run, model_->embedding_, tokens.part(0, run.positions));
       for (std::size_t i = 0; i < states_.size(); ++i) {
         const layer& weights = model_->layers_[i];
-        in_pieces(run, together_, [&](activations x, std::size_t start) {
-          add_recurrence(x, weights, states_[i], tokens.part(start));
-        });
-        in_pieces(run, together_,
-                  [&](activations x, std::size_t /*start*/) { add_mlp(x, weights.mlp); });
+        const auto resets = model_->resets_ ? std::optional(tokens) : std::nullopt;
+        if (!members_->fused_gru(run, states_[i], weights.gru(), resets)) {
+          in_pieces(run, together_, [&](activations x, std::size_t start) {
+            add_recurrence(x, weights, states_[i], tokens.part(start));
+          });
+        }
+        // A fused MLP has no hidden layer to show.
+        if (watch || !weights.mlp.run_fused(*members_, run, model_->options_.mlp_activation)) {
+          in_pieces(run, together_,
+                    [&](activations x, std::size_t /*start*/) { add_mlp(x, weights.mlp); });
+        }
 
         if (!watch) continue;
         watch(i, "gru.state", states_[i], width);

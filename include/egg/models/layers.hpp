@@ -37,6 +37,12 @@ struct model_plan {
 /// Takes a model's parameters, in order: an optimiser, or something that only counts them.
 using parameter_sink = std::function<parameter_id(const parameter&)>;
 
+/// Calls `visit(piece, its start)` for each `length` positions of a run.
+template <class Visit>
+void in_pieces(activations run, std::size_t length, const Visit& visit) {
+  for (std::size_t t = 0; t < run.positions; t += length) visit(run.part(t, length), t);
+}
+
 struct norm_layer {
   parameter_id gain;
   std::optional<parameter_id> bias;
@@ -63,12 +69,13 @@ struct mlp_layer {
   norm_layer norm;
   linear_layer up;
   linear_layer down;
-};
 
-/// 1 / (16 · ⌊√K⌋), which keeps Q4 inputs and weights of deviation one at deviation one.
-inline scale unit_variance(std::size_t depth) {
-  return scale_for_divisor(q4_one * integer_sqrt(depth));
-}
+  /// x += down·function(up·norm(x)), if the block can do that in one kernel.
+  [[nodiscard]] bool run_fused(block& members, activations x, activation function) const {
+    return !norm.bias && !up.bias && !down.bias &&
+           members.fused_mlp(x, {norm.gain, up.weights, down.weights, function});
+  }
+};
 
 /// What a table's sigma and lr are divided by.
 struct damping {
@@ -203,6 +210,17 @@ class output_head {
       product_(members, logits, normed, {.keep_int16 = keeps_int16_, .first_row = first});
       take(logits, range);
     }
+  }
+
+  /// Adds each member's cross-entropy at every position of `run` to its loss.
+  void add_losses(block& members, const workspace& at, activations run, token_rows targets) const {
+    const head_weights all{norm_.gain, product_.weights, product_.bias, classes_, keeps_int16_};
+    if (!norm_.bias && members.fused_head(run, all, targets)) return;
+    in_pieces(run, at.normed.positions, [&](activations x, std::size_t start) {
+      for_each_slice(members, at, x, [&](activations logits, const class_range& classes) {
+        members.cross_entropy(logits, classes, targets.part(start, x.positions));
+      });
+    });
   }
 
  private:

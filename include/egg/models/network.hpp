@@ -22,12 +22,6 @@ inline std::size_t run_length(const model_options& options) {
   return options.layers * options.width * options.width < 32'768 ? 1 : 16;
 }
 
-/// Calls `visit(piece, its start)` for each `length` positions of a run.
-template <class Visit>
-void in_pieces(activations run, std::size_t length, const Visit& visit) {
-  for (std::size_t t = 0; t < run.positions; t += length) visit(run.part(t, length), t);
-}
-
 /// A block's members as they read a text: their activations, and what they remember of it.
 class reader {
  public:
@@ -51,6 +45,8 @@ class network {
   [[nodiscard]] virtual const output_head& head() const = 0;
   /// What a member remembers of the text.
   [[nodiscard]] virtual std::size_t memory_bytes() const = 0;
+  /// As in `block_request`.
+  [[nodiscard]] virtual std::size_t fused_width() const { return 0; }
 };
 
 }  // namespace egg::detail

@@ -34,7 +34,7 @@ inline block_request request_for(const network& model, const optimizer& weights,
       bytes += 2 * tokens * sizeof(std::uint32_t);
     }
   }
-  return {members, tokens, bytes, model.head().position_bytes()};
+  return {members, tokens, bytes, model.head().position_bytes(), model.fused_width()};
 }
 
 /// One thread's block, with room for a model's activations and for the text that it reads.
@@ -90,11 +90,7 @@ class alignas(cache_line) model_runner {
   void score_tokens(std::size_t first, std::size_t end) {
     while (first < end) {
       const activations run = reader_->read(held_inputs_.part(first, end - first), {});
-      in_pieces(run, at_.normed.positions, [&](activations x, std::size_t start) {
-        head_->for_each_slice(*block_, at_, x, [&](activations logits, const class_range& classes) {
-          block_->cross_entropy(logits, classes, held_targets_.part(first + start, x.positions));
-        });
-      });
+      head_->add_losses(*block_, at_, run, held_targets_.part(first, run.positions));
       first += run.positions;
     }
   }

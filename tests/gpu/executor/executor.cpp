@@ -57,6 +57,7 @@ class executor::stream final : public gpu::runtime {
   }
   [[nodiscard]] int device() const override { return device_; }
   [[nodiscard]] std::uint32_t atoms() override { return owner_->model_.atoms; }
+  [[nodiscard]] std::uint32_t multiprocessors() const override { return 4; }
   [[nodiscard]] std::size_t free_bytes() const override {
     return owner_->model_.memory - owner_->allocated_bytes();
   }
@@ -118,8 +119,7 @@ class executor::stream final : public gpu::runtime {
     counter += count;
     const card& model = owner_->model_;
     for (const gpu::launch& each : launches) {
-      const std::uint32_t shared_bytes = gpu::shared_bytes_of(each.kernel);
-      const std::uint32_t atom = shared_bytes > 0 ? 1U << each.kernel : 0;
+      const auto [shared_bytes, atom] = gpu::needs_of(gpu::all_tasks{}, each.kernel);
       detail::require(each.groups > 0 && (atom & ~model.atoms) == 0,
                       "executor: a launch is empty, or needs an instruction that the card lacks");
       const std::function<void()> body = [&each, run = thread_of(gpu::all_tasks{}, each.kernel)] {
@@ -128,6 +128,7 @@ class executor::stream final : public gpu::runtime {
       for (std::uint32_t group = each.groups; group-- > 0;) {
         gpu::prepare_group(group, model.wave_size, shared_bytes, (atom & faulty_atoms_) != 0);
         fibres::run_group(body, group % 2 == 1);
+        gpu::finish_group();
       }
     }
   }

@@ -47,6 +47,7 @@ struct scheduler {
   std::list<fibre> pool;
   std::vector<fibre*> idle;
   std::vector<fibre*> ready;
+  std::vector<fibre*> asleep;
   fibre* current = &caller;
   fibre* previous = nullptr;
   const std::function<void()>* body = nullptr;
@@ -160,6 +161,16 @@ void meet(std::uint32_t size, action what, void* brought) {
   what(std::span(all.brought).subspan(first, size));
   all.ready.insert(all.ready.end(), held.waiting.begin(), held.waiting.end());
   held.waiting.clear();
+}
+
+void sleep() {
+  all.asleep.push_back(all.current);
+  give_way();
+}
+
+void wake_sleepers() {
+  all.ready.insert(all.ready.end(), all.asleep.begin(), all.asleep.end());
+  all.asleep.clear();
 }
 
 void fail(const char* cause) {

@@ -25,6 +25,10 @@ using action = void (*)(std::span<void* const> brought);
 /// does.
 void meet(std::uint32_t size, action what, void* brought);
 
+/// Waits until another thread calls `wake_sleepers`.
+void sleep();
+void wake_sleepers();
+
 /// Ends the group, and has `run_group` throw.
 [[noreturn]] void fail(const char* cause);
 

@@ -4,8 +4,10 @@
 
 #include <array>
 #include <cstring>
+#include <map>
 #include <vector>
 
+#include "egg/core/error.hpp"
 #include "tests/gpu/executor/machine.hpp"
 
 namespace egg::detail::gpu {
@@ -22,12 +24,27 @@ struct pending_copy {
   std::array<std::int8_t, line_bytes> bytes;
 };
 
+/// A `wgmma`, whose first operand is a descriptor or, where that is 0, registers.
+struct pending_product {
+  std::span<int> sums;
+  std::uint64_t a;
+  std::array<const std::uint32_t*, 4> a_registers;
+  std::uint64_t b;
+  std::size_t commit;
+};
+
+struct mbarrier_state {
+  std::uint32_t phase = 0;
+  std::size_t offset = 0;  ///< of the bulk copy that will end the phase
+  std::vector<std::int8_t> bytes;
+};
+
 struct thread_state {
   std::vector<pending_copy> copies;
   std::size_t commits = 0;
   std::vector<std::size_t> unpublished;
-  std::vector<std::array<std::uint64_t, 2>> products;
-  std::size_t committed_products = 0;
+  std::vector<pending_product> products;
+  std::size_t product_commits = 0;
   bool is_fenced = false;
 };
 
@@ -37,6 +54,7 @@ struct group_state {
   int fault = 0;
   std::vector<std::int8_t> shared;
   std::vector<std::int8_t> published;  // shared memory as `wgmma` sees it
+  std::map<const void*, mbarrier_state> mbarriers;
   std::array<thread_state, fibres::threads> threads;
 };
 
@@ -80,22 +98,64 @@ struct fragments {
   std::array<std::uint32_t, 2> b;
 };
 
-/// Row r of an operand whose depth runs along its rows lies r / 8 strides and r mod 8 lines of 128
-/// bytes from the start. The swizzle then adds bits 7 to 9 of the address to bits 4 to 6, without
-/// carries.
+/// Row r of an operand whose depth runs along its rows lies r / 8 strides from the start. Without a
+/// swizzle, eight rows' first 16 terms lie end to end, and their other 16 are the leading offset
+/// further. With the 128-byte swizzle, those rows are 128 bytes apart, and bits 7 to 9 of the
+/// address are then added to bits 4 to 6, without carries.
 std::array<std::int8_t, 32> described_row(std::uint64_t descriptor, std::size_t row) {
-  expect(descriptor >> 62 == 1 && (descriptor >> 49) % 8 == 0,
-         "only the 128-byte swizzle with no base offset is modelled");
-  const std::size_t start = descriptor % 16'384 * 16;
+  expect(descriptor >> 62 <= 1 && (descriptor >> 49) % 8 == 0,
+         "only no swizzle and the 128-byte one are modelled, with no base offset");
+  const std::size_t leading = (descriptor >> 16) % 16'384 * 16;
   const std::size_t stride = (descriptor >> 32) % 16'384 * 16;
+  const std::size_t start = descriptor % 16'384 * 16 + row / 8 * stride;
   std::array<std::int8_t, 32> terms{};
-  for (std::size_t k = 0; k < terms.size(); k += line_bytes) {
-    const std::size_t address = start + row / 8 * stride + row % 8 * 128 + k;
-    const std::size_t swizzled = address ^ ((address >> 7) % 8 << 4);
-    expect(swizzled < group.published.size(), "a descriptor reaches past shared memory");
-    std::memcpy(&terms[k], &group.published[swizzled], line_bytes);
+  for (std::size_t half = 0; half < 2; ++half) {
+    const std::size_t wide = start + row % 8 * 128 + half * line_bytes;
+    const std::size_t address = descriptor >> 62 == 1
+                                    ? wide ^ ((wide >> 7) % 8 << 4)
+                                    : start + row % 8 * line_bytes + half * leading;
+    expect(address < group.published.size(), "a descriptor reaches past shared memory");
+    std::memcpy(&terms[half * line_bytes], &group.published[address], line_bytes);
   }
   return terms;
+}
+
+/// Does a warp's oldest `wgmma`. Warp w of the four has rows 16w to 16w + 15, as `mma`'s sums side
+/// by side. Registers hold those rows as they do for `mma`.
+template <class Lane>
+void complete_product(const Lane& lane) {
+  const pending_product& first = lane(0).products.front();
+  std::array<std::array<std::int8_t, 32>, 16> rows{};
+  for (std::size_t row = 0; first.a != 0 && row < rows.size(); ++row) {
+    rows[row] = described_row(first.a, fibres::thread() % 128 / 32 * 16 + row);
+  }
+  for (std::size_t i = 0; first.a == 0 && i < 32 * 4; ++i) {
+    const std::size_t l = i / 4;
+    const std::size_t r = i % 4;
+    std::memcpy(&rows[l / 4 + r % 2 * 8][l % 4 * 4 + r / 2 * 16],
+                lane(l).products.front().a_registers[r], 4);
+  }
+  for (std::size_t n = 0; n < 2 * first.sums.size(); ++n) {
+    const auto col = described_row(first.b, n);
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      lane(row % 8 * 4 + n % 8 / 2).products.front().sums[n / 8 * 4 + row / 8 * 2 + n % 2] +=
+          dot<32>(rows[row].data(), col.data());
+    }
+  }
+  lane(5).products.front().sums[1] += group.fault;
+  for (std::size_t l = 0; l < 32; ++l) lane(l).products.erase(lane(l).products.begin());
+}
+
+void start_product(pending_product product) {
+  expect(group.wave_size == 32 && own().is_fenced, "wgmma needs a warp, and a fence before it");
+  product.commit = own().product_commits;
+  own().products.push_back(product);
+}
+
+mbarrier_state& state_of(const std::uint64_t* mbarrier) {
+  const auto found = group.mbarriers.find(mbarrier);
+  expect(found != group.mbarriers.end(), "an mbarrier is used before it is initialised");
+  return found->second;
 }
 
 }  // namespace
@@ -107,13 +167,23 @@ void prepare_group(std::uint32_t index, std::uint32_t wave_size, std::size_t sha
   group.fault = is_faulty ? 1 << 12 : 0;
   group.shared = std::vector<std::int8_t>(shared_bytes, garbage);
   group.published = group.shared;
+  group.mbarriers.clear();
   if (shared_bytes == 0) return;
   for (thread_state& each : group.threads) {
     each.copies.clear();
     each.unpublished.clear();
     each.products.clear();
-    each.committed_products = 0;
     each.is_fenced = false;
+  }
+}
+
+void finish_group() {
+  for (const auto& [address, state] : group.mbarriers) {
+    require(state.bytes.empty(), "executor: a group ended before its bulk copy");
+  }
+  if (group.shared.empty()) return;
+  for (const thread_state& each : group.threads) {
+    require(each.products.empty(), "executor: a group ended before its wgmma");
   }
 }
 
@@ -202,40 +272,70 @@ void mma_16x8x32(int* sums, const std::uint32_t (&a)[4], std::uint32_t b_low,
   }>(32, operands);
 }
 
-void publish_to_wgmma() {
+void publish_shared() {
   for (const std::size_t offset : own().unpublished) {
     std::memcpy(&group.published[offset], &group.shared[offset], line_bytes);
   }
   own().unpublished.clear();
 }
 
-void open_wgmma(int (& /*sums*/)[64]) { own().is_fenced = true; }
+void fence_wgmma() { own().is_fenced = true; }
 
-void wgmma_64x128x32(int (& /*sums*/)[64], std::uint64_t a, std::uint64_t b) {
-  expect(group.wave_size == 32 && own().is_fenced, "wgmma needs a warp, and a fence before it");
-  own().products.push_back({a, b});
+void wgmma_64x128x32(int (&sums)[64], std::uint64_t a, std::uint64_t b) {
+  start_product({sums, a, {}, b, 0});
 }
 
-void commit_wgmma() { own().committed_products = own().products.size(); }
+void wgmma_64x64x32(int (&sums)[32], const std::uint32_t& a0, const std::uint32_t& a1,
+                    const std::uint32_t& a2, const std::uint32_t& a3, std::uint64_t b) {
+  start_product({sums, 0, {&a0, &a1, &a2, &a3}, b, 0});
+}
 
-/// Warp w of the four has rows 16w to 16w + 15, as sixteen of `mma`'s sums side by side.
-void await_wgmma(int (&sums)[64]) {
+void commit_wgmma() { ++own().product_commits; }
+
+void await_wgmma(std::size_t pending) {
   thread_state& self = own();
-  expect(self.committed_products == self.products.size(), "a wgmma was never committed");
-  const std::size_t lane = fibres::thread() % 32;
-  const std::size_t row = fibres::thread() % 128 / 32 * 16 + lane / 4;
-  for (const auto& [a, b] : self.products) {
-    const std::array rows = {described_row(a, row), described_row(a, row + 8)};
-    for (std::size_t i = 0; i < 32; ++i) {
-      const auto col = described_row(b, i / 2 * 8 + lane % 4 * 2 + i % 2);
-      sums[i / 2 * 4 + i % 2] += dot<32>(rows[0].data(), col.data());
-      sums[i / 2 * 4 + i % 2 + 2] += dot<32>(rows[1].data(), col.data());
-    }
-  }
-  if (lane == 5) sums[1] += group.fault;
-  self.products.clear();
-  self.committed_products = 0;
+  expect(self.products.empty() || self.products.back().commit < self.product_commits,
+         "a wgmma was never committed");
   self.is_fenced = false;
+  struct wait {
+    std::vector<pending_product>& products;
+    std::size_t end;  ///< of the commits that it completes
+  } operands{self.products, self.product_commits - pending};
+  as_wave<[](const auto& lane) {
+    while (!lane(0).products.empty() && lane(0).products.front().commit < lane(0).end) {
+      complete_product(lane);
+    }
+  }>(32, operands);
+}
+
+void sync_warp() {
+  fibres::meet(32, [](std::span<void* const> /*brought*/) {}, nullptr);
+}
+
+void init_mbarrier(const std::uint64_t* mbarrier) { group.mbarriers[mbarrier] = {}; }
+
+void copy_bulk(void* to, const void* from, std::uint32_t bytes, const std::uint64_t* mbarrier) {
+  mbarrier_state& state = state_of(mbarrier);
+  expect(state.bytes.empty(), "two bulk copies share a phase");
+  expect((reinterpret_cast<std::uintptr_t>(from) | bytes) % line_bytes == 0 &&
+             line_offset(to) + bytes <= group.shared.size(),
+         "a bulk copy is misaligned or out of bounds");
+  state.offset = line_offset(to);
+  state.bytes.assign(static_cast<const std::int8_t*>(from),
+                     static_cast<const std::int8_t*>(from) + bytes);
+  std::memset(&group.shared[state.offset], garbage, bytes);
+  std::memset(&group.published[state.offset], garbage, bytes);
+  fibres::wake_sleepers();
+}
+
+void await_mbarrier(const std::uint64_t* mbarrier, std::uint32_t parity) {
+  mbarrier_state& state = state_of(mbarrier);
+  while (state.phase % 2 == parity && state.bytes.empty()) fibres::sleep();
+  if (state.phase % 2 != parity) return;
+  std::memcpy(&group.shared[state.offset], state.bytes.data(), state.bytes.size());
+  std::memcpy(&group.published[state.offset], state.bytes.data(), state.bytes.size());
+  state.bytes.clear();
+  ++state.phase;
 }
 
 /// A[i][k] is byte k mod 4 of lane i + 16 · (k / 4), and B[k][j] the same with j. D[i][j] is

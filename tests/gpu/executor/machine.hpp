@@ -4,8 +4,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "tests/gpu/executor/fibres.hpp"
+#include "tests/gpu/executor/half_instructions.hpp"
 
 #define EGG_DEVICE inline
 #define EGG_MEMBER
@@ -21,6 +23,9 @@ namespace egg::detail::gpu {
 /// Before each group. With `is_faulty`, every matrix instruction gets one sum wrong.
 void prepare_group(std::uint32_t index, std::uint32_t wave_size, std::size_t shared_bytes,
                    bool is_faulty);
+
+/// After each group. Throws if it left a copy or a product running.
+void finish_group();
 
 inline std::uint32_t thread_index() { return test::fibres::thread(); }
 std::uint32_t group_index();
@@ -53,11 +58,29 @@ void await_copies() {
 void load_matrices(std::uint32_t (&words)[4], const void* row);
 void mma_16x8x32(int* sums, const std::uint32_t (&a)[4], std::uint32_t b_low, std::uint32_t b_high);
 
-void publish_to_wgmma();
-void open_wgmma(int (&sums)[64]);
+void publish_shared();
+template <class Word, std::size_t Count>
+void pin_registers(Word (& /*words*/)[Count]) {}
+void fence_wgmma();
 void wgmma_64x128x32(int (&sums)[64], std::uint64_t a, std::uint64_t b);
+void wgmma_64x64x32(int (&sums)[32], const std::uint32_t& a0, const std::uint32_t& a1,
+                    const std::uint32_t& a2, const std::uint32_t& a3, std::uint64_t b);
 void commit_wgmma();
-void await_wgmma(int (&sums)[64]);
+void await_wgmma(std::size_t pending);
+template <int Pending>
+void await_wgmma() {
+  await_wgmma(Pending);
+}
+
+void sync_warp();
+inline std::uint32_t uniform_in_warp(std::uint32_t value) { return value; }
+inline std::uint32_t increment_shared(std::uint32_t* count, std::uint32_t period) {
+  return std::exchange(*count, (*count + 1) % period);
+}
+
+void init_mbarrier(const std::uint64_t* mbarrier);
+void copy_bulk(void* to, const void* from, std::uint32_t bytes, const std::uint64_t* mbarrier);
+void await_mbarrier(const std::uint64_t* mbarrier, std::uint32_t parity);
 
 void mfma_16x16x16(int* sums, std::uint32_t a, std::uint32_t b);
 

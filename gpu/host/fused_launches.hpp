@@ -1,0 +1,166 @@
+// When a part of a model may run as one fused kernel, and the launches that it then takes.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "gpu/host/members.hpp"
+
+namespace egg::detail::gpu {
+
+inline constexpr std::array<std::size_t, 3> fused_widths = {64, 128, 256};
+
+constexpr bool is_fused_width(std::size_t width) {
+  return std::ranges::count(fused_widths, width) > 0;
+}
+
+/// The projected estimator reads a product's inputs, which a fused kernel never stores.
+inline bool needs_its_inputs(const tensor& matrix) {
+  return has_credit(matrix.info.credit, credit_kind::inputs);
+}
+
+/// Each `add_` queues its part and returns true, or queues nothing.
+class fused_launches {
+ public:
+  /// Consecutive positions of the residual stream.
+  struct stream_run {
+    rows_out rows;
+    std::size_t positions;
+
+    [[nodiscard]] std::size_t width() const { return rows.stride; }
+  };
+
+  fused_launches(parameters& shared, block_noise& noise, std::size_t members, bool may_fuse)
+      : shared_(&shared), noise_(&noise), members_(members), may_fuse_(may_fuse) {}
+
+  [[nodiscard]] bool add_gru(stream_run x, const gru_weights& weights, std::int8_t* state,
+                             const u32* resets) {
+    const std::size_t width = x.width();
+    const parameter_id matrices[] = {weights.forget_input, weights.forget_state,
+                                     weights.candidate_input, weights.candidate_state};
+    if (!std::ranges::all_of(matrices, [&](parameter_id id) { return fits(x, id, width, width); }))
+      return false;
+    const std::size_t stage = width * panel_size;
+    gru_task task{run_of(x, weights.gain, 4 * width * width),
+                  state,
+                  resets,
+                  vector_of(weights.forget_bias, width),
+                  vector_of(weights.candidate_bias, width),
+                  {}};
+    for (std::size_t i = 0; i < 4; ++i) {
+      pack(matrices[i], i / 2 * 2 * width * width + i % 2 * stage, 2 * stage, panel_bytes);
+      task.matrices[i] = noise_of(matrices[i]);
+    }
+    add<fused_gru>(width, task, members_ / tile_size);
+    return true;
+  }
+
+  [[nodiscard]] bool add_mlp(stream_run x, const mlp_weights& weights) {
+    const std::size_t width = x.width();
+    if (weights.function == activation::gelu || !fits(x, weights.up, 4 * width, width) ||
+        !fits(x, weights.down, width, 4 * width)) {
+      return false;
+    }
+    const std::size_t stage = width * panel_size;
+    const mlp_task task{run_of(x, weights.gain, 8 * width * width), noise_of(weights.up),
+                        noise_of(weights.down), share_of(x), activation_floor(weights.function)};
+    pack(weights.up, 0, 2 * stage, panel_bytes);
+    pack(weights.down, stage, panel_bytes, 2 * stage);
+    add<fused_mlp>(width, task, groups_for(x, task.share));
+    return true;
+  }
+
+  [[nodiscard]] bool add_head(stream_run x, const head_weights& weights, const u32* targets,
+                              std::int64_t* losses) {
+    const std::size_t width = x.width();
+    if (weights.classes != fused_classes || !fits(x, weights.matrix, fused_classes, width))
+      return false;
+    const logits_task task{run_of(x, weights.gain, fused_classes * width),
+                           noise_of(weights.matrix),
+                           weights.bias ? vector_of(*weights.bias, fused_classes) : nullptr,
+                           targets,
+                           losses,
+                           share_of(x),
+                           weights.keep_int16 ? INT16_MAX : int8_limit};
+    pack(weights.matrix, 0, width * panel_size, panel_bytes);
+    add<fused_head>(width, task, groups_for(x, task.share));
+    return true;
+  }
+
+ private:
+  /// Whether the kernels' arithmetic is exact for this matrix, whatever its weights and inputs.
+  [[nodiscard]] bool fits(stream_run x, parameter_id id, std::size_t rows, std::size_t cols) const {
+    const tensor& matrix = shared_->tensors[id.index];
+    if (!may_fuse_ || !is_fused_width(x.width()) || matrix.info.rows != rows ||
+        matrix.info.cols != cols) {
+      return false;
+    }
+    if (!noise_->is_on()) return true;
+    const noise_spec& spec = noise_->spec(id);
+    if (spec.rank != 1 || matrix.info.credit != credit_kind::noise) return false;
+    const auto inputs = static_cast<std::int64_t>(cols) * int8_limit;
+    const std::int64_t element = noise_limit(spec.kind);
+    const std::int64_t unshifted = spec.multiplier * inputs * element * element;
+    const std::int64_t term = (unshifted >> spec.shift) + 1;
+    const std::int64_t sum = inputs * int8_limit + term;
+    // The GRU adds up to 2¹⁵ to a term, ahead of its shift.
+    return unshifted + (std::int64_t{1} << (15 + spec.shift)) <= INT32_MAX &&
+           term <= low_rank_limit &&
+           (cols > x.width() || sum >> unit_variance(cols).shift < fused_product_limit);
+  }
+
+  [[nodiscard]] fused_noise noise_of(parameter_id id) const {
+    if (!noise_->is_on()) return {};
+    return {noise_->source(id).spec, noise_->spec(id).multiplier, noise_->spec(id).shift};
+  }
+
+  const std::int8_t* vector_of(parameter_id id, std::size_t size) {
+    return noise_->vector_of(id, 0, size).data;
+  }
+
+  fused_run run_of(stream_run x, parameter_id gain, std::size_t weights) {
+    return {x.rows.data,
+            vector_of(gain, x.width()),
+            panels_.reserve(shared_->work, weights),
+            noise_->source(gain).first_pair,
+            narrow(members_),
+            narrow(x.positions)};
+  }
+
+  /// Groups share out the positions only as far as that fills idle multiprocessors, since each must
+  /// make its own noise. A share is even, for the two warpgroups.
+  [[nodiscard]] u32 share_of(stream_run x) const {
+    const auto parts =
+        larger<std::size_t>(shared_->work.multiprocessors() / (members_ / panel_size), 1);
+    return narrow(round_up(divide_up(x.positions, parts), 2));
+  }
+
+  [[nodiscard]] std::size_t groups_for(stream_run x, u32 share) const {
+    return members_ / panel_size * divide_up(x.positions, share);
+  }
+
+  void pack(parameter_id id, std::size_t offset, std::size_t row_step, std::size_t col_step) {
+    const tensor& matrix = shared_->tensors[id.index];
+    shared_->work.add(pack_task{matrix.weights(), panels_.data() + offset, narrow(matrix.info.rows),
+                                narrow(matrix.info.cols), narrow(row_step), narrow(col_step)},
+                      matrix.info.rows * matrix.info.cols / panel_size);
+  }
+
+  template <template <u32> class Kernel, class Task>
+  void add(std::size_t width, const Task& task, std::size_t groups) {
+    const u64 threads = groups * group_threads;
+    if (width == 64) shared_->work.add(Kernel<64>{task}, threads);
+    if (width == 128) shared_->work.add(Kernel<128>{task}, threads);
+    if (width == 256) shared_->work.add(Kernel<256>{task}, threads);
+  }
+
+  parameters* shared_;
+  block_noise* noise_;
+  std::size_t members_;
+  bool may_fuse_;
+  array<std::int8_t> panels_;  // of one part at a time
+};
+
+}  // namespace egg::detail::gpu

@@ -1,0 +1,131 @@
+// x += down · activation(up · norm(x)) at every position of a run. The hidden layer exists only as
+// one strip at a time, which goes from `up`'s sums straight into `down`'s operand.
+#pragma once
+
+#include "gpu/kernels/fused/pair.hpp"
+
+namespace egg::detail::gpu {
+
+#ifdef EGG_HAS_WGMMA
+template <u32 Width>
+class mlp_thread {
+ public:
+  EGG_MEMBER explicit mlp_thread(const mlp_task& task)
+      : task_(task),
+        own_(task.run, task.share),
+        ring_(task.run.panels, 2 * hidden_count, own_.turns()),
+        up_(noise_offset, task.up),
+        down_(noise_offset + up_noise::bytes, task.down) {}
+
+  EGG_MEMBER void run() {
+    up_.make(task_.run.first_pair + own_.member / 2);
+    down_.make(task_.run.first_pair + own_.member / 2);
+    barrier();
+    EGG_KEEP_LOOP
+    for (u32 t = own_.first + uniform_in_warp(warpgroup()); t < own_.end; t += 2) {
+      const u64 row = u64{t} * task_.run.members + own_.member;
+      if (t + 2 < own_.end) prefetch_rows<Width>(task_.run.x, row + 2 * task_.run.members);
+      step(rows_from<Width>(task_.run.x, row));
+    }
+    ring_.skip_the_rest();
+  }
+
+ private:
+  static constexpr u32 count = Width / panel_size;
+  static constexpr u32 hidden_count = 4 * count;
+  using up_noise = pair_noise<warpgroup_threads, 4 * Width, Width>;
+  using down_noise = pair_noise<warpgroup_threads, Width, 4 * Width>;
+  static constexpr u32 noise_offset = fused_mlp<Width>::layout.noise_offset();
+  static_assert(up_noise::bytes + down_noise::bytes == fused_mlp<Width>::layout.noise_bytes);
+
+  /// Starts out += hidden · stageᵀ: all outputs, over one strip of terms.
+  static EGG_MEMBER void start_down(pair_sums (&out)[count], const pair_strip& hidden, u64 stage) {
+    unrolled<count>([&](u32 s) { multiply_panel(out[s], hidden, stage + s * panel_bytes / unit); });
+    commit_wgmma();
+  }
+
+  EGG_MEMBER void finish_down(pair_sums (&out)[count]) {
+    await_wgmma<0>();
+    unrolled<count>([&](u32 s) { pin_registers(out[s].values); });
+    ring_.give_back();
+  }
+
+  EGG_MEMBER pair_strip activate(pair_sums& up, u32 strip, projection& along_hidden) const {
+    pair_strip hidden;
+    unrolled<2>([&](u32 m) {
+      hidden.members[m] = activated<Width>(up, m, task_.floor);
+      pin_registers(hidden.members[m].words);
+    });
+    along_hidden.add(hidden, down_.b(strip));
+    return hidden;
+  }
+
+  /// Each strip of the hidden layer is finished while the tensor cores take the one before it down.
+  EGG_MEMBER void step(pair_rows<Width, std::int8_t> x) {
+    pair_strip normed[count];
+    normalize<Width>(normed, x, rows_from<Width>(task_.run.gain, own_.member));
+    const projection along_input = up_.project(normed);
+    projection along_hidden;
+    pair_sums up;
+    up_.start_sums(up, along_input, 0);
+    start_product(up, normed, ring_.take());
+    finish_product<0>(ring_, up);
+    pair_strip even = activate(up, 0, along_hidden);
+    pair_strip odd;
+    up_.start_sums(up, along_input, 1);
+    pair_sums out[count] = {};
+    unrolled<count>([&](u32 s) { pin_registers(out[s].values); });
+    const auto advance = [&](const pair_strip& before, pair_strip& hidden, u32 s) {
+      const u64 down_stage = ring_.take();
+      start_product(up, normed, ring_.take());
+      start_down(out, before, down_stage);
+      await_wgmma<1>();
+      pin_registers(up.values);
+      hidden = activate(up, s, along_hidden);
+      up_.start_sums(up, along_input, (s + 1) % hidden_count);
+      finish_down(out);
+      ring_.give_back();
+    };
+    // Two strips at a time, since a copy from one to the other would make every `wgmma` wait.
+    EGG_KEEP_LOOP
+    for (u32 s = 1; s + 1 < hidden_count; s += 2) {
+      advance(even, odd, s);
+      advance(odd, even, s + 1);
+    }
+    advance(even, odd, hidden_count - 1);
+    const u64 last_stage = ring_.take();
+    fence_wgmma();
+    start_down(out, odd, last_stage);
+    pair_strip residual[count];
+    unrolled<count>([&](u32 s) { residual[s] = x.read(s); });
+    along_hidden = down_.finish_projection(along_hidden);
+    finish_down(out);
+
+    unrolled<count>([&](u32 s) {
+      down_.with_terms(out[s], along_hidden, s, 0, [](int& sum, int term) { sum += term; });
+      unrolled<2>([&](u32 m) {
+        const packed<4> before = residual[s].members[m];
+        residual[s].members[m] = narrowed([&](u32 j) {
+          return clipped_sum(widened(before, j), clipped_sum(divided<4 * Width>(out[s], m, j), 0));
+        });
+      });
+      x.write(s, residual[s]);
+    });
+  }
+
+  const mlp_task& task_;
+  position_share own_;
+  weight_ring<fused_mlp<Width>> ring_;
+  up_noise up_;
+  down_noise down_;
+};
+#endif
+
+template <u32 Width>
+EGG_DEVICE void run([[maybe_unused]] const fused_mlp<Width>& given) {
+#ifdef EGG_HAS_WGMMA
+  mlp_thread<Width>(given.task).run();
+#endif
+}
+
+}  // namespace egg::detail::gpu

@@ -1,0 +1,173 @@
+// One thread's share of an antithetic pair: its rows in global memory, their norm, and its noise.
+// Four neighbouring threads hold all of a pair's features between them.
+#pragma once
+
+#include "gpu/kernels/fused/halves.hpp"
+#include "gpu/kernels/noise.hpp"
+
+#ifdef EGG_HAS_WGMMA
+namespace egg::detail::gpu {
+
+EGG_DEVICE u32 warpgroup() { return thread_index() / warpgroup_threads; }
+EGG_DEVICE u32 first_feature(u32 strip) { return strip * panel_size + thread_index() % 4 * unit; }
+
+EGG_DEVICE int sum_over_pair(int value) {
+  value += shuffle_xor(value, 1);
+  return value + shuffle_xor(value, 2);
+}
+
+/// A thread's strips of two neighbouring rows of `Width` bytes.
+template <u32 Width, class Byte>
+struct pair_rows {
+  Byte* first;  ///< this thread's first value
+
+  [[nodiscard]] EGG_MEMBER pair_strip read(u32 strip) const {
+    return {{load(first + strip * panel_size), load(first + Width + strip * panel_size)}};
+  }
+  EGG_MEMBER void write(u32 strip, const pair_strip& values) const {
+    unrolled<2>([&](u32 m) { store(first + m * Width + strip * panel_size, values.members[m]); });
+  }
+};
+
+template <u32 Width, class Byte>
+EGG_DEVICE pair_rows<Width, Byte> rows_from(Byte* rows, u64 row) {
+  return {rows + row * Width + first_feature(0)};
+}
+
+/// Asks for two rows ahead of their use.
+template <u32 Width>
+EGG_DEVICE void prefetch_rows(const std::int8_t* rows, u64 row) {
+  prefetch(rows + row * Width + thread_index() % 4 * (Width / 2));
+}
+
+/// clip((x · gain · reciprocal) >> 15). With the gain doubled, the quotient is the high half of a
+/// product below 2³¹.
+template <u32 Width>
+EGG_DEVICE void normalize(pair_strip (&out)[Width / panel_size], pair_rows<Width, std::int8_t> rows,
+                          pair_rows<Width, const std::int8_t> gains) {
+  constexpr u32 count = Width / panel_size;
+  pair_strip x[count];
+  pair_strip gain[count];
+  unrolled<count>([&](u32 s) { x[s] = rows.read(s); });
+  unrolled<count>([&](u32 s) { gain[s] = gains.read(s); });
+  unrolled<2>([&](u32 m) {
+    int total = 0;
+    unrolled<4 * count>([&](u32 i) {
+      const u32 word = x[i / 4].members[m].words[i % 4];
+      total = dot_bytes(word, permute_bytes(word, 0, 0xba98) | 0x01010101U, total);
+    });
+    const auto reciprocal =
+        static_cast<u32>(reciprocal_mean(static_cast<u32>(sum_over_pair(total)), Width));
+    unrolled<count>([&](u32 s) {
+      const auto product = [&](u32 i) {
+        return static_cast<u32>(
+            dot_halves(reciprocal << (16 * (i % 2)), x[s].members[m].words[i / 4], i % 4 / 2) *
+            dot_bytes(gain[s].members[m].words[i / 4], 2U << (8 * (i % 4)), 0));
+      };
+      out[s].members[m] = narrowed([&](u32 j) {
+        return clipped_sum(permute_bytes(product(2 * j), product(2 * j + 1), 0x7632), 0);
+      });
+    });
+  });
+}
+
+/// x·b for each member of a pair. Before `finish_projection`, only this thread's terms of it.
+struct projection {
+  int members[2] = {};
+
+  EGG_MEMBER void add(const pair_strip& x, const packed<4>& b) {
+    unrolled<2>([&](u32 m) { members[m] = dot(x.members[m], b, members[m]); });
+  }
+};
+
+/// A pair's a and b for one matrix, in shared memory. Each of `Owners` threads has a unit of its
+/// own for each strip, beside those of the others, so that no two meet in a bank.
+template <u32 Owners, u32 Rows, u32 Cols>
+class pair_noise {
+ public:
+  static constexpr u32 bytes = Owners * (Rows + Cols) / 4;
+
+  EGG_MEMBER pair_noise(u32 offset, const fused_noise& given)
+      : own_(shared_memory() + offset + thread_index() % Owners * unit), given_(given) {}
+
+  /// Threads that have the same pair share the work, and must then meet at a barrier.
+  EGG_MEMBER void make(u64 pair) const {
+    const bool is_on = given_.spec != nullptr;
+    const noise_kind kind = is_on ? given_.spec->kind : noise_kind::sign;
+    const noise_key key = pair_key(is_on ? given_.spec->stream : 0, pair);
+    EGG_KEEP_LOOP
+    for (u32 i = thread_index() / Owners; i < (Rows + Cols) / panel_size;
+         i += group_threads / Owners) {
+      const bool is_a = i < a_strips;
+      int values[unit];
+      noise_unit(kind, key, is_a ? factor::a : factor::b, 0, first_feature(is_a ? i : i - a_strips),
+                 values);
+      store_bytes(own_ + i * Owners * unit, [&](u32 k) { return values[k]; });
+    }
+  }
+
+  [[nodiscard]] EGG_MEMBER packed<4> b(u32 strip) const { return unit_at(a_strips + strip); }
+
+  /// Adds up the threads' terms, and applies the multiplier and each member's sign.
+  [[nodiscard]] EGG_MEMBER projection finish_projection(const projection& part) const {
+    return {{sum_over_pair(part.members[0]) * given_.multiplier,
+             sum_over_pair(part.members[1]) * -given_.multiplier}};
+  }
+
+  [[nodiscard]] EGG_MEMBER projection project(const pair_strip (&x)[Cols / panel_size]) const {
+    projection part;
+    unrolled<Cols / panel_size>([&](u32 s) { part.add(x[s], b(s)); });
+    return finish_projection(part);
+  }
+
+  /// Calls `take(sum, its low-rank term + plus)` for one strip of outputs. The host has shown that
+  /// this fits 32 bits before the shift.
+  template <class Take>
+  EGG_MEMBER void with_terms(pair_sums& sums, const projection& along, u32 strip, int plus,
+                             const Take& take) const {
+    const packed<4> a = unit_at(strip);
+    const int addend = plus << given_.shift;
+    unrolled([&](u32 i) {
+      const int element = a.byte(i);
+      unrolled<2>([&](u32 m) {
+        take(sums.at(m, i), (along.members[m] * element + addend) >> given_.shift);
+      });
+    });
+  }
+
+  /// Sums start as their terms, for the product to add to.
+  EGG_MEMBER void start_sums(pair_sums& sums, const projection& along, u32 strip,
+                             int plus = 0) const {
+    with_terms(sums, along, strip, plus, [](int& sum, int term) { sum = term; });
+  }
+
+ private:
+  static constexpr u32 a_strips = Rows / panel_size;
+
+  [[nodiscard]] EGG_MEMBER packed<4> unit_at(u32 index) const {
+    return load(own_ + index * Owners * unit);
+  }
+
+  std::int8_t* own_;
+  fused_noise given_;
+};
+
+/// The work of a group in a kernel without a recurrence; see `mlp_task`.
+struct position_share {
+  u32 member;  ///< the first of this thread's pair
+  u32 first;
+  u32 end;
+
+  EGG_MEMBER position_share(const fused_run& run, u32 share) {
+    const u32 tiles = run.members / panel_size;
+    member = group_index() % tiles * panel_size + thread_index() % warpgroup_threads / 4 * 2;
+    first = group_index() / tiles * share;
+    end = smaller(first + share, run.positions);
+  }
+
+  /// Of the busier warpgroup.
+  [[nodiscard]] EGG_MEMBER u32 turns() const { return (end - first + 1) / 2; }
+};
+
+}  // namespace egg::detail::gpu
+#endif

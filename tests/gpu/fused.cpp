@@ -1,0 +1,148 @@
+// The fused kernels against the CPU, and the cases that they must leave to the other kernels.
+
+#include <doctest/doctest.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <set>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "gpu/host/forwarding_runtime.hpp"
+#include "support/gpu_runs.hpp"
+#include "support/gpus.hpp"
+
+namespace egg::test::gpu_fused {
+namespace {
+
+namespace gpu = detail::gpu;
+using kernel_set = std::set<std::uint32_t>;
+
+/// Notes each fused kernel that is launched.
+class watched_runtime final : public gpu::forwarding_runtime {
+ public:
+  watched_runtime(std::unique_ptr<runtime> inner, kernel_set& seen)
+      : forwarding_runtime(std::move(inner)), seen_(&seen) {}
+
+  void run(std::span<const gpu::launch> launches) override {
+    note(launches);
+    forwarding_runtime::run(launches);
+  }
+  [[nodiscard]] std::unique_ptr<gpu::graph> capture(
+      std::span<const gpu::launch> launches) override {
+    note(launches);
+    return forwarding_runtime::capture(launches);
+  }
+
+ private:
+  void note(std::span<const gpu::launch> launches) {
+    for (const gpu::launch& each : launches) {
+      if (each.kernel > gpu::all_tasks::index_of<gpu::pack_task>()) seen_->insert(each.kernel);
+    }
+  }
+
+  kernel_set* seen_;
+};
+
+template <class... Tasks>
+kernel_set kernels() {
+  return {gpu::all_tasks::index_of<Tasks>()...};
+}
+
+template <std::uint32_t Width>
+kernel_set all_three() {
+  return kernels<gpu::fused_gru<Width>, gpu::fused_mlp<Width>, gpu::fused_head<Width>>();
+}
+
+/// On the card here if it has `wgmma`, and otherwise in the executor.
+backend watched_hopper(kernel_set& seen, gpu::block_limits limits = {}) {
+  static const executor emulated(hopper());
+  const gpu_case best = all_gpus().front();
+  const gpu::platform* toolkit = best.atom == atom_kind::wgmma ? best.toolkit : &emulated;
+  return detail::backend_access::made("cuda", [=, &seen](int /*threads*/) {
+    return gpu::make_device(std::make_unique<watched_runtime>(toolkit->open(0), seen),
+                            atom_kind::wgmma, limits);
+  });
+}
+
+/// Checks one step against the CPU, and returns the fused kernels that it used.
+kernel_set fused_in_step(const train_options& options, gpu::block_limits limits = {}) {
+  kernel_set seen;
+  trainer tested(options, documents(), watched_hopper(seen, limits));
+  trainer expected(options, documents(), best_backend());
+  check_steps(tested, expected, 1);
+  return seen;
+}
+
+train_options paper_layer(std::size_t width, std::size_t population, std::size_t tokens) {
+  train_options options = preset("paper");
+  options.model.width = width;
+  options.model.layers = 1;
+  options.optimizer.population = population;
+  options.tokens = tokens;
+  return options;
+}
+
+TEST_SUITE_BEGIN("gpu");
+
+TEST_CASE("fused kernels give the CPU's weights at each of their widths") {
+  CHECK(fused_in_step(paper_layer(64, 38, 9)) == all_three<64>());
+  CHECK(fused_in_step(paper_layer(128, 38, 3)) == all_three<128>());
+  CHECK(fused_in_step(paper_layer(256, 38, 3)) == all_three<256>());
+}
+
+TEST_CASE("fused kernels carry states across runs, blocks and steps, and score held-out text") {
+  train_options options = paper_layer(64, 262, 3);
+  options.model = {.width = 64, .layers = 2, .forget_bias = 60};
+  options.optimizer = {.population = 262, .sigma = 3, .estimator = estimator_kind::rows};
+  kernel_set seen;
+  check_run(options, documents(), watched_hopper(seen, {.fused_members = 256}));
+  CHECK(seen == all_three<64>());
+  CHECK(fused_in_step(paper_layer(64, 4, 131)) == all_three<64>());
+}
+
+TEST_CASE("fused kernels are exact where weights and activations saturate") {
+  for (const std::size_t width : {128, 256}) {
+    train_options options = paper_layer(width, 20, 2);
+    options.model.int8_logits = false;
+    options.model.head_bias = true;
+    options.model.forget_deviation = options.model.input_deviation = 127;
+    options.model.state_deviation = options.model.head_deviation = 127;
+    options.model.embedding_scale = options.model.vector_scale = 8;
+    options.optimizer.sigma = 7;
+    CHECK(fused_in_step(options).size() == 3);
+  }
+}
+
+TEST_CASE("what a fused kernel cannot do exactly is left to the other kernels") {
+  const train_options base = paper_layer(64, 6, 2);
+  train_options options = base;
+  options.optimizer.rank = 2;
+  CHECK(fused_in_step(options).empty());
+
+  options = base;
+  options.optimizer = {.population = 6, .estimator = estimator_kind::projected};
+  CHECK(fused_in_step(options).empty());
+
+  options = base;
+  options.model.mlp_activation = activation::gelu;
+  CHECK(fused_in_step(options) == kernels<gpu::fused_gru<64>, gpu::fused_head<64>>());
+
+  // A multiplier of 33 could overflow 32 bits over the 256 terms of `down`, but not over 64.
+  options = base;
+  options.optimizer.sigma = 33.0 / 16;
+  CHECK(fused_in_step(options) == kernels<gpu::fused_gru<64>, gpu::fused_head<64>>());
+
+  // Here a divided product could pass 16 bits.
+  options.optimizer.sigma = 48;
+  CHECK(fused_in_step(options).empty());
+
+  CHECK(fused_in_step(base, {.may_fuse = false}).empty());
+}
+
+TEST_SUITE_END();
+
+}  // namespace
+}  // namespace egg::test::gpu_fused
