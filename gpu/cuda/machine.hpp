@@ -66,6 +66,14 @@ EGG_DEVICE int dot_weights(std::uint32_t low, std::uint32_t high, std::uint32_t 
                    __dp2a_lo(static_cast<int>(low), static_cast<int>(bytes), sum));
 }
 
+/// Each digit of `choice` picks one of the eight bytes, or with 8 added, spreads that byte's sign.
+EGG_DEVICE std::uint32_t permute_bytes(std::uint32_t low, std::uint32_t high,
+                                       std::uint32_t choice) {
+  std::uint32_t word = 0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "r"(choice));
+  return word;
+}
+
 EGG_DEVICE std::uint32_t low_bytes(int first, int second, int third, int fourth) {
   const auto pair = [](int low, int high) {
     return __byte_perm(static_cast<std::uint32_t>(low), static_cast<std::uint32_t>(high), 0x40);
@@ -207,14 +215,6 @@ EGG_DEVICE void await_mbarrier(const std::uint64_t* mbarrier, std::uint32_t pari
       :
       : "r"(shared_address(mbarrier)), "r"(parity)
       : "memory");
-}
-
-/// Each digit of `choice` picks one of the eight bytes, or with 8 added, spreads that byte's sign.
-EGG_DEVICE std::uint32_t permute_bytes(std::uint32_t low, std::uint32_t high,
-                                       std::uint32_t choice) {
-  std::uint32_t word = 0;
-  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "r"(choice));
-  return word;
 }
 
 /// sum + the dot product of two signed halves with the low (0) or high (1) two of four bytes.

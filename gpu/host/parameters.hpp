@@ -55,7 +55,8 @@ class parameters {
 
   /// Adds Σ credit · bᵀ, as a product whose depth is the pairs and their terms.
   void cast_votes(tensor& voted, const voters& all) {
-    const std::size_t most = ballot_depth / all.rank / unit * unit;
+    const std::size_t rows = smaller(larger(voted.info.rows, voted.info.cols), ballot_rows);
+    const std::size_t most = ballot_bytes / rows / all.rank / unit * unit;
     for (std::size_t done = 0; done < all.pairs; done += most) {
       voters some = all;
       some.source.first_pair += done;
@@ -132,11 +133,8 @@ class parameters {
     voted.inputs = static_cast<u32>(pooled.back());
   }
 
-  /// A ballot is 64 MiB at most, and 32,768 · 127 · 47 fits int32.
-  static constexpr std::size_t ballot_depth = 32'768;
+  static constexpr std::size_t ballot_bytes = std::size_t{64} << 20;
   static constexpr std::size_t ballot_rows = 2048;
-  /// Most matrices are only a few tiles, so groups share the depth as well.
-  static constexpr u32 split_depth = 2048;
 
   static std::size_t depth_of(const voters& some) { return some.rank * round_up(some.pairs, unit); }
 
@@ -161,16 +159,17 @@ class parameters {
       const std::int8_t* b = fill_ballot(some, factor::b, col, cols);
       std::int64_t* votes = votes_of(voted) + col;
       if (info.is_vector) {
-        work.add(vector_vote_task{fill_ballot(some, factor::a, col, cols), b, votes, narrow(cols),
-                                  narrow(depth)},
-                 cols * lanes_for(narrow(depth)));
+        const vector_vote_task task{fill_ballot(some, factor::a, col, cols), b, votes, narrow(cols),
+                                    narrow(depth)};
+        work.add(task, cols * task.parts() * lanes_for(task.depth));
         continue;
       }
       for (std::size_t row = 0; row < info.rows; row += ballot_rows) {
         const std::size_t rows = smaller(ballot_rows, info.rows - row);
         product_task task = plain_product({fill_ballot(some, factor::a, row, rows), depth},
                                           {b, depth}, rows, cols, depth);
-        task.split_depth = split_depth;
+        // Most matrices are only a few tiles, so groups share the depth as well.
+        task.split_depth = vote_part;
         task.output = product_output::votes;
         task.out = votes + row * info.cols;
         task.out_stride = info.cols;

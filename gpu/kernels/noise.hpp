@@ -6,21 +6,41 @@
 
 namespace egg::detail::gpu {
 
+/// The low byte of each half is its Gaussian element. No sum carries from one half to the other.
+EGG_DEVICE u32 gaussian_halves(u32 bits) {
+  constexpr u32 both = 0x10001;
+  constexpr u32 field = 31 * both;
+  return (bits & field) + ((bits >> 5) & field) + ((bits >> 10) & field) + ((~bits >> 15) & both) +
+         (256 - gaussian_noise_limit) * both;
+}
+
+/// Four signs from four bits, top bit first. The product has a copy of bit 3 − i at bit 8i + 3.
+EGG_DEVICE u32 sign_bytes(u32 bits) {
+  return (((bits * 0x08040201U) >> 3) & 0x01010101U) * 0xfeU + 0x01010101U;
+}
+
 /// Sixteen elements of one of a pair's vectors, from a multiple of 16.
-EGG_DEVICE void noise_unit(noise_kind kind, noise_key key, factor side, u32 term, u32 first,
-                           int (&out)[unit]) {
+EGG_DEVICE packed<4> noise_unit(noise_kind kind, noise_key key, factor side, u32 term, u32 first) {
   const u32 counter = first_counter(side, term);
+  packed<4> out;
   if (kind == noise_kind::sign) {
-    const auto bits =
-        static_cast<std::uint16_t>(noise_word(key, counter + first / 32) >> (first % 32));
-    unrolled([&](u32 i) { out[i] = reference::noise_from_half(noise_kind::sign, bits, i); });
-    return;
+    const u32 bits = noise_word(key, counter + first / 32) >> (first % 32);
+    unrolled<4>([&](u32 i) { out.words[i] = sign_bytes((bits >> (12 - 4 * i)) % 16); });
+    return out;
   }
-  unrolled<unit / 2>([&](u32 i) {
-    const u32 word = noise_word(key, counter + first / 2 + i);
-    out[2 * i] = reference::noise_from_half(kind, static_cast<std::uint16_t>(word), 0);
-    out[2 * i + 1] = reference::noise_from_half(kind, static_cast<std::uint16_t>(word >> 16), 0);
+  packed<unit / 2> bits;
+  unrolled<unit / 2>([&](u32 i) { bits.words[i] = noise_word(key, counter + first / 2 + i); });
+  if (kind == noise_kind::uniform) {
+    return bytes_from([&](u32 i) {
+      return reference::noise_from_half(noise_kind::uniform,
+                                        static_cast<std::uint16_t>(bits.half(i)), 0);
+    });
+  }
+  unrolled<4>([&](u32 i) {
+    out.words[i] = permute_bytes(gaussian_halves(bits.words[2 * i]),
+                                 gaussian_halves(bits.words[2 * i + 1]), 0x6420);
   });
+  return out;
 }
 
 EGG_DEVICE noise_key key_of(const noise_source& source, u64 pair) {
@@ -30,9 +50,7 @@ EGG_DEVICE noise_key key_of(const noise_source& source, u64 pair) {
 EGG_DEVICE void store_factor(noise_kind kind, noise_key key, u32 side, u64 rank, u32 first,
                              u32 size, std::int8_t* out) {
   for (u32 r = 0; r < rank; ++r) {
-    int values[unit];
-    noise_unit(kind, key, static_cast<factor>(side), r, first, values);
-    store_bytes(out + r * size, [&](u32 i) { return values[i]; });
+    store(out + r * size, noise_unit(kind, key, static_cast<factor>(side), r, first));
   }
 }
 
@@ -64,11 +82,9 @@ EGG_DEVICE void run(const vector_task& task) {
   const noise_key key = pair_key(spec.stream, task.source.first_pair + at.row);
   int terms[unit] = {};
   for (u32 r = 0; r < spec.rank; ++r) {
-    int a[unit];
-    int b[unit];
-    noise_unit(spec.kind, key, factor::a, r, task.start + at.col, a);
-    noise_unit(spec.kind, key, factor::b, r, task.start + at.col, b);
-    unrolled([&](u32 i) { terms[i] += a[i] * b[i]; });
+    const packed<4> a = noise_unit(spec.kind, key, factor::a, r, task.start + at.col);
+    const packed<4> b = noise_unit(spec.kind, key, factor::b, r, task.start + at.col);
+    unrolled([&](u32 i) { terms[i] += a.byte(i) * b.byte(i); });
   }
   const packed<4> values = load(task.values + task.start + at.col);
   std::int8_t* out = task.out + 2 * at.row * task.size + at.col;

@@ -332,6 +332,10 @@ struct ballot_task {
   std::int64_t credit_scale;
 };
 
+/// The depth of votes that one group or team adds up in int32, before it adds them to the int64
+/// ones.
+inline constexpr u32 vote_part = 2048;
+
 /// A vector's votes: the dot product of each row of two ballots.
 struct vector_vote_task {
   const std::int8_t* credits;
@@ -339,6 +343,8 @@ struct vector_vote_task {
   std::int64_t* votes;
   u32 count;
   u32 depth;
+
+  [[nodiscard]] constexpr u32 parts() const { return (depth + vote_part - 1) / vote_part; }
 };
 
 /// Credits each row of a table that a pair read, once.

@@ -63,14 +63,32 @@ EGG_DEVICE void unrolled(const Visit& visit) {
   for (u32 i = 0; i < Count; ++i) visit(i);
 }
 
-/// Stores the low byte of `value(i)` for each i.
+/// The low byte of `value(i)` for each i.
 template <u32 Count = unit, class Value>
-EGG_DEVICE void store_bytes(void* to, const Value& value) {
+EGG_DEVICE packed<Count / 4> bytes_from(const Value& value) {
   packed<Count / 4> bytes;
   unrolled<Count / 4>([&](u32 i) {
     bytes.words[i] = low_bytes(value(4 * i), value(4 * i + 1), value(4 * i + 2), value(4 * i + 3));
   });
-  store(to, bytes);
+  return bytes;
+}
+
+template <u32 Count = unit, class Value>
+EGG_DEVICE void store_bytes(void* to, const Value& value) {
+  store(to, bytes_from<Count>(value));
+}
+
+/// Byte j of word i changes places with byte i of word j.
+EGG_DEVICE packed<4> transposed(const packed<4>& rows) {
+  packed<4> cols;
+  unrolled<2>([&](u32 half) {
+    const u32 zip = half == 0 ? 0x5140 : 0x7362;
+    const u32 upper = permute_bytes(rows.words[0], rows.words[1], zip);
+    const u32 lower = permute_bytes(rows.words[2], rows.words[3], zip);
+    cols.words[2 * half] = permute_bytes(upper, lower, 0x5410);
+    cols.words[2 * half + 1] = permute_bytes(upper, lower, 0x7632);
+  });
+  return cols;
 }
 
 template <class Value>

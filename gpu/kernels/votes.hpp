@@ -76,20 +76,20 @@ EGG_DEVICE void run(const input_mean_task& task) {
   task.sums[k] = 0;
 }
 
-EGG_DEVICE void ballot_unit(const ballot_task& task, const noise_spec& spec, u32 pair, u32 term,
-                            u32 first, int (&out)[unit]) {
+EGG_DEVICE packed<4> ballot_unit(const ballot_task& task, const noise_spec& spec, u32 pair,
+                                 u32 term, u32 first) {
+  if (pair >= task.pairs) return {};
   if (task.sums != nullptr) {
     const u32 stride = whole_units(static_cast<u32>(spec.b_size));
     const auto sums = load<unit / 2>(task.sums + (pair * spec.rank + term) * stride + first);
     const int factor = task.fitness[pair] * static_cast<int>(task.credit_scale);
-    unrolled([&](u32 i) { out[i] = reference::projected_credit(factor, sums.half(i)); });
-    return;
+    return bytes_from([&](u32 i) { return reference::projected_credit(factor, sums.half(i)); });
   }
-  noise_unit(spec.kind, key_of(task.source, pair), static_cast<factor>(task.side), term, first,
-             out);
-  if (task.fitness == nullptr) return;
+  const packed<4> noise =
+      noise_unit(spec.kind, key_of(task.source, pair), static_cast<factor>(task.side), term, first);
+  if (task.fitness == nullptr) return noise;
   const int fitness = task.fitness[pair];
-  unrolled([&](u32 i) { out[i] = reference::credit(spec.kind, fitness, out[i]); });
+  return bytes_from([&](u32 i) { return reference::credit(spec.kind, fitness, noise.byte(i)); });
 }
 
 /// A thread transposes 16 elements of four pairs.
@@ -100,29 +100,33 @@ EGG_DEVICE void run(const ballot_task& task) {
   const place at = split_index(global_thread(), depth / 4);
   if (at.row * unit >= task.count) return;
   const u32 first = static_cast<u32>(at.row) * unit;
-  u32 words[unit] = {};
-  EGG_KEEP_LOOP
-  for (u32 p = 0; p < 4; ++p) {
-    const u32 pair = 4 * at.col % padded + p;
-    if (pair >= task.pairs) break;
-    int values[unit];
-    ballot_unit(task, spec, pair, 4 * at.col / padded, task.start + first, values);
-    unrolled([&](u32 i) { words[i] |= (static_cast<u32>(values[i]) & 0xff) << (8 * p); });
-  }
-  unrolled([&](u32 i) {
-    if (first + i >= task.count) return;
-    store(task.out + u64{first + i} * depth + 4 * at.col, packed<1>{{words[i]}});
+  packed<4> of_pairs[4];
+  unrolled<4>([&](u32 p) {
+    of_pairs[p] =
+        ballot_unit(task, spec, 4 * at.col % padded + p, 4 * at.col / padded, task.start + first);
+  });
+  unrolled<4>([&](u32 word) {
+    const packed<4> rows = transposed({{of_pairs[0].words[word], of_pairs[1].words[word],
+                                        of_pairs[2].words[word], of_pairs[3].words[word]}});
+    unrolled<4>([&](u32 i) {
+      const u32 row = first + 4 * word + i;
+      if (row < task.count)
+        store(task.out + u64{row} * depth + 4 * at.col, packed<1>{{rows.words[i]}});
+    });
   });
 }
 
 EGG_DEVICE void run(const vector_vote_task& task) {
-  const row_team team = team_for(task.count, task.depth);
-  const u64 first = team.row * task.depth;
+  const row_team team = team_for(u64{task.count} * task.parts(), smaller(task.depth, vote_part));
+  const place at = split_index(team.row, task.parts());
+  const u64 row = at.row * task.depth;
   int sum = 0;
-  team.each_unit(
-      [&](u32 k) { sum = dot(load(task.credits + first + k), load(task.b + first + k), sum); });
+  team.each_unit([&](u32 k) {
+    k += at.col * vote_part;
+    if (k < task.depth) sum = dot(load(task.credits + row + k), load(task.b + row + k), sum);
+  });
   sum = team.sum(sum);
-  if (team.leads()) task.votes[team.row] += sum;
+  if (team.leads()) atomic_add(task.votes + at.row, sum);
 }
 
 /// Sixteen threads take each look-up, with neighbouring columns, so that their atomics coalesce.

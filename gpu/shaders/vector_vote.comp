@@ -13,13 +13,18 @@ TASK {
 }
 task;
 
+const uint vote_part = 2048;
+
 void run() {
-  const row_team team = team_for(task.count, task.depth);
-  const uint first = team.row * task.depth;
+  const uint parts = divide_up(task.depth, vote_part);
+  const row_team team = team_for(task.count * parts, min(task.depth, vote_part));
+  const place at = split_index(team.row, parts);
+  const uint first = at.row * task.depth + at.col * vote_part;
   int sum = 0;
   EACH_UNIT(k, team) {
+    if (at.col * vote_part + k >= task.depth) break;
     sum = dot_units(load_unit(task.credits + first + k), load_unit(task.b + first + k), sum);
   }
   sum = team_sum(team, sum);
-  if (leads(team)) store_long(task.votes, team.row, load_long(task.votes, team.row) + sum);
+  if (leads(team)) atomic_add(task.votes, at.row, int64_t(sum));
 }

@@ -98,16 +98,16 @@ class gru_thread {
 
   EGG_MEMBER void run() {
     unrolled<4>([&](u32 i) { noise(i).make(task_.run.first_pair + member_ / 2); });
-    const auto state = rows_from<Width>(task_.state, member_);
+    const auto state = rows_of<Width>(task_.state, member_);
     unrolled<count>([&](u32 s) { h_[s] = state.read(s); });
     barrier();
     EGG_KEEP_LOOP
     for (u32 t = 0; t < task_.run.positions; ++t) {
-      const u64 row = u64{t} * task_.run.members + member_;
-      if (t + 1 < task_.run.positions) prefetch_rows<Width>(task_.run.x, row + task_.run.members);
-      const packed<2> tokens =
-          task_.tokens != nullptr ? load<2>(task_.tokens + row) : packed<2>{{1, 1}};
-      step(rows_from<Width>(task_.run.x, row), tokens);
+      if (t + 1 < task_.run.positions) stream_at<Width>(task_.run, t + 1, member_).request();
+      const packed<2> tokens = task_.tokens != nullptr
+                                   ? load<2>(task_.tokens + u64{t} * task_.run.members + member_)
+                                   : packed<2>{{1, 1}};
+      step(stream_at<Width>(task_.run, t, member_), tokens);
     }
     unrolled<count>([&](u32 s) { state.write(s, h_[s]); });
   }
@@ -128,7 +128,7 @@ class gru_thread {
     pair_strip normed[count];
     pair_strip gate[count];
     pair_strip gated[count];
-    normalize<Width>(normed, x, rows_from<Width>(task_.run.gain, member_));
+    normalize<Width>(normed, x, rows_of<Width>(task_.run.gain, member_));
     unrolled<2>([&](u32 m) {
       if (tokens.words[m] == 0) unrolled<count>([&](u32 s) { h_[s].members[m] = {}; });
     });
@@ -141,7 +141,7 @@ class gru_thread {
       const pair_strip(&state)[count] = half == 0 ? h_ : gated;
       const projection along_state = noise(2 * half + 1).project(state);
       const auto biases =
-          rows_from<Width>(half == 0 ? task_.forget_bias : task_.candidate_bias, member_);
+          rows_of<Width>(half == 0 ? task_.forget_bias : task_.candidate_bias, member_);
       unrolled<count>([&](u32 s) {
         pair_sums of_state;
         noise(2 * half + 1).start_sums(of_state, along_state, s, raising_term<Width>);

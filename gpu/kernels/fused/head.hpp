@@ -26,9 +26,9 @@ class head_thread {
     std::int64_t loss = 0;
     EGG_KEEP_LOOP
     for (u32 t = own_.first + uniform_in_warp(warpgroup()); t < own_.end; t += 2) {
-      const u64 row = u64{t} * task_.run.members + own_.member;
-      if (t + 2 < own_.end) prefetch_rows<Width>(task_.run.x, row + 2 * task_.run.members);
-      loss += step(rows_from<Width>(task_.run.x, row), load<2>(task_.targets + row));
+      if (t + 2 < own_.end) stream_at<Width>(task_.run, t + 2, own_.member).request();
+      loss += step(stream_at<Width>(task_.run, t, own_.member),
+                   load<2>(task_.targets + u64{t} * task_.run.members + own_.member));
     }
     ring_.skip_the_rest();
     if (thread_index() % 4 < 2) atomic_add(task_.losses + own_.member + thread_index() % 2, loss);
@@ -82,7 +82,7 @@ class head_thread {
   /// Even threads return the first member's loss, and odd ones the second's.
   EGG_MEMBER int step(pair_rows<Width, std::int8_t> x, const packed<2>& targets) {
     pair_strip normed[Width / panel_size];
-    normalize<Width>(normed, x, rows_from<Width>(task_.run.gain, own_.member));
+    normalize<Width>(normed, x, rows_of<Width>(task_.run.gain, own_.member));
     const projection along = noise_.project(normed);
     logit_pairs logits[2];
     unrolled<class_count>([&](u32 s) {
@@ -90,7 +90,7 @@ class head_thread {
       noise_.start_sums(sums, along, s);
       start_product(sums, normed, ring_.take());
       const pair_strip bias = task_.bias != nullptr
-                                  ? rows_from<fused_classes>(task_.bias, own_.member).read(s)
+                                  ? rows_of<fused_classes>(task_.bias, own_.member).read(s)
                                   : pair_strip{};
       finish_product<0>(ring_, sums);
       unrolled([&](u32 i) {

@@ -23,9 +23,8 @@ class mlp_thread {
     barrier();
     EGG_KEEP_LOOP
     for (u32 t = own_.first + uniform_in_warp(warpgroup()); t < own_.end; t += 2) {
-      const u64 row = u64{t} * task_.run.members + own_.member;
-      if (t + 2 < own_.end) prefetch_rows<Width>(task_.run.x, row + 2 * task_.run.members);
-      step(rows_from<Width>(task_.run.x, row));
+      if (t + 2 < own_.end) stream_at<Width>(task_.run, t + 2, own_.member).request();
+      step(stream_at<Width>(task_.run, t, own_.member));
     }
     ring_.skip_the_rest();
   }
@@ -63,7 +62,7 @@ class mlp_thread {
   /// Each strip of the hidden layer is finished while the tensor cores take the one before it down.
   EGG_MEMBER void step(pair_rows<Width, std::int8_t> x) {
     pair_strip normed[count];
-    normalize<Width>(normed, x, rows_from<Width>(task_.run.gain, own_.member));
+    normalize<Width>(normed, x, rows_of<Width>(task_.run.gain, own_.member));
     const projection along_input = up_.project(normed);
     projection along_hidden;
     pair_sums up;

@@ -16,28 +16,37 @@ EGG_DEVICE int sum_over_pair(int value) {
   return value + shuffle_xor(value, 2);
 }
 
-/// A thread's strips of two neighbouring rows of `Width` bytes.
+/// A thread's strips of its pair's rows, in an array with `Width` bytes for each member. All
+/// threads have the same array, and all arrays the same offset, which saves registers.
 template <u32 Width, class Byte>
 struct pair_rows {
-  Byte* first;  ///< this thread's first value
+  Byte* array;
+  u32 offset;
 
+  [[nodiscard]] EGG_MEMBER Byte* at(u32 member, u32 strip) const {
+    return array + offset + (member * Width + strip * panel_size);
+  }
   [[nodiscard]] EGG_MEMBER pair_strip read(u32 strip) const {
-    return {{load(first + strip * panel_size), load(first + Width + strip * panel_size)}};
+    return {{load(at(0, strip)), load(at(1, strip))}};
   }
   EGG_MEMBER void write(u32 strip, const pair_strip& values) const {
-    unrolled<2>([&](u32 m) { store(first + m * Width + strip * panel_size, values.members[m]); });
+    unrolled<2>([&](u32 m) { store(at(m, strip), values.members[m]); });
+  }
+  /// Asks the L2 cache for them, ahead of their use.
+  EGG_MEMBER void request() const {
+    unrolled<2 * Width / 128>([&](u32 line) { prefetch(array + offset + 128 * line); });
   }
 };
 
 template <u32 Width, class Byte>
-EGG_DEVICE pair_rows<Width, Byte> rows_from(Byte* rows, u64 row) {
-  return {rows + row * Width + first_feature(0)};
+EGG_DEVICE pair_rows<Width, Byte> rows_of(Byte* array, u32 member) {
+  return {array, member * Width + first_feature(0)};
 }
 
-/// Asks for two rows ahead of their use.
+/// The residual stream at one position.
 template <u32 Width>
-EGG_DEVICE void prefetch_rows(const std::int8_t* rows, u64 row) {
-  prefetch(rows + row * Width + thread_index() % 4 * (Width / 2));
+EGG_DEVICE pair_rows<Width, std::int8_t> stream_at(const fused_run& run, u32 position, u32 member) {
+  return rows_of<Width>(run.x + u64{position} * run.members * Width, member);
 }
 
 /// clip((x · gain · reciprocal) >> 15). With the gain doubled, the quotient is the high half of a
@@ -99,10 +108,8 @@ class pair_noise {
     for (u32 i = thread_index() / Owners; i < (Rows + Cols) / panel_size;
          i += group_threads / Owners) {
       const bool is_a = i < a_strips;
-      int values[unit];
-      noise_unit(kind, key, is_a ? factor::a : factor::b, 0, first_feature(is_a ? i : i - a_strips),
-                 values);
-      store_bytes(own_ + i * Owners * unit, [&](u32 k) { return values[k]; });
+      store(own_ + i * Owners * unit, noise_unit(kind, key, is_a ? factor::a : factor::b, 0,
+                                                 first_feature(is_a ? i : i - a_strips)));
     }
   }
 

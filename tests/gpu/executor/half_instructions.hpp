@@ -1,4 +1,4 @@
-// Models of NVIDIA's instructions on the bytes and halves of a word; gpu/cuda/machine.hpp describes
+// Models of NVIDIA's instructions on the halves of a word; gpu/cuda/machine.hpp describes
 // them.
 #pragma once
 
@@ -6,16 +6,6 @@
 #include <cstdint>
 
 namespace egg::detail::gpu {
-
-inline std::uint32_t permute_bytes(std::uint32_t low, std::uint32_t high, std::uint32_t choice) {
-  const std::uint64_t bytes = std::uint64_t{high} << 32 | low;
-  std::uint32_t word = 0;
-  for (int i = 0; i < 4; ++i, choice >>= 4) {
-    const auto byte = static_cast<std::int8_t>(bytes >> (8 * (choice % 8)));
-    word |= std::uint32_t{static_cast<std::uint8_t>(choice % 16 < 8 ? byte : byte >> 7)} << (8 * i);
-  }
-  return word;
-}
 
 inline int dot_halves(std::uint32_t halves, std::uint32_t bytes, std::uint32_t which, int sum = 0) {
   bytes >>= 16 * which;
