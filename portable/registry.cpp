@@ -41,11 +41,11 @@ void verify(const variant& tested) {
 }
 
 const variant& process_variant() {
-  static const variant& chosen = []() -> const variant& {
+  static const variant* const chosen = [] {
     const char* name = std::getenv("EGG_BACKEND");
-    return find_variant(name == nullptr || *name == '\0' ? "auto" : name);
+    return &find_variant(name == nullptr || *name == '\0' ? "auto" : name);
   }();
-  return chosen;
+  return *chosen;
 }
 
 }  // namespace

@@ -314,7 +314,7 @@ TEST_CASE("the known-answer check refuses kernels that are one unit off, and nam
 }
 
 TEST_CASE("the known-answer check refuses float kernels that do nothing, and names them") {
-  const variant& sound = find_variant("reference");
+  const variant sound = find_variant("reference");
   CHECK_NOTHROW(run_known_answer_check(sound.floats));
   const auto refusal_without =
       [&]<class... Arguments>(void (*float_kernels::*kernel)(Arguments...)) {
