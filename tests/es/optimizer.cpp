@@ -114,6 +114,14 @@ TEST_CASE("slices in any order, from any thread and of any type, are one tell") 
           for (const std::int64_t each : fitness) reals.push_back(static_cast<float>(each) / 4096);
           search.tell(reals);
         }));
+  CHECK(whole == after([&](optimizer& search) {
+          const auto from = [&](int first) { return fitness.begin() + first; };
+          search.tell_slice(0, std::vector<float>(from(0), from(75)));
+          search.tell_slice(75, std::vector<short>(from(75), from(151)));
+          search.tell_slice(151, std::vector<long double>(from(151), from(225)));
+          search.tell_slice(225, std::span(fitness).subspan(225));
+          search.finish_step();
+        }));
 }
 
 TEST_CASE("a bad fitness is refused by name, and the step can still be told") {
@@ -124,10 +132,7 @@ TEST_CASE("a bad fitness is refused by name, and the step can still be told") {
     return error_from([&] { search.tell(std::vector<double>{1, 2, bad, 4}); });
   };
   CHECK(mentions(refusal(std::numeric_limits<double>::quiet_NaN()), "member 2 is NaN"));
-  CHECK(mentions(refusal(-std::numeric_limits<double>::infinity()), "member 2 is infinite"));
-  CHECK(mentions(refusal(0x1p31), "fitness_bits"));
-  CHECK(mentions(error_from([&] { search.tell(std::vector<std::uint64_t>{0, UINT64_MAX, 0, 0}); }),
-                 "int64"));
+  CHECK(mentions(refusal(std::numeric_limits<double>::infinity()), "member 2 is +infinity"));
   CHECK(mentions(error_from([&] { search.tell(std::vector{1, 2, 3}); }), "3 fitnesses for 4"));
   CHECK(mentions(error_from([&] { search.tell_slice(3, std::vector{1, 2}); }), "reach past"));
 
@@ -207,7 +212,11 @@ TEST_CASE("bad options, parameters and fitness counts are refused, and change no
   CHECK(mentions(refusal({.average = -1}), "average"));
 
   optimizer search({.population = 4}, reference_backend());
-  const int8s values = {1, 2, -128};
+  const int8s lowest = {1, 2, -128};
+  CHECK(
+      mentions(error_from([&] { search.add({.cols = 3, .values = lowest}); }), "value 2 is -128"));
+  CHECK(search.parameters().empty());
+  const int8s values = {1, 127, -127};
   const parameter_id id = search.add({.cols = 3, .values = values});
   CHECK_THROWS_AS(search.add({.cols = 0}), error);
   CHECK(mentions(error_from([&] { search.add({.name = "parameter.0", .cols = 1}); }), "already"));
@@ -217,7 +226,7 @@ TEST_CASE("bad options, parameters and fitness counts are refused, and change no
   CHECK_THROWS_AS(static_cast<void>(search.ask().noise(id, 3, 2)), error);
   CHECK_THROWS_AS(static_cast<void>(search.weights({1})), error);
   CHECK(search.steps() == 0);
-  CHECK(copy_of(search.weights(id)) == int8s{1, 2, -127});
+  CHECK(copy_of(search.weights(id)) == values);
 }
 
 }  // namespace

@@ -56,13 +56,5 @@ TEST_CASE("an earlier step's scale may be missing, or far from this one's") {
   CHECK(by_mean(detail::int128{1} << 96) == int8s{32, 0, 0});
 }
 
-TEST_CASE("a floating-point fitness is rounded to the nearest unit, halves away from zero") {
-  CHECK(detail::integer_fitness(0.625, 2, 0) == 3);
-  CHECK(detail::integer_fitness(-0.625F, 2, 0) == -3);
-  CHECK(detail::integer_fitness(0.624, 2, 0) == 2);
-  CHECK(detail::integer_fitness(0x1p-100, 101, 0) == 2);
-  CHECK(detail::integer_fitness(7, 32, 0) == 7);
-}
-
 }  // namespace
 }  // namespace egg::test

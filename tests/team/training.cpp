@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <limits>
 #include <new>
 #include <string>
 #include <vector>
@@ -269,6 +270,52 @@ TEST_CASE("a driver shares the ask/tell optimiser, through a loss") {
       return 7;
     });
     CHECK(all.statuses[0] == 7);
+  }
+}
+
+/// A step's scale, outliers and ranks depend on members that other ranks have scored.
+void tell_wild_fitness(optimizer& search, const population& members, std::size_t first,
+                       std::size_t count) {
+  std::vector<double> fitness(count);
+  std::vector<std::uint32_t> tokens(count);
+  for (std::size_t m = 0; m < count; ++m) {
+    tokens[m] = static_cast<std::uint32_t>((first + m) / 2 % 3);
+    for (const int weight : members.weights({0}, first + m)) fitness[m] += weight;
+    for (const int weight : members.weights({1}, first + m)) fitness[m] += weight;
+    if (first + m == 3) fitness[m] = -1e30;
+    if (first + m == 40) fitness[m] = -std::numeric_limits<double>::infinity();
+    fitness[m] *= search.steps() % 3 == 1 ? 1e-200 : 1e200;
+  }
+  observations seen = members.observe(first, count);
+  seen.rows({1}, tokens);
+  search.tell_slice(seen, fitness);
+}
+
+TEST_CASE("a driver shares a fitness that changes scale, and has outliers and failures") {
+  using enum fitness_shaping;
+  for (const fitness_shaping shaping : {sign, magnitude, dead_zone, rank}) {
+    const auto made = [&] {
+      climb own({.population = 46,
+                 .estimator = shaping == rank ? estimator_kind::plain : estimator_kind::rows,
+                 .fitness = shaping});
+      own.search.add({.kind = parameter_kind::embedding, .rows = 3, .cols = 4});
+      return std::move(own.search);
+    };
+    optimizer alone = made();
+    for (; alone.steps() < 5; alone.finish_step()) tell_wild_fitness(alone, alone.ask(), 0, 46);
+    for (const exchange_kind exchange : {exchange_kind::fitness, exchange_kind::votes}) {
+      INFO(detail::spelled(shaping), " by ", detail::spelled(exchange));
+      threaded_ranks all(3);
+      all.faults[2] = {50};
+      all.run([&](const team& ranks) {
+        optimizer own = made();
+        team_driver driver(own, ranks, {exchange, 0});
+        while (own.steps() < 5) driver.step(std::bind_front(tell_wild_fitness, std::ref(own)));
+        CHECK((own.save() == alone.save()));
+        return 7;
+      });
+      CHECK(std::ranges::count(all.statuses, 7) == 2);
+    }
   }
 }
 

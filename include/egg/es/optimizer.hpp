@@ -16,9 +16,11 @@
 #include "egg/backend/native.hpp"
 #include "egg/backend/residence.hpp"
 #include "egg/core/digest.hpp"
+#include "egg/es/fitness.hpp"
 #include "egg/es/observations.hpp"
 #include "egg/es/options.hpp"
 #include "egg/es/population.hpp"
+#include "egg/es/robust_shaping.hpp"
 #include "egg/es/saved.hpp"
 #include "egg/es/schedule.hpp"
 #include "egg/es/scoreboard.hpp"
@@ -35,14 +37,14 @@ class driver;
 }  // namespace detail
 
 /// EGGROLL. Add parameters; then `ask` for a population, score its members, and `tell` the scores.
-/// Fitness is any contiguous range of integers or floating-point numbers, and higher is better. A
-/// call that throws `error` changes nothing.
+/// Fitness is any contiguous range of integers or floating-point numbers, of any scale. Higher is
+/// better, and −infinity marks a member that failed. A call that throws `error` changes nothing.
 class optimizer {
  public:
   explicit optimizer(const optimizer_options& options, const backend& where = native_backend())
       : options_(validated(options)),
         device_(detail::backend_access::open(where)),
-        scores_(options.population, options.fitness_bits),
+        fitness_(options.population),
         shaper_(detail::shaping_of(options), 0) {}
 
   parameter_id add(parameter spec) {
@@ -51,7 +53,7 @@ class optimizer {
     if (std::ranges::count(parameters_, spec.name, &parameter::name) != 0) {
       throw error("add: there is a parameter '" + spec.name + "' already: choose another name");
     }
-    detail::require(scores_.is_empty(), "add: some members have been told: finish the step first");
+    detail::require(is_between_steps(), "add: some members have been told: finish the step first");
     std::vector<std::int8_t> values(spec.rows * spec.cols);
     const std::uint64_t stream = detail::random_stream(
         options_.seed, detail::purpose::initial_weights, 0, parameters_.size());
@@ -59,7 +61,7 @@ class optimizer {
     for (std::size_t i = 0; i < values.size(); ++i) {
       values[i] = spec.values.empty()
                       ? detail::reference::initial_weight(stream, i, spec.mean, deviation)
-                      : detail::clip8(spec.values[i]);
+                      : spec.values[i];
     }
     const parameter_id id = device_->add(detail::tensor_for(options_, spec));
     device_->assign_weights(id, values);
@@ -98,7 +100,7 @@ class optimizer {
     detail::require(options_.estimator == estimator_kind::plain,
                     "tell: this estimator needs to see what the members read: give `tell_slice` "
                     "their observations");
-    scores_.enter(first, fitness);
+    fitness_.enter(first, fitness);
   }
 
   /// The same for members whose reads were recorded, which any estimator accepts.
@@ -106,8 +108,9 @@ class optimizer {
   void tell_slice(const observations& seen, const Range& fitness) {
     require_complete(seen);
     require_count(std::ranges::size(fitness), seen.count_);
-    const std::span<const std::int64_t> entered = scores_.enter(seen.origin_.first, fitness);
-    if (options_.estimator != estimator_kind::plain) seen.vote(ask().specs_, shaped(entered));
+    const auto entered = fitness_.enter(seen.origin_.first, fitness);
+    if (options_.estimator == estimator_kind::plain) return;
+    seen.reads_.vote(seen.origin_, ask().specs_, shaped(entered));
   }
 
   /// The same for the first members of a block, which records their reads itself.
@@ -117,21 +120,18 @@ class optimizer {
     detail::require(
         std::ranges::size(fitness) % 2 == 0 && std::ranges::size(fitness) <= block.members(),
         "tell: give the fitness of whole pairs, and no more than the block holds");
-    const std::span<const std::int64_t> entered = scores_.enter(block.origin.first, fitness);
+    const auto entered = fitness_.enter(block.origin.first, fitness);
     if (options_.estimator != estimator_kind::plain) block.vote(shaped(entered));
   }
 
   /// Once every member has been told, moves the weights toward those of higher fitness.
   void finish_step() {
-    const std::span<const std::int64_t> fitness = scores_.all();
-    if (options_.estimator == estimator_kind::plain) {
-      device_->update(updates(), detail::shape_fitness(fitness, options_), {});
-      end_step(0);
-    } else {
-      device_->update(updates(), shaped(fitness), {});
-      end_step(detail::mean_difference(fitness));
-    }
-    scores_.clear();
+    const std::span<const detail::fitness_key> fitness = fitness_.all();
+    apply(options_.fitness == fitness_shaping::rank
+              ? detail::shaped_step{detail::shape_ranks(fitness)}
+              : shape_step(detail::pair_differences(fitness)),
+          {});
+    fitness_.clear();
   }
 
   [[nodiscard]] const optimizer_options& options() const { return options_; }
@@ -208,7 +208,7 @@ class optimizer {
 
   /// Takes arrays with the names, shapes and order that `state_views` gives, between two steps.
   void set_state(std::uint64_t steps, std::span<const state_view> arrays) {
-    detail::require(scores_.is_empty(), "set_state: some members have been told: finish the step");
+    detail::require(is_between_steps(), "set_state: some members have been told: finish the step");
     detail::require(steps <= detail::max_steps, "set_state: the step is out of range");
     const std::vector<state_view> own = state_views();
     detail::require(arrays.size() == own.size(),
@@ -226,7 +226,7 @@ class optimizer {
     if (next != arrays.end()) {
       detail::int128 scale = 0;
       std::memcpy(&scale, next->bytes.data(), sizeof(scale));
-      set_scale(std::clamp<detail::int128>(scale, 0, detail::int128{1} << 96));
+      set_scale(scale);
     }
     steps_ = steps;
     ++device_->epoch;
@@ -236,14 +236,51 @@ class optimizer {
   friend trainer;
   friend detail::driver;
 
-  [[nodiscard]] std::vector<detail::parameter_update> updates() const {
+  [[nodiscard]] std::vector<detail::parameter_update> updates(
+      std::int64_t gain = detail::q16_one) const {
     const population members = ask();
     std::vector<detail::parameter_update> all;
     all.reserve(parameters_.size());
     for (const parameter& spec : parameters_) {
-      all.push_back({members.specs_[all.size()], detail::step_for(options_, steps_, spec)});
+      all.push_back({members.specs_[all.size()], detail::step_for(options_, steps_, spec, gain)});
     }
     return all;
+  }
+
+  [[nodiscard]] detail::shaped_step shape_step(
+      std::span<const detail::difference_key> differences) const {
+    return detail::shape_step(differences, options_, detail::fitness_scale::unpacked(scale_));
+  }
+
+  void apply(const detail::shaped_step& step, detail::vote_pool pool) {
+    device_->update(updates(step.gain), step.weights, pool);
+    end_step(step.scale.packed());
+  }
+
+  /// From now on it takes integer scores in place of fitness, and shapes them by their plain mean,
+  /// as a GPU does with the losses that stay on it.
+  void use_integer_scores() {
+    fitness_ = detail::scoreboard<detail::fitness_key>(0);
+    scores_ = detail::scoreboard<std::int64_t>(options_.population);
+  }
+  [[nodiscard]] bool uses_integer_scores() const { return scores_.size() != 0; }
+
+  void tell_scores(experimental::block& block, std::span<const std::int64_t> scores) {
+    require_current(block.origin);
+    scores_.enter(block.origin.first, scores);
+    if (options_.estimator != estimator_kind::plain) block.vote(shaped(scores));
+  }
+
+  void finish_scored_step() {
+    const std::span<const std::int64_t> scores = scores_.all();
+    if (options_.estimator == estimator_kind::plain) {
+      device_->update(updates(), detail::shape_fitness(scores, options_), {});
+      end_step(0);
+    } else {
+      device_->update(updates(), shaped(scores), {});
+      end_step(detail::mean_difference(scores));
+    }
+    scores_.clear();
   }
 
   /// For a step whose losses stayed on the device.
@@ -253,8 +290,10 @@ class optimizer {
     return totals;
   }
 
-  void end_step(detail::int128 mean_difference) {
-    if (mean_difference != 0) set_scale(mean_difference);
+  [[nodiscard]] bool is_between_steps() const { return fitness_.is_empty() && scores_.is_empty(); }
+
+  void end_step(detail::int128 scale) {
+    if (scale != 0) set_scale(scale);
     ++steps_;
     ++device_->epoch;
   }
@@ -279,21 +318,28 @@ class optimizer {
     require_current(seen.origin_);
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
       const detail::credit_kind credit = device_->info({i}).credit;
-      if (credit == detail::credit_kind::noise || seen.covers({i})) continue;
+      if (credit == detail::credit_kind::noise || seen.reads_.covers({i})) continue;
       throw error("tell: parameter '" + parameters_[i].name + "' was not observed: call `" +
-                  (credit == detail::credit_kind::rows ? "rows" : "inputs") +
-                  "` for each use of it");
+                  (credit == detail::credit_kind::rows
+                       ? "rows` for each use of it"
+                       : "inputs` for each use of it, or once with zeros if there is none"));
     }
   }
 
   /// By the last step's scale, since this one's is not known until all have voted.
-  [[nodiscard]] std::vector<std::int8_t> shaped(std::span<const std::int64_t> fitness) const {
-    return detail::shape_pairs(fitness, shaper_);
+  [[nodiscard]] std::vector<std::int8_t> shaped(std::span<const detail::fitness_key> keys) const {
+    return detail::shape_by_last_scale(detail::pair_differences(keys), options_,
+                                       detail::fitness_scale::unpacked(scale_));
+  }
+  [[nodiscard]] std::vector<std::int8_t> shaped(std::span<const std::int64_t> scores) const {
+    return detail::shape_pairs(scores, shaper_);
   }
 
   void set_scale(detail::int128 scale) {
     scale_ = scale;
-    shaper_ = {detail::shaping_of(options_), scale};
+    if (!uses_integer_scores()) return;
+    scale_ = std::clamp<detail::int128>(scale, 0, detail::int128{1} << 96);
+    shaper_ = {detail::shaping_of(options_), scale_};
   }
 
   template <class Visit>
@@ -309,9 +355,10 @@ class optimizer {
   std::unique_ptr<detail::device> device_;
   std::vector<parameter> parameters_;
   std::uint64_t steps_ = 0;
-  detail::scoreboard scores_;
-  detail::int128 scale_ = 0;  // the mean difference of the last step that had any
-  detail::fitness_shaper shaper_;
+  detail::scoreboard<detail::fitness_key> fitness_;
+  detail::scoreboard<std::int64_t> scores_{0};
+  detail::int128 scale_ = 0;       // a packed `fitness_scale`, of the last step that had one
+  detail::fitness_shaper shaper_;  // of integer scores, by that scale
 };
 
 }  // namespace egg

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -45,7 +46,7 @@ struct optimizer_options {
   estimator_kind estimator = estimator_kind::plain;
   fitness_shaping fitness = fitness_shaping::magnitude;
   double dead_zone = 0.5;         ///< its width, as a share of the mean absolute difference
-  std::size_t fitness_bits = 32;  ///< a floating-point fitness counts in units of 2^−this
+  std::size_t fitness_bits = 32;  ///< saved and restored, but has no effect
   update_rule rule = update_rule::sgd;
   double lr = 0.6;  ///< weight units for each deviation of the vote
   lr_schedule schedule = lr_schedule::inverse_sqrt;
@@ -67,7 +68,8 @@ struct parameter {
   parameter_kind kind = parameter_kind::matrix;
   std::size_t rows = 1;  ///< one for a vector
   std::size_t cols = 0;
-  /// The first weights, row-major. Without them, each is mean + round(deviation · N(0, 1)).
+  /// The first weights, row-major and within ±127. Without them, each is
+  /// mean + round(deviation · N(0, 1)).
   std::span<const std::int8_t> values{};
   int mean = 0;
   double deviation = 16;
@@ -94,8 +96,8 @@ constexpr auto names_of(parameter_kind /*type*/) {
   return std::array{"matrix", "embedding", "vector", "tied"};
 }
 
-/// Calls `visit(name, description, field of each of all...)`, for all but `fitness_bits`, which
-/// integer fitness has no use for. A saved optimiser stores them in this order.
+/// Calls `visit(name, description, field of each of all...)`, for all but `fitness_bits`. A saved
+/// optimiser stores them in this order.
 template <class Visit, class... Options>
 void for_each_optimizer_option(Visit visit, Options&... all) {
   visit("population", "Members, an even number", all.population...);
@@ -154,7 +156,6 @@ inline void require_valid(const optimizer_options& options) {
   require_in_range<std::size_t>("rank", options.rank, 1, max_rank);
   require_in_range("sigma", options.sigma, 1.0 / 16, largest_sigma);
   require_in_range("dead-zone", options.dead_zone, 0.0, 4.0);
-  require_in_range<std::size_t>("fitness_bits", options.fitness_bits, 0, 128);
   require_in_range("lr", options.lr, 0.0, 128.0);
   require_in_range<std::uint64_t>("decay-steps", options.decay_steps, 0, longest);
   require_in_range<std::uint64_t>("warmup-steps", options.warmup_steps, 0, longest);
@@ -182,6 +183,11 @@ inline void require_valid(const parameter& spec, const optimizer_options& option
   require_in_range(prefix + "decay_scale", spec.decay_scale, 0.0, largest_scale);
   if (!spec.values.empty() && spec.values.size() != spec.rows * spec.cols) {
     throw error(prefix + "give rows x cols values, or none");
+  }
+  const auto lowest = std::ranges::find(spec.values, INT8_MIN);
+  if (lowest != spec.values.end()) {
+    throw error(prefix + "value " + std::to_string(lowest - spec.values.begin()) +
+                " is -128, but weights lie from -127 to 127: clamp the values to that range");
   }
 }
 

@@ -105,9 +105,12 @@ inline std::int64_t running_share(double beta, std::uint64_t step) {
   return larger(q24_one - (to_q16(beta) << 8), q24_one / static_cast<std::int64_t>(step + 1));
 }
 
+/// `gain`, in Q16, multiplies the votes that were cast before the step's end.
 inline update_step step_for(const optimizer_options& options, std::uint64_t step,
-                            const parameter& spec) {
-  const std::int64_t deviation = vote_deviation(options, tensor_for(options, spec));
+                            const parameter& spec, std::int64_t gain = q16_one) {
+  const tensor_info info = tensor_for(options, spec);
+  std::int64_t deviation = vote_deviation(options, info);
+  if (info.credit != credit_kind::noise) deviation = deviation * q16_one / gain;
   // The votes on a parameter that is not perturbed are pure noise.
   const double lr_scale = spec.sigma_scale == 0 ? 0 : spec.lr_scale;
   update_step result{.rule = options.rule, .number = step};

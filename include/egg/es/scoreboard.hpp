@@ -2,35 +2,31 @@
 
 #include <algorithm>
 #include <atomic>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <ranges>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "egg/core/error.hpp"
-#include "egg/es/shaping.hpp"
+#include "egg/es/fitness.hpp"
 
 namespace egg::detail {
 
-template <class Range>
-concept fitness_range =
-    std::ranges::contiguous_range<Range> && fitness_value<std::ranges::range_value_t<Range>>;
-
-/// The fitnesses of a step, as they arrive. Threads may enter slices that do not overlap.
+/// The fitnesses of a step, as they arrive: a `fitness_key` for each, or an int64 score as it is.
+/// Threads may enter slices that do not overlap.
+template <class Value>
 class scoreboard {
  public:
   /// The values are left untouched until they are needed, so an idle optimiser takes little memory.
-  scoreboard(std::size_t members, std::size_t fitness_bits)
-      : values_(std::make_unique_for_overwrite<std::int64_t[]>(members)),
-        told_(members),
-        bits_(fitness_bits) {}
+  explicit scoreboard(std::size_t members)
+      : values_(std::make_unique_for_overwrite<Value[]>(members)), told_(members) {}
 
-  /// Returns the slice as integers. If it throws, no member counts as told.
+  /// Returns the slice as it is stored. If it throws, no member counts as told.
   template <fitness_range Range>
-  std::span<const std::int64_t> enter(std::size_t first, const Range& fitness) {
+  std::span<const Value> enter(std::size_t first, const Range& fitness) {
     const std::span given(fitness);
     if (first > told_.size() || given.size() > told_.size() - first) {
       throw error("tell: " + std::to_string(given.size()) + " fitnesses from member " +
@@ -42,17 +38,22 @@ class scoreboard {
       if (told[i] != 0) {
         throw error("tell: member " + std::to_string(first + i) + " was told already in this step");
       }
-      values_[first + i] = integer_fitness(given[i], bits_, first + i);
+      if constexpr (std::same_as<Value, fitness_key>) {
+        values_[first + i] = key_of(given[i], first + i);
+      } else {
+        values_[first + i] = given[i];
+      }
     }
     std::ranges::fill(told, 1);
     *told_count_ += told.size();
     return {values_.get() + first, given.size()};
   }
 
+  [[nodiscard]] std::size_t size() const { return told_.size(); }
   [[nodiscard]] bool is_empty() const { return *told_count_ == 0; }
 
   /// Throws unless every member has been told.
-  [[nodiscard]] std::span<const std::int64_t> all() const {
+  [[nodiscard]] std::span<const Value> all() const {
     const auto missing = std::ranges::find(told_, 0);
     if (missing != told_.end()) {
       throw error("finish_step: " + std::to_string(std::ranges::count(told_, 0)) +
@@ -63,7 +64,7 @@ class scoreboard {
   }
 
   /// Empties it, and gives a share's fitnesses. Throws unless just those members have been told.
-  std::span<const std::int64_t> take(std::size_t first, std::size_t count) {
+  std::span<const Value> take(std::size_t first, std::size_t count) {
     const std::span told = std::span(told_).subspan(first, count);
     if (*told_count_ == count && std::ranges::count(told, 0) == 0) {
       std::ranges::fill(told, 0);
@@ -81,11 +82,10 @@ class scoreboard {
   }
 
  private:
-  std::unique_ptr<std::int64_t[]> values_;
+  std::unique_ptr<Value[]> values_;
   std::vector<std::uint8_t> told_;
   std::unique_ptr<std::atomic<std::size_t>> told_count_ =
       std::make_unique<std::atomic<std::size_t>>(0);
-  std::size_t bits_;
 };
 
 }  // namespace egg::detail

@@ -1,52 +1,20 @@
-// From the fitnesses of a pair's members to the one int8 that weighs its vote.
+// From the integer scores of a pair's members to the one int8 that weighs its vote. It serves for
+// scores that have a known unit and no outliers: a language model's losses, and ranks.
 #pragma once
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
 #include <span>
-#include <string>
-#include <type_traits>
-#include <utility>
 #include <vector>
 
-#include "egg/core/error.hpp"
 #include "egg/core/fixed_point.hpp"
 #include "egg/core/tasks.hpp"
 #include "egg/es/options.hpp"
 #include "egg/reference/shaping.hpp"
 
 namespace egg::detail {
-
-template <class T>
-concept fitness_value = std::is_arithmetic_v<T> && !std::same_as<T, bool>;
-
-/// An integer as it is, and otherwise value · 2^bits to the nearest, halves away from zero.
-/// Scaling by a power of two and rounding to a whole number are exact on every platform.
-template <fitness_value T>
-std::int64_t integer_fitness(T value, std::size_t bits, std::size_t member) {
-  const auto refuse = [&](const char* cause) {
-    throw error("tell: the fitness of member " + std::to_string(member) + cause);
-  };
-  if constexpr (std::integral<T>) {
-    if (!std::in_range<std::int64_t>(+value)) refuse(" does not fit int64: scale it down");
-    return static_cast<std::int64_t>(value);
-  } else {
-    // By its bits, since under a user's -ffast-math std::isnan is always false.
-    constexpr std::uint64_t infinity = std::uint64_t{0x7ff} << 53;
-    const std::uint64_t size = std::bit_cast<std::uint64_t>(static_cast<double>(value)) << 1;
-    if (size > infinity) refuse(" is NaN: give a member that failed a low, finite fitness");
-    if (size == infinity) refuse(" is infinite: give a finite fitness");
-    const T scaled = std::round(std::ldexp(value, static_cast<int>(bits)));
-    if (std::abs(scaled) >= T{0x1p63})
-      refuse(" is too large: scale it down, or lower fitness_bits");
-    return static_cast<std::int64_t>(scaled);
-  }
-}
 
 inline int128 pair_difference(std::span<const std::int64_t> fitness, std::size_t pair) {
   return int128{fitness[2 * pair]} - fitness[2 * pair + 1];
@@ -67,7 +35,8 @@ inline int128 mean_difference(std::span<const std::int64_t> fitness) {
 }
 
 /// Twice each member's rank. Members that tie share the mean of their ranks.
-inline std::vector<std::int64_t> doubled_ranks(std::span<const std::int64_t> fitness) {
+template <class Value>
+std::vector<std::int64_t> doubled_ranks(std::span<const Value> fitness) {
   std::vector<std::uint32_t> order(fitness.size());
   std::iota(order.begin(), order.end(), 0U);
   std::ranges::sort(order, {}, [&](std::uint32_t member) { return fitness[member]; });
@@ -102,11 +71,16 @@ inline std::vector<std::int8_t> shape_pairs(std::span<const std::int64_t> fitnes
   return shaped;
 }
 
-/// A whole population's fitnesses, shaped by their own mean.
+template <class Value>
+std::vector<std::int8_t> shape_ranks(std::span<const Value> fitness) {
+  const std::vector<std::int64_t> ranks = doubled_ranks(fitness);
+  return shape_pairs(ranks, {{magnitude_fitness_unit, 0}, mean_difference(ranks)});
+}
+
+/// A whole population's scores, shaped by their own mean.
 inline std::vector<std::int8_t> shape_fitness(std::span<const std::int64_t> fitness,
                                               const optimizer_options& options) {
-  std::vector<std::int64_t> ranks;
-  if (options.fitness == fitness_shaping::rank) fitness = ranks = doubled_ranks(fitness);
+  if (options.fitness == fitness_shaping::rank) return shape_ranks(fitness);
   return shape_pairs(fitness, {shaping_of(options), mean_difference(fitness)});
 }
 

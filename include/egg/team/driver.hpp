@@ -144,6 +144,7 @@ class driver {
   void form(const workload& work) {
     formed_.reset();
     // What is left of a step that was given up.
+    search_->fitness_.clear();
     search_->scores_.clear();
     take_votes({}, false);
     balancer_ = {gather_values(ranks(), own_capacity()), search_->options().population};
@@ -162,13 +163,17 @@ class driver {
 
     const scored_share own = score(work);
     share_ = own.members;
-    const std::span<const std::int64_t> fitness = search_->scores_.take(share_.first, share_.count);
     const std::uint64_t sent_before = ranks().bytes_sent();
-    const report all =
-        share_reports({own.totals.loss, total_difference(fitness), own.totals.bytes, share_.count,
-                       search_->steps(), static_cast<std::uint64_t>(own.busy.count() * 1e9),
-                       last_.recounting, last_.adding_up});
-    update(fitness, mean_in_q32(all.differences, search_->options().population / 2));
+    report all;
+    if (search_->uses_integer_scores()) {
+      const auto scores = search_->scores_.take(share_.first, share_.count);
+      all = share_reports(report_of(own, total_difference(scores)));
+      update(scores, mean_in_q32(all.differences, search_->options().population / 2));
+    } else {
+      const auto fitness = search_->fitness_.take(share_.first, share_.count);
+      all = share_reports(report_of(own, 0));
+      update(shape_all(fitness));
+    }
     step_bytes_ = ranks().bytes_sent() - sent_before;
     return {all.loss, all.bytes};
   }
@@ -186,6 +191,12 @@ class driver {
     scored_share own = {share_};
     own.score(work, share_);
     return own;
+  }
+
+  [[nodiscard]] report report_of(const scored_share& own, int128 differences) const {
+    return {own.totals.loss,  differences,      own.totals.bytes,
+            share_.count,     search_->steps(), static_cast<std::uint64_t>(own.busy.count() * 1e9),
+            last_.recounting, last_.adding_up};
   }
 
   /// Returns the sums.
@@ -206,6 +217,21 @@ class driver {
     if (all.adding_up > 0) choice_.record(all.recounting, all.adding_up);
     until_snapshot_ -= std::min(until_snapshot_, all.scoring);
     return all;
+  }
+
+  /// Every pair's weight, from this share's fitness. Ranks and outliers depend on all pairs.
+  shaped_step shape_all(std::span<const fitness_key> fitness) {
+    const fitness_shaping shaping = search_->options().fitness;
+    if (shaping == fitness_shaping::rank)
+      return {shape_ranks<fitness_key>(gather_members(fitness, 1))};
+    const std::vector<difference_key> own = pair_differences(fitness);
+    if (shaping == fitness_shaping::sign) return {gather_shaped(search_->shape_step(own).weights)};
+    return search_->shape_step(gather_members<difference_key>(own, 2));
+  }
+
+  void update(const shaped_step& step) {
+    const auto own = std::span(step.weights).subspan(share_.first / 2, share_.count / 2);
+    search_->apply(step, pool_votes(own, choice_.pools_noise()));
   }
 
   void update(std::span<const std::int64_t> fitness, int128 mean) {

@@ -81,7 +81,9 @@ class trainer {
         share_{0, members},
         residence_(move_in(*model_.optimizer_, options, text_, members)),
         states_(residence_ ? 0 : members * detail::state_size(options)),
-        runners_(*model_.network_, *model_.optimizer_, members, options.tokens) {}
+        runners_(*model_.network_, *model_.optimizer_, members, options.tokens) {
+    model_.optimizer_->use_integer_scores();
+  }
 
   static language_model new_model(const train_options& options, const corpus& text,
                                   const backend& where) {
@@ -206,12 +208,12 @@ class trainer {
     }
     runner.store_states(states_of(first, count));
     if (model_.options().shared_state) detail::share_within_pairs(states_of(first, count));
-    model_.optimizer_->tell_slice(runner.members(), runner.fitness(count));
+    model_.optimizer_->tell_scores(runner.members(), runner.fitness(count));
   }
 
   detail::reading_totals finish_step() {
     if (!residence_) {
-      model_.optimizer_->finish_step();
+      model_.optimizer_->finish_scored_step();
       return runners_.take_totals();
     }
     const detail::step_totals totals = model_.optimizer_->finish_step_in(*residence_);
