@@ -19,31 +19,59 @@ namespace egg::detail::cpu {
 
 #ifdef __x86_64__
 
-// The compiler's checks include the operating system's support for the wider registers.
-inline bool has_sse4() { return __builtin_cpu_supports("sse4.1"); }
-inline bool has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+/// CPUID's feature bits, which mean the same for every vendor. `__builtin_cpu_supports` will not
+/// do: in GCC 12 it finds no feature on a processor that is neither Intel's nor AMD's.
+struct features {
+  unsigned basic = 0;         ///< leaf 1, ECX
+  unsigned extended_b = 0;    ///< leaf 7, EBX
+  unsigned extended_c = 0;    ///< leaf 7, ECX
+  unsigned extended_d = 0;    ///< leaf 7, EDX
+  unsigned extended_1a = 0;   ///< leaf 7, subleaf 1, EAX
+  unsigned saved_states = 0;  ///< XCR0: the registers that the operating system preserves
 
-inline bool has_avx512() {
-  return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512cd") &&
-         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-}
+  static bool has(unsigned word, unsigned bits) { return (word & bits) == bits; }
 
-inline bool has_avx512_vnni() { return has_avx512() && __builtin_cpu_supports("avx512vnni"); }
+  [[nodiscard]] bool sse4() const { return has(basic, bit_SSE4_1); }
 
-struct feature_words {
-  explicit feature_words(unsigned subleaf) {
-    __get_cpuid_count(7, subleaf, &eax, &ebx, &ecx, &edx);
+  [[nodiscard]] bool avx2() const {
+    constexpr unsigned xmm_and_ymm = 0x6;
+    return has(saved_states, xmm_and_ymm) && has(basic, bit_AVX | bit_FMA) &&
+           has(extended_b, bit_AVX2);
   }
 
-  unsigned eax = 0;
-  unsigned ebx = 0;
-  unsigned ecx = 0;
-  unsigned edx = 0;
+  [[nodiscard]] bool avx512() const {
+    return avx2() && has(saved_states, avx512_states) &&
+           has(extended_b, bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL);
+  }
+
+  [[nodiscard]] bool avx512_vnni() const { return avx512() && has(extended_c, bit_AVX512VNNI); }
+  [[nodiscard]] bool avx_vnni() const { return avx2() && has(extended_1a, bit_AVXVNNI); }
+
+  /// The masks, and both parts of the ZMM registers.
+  static constexpr unsigned avx512_states = 0xe0;
 };
 
-inline bool has_avx_vnni() {
-  return has_avx2() && feature_words(0).eax >= 1 && (feature_words(1).eax & (1U << 4)) != 0;
+inline features own_features() {
+  features found;
+  unsigned unused = 0;
+  unsigned last_subleaf = 0;
+  __get_cpuid(1, &unused, &unused, &found.basic, &unused);
+  __get_cpuid_count(7, 0, &last_subleaf, &found.extended_b, &found.extended_c, &found.extended_d);
+  if (last_subleaf >= 1) __get_cpuid_count(7, 1, &found.extended_1a, &unused, &unused, &unused);
+  // Volatile, since it faults if it is moved before this check.
+  if (features::has(found.basic, bit_OSXSAVE))
+    asm volatile("xgetbv" : "=a"(found.saved_states), "=d"(unused) : "c"(0));
+#ifdef __APPLE__
+  found.saved_states |= features::avx512_states;  // macOS turns them on at their first use
+#endif
+  return found;
 }
+
+inline bool has_sse4() { return own_features().sse4(); }
+inline bool has_avx2() { return own_features().avx2(); }
+inline bool has_avx512() { return own_features().avx512(); }
+inline bool has_avx512_vnni() { return own_features().avx512_vnni(); }
+inline bool has_avx_vnni() { return own_features().avx_vnni(); }
 
 #ifdef __linux__
 inline constexpr int tile_data = 18;  // XFEATURE_XTILEDATA
@@ -52,7 +80,7 @@ inline bool has_amx() {
   constexpr unsigned tile_and_int8 = 3U << 24;
   constexpr int get_supported = 0x1021;  // ARCH_GET_XCOMP_SUPP
   std::uint64_t states = 0;
-  return has_avx512_vnni() && (feature_words(0).edx & tile_and_int8) == tile_and_int8 &&
+  return has_avx512_vnni() && features::has(own_features().extended_d, tile_and_int8) &&
          syscall(SYS_arch_prctl, get_supported, &states) == 0 && (states >> tile_data & 1) != 0;
 }
 
