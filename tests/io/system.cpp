@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "helpers.hpp"
+#include "support/environment.hpp"
 #include "support/temporary_folder.hpp"
 
 namespace egg::test::io {
@@ -66,6 +67,7 @@ TEST_CASE("cgroup: missing or malformed files set no limit") {
 }
 
 TEST_CASE("system: usable threads follow the affinity") {
+  const scoped_variable unset("OMP_NUM_THREADS", nullptr);
   CHECK(detail::usable_threads() >= 1);
   CHECK(detail::usable_threads() <= ::sysconf(_SC_NPROCESSORS_CONF));
 #ifdef __linux__

@@ -21,6 +21,8 @@ def pytest_configure():
     os.environ["UCX_MEM_EVENTS"] = "no"
     for variable in ("EGG_BACKEND", "EGG_COMPARE_CPU", "EGG_PARITY_TRACE", "GPT2_MATMUL_THREADS"):
         os.environ.pop(variable, None)
+    for variable in ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "OMP_PROC_BIND", "OMP_PLACES"):
+        os.environ.pop(variable, None)
     os.environ["EGG_DISABLE_GPU"] = "1"
 
 

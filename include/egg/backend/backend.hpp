@@ -27,7 +27,8 @@ class backend {
  public:
   [[nodiscard]] const std::string& name() const { return name_; }
 
-  /// By default, as many as CPU affinity and a container's quota allow. One without OpenMP.
+  /// By default OMP_NUM_THREADS, or else as many as CPU affinity and a container's quota allow.
+  /// One without OpenMP.
   [[nodiscard]] int threads() const {
     if (!detail::has_threads) return 1;
     return threads_ != 0 ? threads_

@@ -6,6 +6,11 @@
 #include <cstdint>
 #include <exception>
 
+#ifdef _OPENMP
+#include "egg/backend/fork_safety.hpp"
+#include "egg/io/openmp.hpp"
+#endif
+
 namespace egg::detail {
 
 inline constexpr int max_threads = 1024;
@@ -15,6 +20,27 @@ inline constexpr bool has_threads = true;
 #else
 inline constexpr bool has_threads = false;
 #endif
+
+/// Calls `run(worker)`, which may not throw, for each worker below `threads`.
+template <class Run>
+void on_each_worker(int threads, const Run& run) {
+#ifdef _OPENMP
+  if (threads > 1) {
+    run_fork_safely([&] {
+      if (openmp::binds_to_one_place()) {  // NOLINT(bugprone-branch-clone): the clauses differ
+                                           // They would take turns on one core.
+#pragma omp parallel for num_threads(threads) schedule(static, 1) proc_bind(spread)
+        for (int worker = 0; worker < threads; ++worker) run(worker);
+      } else {
+#pragma omp parallel for num_threads(threads) schedule(static, 1)
+        for (int worker = 0; worker < threads; ++worker) run(worker);
+      }
+    });
+    return;
+  }
+#endif
+  for (int worker = 0; worker < threads; ++worker) run(worker);
+}
 
 /// Calls `work(index, worker)` for each index below `count`. No two calls with the same `worker`,
 /// which is below `threads`, overlap. Workers take shrinking batches of what is left, so a slow
@@ -27,10 +53,8 @@ void parallel_for(int threads, std::size_t count, const Work& work,
   std::atomic<std::size_t> next = 0;
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
-#ifdef _OPENMP
-#pragma omp parallel for num_threads(threads) schedule(static, 1) if (threads > 1 && count > 1)
-#endif
-  for (std::size_t worker = 0; worker < workers; ++worker) {
+  on_each_worker(count > 1 ? threads : 1, [&](int number) {
+    const auto worker = static_cast<std::size_t>(number);
     try {
       for (std::size_t first = next; first < count && !failed; first = next) {
         const std::size_t end =
@@ -41,7 +65,7 @@ void parallel_for(int threads, std::size_t count, const Work& work,
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();
     }
-  }
+  });
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -12,10 +12,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
+#include <set>
 #include <string>
 #include <string_view>
 
 #include "egg/io/cgroup.hpp"
+#include "egg/io/openmp.hpp"
 
 namespace egg::detail {
 
@@ -25,7 +27,7 @@ inline bool is_switched_on(const char* variable) {
   return value != nullptr && *value != '\0' && std::string_view(value) != "0";
 }
 
-/// The processors that the calling thread may run on.
+/// The processors that the calling thread's workers may run on.
 struct processor_set {
   int first = 0;
   int count = 0;
@@ -34,6 +36,9 @@ struct processor_set {
 };
 
 inline processor_set allowed_processors() {
+  // A runtime that binds threads has narrowed this one's affinity to a single place.
+  const std::set<int> bound = openmp::bound_processors();
+  if (!bound.empty()) return {*bound.begin(), static_cast<int>(bound.size())};
 #ifdef __linux__
   // The call fails if the mask is shorter than the kernel's, and one set holds only 1,024.
   std::array<cpu_set_t, 16> mask{};
@@ -49,13 +54,14 @@ inline processor_set allowed_processors() {
 #endif
 }
 
-/// The lesser of the CPU affinity and a container's CPU quota, rounded up; at least 1. Each may be
-/// shared with other processes.
+/// OMP_NUM_THREADS, or else the lesser of the allowed processors and a container's CPU quota,
+/// rounded up; at least 1. Each of those two may be shared with other processes.
 inline int usable_threads(int sharing_affinity = 1, int sharing_quota = 1) {
   const auto allowed = static_cast<std::uint64_t>(allowed_processors().count / sharing_affinity);
   const std::uint64_t quota =
       cgroup::processor_limit("/") / static_cast<std::uint64_t>(sharing_quota);
-  return std::max(1, static_cast<int>(std::min(allowed, quota)));
+  const int available = std::max(1, static_cast<int>(std::min(allowed, quota)));
+  return std::min(openmp::requested_threads().value_or(available), openmp::thread_limit());
 }
 
 /// The least of physical memory, a container's limit and the address space limit, in bytes. What
