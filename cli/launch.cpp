@@ -1,6 +1,5 @@
 // The one source of the program that knows whether it was built with MPI.
 
-#include <cstddef>
 #include <string>
 
 #include "cli/requests.hpp"
@@ -14,9 +13,9 @@ int run_launched(const rank_main& body, const team_options& options) {
 #ifdef EGG_WITH_MPI
   return run_on_ranks(body, options);
 #else
-  if (const std::size_t launched = detail::launched_ranks(); launched > 1) {
-    throw error("a launcher started " + std::to_string(launched) +
-                " processes, but this egg was built without MPI: build it with -DEGG_MPI=ON, or "
+  if (const detail::launch launched = detail::own_launch(); launched.ranks > 1) {
+    throw error("a launcher started " + launched.description() +
+                ", but this egg was built without MPI: build it with -DEGG_MPI=ON, or "
                 "set EGG_DISABLE_MPI=1 for separate runs");
   }
   return detail::run_rank({}, "", options, body);

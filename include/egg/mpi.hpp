@@ -53,8 +53,8 @@ inline std::string mpi_host() {
 /// any rank ends them all, and is reported once. Returns the exit status.
 inline int run_on_ranks(const rank_main& body, const team_options& options = {}) {
   const detail::seconds timeout = detail::checked_timeout(options.rank_timeout);
-  const std::size_t launched = detail::launched_ranks();
-  if (launched <= 1) return detail::run_rank({}, "", options, body);
+  const detail::launch launched = detail::own_launch();
+  if (!launched.may_have_peers()) return detail::run_rank({}, "", options, body);
 
   // Open MPI's last barrier can hang once a rank has died, and the team has just had its own.
   ::setenv("OMPI_MCA_async_mpi_finalize", "1", 0);
@@ -73,9 +73,9 @@ inline int run_on_ranks(const rank_main& body, const team_options& options = {})
   const team ranks =
       detail::team_access::over(std::make_unique<detail::mpi_transport>(own), timeout);
   const int status = detail::run_rank(ranks, detail::mpi_host(), options, [&](const team& all) {
-    if (all.size() + all.lost_ranks().size() > 1) return body(all);
-    throw error("the launcher started " + std::to_string(launched) +
-                " processes, but MPI joined none of them: use the mpirun of the MPI that this was "
+    if (launched.ranks == 1 || all.size() + all.lost_ranks().size() > 1) return body(all);
+    throw error("the launcher started " + launched.description() +
+                ", but MPI joined none of them: use the mpirun of the MPI that this was "
                 "built with, or `srun --mpi=pmix`, or set EGG_DISABLE_MPI=1 for separate runs");
   });
   std::fflush(nullptr);

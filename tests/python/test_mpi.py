@@ -281,3 +281,18 @@ def test_a_launcher_that_this_egg_cannot_join_is_refused(train, monkeypatch):
     assert_refused(FAILURE, f"started 4 processes, but .*{cause}", train, "--steps 1 --out model")
     monkeypatch.setenv("EGG_DISABLE_MPI", "1")
     assert alone(train, "--steps 1")["steps"] == 1
+
+
+def test_ranks_join_under_a_launcher_that_names_only_their_rank(train):
+    if not open_mpi_version():
+        pytest.skip("this hides Open MPI's own variables, which leaves PMIX_RANK")
+    hidden = ["env", "-u", "OMPI_COMM_WORLD_SIZE", "-u", "OMPI_COMM_WORLD_RANK"]
+    for count in (1, 2):
+        words = [*launcher(), "-n", str(count), *hidden, *command(train, "--steps 1 --out model")]
+        result = json.loads(subprocess.check_output(words, timeout=PATIENCE))
+        assert len(result.get("ranks", [0])) == count
+
+
+def test_a_later_rank_that_finds_no_others_is_refused(train, monkeypatch):
+    monkeypatch.setenv("PALS_RANKID", "2")
+    assert_refused(FAILURE, "started at least 3 processes", train, "--steps 1 --out model")
