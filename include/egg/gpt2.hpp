@@ -184,7 +184,7 @@ class gpt2_model {
 
   [[nodiscard]] detail::softmax_total softmax(std::span<const float> logits) const {
     const auto total = network_.engine().floats().softmax(logits.data(), logits.size());
-    if (!std::isfinite(total.sum))
+    if (!detail::is_finite(total.sum))
       network_.file().refuse("its weights give logits that are not finite");
     return total;
   }

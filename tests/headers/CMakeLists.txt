@@ -20,6 +20,14 @@ egg_add_program(egg-headers-twice NATIVE LIBRARIES egg::gpt2 $<TARGET_NAME_IF_EX
 set_target_properties(egg-headers-twice PROPERTIES UNITY_BUILD OFF)
 add_dependencies(egg-test-programs egg-headers-twice)
 
+# A program of its own, or the linker could take its inline functions from a file without the flag.
+egg_add_program(egg-fast-math NATIVE BRIEF SOURCES fast_math.cpp LIBRARIES egg_test_main egg::egg)
+target_compile_options(egg-fast-math PRIVATE -ffast-math)
+target_link_options(egg-fast-math PRIVATE -ffast-math)
+add_dependencies(egg-test-programs egg-fast-math)
+add_test(NAME egg-fast-math COMMAND egg-fast-math)
+set_tests_properties(egg-fast-math PROPERTIES LABELS unit)
+
 # Too slow for every build, so scripts/check-all asks for it. all.cpp goes without the native flags
 # here, to show that each instruction set's header guards itself.
 add_library(egg-headers-alone OBJECT EXCLUDE_FROM_ALL ${alone} ${CMAKE_CURRENT_BINARY_DIR}/all.cpp)

@@ -2,6 +2,9 @@
 
 #include <stdexcept>
 #include <string>
+#include <type_traits>
+
+#include "egg/core/nan.hpp"
 
 namespace egg {
 
@@ -28,8 +31,9 @@ inline void require(bool condition, const char* message) {
 
 template <class Value>
 void require_in_range(const std::string& option, Value value, Value lowest, Value highest) {
-  // Written so that a NaN fails.
-  if (value >= lowest && value <= highest) return;
+  bool is_number = true;
+  if constexpr (std::is_floating_point_v<Value>) is_number = is_finite(value);
+  if (is_number && value >= lowest && value <= highest) return;
   const auto spell = [](Value number) {
     std::string text = std::to_string(number);
     if (text.find('.') == std::string::npos) return text;

@@ -8,6 +8,7 @@
 #include "egg/arch/floats.hpp"
 #include "egg/arch/steps.hpp"
 #include "egg/core/float_task.hpp"
+#include "egg/core/nan.hpp"
 #include "egg/kernels/float_tiles.hpp"
 #include "egg/kernels/packed_product.hpp"
 #include "egg/reference/scaled.hpp"
@@ -57,7 +58,7 @@ EGG_INLINE void set_starts(const whole_numbers<Arch> (&values)[2][half_block_vec
 template <class Arch, scaled_side Side>
 EGG_INLINE void round_block(const float* x, scaled_block& out) {
   constexpr std::size_t count = half_block_vectors<Arch>;
-  if (__builtin_isnan(out.scale) != 0) [[unlikely]] {
+  if (!is_finite(out.scale)) [[unlikely]] {
     out = {{}, out.scale, {}};
     return;
   }

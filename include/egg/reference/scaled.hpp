@@ -8,6 +8,7 @@
 #include "egg/core/config.hpp"
 #include "egg/core/fixed_point.hpp"
 #include "egg/core/float_task.hpp"
+#include "egg/core/nan.hpp"
 
 namespace egg::detail::reference {
 
@@ -21,7 +22,8 @@ namespace egg::detail::reference {
 /// `squares` are the quarters'. The scale is NaN if the block's norm is not below 2⁴⁰.
 template <scaled_side Side>
 EGG_INLINE float block_scale(float peak, const float (&squares)[4]) {
-  if (!((squares[0] + squares[1]) + (squares[2] + squares[3]) < 0x1p80F)) return __builtin_nanf("");
+  const float total = (squares[0] + squares[1]) + (squares[2] + squares[3]);
+  if (magnitude_bits(total) >= __builtin_bit_cast(std::uint32_t, 0x1p80F)) return quiet_nan();
   const float norm =
       __builtin_sqrtf(larger(larger(squares[0], squares[1]), larger(squares[2], squares[3])));
   constexpr float per_norm = 1 / (Side == scaled_side::inputs ? 150.5F : 213.5F);
@@ -46,7 +48,7 @@ scaled_block quantize_block(const float* x) {
   const float squares[4] = {column(0) + column(1), column(2) + column(3), column(16) + column(17),
                             column(18) + column(19)};
   scaled_block block{{}, block_scale<Side>(peak, squares), {}};
-  if (__builtin_isnan(block.scale) != 0) return block;
+  if (!is_finite(block.scale)) return block;
   const float inverse = 1 / block.scale;
   for (std::size_t k = 0; k < scaled_block_size; ++k) {
     const float rounded = unfused(x[k] * inverse) + rounding_offset;

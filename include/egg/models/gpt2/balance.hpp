@@ -36,7 +36,7 @@ struct feature_balance {
     for (std::size_t row = 0; row < x.rows(); ++row) {
       for (std::size_t k = 0; k < x.cols(); ++k) squares[k] += double{x(row, k)} * x(row, k);
     }
-    for (double& each : squares) each = std::isfinite(each) ? each : 0;
+    for (double& each : squares) each = is_finite(each) ? each : 0;
     std::vector<double> sorted = squares;
     const auto middle = sorted.begin() + static_cast<std::ptrdiff_t>(x.cols() / 2);
     std::ranges::nth_element(sorted, middle);
