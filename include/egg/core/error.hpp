@@ -31,9 +31,11 @@ inline void require(bool condition, const char* message) {
 
 template <class Value>
 void require_in_range(const std::string& option, Value value, Value lowest, Value highest) {
-  bool is_number = true;
-  if constexpr (std::is_floating_point_v<Value>) is_number = is_finite(value);
-  if (is_number && value >= lowest && value <= highest) return;
+  if constexpr (std::is_floating_point_v<Value>) {
+    if (is_finite(value) && value >= lowest && value <= highest) return;
+  } else {
+    if (value >= lowest && value <= highest) return;
+  }
   const auto spell = [](Value number) {
     std::string text = std::to_string(number);
     if (text.find('.') == std::string::npos) return text;

@@ -70,8 +70,9 @@ fitness_key key_of(const T& value, std::size_t member) {
     std::memcpy(&bits, &value, fraction_bits == 63 ? 10 : sizeof(T));
     const uint128 leading_one = uint128{1} << fraction_bits;
     const uint128 fraction = bits & (leading_one - 1);
-    const int exponent = static_cast<int>(bits >> exponent_at) & special;
-    const bool is_negative = static_cast<int>(bits >> exponent_at) > special;
+    const auto sign_and_exponent = static_cast<int>(bits >> exponent_at);
+    const int exponent = sign_and_exponent & special;
+    const bool is_negative = sign_and_exponent > special;
     if (exponent != special) {
       return key_from_parts(is_negative, exponent == 0 ? fraction : leading_one + fraction,
                             std::max(exponent, 1) - bias - fraction_bits);
