@@ -2,6 +2,9 @@
 
 #include <stdexcept>
 #include <string>
+#include <type_traits>
+
+#include "egg/core/nan.hpp"
 
 namespace egg {
 
@@ -28,8 +31,11 @@ inline void require(bool condition, const char* message) {
 
 template <class Value>
 void require_in_range(const std::string& option, Value value, Value lowest, Value highest) {
-  // Written so that a NaN fails.
-  if (value >= lowest && value <= highest) return;
+  if constexpr (std::is_floating_point_v<Value>) {
+    if (is_finite(value) && value >= lowest && value <= highest) return;
+  } else {
+    if (value >= lowest && value <= highest) return;
+  }
   const auto spell = [](Value number) {
     std::string text = std::to_string(number);
     if (text.find('.') == std::string::npos) return text;
