@@ -180,9 +180,8 @@ EGG_INLINE void strip_sums(const ready_rows& rows, std::size_t count, const std:
 }
 
 /// A depth that is taken in pieces is not static within them.
-consteval std::size_t piece_extent(std::size_t depth) {
-  return depth > staging_depth ? dynamic : depth;
-}
+template <std::size_t Depth>
+inline constexpr std::size_t piece_extent = Depth > staging_depth ? dynamic : Depth;
 
 /// Multiplies `row_count` rows by the panels that hold `cols` lanes, and calls `finish(patch)` for
 /// each part of the product, in row order. Patches of whole panels are written straight to `direct`
@@ -192,7 +191,6 @@ void multiply(const strided<const std::int8_t> rows, const std::size_t row_count
               const extent<Depth> depth_extent, const std::int8_t* const panels,
               const std::size_t cols, const panel_norms<Arch>& norms,
               const strided<std::int32_t> direct, Finish&& finish) {
-  constexpr std::size_t piece_depth = piece_extent(Depth);
   const std::size_t depth = depth_extent.size();
   const std::size_t block_rows = staged_row_count(depth);
   const std::size_t whole_cols = cols - cols % Arch::lanes;
@@ -218,7 +216,7 @@ void multiply(const strided<const std::int8_t> rows, const std::size_t row_count
         for (std::size_t lane = 0; lane < part.cols; lane += Arch::lanes) {
           strip_sums<Arch>(staged.ready(), count,
                            panels + (col + lane) * round_up(depth, depth_unit) + k * Arch::lanes,
-                           extent<piece_depth>(piece),
+                           extent<piece_extent<Depth>>(piece),
                            {{part.sums.data + lane, part.sums.stride}, k > 0});
         }
       }
