@@ -33,7 +33,7 @@ class cpu_device final : public device {
   parameter_id add(const tensor_info& info) override {
     cpu_tensor tensor{info};
     for (const slot part : all_slots) {
-      tensor.slots[static_cast<std::size_t>(part)].resize(slot_bytes(info, part));
+      tensor.arrays[static_cast<std::size_t>(part)].resize(slot_bytes(info, part));
     }
     tensor.centre.resize(has_slot(info, slot::input_mean) ? info.cols : 0);
     derive(tensor);
@@ -55,7 +55,7 @@ class cpu_device final : public device {
   }
 
   [[nodiscard]] std::span<const std::byte> bytes(parameter_id id, slot part) const override {
-    return tensors_[id.index].slots[static_cast<std::size_t>(part)];
+    return tensors_[id.index].arrays[static_cast<std::size_t>(part)];
   }
 
   [[nodiscard]] int threads() const override { return threads_; }

@@ -16,7 +16,7 @@ namespace egg::detail {
 /// point into them.
 struct cpu_tensor {
   tensor_info info;
-  std::array<aligned_buffer<std::byte>, all_slots.size()> slots{};
+  std::array<aligned_buffer<std::byte>, all_slots.size()> arrays{};
   std::vector<std::int16_t> centre{};
   std::vector<std::int32_t> corrections{};
   std::vector<chunk_summary> chunks{};
@@ -25,12 +25,12 @@ struct cpu_tensor {
   /// From element `first` on; null where the parameter has no such array.
   template <class T>
   [[nodiscard]] T* values(slot part, std::size_t first = 0) {
-    aligned_buffer<std::byte>& bytes = slots[static_cast<std::size_t>(part)];
+    aligned_buffer<std::byte>& bytes = arrays[static_cast<std::size_t>(part)];
     return bytes.empty() ? nullptr : reinterpret_cast<T*>(bytes.data()) + first;
   }
 
   [[nodiscard]] const std::int8_t* weights() const {
-    return reinterpret_cast<const std::int8_t*>(slots[0].data());
+    return reinterpret_cast<const std::int8_t*>(arrays[0].data());
   }
 };
 
