@@ -8,6 +8,7 @@
 #include "egg/arch/native.hpp"
 #include "egg/core/attention_task.hpp"
 #include "egg/core/matrix_view.hpp"
+#include "egg/core/overlap.hpp"
 #include "egg/core/rope_table.hpp"
 #include "egg/core/row_kernels.hpp"
 #include "egg/kernels/head_attention.hpp"
@@ -31,9 +32,8 @@ void attention_rows(const attention_task& task) {
   if constexpr (is_scalar<Arch>) {
     for (std::size_t i = 0; i < task.count(); ++i) reference::attention(task.head(i));
   } else {
-    for (std::size_t i = attend_short_heads<Arch>(task); i < task.count(); ++i) {
-      head_attention<Arch, Size>(task.head(i));
-    }
+    const std::size_t done = attend_short_heads<Arch>(task);
+    if (done < task.count()) attend_heads<Arch, Size>(task, done);
   }
 }
 
@@ -69,6 +69,15 @@ void require_static_head_size(std::size_t size) {
   require(extents_agree(HeadSize, size), "the heads do not have the size that the template names");
 }
 
+/// A cache's unfilled rows are never read, so `out` may lie there.
+inline void require_apart_from_cache(const char* message, const byte_rows& out,
+                                     const const_rows& cache, std::size_t room, std::size_t keys) {
+  if (!overlap(out, cache)) return;
+  for (std::size_t first = 0; first < cache.rows(); first += room) {
+    require(!overlap(out, cache.block(first, 0, keys, cache.cols())), message);
+  }
+}
+
 inline attention_task checked_attention(const const_rows& q, const const_rows& k,
                                         const const_rows& v, const byte_rows& out,
                                         const attention_options& options) {
@@ -91,6 +100,12 @@ inline attention_task checked_attention(const const_rows& q, const const_rows& k
   require(keys <= max_window, "attention: a sequence may have 4096 keys at most");
   require(queries <= keys,
           "attention: each query needs its own key: give no more rows of q than k");
+  require(is_same_or_apart(out, q),
+          "attention: out overlaps q: it must be q itself, or lie apart from it");
+  require_apart_from_cache("attention: out overlaps k: give it memory of its own", out, k, room,
+                           keys);
+  require_apart_from_cache("attention: out overlaps v: give it memory of its own", out, v, room,
+                           keys);
   const head_task first{{q.data(), q.stride()},
                         {k.data(), k.stride()},
                         {v.data(), v.stride()},
@@ -106,7 +121,8 @@ inline attention_task checked_attention(const const_rows& q, const const_rows& k
 
 /// out = softmax(q kᵀ / √head size) v for each head, in Q4, where a query sees its own position and
 /// earlier ones. The rows of q are the last positions of k and v: all of them for a whole window,
-/// or one for a token against a cache, with the same result. `out` may be q.
+/// or one for a token against a cache, with the same result. `out` may be q, and otherwise overlaps
+/// no input.
 template <class Arch = arch::native, std::size_t HeadSize = dynamic>
 void attention(matrix_view<const std::int8_t> q, matrix_view<const std::int8_t> k,
                matrix_view<const std::int8_t> v, matrix_view<std::int8_t> out,

@@ -7,6 +7,7 @@
 #include "egg/arch/native.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
+#include "egg/core/overlap.hpp"
 #include "egg/kernels/elementwise.hpp"
 #include "egg/kernels/lanes.hpp"
 #include "egg/kernels/rules.hpp"
@@ -67,6 +68,9 @@ void cross_entropy(matrix_view<T, M, N> logits, std::span<const std::uint32_t> t
                   "cross_entropy: at most 262144 classes are allowed");
   detail::require_indices("cross_entropy: targets", targets, logits.rows(), logits.cols());
   detail::require(losses.size() == logits.rows(), "cross_entropy: losses: give one for each row");
+  detail::require(
+      !detail::overlap(losses, logits) && detail::is_same_or_apart(losses, targets),
+      "cross_entropy: the losses overlap the logits or the targets: give them memory of their own");
   if constexpr (detail::is_dispatched<Arch>) {
     Arch::kernels().cross_entropy(logits, targets.data(), losses.data());
   } else {

@@ -10,6 +10,7 @@
 #include "egg/arch/native.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
+#include "egg/core/overlap.hpp"
 #include "egg/core/row_kernels.hpp"
 #include "egg/kernels/lanes.hpp"
 #include "egg/kernels/rules.hpp"
@@ -120,6 +121,10 @@ void embed(matrix_view<const std::int8_t> table, std::span<const std::uint32_t> 
   detail::require_shape("embed: out", out, out.rows(), table.cols());
   detail::require_indices("embed: tokens", tokens, out.rows(), table.rows());
   detail::require_valid(noise, out.rows(), table.rows(), table.cols());
+  detail::require(
+      !detail::overlap(out, table) && !detail::overlap(out, tokens) &&
+          !detail::overlap(out, noise.a) && detail::is_same_or_apart(out, noise.b),
+      "embed: out overlaps the table, the tokens or the noise: give it memory of its own");
   if constexpr (detail::is_dispatched<Arch>) {
     Arch::kernels().embed(table, tokens.data(), noise, out);
   } else {
@@ -134,6 +139,10 @@ void perturb_vector(matrix_view<const std::int8_t> values, const perturbation& n
                     matrix_view<std::int8_t, M, N> out) {
   detail::require_shape("perturb_vector: values", values, 1, out.cols());
   detail::require_valid(noise, out.rows(), out.cols(), out.cols());
+  detail::require(
+      detail::is_same_or_apart(out, values) && detail::is_same_or_apart(out, noise.a) &&
+          detail::is_same_or_apart(out, noise.b),
+      "perturb_vector: out overlaps the values or the noise: give it memory of its own");
   if constexpr (detail::is_dispatched<Arch>) {
     Arch::kernels().perturb_vector(values.data(), noise, out);
   } else {

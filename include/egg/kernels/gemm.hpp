@@ -8,11 +8,19 @@
 #include "egg/core/gemm_task.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
+#include "egg/core/overlap.hpp"
 #include "egg/kernels/packed_product.hpp"
 #include "egg/kernels/packed_weights.hpp"
 
 namespace egg {
 namespace detail {
+
+template <class Out, class X>
+void require_apart_from_operands(const Out& out, const X& x, const perturbation* noise) {
+  require(!overlap(out, x), "gemm: the result overlaps x: give it memory of its own");
+  require(noise == nullptr || !(overlap(out, noise->a) || overlap(out, noise->b)),
+          "gemm: the result overlaps the noise: give it memory of its own");
+}
 
 template <class X, std::size_t N, std::size_t K, class Arch, class Result>
 void checked_gemm(const X& x, const packed_weights<N, K, Arch>& weights, const perturbation* noise,
@@ -33,10 +41,14 @@ void checked_gemm(const X& x, const packed_weights<N, K, Arch>& weights, const p
         extents_agree(Result::static_rows, X::static_rows) && extents_agree(Result::static_cols, N),
         "gemm: y must be M × N, for x of M × K and weights of N × K");
     require_shape("gemm: y", result, x.rows(), weights.rows());
+    require_apart_from_operands(result, x, noise);
     run({.sums = {result.data(), result.stride()}});
   } else if constexpr (std::convertible_to<Result, requantize>) {
     const requantize& rule = result;
     require_valid(rule, x.rows(), weights.rows());
+    require_apart_from_operands(rule.out, x, noise);
+    require(!overlap(rule.out, rule.bias),
+            "gemm: the result overlaps the bias: give it memory of its own");
     run({.rule = &rule});
   } else {
     static_assert(std::invocable<Result&, const tile&>,
@@ -56,7 +68,7 @@ void checked_gemm(const X& x, const packed_weights<N, K, Arch>& weights, const p
 ///  - an M × N `matrix_view<std::int32_t>`, which receives the exact sums;
 ///  - a `requantize`;
 ///  - a callable, which is handed every sum once, a `const tile&` at a time.
-/// The result must not overlap x.
+/// A result that overlaps an input is refused.
 template <class T, std::size_t M, std::size_t Depth, std::size_t N, std::size_t K, class Arch,
           class Result>
 void gemm(matrix_view<T, M, Depth> x, const packed_weights<N, K, Arch>& weights, Result&& result) {

@@ -6,6 +6,7 @@
 
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
+#include "egg/core/overlap.hpp"
 #include "egg/kernels/elementwise.hpp"
 #include "egg/kernels/gemm.hpp"
 #include "egg/kernels/rules.hpp"
@@ -57,6 +58,30 @@ auto gru_kernels() {
   }
 }
 
+template <class Weights>
+bool overlaps_noise(const byte_rows& written, const Weights& weights) {
+  if constexpr (requires { weights.noise(); }) {
+    return overlap(written, weights.noise().a) || overlap(written, weights.noise().b);
+  } else {
+    return false;
+  }
+}
+
+/// The state is written last, when only its own bias is still to be read.
+template <class X, class Cell>
+void require_gru_apart(const X& x, const Cell& cell, const byte_rows& state,
+                       const byte_rows& workspace) {
+  require(!(overlap(workspace, x) || overlap(workspace, state) ||
+            overlap(workspace, cell.forget_bias) || overlap(workspace, cell.candidate_bias) ||
+            overlaps_noise(workspace, cell.forget_input) ||
+            overlaps_noise(workspace, cell.forget_state) ||
+            overlaps_noise(workspace, cell.candidate_input) ||
+            overlaps_noise(workspace, cell.candidate_state)),
+          "gru_step: the workspace overlaps another operand: give it memory of its own");
+  require(is_same_or_apart(state, cell.candidate_bias),
+          "gru_step: the state overlaps candidate_bias: give it memory of its own");
+}
+
 }  // namespace detail
 
 /// The parameters of a single-gate GRU. `Weights` is a `packed_weights`, or a `perturbed` of one.
@@ -91,6 +116,7 @@ void gru_step(matrix_view<T, M, K> x, const gru_cell<Weights>& cell,
   detail::require_shape("gru_step: workspace", workspace, members, 3 * width);
   detail::require_shared_or_own("gru_step: forget_bias", cell.forget_bias, members, width);
   detail::require_shared_or_own("gru_step: candidate_bias", cell.candidate_bias, members, width);
+  detail::require_gru_apart(x, cell, state, workspace);
   const matrix_view<std::int8_t> forget = workspace.block(0, 0, members, width);
   const matrix_view<std::int8_t> first = workspace.block(0, width, members, width);
   const matrix_view<std::int8_t> second = workspace.block(0, 2 * width, members, width);

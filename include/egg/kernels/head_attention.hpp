@@ -6,8 +6,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "egg/core/aligned_buffer.hpp"
 #include "egg/core/attention_task.hpp"
 #include "egg/core/extent.hpp"
+#include "egg/core/scratch_pool.hpp"
 #include "egg/kernels/attention_lanes.hpp"
 #include "egg/kernels/packed_product.hpp"
 #include "egg/reference/gemm.hpp"
@@ -53,21 +55,28 @@ EGG_KERNEL void mix_values(const head_task& task, extent<Size> size, const query
   if (whole < size.size()) mix(whole, size.size() - whole);
 }
 
+/// The int16 values that `attend_tile` needs: a panel of queries, then a vector of scores for each
+/// key, to an even count.
+template <class Arch>
+EGG_INLINE constexpr std::size_t tile_scratch_size(std::size_t head_size, std::size_t keys) {
+  return (round_up(head_size, cache_line) / 2 + round_up(keys, 2)) * Arch::lanes;
+}
+
 /// The `count` queries from `first`: at most `lanes`, and a multiple of `sums_together`.
 template <class Arch, std::size_t Size>
 EGG_KERNEL void attend_tile(const head_task& task, extent<Size> size, std::size_t first,
-                            std::size_t count) {
+                            std::size_t count, std::int16_t* const scratch) {
   constexpr std::size_t lanes = Arch::lanes;
   const std::size_t own_key = task.keys - task.queries + first;  // of the first query
-  alignas(64) std::int8_t panel[max_head_size * lanes];
+  auto* const panel = reinterpret_cast<std::int8_t*>(scratch);
   panel_norms<Arch> norms;
   pack_rows<Arch>({task.q.row(first), task.q.stride}, count, size.size(), panel, norms);
 
-  std::int32_t slots[lanes];
-  for (std::size_t i = 0; i < lanes; ++i) slots[i] = static_cast<std::int32_t>(i);
-  const i16<Arch> query_of_lane = Arch::narrow(load<Arch>(slots));
+  std::int32_t per_query[lanes];
+  for (std::size_t i = 0; i < lanes; ++i) per_query[i] = static_cast<std::int32_t>(i);
+  const i16<Arch> query_of_lane = Arch::narrow(load<Arch>(per_query));
   const rescaler<Arch> rescale(task.divisor);
-  alignas(64) std::int16_t scores[max_window * lanes];
+  std::int16_t* const scores = scratch + tile_scratch_size<Arch>(size.size(), 0);
   multiply<Arch>(task.k, own_key + count, size, panel, lanes, norms, {}, [&](const patch& part) {
     for (std::size_t j = part.row; j < part.row + part.rows; ++j) {
       const wide<Arch> sums[1] = {load<Arch>(part.sums.row(j - part.row))};
@@ -89,10 +98,10 @@ EGG_KERNEL void attend_tile(const head_task& task, extent<Size> size, std::size_
     }
   });
 
-  store<Arch>(slots, weigh_scores<Arch>(scores, own_key + count));
+  store<Arch>(per_query, weigh_scores<Arch>(scores, own_key + count));
   constexpr std::size_t rows = sums_together<Arch>;
   for (std::size_t i = 0; i < count; i += rows) {
-    mix_values<Arch, rows>(task, size, {scores + 2 * i, lanes, slots + i}, first + i,
+    mix_values<Arch, rows>(task, size, {scores + 2 * i, lanes, per_query + i}, first + i,
                            own_key + i + rows);
   }
 }
@@ -143,12 +152,14 @@ EGG_KERNEL void attend_alone(const head_task& task, extent<Size> size, std::size
   mix_values<Arch, 1>(task, size, {scores, 1, &reciprocal}, query, keys);
 }
 
+/// `scratch` has `tile_scratch_size` values. If it is null, every query goes alone.
 template <class Arch, std::size_t Size>
-void head_attention(const head_task& task) {
+void head_attention(const head_task& task, std::int16_t* scratch) {
   const extent<Size> size(task.size);
   // What does not fill a tile goes first, where queries see the fewest keys.
+  const std::size_t alone = scratch == nullptr ? task.queries : task.queries % sums_together<Arch>;
   std::size_t query = 0;
-  for (; query < task.queries % sums_together<Arch>; ++query) {
+  for (; query < alone; ++query) {
     // Decoding's loops are so short that the usual size gains a third from being static.
     if (Size == dynamic && task.size == 64) {
       attend_alone<Arch>(task, extent<Size == dynamic ? 64 : Size>(task.size), query);
@@ -158,8 +169,26 @@ void head_attention(const head_task& task) {
   }
   while (query < task.queries) {
     const std::size_t count = (task.queries - query - 1) % Arch::lanes + 1;
-    attend_tile<Arch>(task, size, query, count);
+    attend_tile<Arch>(task, size, query, count, scratch);
     query += count;
+  }
+}
+
+/// Beside the 64 KiB in which a product stages its rows, this leaves a caller room on a stack of
+/// 128 KiB.
+inline constexpr std::size_t stack_scratch_size = 8192;
+
+/// The heads from `first` on.
+template <class Arch, std::size_t Size>
+[[gnu::noinline]] void attend_heads(const attention_task& task, std::size_t first) {
+  static_assert(tile_scratch_size<Arch>(max_head_size, max_window) <= pool::buffer_size);
+  alignas(64) std::int16_t on_stack[stack_scratch_size];
+  const bool is_long =
+      task.first.queries >= sums_together<Arch> &&
+      tile_scratch_size<Arch>(task.first.size, task.first.keys) > stack_scratch_size;
+  const scratch_lease lease(is_long);
+  for (std::size_t i = first; i < task.count(); ++i) {
+    head_attention<Arch, Size>(task.head(i), is_long ? lease.data() : on_stack);
   }
 }
 

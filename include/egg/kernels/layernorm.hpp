@@ -7,6 +7,7 @@
 #include "egg/arch/native.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
+#include "egg/core/overlap.hpp"
 #include "egg/core/row_kernels.hpp"
 #include "egg/kernels/lanes.hpp"
 #include "egg/kernels/rules.hpp"
@@ -81,12 +82,21 @@ inline void require_layernorm_operands(const const_rows& x, const const_rows& ga
   require_shape("layernorm: out", out, x.rows(), x.cols());
   require_shared_or_own("layernorm: gain", gain, x.rows(), x.cols());
   if (bias.rows() > 0) require_shared_or_own("layernorm: bias", bias, x.rows(), x.cols());
+  require(is_same_or_apart(out, x),
+          "layernorm: out overlaps x: it must be x itself, or lie apart from it");
+  require(is_same_or_apart(out, gain) && !overlap(out, bias),
+          "layernorm: out overlaps the gain or the bias: give it memory of its own");
 }
 
 inline void require_rescale_operands(const matrix_view<const std::int16_t>& x, const byte_rows& out,
                                      int peak) {
   require(peak >= 1 && peak <= int8_limit, "rescale: the peak must be 1 to 127");
   require_shape("rescale: out", out, x.rows(), x.cols());
+  // From one start, the bytes that are written never pass the values that are still to be read.
+  const bool narrows_in_place = footprint_of(out).start == footprint_of(x).start &&
+                                footprint_of(out).stride <= footprint_of(x).stride;
+  require(narrows_in_place || !overlap(out, x),
+          "rescale: out overlaps x: give it memory of its own");
 }
 
 }  // namespace detail

@@ -11,6 +11,7 @@
 #include "egg/core/aligned_buffer.hpp"
 #include "egg/core/error.hpp"
 #include "egg/core/float_task.hpp"
+#include "egg/core/overlap.hpp"
 #include "egg/core/row_kernels.hpp"
 #include "egg/kernels/packed_weights.hpp"
 #include "egg/kernels/scaled_product.hpp"
@@ -115,6 +116,8 @@ void gemm(const scaled_rows<Arch>& x, const scaled_weights<N, K, Arch>& weights,
   require(col % scaled_block_size == 0, "gemm: first_col must be a multiple of 32");
   require(options.bias.empty() || options.bias.size() == weights.rows(),
           "gemm: the bias needs one value for each row of the weights");
+  require(options.bias.empty() || !detail::overlap(y, options.bias.subspan(col, y.cols())),
+          "gemm: y overlaps the bias: give it memory of its own, or use `accumulate`");
   const std::size_t blocks = detail::blocks_in(x.cols());
   const detail::scaled_task task{
       detail::packed_access::values(x) + row * blocks,
