@@ -23,6 +23,8 @@ TYPES = {
     CursorKind.STRUCT_DECL,
 }
 SKIPPED = {CursorKind.CXX_ACCESS_SPEC_DECL, CursorKind.FRIEND_DECL, CursorKind.STATIC_ASSERT}
+# These spell out the members that the compiler would declare.
+IMPLIED = ("EGG_COPYABLE", "EGG_MOVABLE")
 PARAMETERS = {CursorKind.TEMPLATE_NON_TYPE_PARAMETER, CursorKind.TEMPLATE_TYPE_PARAMETER}
 
 
@@ -31,7 +33,7 @@ def written(cursor: Cursor) -> str:
     source = Path(cursor.extent.start.file.name).read_bytes()
     text = source[cursor.extent.start.offset : cursor.extent.end.offset].decode()
     text = " ".join(re.sub(r"//.*", "", text).split())
-    text = re.sub(r"\b(EGG_INLINE|inline) ", "", text).replace("( ", "(")
+    text = re.sub(r"\b(EGG_INLINE|EGG_PER_TARGET|inline) ", "", text).replace("( ", "(")
     return text.partition(" {")[0] if cursor.kind in TYPES else text
 
 
@@ -41,6 +43,7 @@ def members(cursor: Cursor, depth: int) -> Iterator[str]:
         return
     for member in cursor.get_children():
         is_listed = member.kind.is_declaration() and member.kind not in SKIPPED | PARAMETERS
+        is_listed = is_listed and not written(member).startswith(IMPLIED)
         if is_listed and member.access_specifier not in HIDDEN:
             yield from members(member, depth + 1)
 

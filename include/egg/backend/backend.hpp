@@ -42,6 +42,8 @@ class backend {
     return copy;
   }
 
+  EGG_COPYABLE(backend);
+
  private:
   friend detail::backend_access;
   using factory = std::function<std::unique_ptr<detail::device>(int threads)>;

@@ -52,9 +52,13 @@ struct fork_state {
 
 inline thread_local fork_state own_fork_state;
 
-/// Registered as the program starts, since the parent's own regions leave a pool too.
-inline const int fork_handler_status =
-    ::pthread_atfork(nullptr, nullptr, [] { own_fork_state = {.has_forked = true}; });
+/// Registered as the program starts, since the parent's own regions leave a pool too. It runs even
+/// where the processor lacks this file's instructions, so its stores may not become a vector's.
+inline const int fork_handler_status = ::pthread_atfork(nullptr, nullptr, [] {
+  volatile fork_state& state = own_fork_state;
+  state.has_forked = true;
+  state.proxy = nullptr;
+});
 
 /// Calls `region`, which may not throw, on a thread that can start a parallel region.
 template <class Region>

@@ -1,6 +1,8 @@
 // The library's version and its few compiler-specific spellings.
 #pragma once
 
+#include "egg/core/target.hpp"
+
 #define EGG_VERSION "0.1.0"
 
 // A function that code for any instruction set may call. It is never emitted out of line, so the
@@ -19,8 +21,8 @@
 #define EGG_TABLE inline constexpr
 #endif
 
-// Whatever depends on the compiler's flags lives in an inline namespace named after them. The
-// portable build names its variants' namespaces itself.
+// An instruction set's tag, and so the packed layouts, lie in an inline namespace named after it.
+// The portable build names its variants' namespaces itself.
 #ifndef EGG_ISA_NAMESPACE
 
 #if defined(__AVX512F__)

@@ -84,6 +84,8 @@ class rope_table {
     return std::span(turns_).subspan(position * head_size_, head_size_);
   }
 
+  EGG_COPYABLE(rope_table);
+
  private:
   std::size_t head_size_;
   std::vector<std::int16_t> turns_;

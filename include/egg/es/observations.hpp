@@ -38,6 +38,8 @@ class observations {
     reads_.add_rows(embedding, tokens);
   }
 
+  EGG_COPYABLE(observations);
+
  private:
   friend optimizer;
   friend population;

@@ -232,6 +232,8 @@ class optimizer {
     ++device_->epoch;
   }
 
+  EGG_MOVABLE(optimizer);
+
  private:
   friend trainer;
   friend detail::driver;

@@ -32,6 +32,8 @@ class noise_slice {
   }
   perturbation view() && = delete;
 
+  EGG_COPYABLE(noise_slice);
+
  private:
   friend class population;
 
@@ -116,6 +118,8 @@ class population {
     block.begin(specs_, first / 2);
     block.origin = {device_, epoch_, first};
   }
+
+  EGG_COPYABLE(population);
 
  private:
   friend gpu_stream;

@@ -41,6 +41,8 @@ class packed_weights {
   [[nodiscard]] std::size_t rows() const { return rows_.size(); }
   [[nodiscard]] std::size_t cols() const { return cols_.size(); }
 
+  EGG_COPYABLE(packed_weights);
+
  private:
   friend detail::packed_access;
 

@@ -47,6 +47,8 @@ class scaled_weights {
   [[nodiscard]] std::size_t rows() const { return rows_.size(); }
   [[nodiscard]] std::size_t cols() const { return cols_.size(); }
 
+  EGG_COPYABLE(scaled_weights);
+
  private:
   friend detail::packed_access;
 
@@ -83,6 +85,8 @@ class scaled_rows {
 
   [[nodiscard]] std::size_t rows() const { return rows_; }
   [[nodiscard]] std::size_t cols() const { return cols_; }
+
+  EGG_COPYABLE(scaled_rows);
 
  private:
   friend detail::packed_access;
