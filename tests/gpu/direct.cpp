@@ -233,9 +233,11 @@ TEST_CASE("rows that a GPU cannot take are refused") {
   CHECK(refusal(16, 32).empty());
   CHECK(mentions(refusal(1, 32), "gemm: x: on a GPU, rows must start at multiples of 16"));
   CHECK(mentions(refusal(0, 40), "multiple of 16 values"));
-  CHECK(
-      mentions(error_from([&] { on.stream.attention(x.device, x.device, x.device, x.device, {}); }),
-               "workspace"));
+  const auto attending = [&](matrix_view<std::int8_t> out) {
+    return error_from([&] { on.stream.attention(x.device, x.device, x.device, out, {}); });
+  };
+  CHECK(mentions(attending(on.matrix(16, 48).device), "workspace"));
+  CHECK(mentions(attending(x.device), "overlaps k"));
 }
 
 TEST_CASE("the executor shows a missing barrier, and threads that diverge") {
