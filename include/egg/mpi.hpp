@@ -17,7 +17,7 @@
 #include "egg/team/mpi_transport.hpp"
 
 namespace egg {
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 /// MPI's start and end wait for every rank, for ever. If `call` outlasts the limit, the process
 /// ends with the status that `give_up` returns.
@@ -46,12 +46,12 @@ inline std::string mpi_host() {
   return name;
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 /// A program's whole life under mpirun or srun: starts MPI, runs `body` with all ranks as a team,
 /// and ends MPI. Without a launcher it runs `body` alone, and leaves MPI untouched. An exception on
 /// any rank ends them all, and is reported once. Returns the exit status.
-inline int run_on_ranks(const rank_main& body, const team_options& options = {}) {
+EGG_PER_TARGET inline int run_on_ranks(const rank_main& body, const team_options& options = {}) {
   const detail::seconds timeout = detail::checked_timeout(options.rank_timeout);
   const detail::launch launched = detail::own_launch();
   if (!launched.may_have_peers()) return detail::run_rank({}, "", options, body);

@@ -12,7 +12,8 @@ foreach(header IN LISTS headers)
   list(APPEND alone ${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp)
 endforeach()
 file(CONFIGURE OUTPUT all.cpp CONTENT "${include_all}")
-file(CONFIGURE OUTPUT all_with_main.cpp CONTENT "${include_all}int main() {}\n")
+file(CONFIGURE OUTPUT all_with_main.cpp
+  CONTENT "#include <tests/headers/foreign_macros.hpp>\n${include_all}int main() {}\n")
 
 # A definition that lacks `inline` stops this program from linking.
 egg_add_program(egg-headers-twice NATIVE LIBRARIES egg::gpt2 $<TARGET_NAME_IF_EXISTS:egg::mpi>
@@ -27,6 +28,14 @@ target_link_options(egg-fast-math PRIVATE -ffast-math)
 add_dependencies(egg-test-programs egg-fast-math)
 add_test(NAME egg-fast-math COMMAND egg-fast-math)
 set_tests_properties(egg-fast-math PROPERTIES LABELS unit)
+
+add_test(NAME target-names COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-names ${CMAKE_CXX_COMPILER})
+set_tests_properties(target-names PROPERTIES SKIP_RETURN_CODE 77)
+
+# tests/headers/check builds these. The target gives clang-tidy their flags.
+add_library(egg_mixed_program OBJECT EXCLUDE_FROM_ALL mixed/main.cpp mixed/user.cpp)
+target_link_libraries(egg_mixed_program PRIVATE egg::train)
+target_compile_definitions(egg_mixed_program PRIVATE MIXED_USER=plain)
 
 # Too slow for every build, so scripts/check-all asks for it. all.cpp goes without the native flags
 # here, to show that each instruction set's header guards itself.

@@ -15,7 +15,9 @@
 #include <sys/sysctl.h>
 #endif
 
-namespace egg::detail::cpu {
+#include "egg/core/config.hpp"
+
+namespace egg::detail::inline EGG_TARGET::cpu {
 
 #ifdef __x86_64__
 
@@ -128,4 +130,4 @@ inline bool has_sve512() { return sve_bits() == 512; }
 
 #endif
 
-}  // namespace egg::detail::cpu
+}  // namespace egg::detail::inline EGG_TARGET::cpu

@@ -2,6 +2,8 @@
 
 #include <concepts>
 
+#include "egg/core/config.hpp"
+
 namespace egg::arch {
 
 /// No vector instructions: every kernel runs the loops in reference/.
@@ -11,7 +13,7 @@ struct scalar {
 
 }  // namespace egg::arch
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 template <class Arch>
 inline constexpr bool is_scalar = std::same_as<Arch, arch::scalar>;
@@ -20,4 +22,4 @@ inline constexpr bool is_scalar = std::same_as<Arch, arch::scalar>;
 template <class Arch>
 concept is_dispatched = requires { Arch::kernels(); };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

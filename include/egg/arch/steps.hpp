@@ -8,7 +8,7 @@
 #include "egg/core/config.hpp"
 #include "egg/core/matrix_view.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Products take this many terms at a time, so operands are padded with zeros to a multiple.
 inline constexpr std::size_t depth_unit = 16;
@@ -54,4 +54,4 @@ EGG_INLINE void accumulate_steps(typename Arch::wide (&sums)[Rows], strided<cons
   });
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -17,25 +17,25 @@
 
 namespace egg {
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 struct backend_access;
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 /// Where an optimiser or a model runs: a set of kernels and a thread count. Neither changes a
 /// single bit of any result.
 class backend {
  public:
-  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] EGG_PER_TARGET const std::string& name() const { return name_; }
 
   /// By default OMP_NUM_THREADS, or else as many as CPU affinity and a container's quota allow.
   /// One without OpenMP.
-  [[nodiscard]] int threads() const {
+  [[nodiscard]] EGG_PER_TARGET int threads() const {
     if (!detail::has_threads) return 1;
     return threads_ != 0 ? threads_
                          : detail::smaller(detail::usable_threads(), detail::max_threads);
   }
 
-  [[nodiscard]] backend with_threads(int threads) const {
+  [[nodiscard]] EGG_PER_TARGET backend with_threads(int threads) const {
     detail::require_in_range("threads", threads, 1, detail::max_threads);
     backend copy = *this;
     copy.threads_ = threads;
@@ -48,14 +48,15 @@ class backend {
   friend detail::backend_access;
   using factory = std::function<std::unique_ptr<detail::device>(int threads)>;
 
-  backend(std::string name, factory open) : name_(std::move(name)), open_(std::move(open)) {}
+  EGG_PER_TARGET backend(std::string name, factory open)
+      : name_(std::move(name)), open_(std::move(open)) {}
 
   std::string name_;
   factory open_;
   int threads_ = 0;
 };
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 struct backend_access {
   static std::unique_ptr<device> open(const backend& where) { return where.open_(where.threads()); }
@@ -94,10 +95,10 @@ inline backend verified_backend(const kernel_table& kernels) {
   return backend_access::unchecked(kernels);
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 /// The plain loops that specify every result.
-inline backend reference_backend() {
+EGG_PER_TARGET inline backend reference_backend() {
   return detail::backend_access::unchecked(detail::reference_table);
 }
 

@@ -9,7 +9,7 @@
 #include "egg/core/seed_law.hpp"
 #include "egg/core/tasks.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 inline void require_block_width(std::size_t features) {
   require(features % feature_unit == 0, "a block's widths must be multiples of 16");
@@ -31,4 +31,4 @@ inline void require_cached_positions(std::size_t first, std::size_t count, std::
   require(first + count <= window, "attend: the position is past the cache's end");
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -14,7 +14,7 @@
 #include "egg/backend/device.hpp"
 #include "egg/core/error.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Is told the name of each operation that matched the reference.
 using parity_observer = std::function<void(const std::string& operation)>;
@@ -214,4 +214,4 @@ class checked_block final : public block {
   parity_observer observer_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -12,7 +12,7 @@
 #include "egg/backend/device.hpp"
 #include "egg/backend/reference_table.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// A device that the reference shadows. The first operation whose result differs throws.
 class checked_device final : public device {
@@ -98,4 +98,4 @@ class checked_device final : public device {
   std::vector<tensor_info> tensors_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

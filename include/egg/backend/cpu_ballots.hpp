@@ -19,7 +19,7 @@
 #include "egg/core/aligned_buffer.hpp"
 #include "egg/core/tasks.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Each thread has tallies of its own while they all fit in this, and beyond that they share.
 inline constexpr std::size_t own_tally_bytes = std::size_t{16} << 20;
@@ -29,7 +29,7 @@ struct tally {
   std::mutex lock;
   aligned_buffer<std::int32_t> of_rows;
   aligned_buffer<std::int32_t> of_inputs;  ///< transposed, since credits are the product's rows
-  std::vector<std::int32_t> input_sums;
+  aligned_buffer<std::int32_t> input_sums;
   std::int32_t inputs = 0;
 };
 
@@ -45,7 +45,7 @@ struct ballot {
     noise_spec spec{};
     aligned_buffer<std::int8_t> credits;  ///< rank · cols × vote_chunk_pairs
     std::vector<row_credit> rows;
-    std::vector<std::int32_t> input_sums;
+    aligned_buffer<std::int32_t> input_sums;
     std::int32_t inputs = 0;
   };
 
@@ -139,4 +139,4 @@ class ballot_box {
   std::vector<ballot*> idle_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -19,7 +19,7 @@
 #include "egg/core/tasks.hpp"
 #include "egg/reference/loss.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// A few dozen members, which stay in cache through a whole model.
 class cpu_block final : public block {
@@ -319,4 +319,4 @@ class cpu_block final : public block {
   bool is_perturbed_ = false;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -15,7 +15,7 @@
 #include "egg/backend/device.hpp"
 #include "egg/backend/kernel_table.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// All threads' blocks together keep at most this much noise.
 inline constexpr std::size_t kept_noise_bytes = std::size_t{24} << 20;
@@ -105,4 +105,4 @@ class cpu_device final : public device {
   cpu_updater updater_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

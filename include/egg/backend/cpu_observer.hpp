@@ -15,7 +15,7 @@
 #include "egg/core/tasks.hpp"
 #include "egg/reference/projection.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// What one block's pairs have read since it began, until they vote.
 class cpu_observer {
@@ -86,11 +86,11 @@ class cpu_observer {
     std::uint32_t root;
     noise_spec spec{};
     std::uint64_t inputs = 0;
-    aligned_buffer<std::int16_t> sums{};   // b̃
-    std::vector<std::int16_t> sample{};    // the first input, a row for each member
-    std::vector<std::uint32_t> tokens{};   // look-ups × members
-    std::vector<std::uint8_t> credited{};  // for each row, while one pair is credited
-    std::uint64_t scaled_inputs = 0;       // what `scale` is for; its root is slow
+    aligned_buffer<std::int16_t> sums{};    // b̃
+    aligned_buffer<std::int16_t> sample{};  // the first input, a row for each member
+    std::vector<std::uint32_t> tokens{};    // look-ups × members
+    std::vector<std::uint8_t> credited{};   // for each row, while one pair is credited
+    std::uint64_t scaled_inputs = 0;        // what `scale` is for; its root is slow
     std::int16_t scale = 0;
   };
 
@@ -146,4 +146,4 @@ class cpu_observer {
   bool is_on_ = false;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

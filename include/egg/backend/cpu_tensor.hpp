@@ -10,15 +10,15 @@
 #include "egg/core/aligned_buffer.hpp"
 #include "egg/core/row_summary.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// A parameter's arrays, and what is derived from them. None moves once it is made, since blocks
 /// point into them.
 struct cpu_tensor {
   tensor_info info;
   std::array<aligned_buffer<std::byte>, all_slots.size()> arrays{};
-  std::vector<std::int16_t> centre{};
-  std::vector<std::int32_t> corrections{};
+  aligned_buffer<std::int16_t> centre{};
+  aligned_buffer<std::int32_t> corrections{};
   std::vector<chunk_summary> chunks{};
   std::unique_ptr<row_summary> summary = std::make_unique<row_summary>();
 
@@ -34,4 +34,4 @@ struct cpu_tensor {
   }
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

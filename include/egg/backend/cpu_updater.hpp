@@ -18,7 +18,7 @@
 #include "egg/core/tasks.hpp"
 #include "egg/reference/projection.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Shares the votes and the update among threads, in bounded memory. Parameters are cut into
 /// tiles, and the pairs into shares so that a small model still has work for every thread. A wave
@@ -221,7 +221,7 @@ class cpu_updater {
   std::vector<std::unique_ptr<worker>> workers_;
   std::vector<vote_tile> wave_;
   aligned_buffer<std::int64_t> sums_;
-  std::vector<std::int64_t> input_sums_;
+  aligned_buffer<std::int64_t> input_sums_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

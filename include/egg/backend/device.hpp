@@ -24,7 +24,7 @@ struct parameter_id {
   std::size_t index = 0;
 };
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 /// Consecutive positions of an array that a block owns. Each has a row for every member.
 template <class Content>
@@ -312,7 +312,7 @@ class device {
   std::uint64_t epoch = 1;
 };
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 /// The block operations, which later models will add to and may change.
 namespace experimental {

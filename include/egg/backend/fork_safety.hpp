@@ -11,7 +11,9 @@
 #include <thread>
 #include <utility>
 
-namespace egg::detail {
+#include "egg/core/config.hpp"
+
+namespace egg::detail::inline EGG_TARGET {
 
 /// A thread that runs one caller's tasks while the caller waits. It lasts as long as the process.
 class proxy_thread {
@@ -72,4 +74,4 @@ void run_fork_safely(const Region& region) {
   state.proxy->run(std::cref(region));
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -8,7 +8,7 @@
 #include "egg/core/seed_law.hpp"
 #include "egg/core/tasks.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// All that a CPU instruction set exports. core/tasks.hpp describes the data, and the operations
 /// of the same names in device.hpp what each entry computes.
@@ -62,4 +62,4 @@ struct kernel_table {
   void (*update)(const update_task& task);
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

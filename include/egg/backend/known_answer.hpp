@@ -14,7 +14,7 @@
 #include "egg/core/mix.hpp"
 #include "egg/core/rope_table.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 inline std::vector<std::int8_t> scrambled_bytes(std::uint64_t key, std::size_t count,
                                                 int shift = 0) {
@@ -132,4 +132,4 @@ inline void run_known_answer_check(std::unique_ptr<device> tested) {
   check_token_operations(checked);
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

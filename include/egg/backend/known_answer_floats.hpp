@@ -13,7 +13,7 @@
 #include "egg/core/aligned_buffer.hpp"
 #include "egg/core/float_kernels.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Throws an error that names the first kernel to differ by more than rounding could.
 inline void run_known_answer_check(const float_kernels& tested) {
@@ -66,4 +66,4 @@ inline void run_known_answer_check(const float_kernels& tested) {
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

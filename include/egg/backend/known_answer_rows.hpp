@@ -12,7 +12,7 @@
 #include "egg/core/row_kernels.hpp"
 #include "egg/kernels/row_table.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 struct kernel_answer {
   const char* kernel;
@@ -117,4 +117,4 @@ inline void run_known_answer_check(const row_kernels& tested) {
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -9,7 +9,7 @@ namespace egg {
 /// The kernels of `Arch`, compiled into the caller with the caller's flags. The first call runs
 /// the known-answer check.
 template <class Arch = arch::native>
-backend native_backend() {
+EGG_PER_TARGET backend native_backend() {
   if constexpr (detail::is_scalar<Arch>) {
     return reference_backend();
   } else {

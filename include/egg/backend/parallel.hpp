@@ -11,7 +11,7 @@
 #include "egg/io/openmp.hpp"
 #endif
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 inline constexpr int max_threads = 1024;
 
@@ -69,4 +69,4 @@ void parallel_for(int threads, std::size_t count, const Work& work,
   if (failure) std::rethrow_exception(failure);
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -18,7 +18,7 @@
 #include "egg/reference/update.hpp"
 #include "egg/reference/votes.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 namespace reference_block {
 
 inline constexpr std::size_t pairs = 2;
@@ -243,4 +243,4 @@ inline constexpr kernel_table reference_table = {
     .update = [](const update_task& task) { reference::update(task); },
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -11,7 +11,7 @@
 #include "egg/core/data_order.hpp"
 #include "egg/reference/shaping.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Both members of a pair take the mean of their states, in which their perturbations cancel.
 inline void share_within_pairs(matrix_view<std::int8_t> states) {
@@ -79,4 +79,4 @@ class residence {
   virtual void write_states(std::span<const std::int8_t> states) = 0;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

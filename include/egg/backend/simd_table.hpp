@@ -12,7 +12,7 @@
 #include "egg/kernels/votes.hpp"
 #include "egg/reference/update.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 template <class Arch>
 void update_weights(const update_task& task) {
@@ -57,4 +57,4 @@ inline constexpr kernel_table simd_table = {
     .update = update_weights<Arch>,
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -10,7 +10,7 @@
 #include "egg/core/error.hpp"
 #include "egg/core/operands.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Where a parameter's votes come from: the noise alone, remade when the step ends, or the rows or
 /// inputs that blocks saw, or both of those, summed as each block votes.
@@ -100,4 +100,4 @@ inline std::size_t pooled_size(const tensor_info& info, bool with_noise) {
   return info.rows * info.cols + (has_slot(info, slot::input_mean) ? info.cols + 1 : 0);
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

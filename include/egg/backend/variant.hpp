@@ -4,7 +4,7 @@
 #include "egg/core/float_kernels.hpp"
 #include "egg/core/row_kernels.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// All that one instruction set's object in egg::portable exports.
 struct variant {
@@ -13,4 +13,4 @@ struct variant {
   float_kernels floats;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -4,7 +4,9 @@
 #include <new>
 #include <vector>
 
-namespace egg::detail {
+#include "egg/core/config.hpp"
+
+namespace egg::detail::inline EGG_TARGET {
 
 /// Whole cache lines, so that no vector load straddles two and no two threads share one.
 inline constexpr std::size_t cache_line = 64;
@@ -27,7 +29,8 @@ struct cache_line_allocator {
   bool operator==(const cache_line_allocator&) const = default;
 };
 
+/// Its allocator also gives its functions the name of the target, which a plain vector's lack.
 template <class T>
 using aligned_buffer = std::vector<T, cache_line_allocator<T>>;
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

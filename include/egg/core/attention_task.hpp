@@ -14,7 +14,7 @@ namespace egg {
 inline constexpr std::size_t max_window = 4096;
 inline constexpr std::size_t max_head_size = 1024;
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 /// Head sizes are multiples of this.
 inline constexpr std::size_t head_unit = 8;
@@ -95,5 +95,5 @@ constexpr std::size_t cache_bytes(std::size_t window, std::size_t width) {
   return 2 * window * width;
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

@@ -1,6 +1,10 @@
 // The library's version and its few compiler-specific spellings.
 #pragma once
 
+#if __cplusplus <= 201703L
+#error "egg needs C++20: compile with -std=c++20"
+#endif
+
 #include "egg/core/target.hpp"
 
 #define EGG_VERSION "0.1.0"
@@ -15,6 +19,10 @@
 // A function that holds vector loops. GCC stops inlining once a source file has grown enough, and
 // would then call each of xsimd's operators; everything but another kernel is inlined into this.
 #define EGG_KERNEL [[gnu::noinline, gnu::flatten]]
+
+// A function whose growing containers would leave a function of the standard library's out of line,
+// under a name that files built for other processors share.
+#define EGG_SELF_CONTAINED [[gnu::noinline, gnu::flatten]]
 
 // A constant array. nvcc must be told of each one that its kernels index.
 #ifndef EGG_TABLE

@@ -5,7 +5,7 @@
 #include "egg/core/fixed_point.hpp"
 #include "egg/core/seed_law.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Where a group reads in a step: its own start, then `tokens` further each step, wrapping.
 class data_order {
@@ -28,4 +28,4 @@ class data_order {
   std::uint64_t advance_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

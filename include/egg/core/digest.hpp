@@ -9,7 +9,7 @@
 
 #include "egg/core/mix.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 static_assert(std::endian::native == std::endian::little, "egg needs a little-endian processor");
 
@@ -50,4 +50,4 @@ class digest {
   std::uint64_t state_ = 0;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

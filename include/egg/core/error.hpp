@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cstdio>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
 
 #include "egg/core/nan.hpp"
+#include "egg/core/own_strings.hpp"
 
 namespace egg {
 
@@ -21,7 +23,7 @@ class option_error : public error {
   using error::error;
 };
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 inline constexpr const char* out_of_memory = "out of memory: lower width, layers or population";
 
@@ -37,15 +39,22 @@ void require_in_range(const std::string& option, Value value, Value lowest, Valu
     if (value >= lowest && value <= highest) return;
   }
   const auto spell = [](Value number) {
-    std::string text = std::to_string(number);
-    if (text.find('.') == std::string::npos) return text;
-    text.erase(text.find_last_not_of('0') + 1);
-    if (text.back() == '.') text.pop_back();
-    return text;
+    if constexpr (std::is_floating_point_v<Value>) {
+      // The largest double has 309 digits.
+      char digits[320];
+      std::snprintf(digits, sizeof(digits), "%f", static_cast<double>(number));
+      std::string text = digits;
+      if (text.find('.') == std::string::npos) return text;
+      text.erase(text.find_last_not_of('0') + 1);
+      if (text.back() == '.') text.pop_back();
+      return text;
+    } else {
+      return std::to_string(number);
+    }
   };
   throw option_error(option + " is " + spell(value) + ": choose a value from " + spell(lowest) +
                      " to " + spell(highest));
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

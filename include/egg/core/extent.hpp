@@ -10,7 +10,7 @@ namespace egg {
 /// Stands for a dimension that is known only at run time.
 inline constexpr std::size_t dynamic = static_cast<std::size_t>(-1);
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 /// A dimension. A static one takes no storage and is a constant to the optimiser, so one kernel
 /// body serves both kinds.
@@ -43,5 +43,5 @@ EGG_INLINE constexpr std::size_t round_up(std::size_t size, std::size_t unit) {
   return divide_up(size, unit) * unit;
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

@@ -6,7 +6,7 @@
 
 #include "egg/core/config.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 __extension__ using int128 = __int128;
 
@@ -102,4 +102,4 @@ EGG_INLINE constexpr std::int32_t peak_factor(std::int32_t largest, int peak) {
   return (peak << 23) / larger(largest, 1);
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -10,7 +10,7 @@
 #include "egg/core/float_task.hpp"
 #include "egg/core/matrix_view.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 struct float_task {
   strided<const float> x;
@@ -74,4 +74,4 @@ struct float_kernels {
   softmax_total (*softmax)(const float* logits, std::size_t count);
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -13,7 +13,7 @@ namespace egg {
 /// The values of a row that share one scale.
 inline constexpr std::size_t scaled_block_size = 32;
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 inline constexpr std::size_t half_block = scaled_block_size / 2;
 
@@ -77,5 +77,5 @@ EGG_INLINE Floats unfused(Floats product) {
 inline constexpr float rounding_offset = 0x1.8p23F;
 inline constexpr std::int32_t rounding_offset_bits = 0x4b400000;
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

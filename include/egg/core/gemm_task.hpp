@@ -7,7 +7,7 @@
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Finished sums, and where they belong in the whole product.
 struct patch {
@@ -34,4 +34,4 @@ struct gemm_task {
   gemm_result result;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

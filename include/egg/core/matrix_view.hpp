@@ -18,17 +18,18 @@ class matrix_view {
   static constexpr std::size_t static_rows = Rows;
   static constexpr std::size_t static_cols = Cols;
 
-  matrix_view()
+  EGG_PER_TARGET matrix_view()
     requires(Rows == dynamic && Cols == dynamic)
       : matrix_view(nullptr, 0, 0) {}
 
-  explicit matrix_view(T* data)
+  EGG_PER_TARGET explicit matrix_view(T* data)
     requires(Rows != dynamic && Cols != dynamic)
       : matrix_view(data, Rows, Cols) {}
 
-  matrix_view(T* data, std::size_t rows, std::size_t cols) : matrix_view(data, rows, cols, cols) {}
+  EGG_PER_TARGET matrix_view(T* data, std::size_t rows, std::size_t cols)
+      : matrix_view(data, rows, cols, cols) {}
 
-  matrix_view(T* data, std::size_t rows, std::size_t cols, std::size_t stride)
+  EGG_PER_TARGET matrix_view(T* data, std::size_t rows, std::size_t cols, std::size_t stride)
       : data_(data), stride_(stride), rows_(rows), cols_(cols) {
     detail::require(detail::extents_agree(Rows, rows) && detail::extents_agree(Cols, cols),
                     "matrix_view: the size differs from the static size in its type");
@@ -40,7 +41,7 @@ class matrix_view {
   template <class U, std::size_t OtherRows, std::size_t OtherCols>
     requires(std::is_convertible_v<U (*)[], T (*)[]> && detail::extents_agree(Rows, OtherRows) &&
              detail::extents_agree(Cols, OtherCols))
-  matrix_view(const matrix_view<U, OtherRows, OtherCols>& other)
+  EGG_PER_TARGET matrix_view(const matrix_view<U, OtherRows, OtherCols>& other)
       : matrix_view(other.data(), other.rows(), other.cols(), other.stride()) {}
 
   [[nodiscard]] EGG_INLINE T* data() const { return data_; }
@@ -53,8 +54,8 @@ class matrix_view {
   }
 
   /// The `rows` × `cols` part that starts at (`first_row`, `first_col`).
-  [[nodiscard]] matrix_view<T> block(std::size_t first_row, std::size_t first_col, std::size_t rows,
-                                     std::size_t cols) const {
+  [[nodiscard]] EGG_PER_TARGET matrix_view<T> block(std::size_t first_row, std::size_t first_col,
+                                                    std::size_t rows, std::size_t cols) const {
     detail::require(first_row <= this->rows() && rows <= this->rows() - first_row &&
                         first_col <= this->cols() && cols <= this->cols() - first_col,
                     "matrix_view: the block reaches outside the matrix");
@@ -70,7 +71,7 @@ class matrix_view {
 
 static_assert(sizeof(matrix_view<int, 2, 3>) == sizeof(int*) + sizeof(std::size_t));
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 /// Rows with no shape and no checks: what the inner kernels take.
 template <class T>
@@ -103,5 +104,5 @@ void require_shared_or_own(const char* what, const View& vector, std::size_t mem
   require_shape(what, vector, vector.rows() == 1 ? 1 : members, cols);
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

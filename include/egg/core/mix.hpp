@@ -5,7 +5,7 @@
 
 #include "egg/core/config.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Folds `field` into `state`. For a fixed state it is a bijection of the field, and the other way
 /// round, and every input bit reaches every output bit (the SplitMix64 finaliser).
@@ -16,4 +16,4 @@ EGG_INLINE constexpr std::uint64_t mix(std::uint64_t state, std::uint64_t field)
   return bits ^ (bits >> 31);
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -7,7 +7,7 @@
 
 #include "egg/core/config.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 EGG_INLINE std::uint32_t opaque(std::uint32_t bits) {
   asm("" : "+r"(bits));
@@ -27,4 +27,4 @@ EGG_INLINE bool is_finite(double value) {
 
 EGG_INLINE float quiet_nan() { return __builtin_bit_cast(float, opaque(0x7fc00000U)); }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -60,7 +60,7 @@ struct perturbation {
   int shift = 0;                ///< 0 to 30
 };
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 inline constexpr std::int32_t max_noise_multiplier = 1024;
 /// A product's low-rank term saturates here, which leaves room for 65,535 · 128².
@@ -92,5 +92,5 @@ EGG_INLINE constexpr int activation_floor(activation function) {
   return function == activation::relu ? 0 : -int8_limit;
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

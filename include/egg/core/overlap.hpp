@@ -9,7 +9,7 @@
 #include "egg/core/config.hpp"
 #include "egg/core/matrix_view.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// The bytes of an operand: `rows` runs of `width`, which start `stride` apart.
 struct footprint {
@@ -69,4 +69,4 @@ EGG_INLINE bool is_same_or_apart(const Out& out, const In& in) {
   return footprint_of(out) == footprint_of(in) || !overlap(out, in);
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

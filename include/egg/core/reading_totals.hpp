@@ -5,7 +5,7 @@
 #include "egg/core/fixed_point.hpp"
 #include "egg/core/operands.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// The losses that were counted, and the bytes of the text that was assigned.
 struct reading_totals {
@@ -23,4 +23,4 @@ struct reading_totals {
   }
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

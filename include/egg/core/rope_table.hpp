@@ -4,14 +4,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <vector>
 
+#include "egg/core/aligned_buffer.hpp"
 #include "egg/core/attention_task.hpp"
 #include "egg/core/error.hpp"
 #include "egg/core/fixed_point.hpp"
 
 namespace egg {
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 inline constexpr std::size_t max_rope_positions = std::size_t{1} << 20;
 inline constexpr std::uint64_t max_rope_base = std::uint64_t{1} << 24;
@@ -50,12 +50,13 @@ inline std::uint64_t rope_ratio(std::uint64_t base, std::size_t pairs) {
   return ratio;
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 /// At position p, features 2i and 2i + 1 of each head turn by p · base^(−2i / head_size) radians.
 class rope_table {
  public:
-  rope_table(std::size_t head_size, std::size_t positions, std::uint64_t base = 10'000)
+  EGG_PER_TARGET rope_table(std::size_t head_size, std::size_t positions,
+                            std::uint64_t base = 10'000)
       : head_size_(head_size) {
     detail::require_head_size(head_size);
     detail::require(positions <= detail::max_rope_positions,
@@ -75,11 +76,11 @@ class rope_table {
     }
   }
 
-  [[nodiscard]] std::size_t head_size() const { return head_size_; }
-  [[nodiscard]] std::size_t positions() const { return turns_.size() / head_size_; }
+  [[nodiscard]] EGG_PER_TARGET std::size_t head_size() const { return head_size_; }
+  [[nodiscard]] EGG_PER_TARGET std::size_t positions() const { return turns_.size() / head_size_; }
 
   /// A cosine and a sine, in Q14, for each pair of a head's features.
-  [[nodiscard]] std::span<const std::int16_t> at(std::size_t position) const {
+  [[nodiscard]] EGG_PER_TARGET std::span<const std::int16_t> at(std::size_t position) const {
     detail::require(position < positions(), "rope_table: the position is past the table's end");
     return std::span(turns_).subspan(position * head_size_, head_size_);
   }
@@ -88,7 +89,7 @@ class rope_table {
 
  private:
   std::size_t head_size_;
-  std::vector<std::int16_t> turns_;
+  detail::aligned_buffer<std::int16_t> turns_;
 };
 
 }  // namespace egg

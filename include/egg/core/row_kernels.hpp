@@ -10,7 +10,7 @@
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 using const_rows = matrix_view<const std::int8_t>;
 using byte_rows = matrix_view<std::int8_t>;
@@ -47,4 +47,4 @@ struct row_kernels {
                         std::int32_t* losses);
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -8,7 +8,7 @@
 #include "egg/core/config.hpp"
 #include "egg/core/extent.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Rows are described in groups of four, and their depth in chunks of eight units of 16 terms. A
 /// segment of level l is 2^l units.
@@ -38,4 +38,4 @@ EGG_INLINE constexpr std::size_t summary_chunks(std::size_t rows, std::size_t de
   return divide_up(rows, group_rows) * divide_up(depth, chunk_depth);
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -25,7 +25,7 @@ inline buffer buffers[buffer_count];
 
 }  // namespace egg::detail::pool
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// One buffer of the pool, until this is destroyed. It never waits: `data()` is null if none was
 /// wanted, or if all are taken.
@@ -58,4 +58,4 @@ class scratch_lease {
   pool::buffer* held_ = nullptr;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -16,7 +16,7 @@ enum class noise_kind : std::uint8_t {
   gaussian  ///< −47 to 47, bell-shaped, with deviation exactly 16
 };
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 enum class purpose : std::uint8_t { initial_weights = 1, data_order = 2, noise = 3, sampling = 4 };
 
@@ -94,5 +94,5 @@ struct noise_spec {
   int shift;
 };
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

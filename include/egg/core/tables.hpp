@@ -7,7 +7,7 @@
 #include "egg/core/config.hpp"
 #include "egg/core/fixed_point.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 template <class T, std::size_t Size>
 struct table {
@@ -141,4 +141,4 @@ constexpr std::int64_t two_sided_quantile(std::int64_t numerator, std::int64_t d
   return index * spacing + static_cast<std::int64_t>(past);
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

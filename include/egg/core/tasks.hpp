@@ -16,7 +16,7 @@
 #include "egg/core/row_summary.hpp"
 #include "egg/core/seed_law.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Block kernels take features in multiples of this.
 inline constexpr std::size_t feature_unit = 16;
@@ -159,4 +159,4 @@ struct update_task {
   std::int32_t* average = nullptr;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

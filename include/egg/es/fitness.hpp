@@ -18,7 +18,7 @@
 #include "egg/core/error.hpp"
 #include "egg/core/fixed_point.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 template <class T>
 concept fitness_value = std::is_arithmetic_v<T> && !std::same_as<T, bool>;
@@ -117,4 +117,4 @@ inline std::vector<difference_key> pair_differences(std::span<const fitness_key>
   return differences;
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -21,7 +21,7 @@ class observations {
  public:
   /// Call it for each product with a matrix. `x` has a row for each member, which is zeros for one
   /// that takes no part in the product.
-  void inputs(parameter_id matrix, matrix_view<const std::int8_t> x) {
+  EGG_PER_TARGET void inputs(parameter_id matrix, matrix_view<const std::int8_t> x) {
     const detail::tensor_info& info = info_of(matrix);
     detail::require_shape("observations: x", x, count_, info.cols);
     if (!detail::is_credited(info.credit, detail::credit_kind::inputs)) return;
@@ -29,7 +29,7 @@ class observations {
   }
 
   /// Call it for each look-up in an embedding, with a row's number for each member.
-  void rows(parameter_id embedding, std::span<const std::uint32_t> tokens) {
+  EGG_PER_TARGET void rows(parameter_id embedding, std::span<const std::uint32_t> tokens) {
     const detail::tensor_info& info = info_of(embedding);
     detail::require(tokens.size() == count_, "observations: give one token for each member");
     detail::require(std::ranges::all_of(tokens, [&](std::uint32_t row) { return row < info.rows; }),
@@ -44,10 +44,10 @@ class observations {
   friend optimizer;
   friend population;
 
-  observations(const detail::member_origin& origin, std::size_t count)
+  EGG_PER_TARGET observations(const detail::member_origin& origin, std::size_t count)
       : origin_(origin), count_(count), reads_(count / 2) {}
 
-  [[nodiscard]] const detail::tensor_info& info_of(parameter_id id) const {
+  [[nodiscard]] EGG_PER_TARGET const detail::tensor_info& info_of(parameter_id id) const {
     detail::require(id.index < origin_.owner->parameter_count(), "observations: no such parameter");
     return origin_.owner->info(id);
   }

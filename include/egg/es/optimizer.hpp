@@ -15,6 +15,7 @@
 #include "egg/backend/device.hpp"
 #include "egg/backend/native.hpp"
 #include "egg/backend/residence.hpp"
+#include "egg/core/aligned_buffer.hpp"
 #include "egg/core/digest.hpp"
 #include "egg/es/fitness.hpp"
 #include "egg/es/observations.hpp"
@@ -32,22 +33,24 @@ namespace egg {
 
 class trainer;
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 class driver;
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 /// EGGROLL. Add parameters; then `ask` for a population, score its members, and `tell` the scores.
 /// Fitness is any contiguous range of integers or floating-point numbers, of any scale. Higher is
 /// better, and −infinity marks a member that failed. A call that throws `error` changes nothing.
 class optimizer {
  public:
-  explicit optimizer(const optimizer_options& options, const backend& where = native_backend())
+  EGG_PER_TARGET explicit optimizer(const optimizer_options& options,
+                                    const backend& where = native_backend())
       : options_(validated(options)),
         device_(detail::backend_access::open(where)),
         fitness_(options.population),
         shaper_(detail::shaping_of(options), 0) {}
 
-  parameter_id add(parameter spec) {
+  EGG_PER_TARGET parameter_id add(parameter spec) {
+    using detail::operator+;
     if (spec.name.empty()) spec.name = "parameter." + std::to_string(parameters_.size());
     detail::require_valid(spec, options_);
     if (std::ranges::count(parameters_, spec.name, &parameter::name) != 0) {
@@ -76,7 +79,7 @@ class optimizer {
   }
 
   /// This step's members. Asking again gives the same ones, until the step ends.
-  [[nodiscard]] population ask() const {
+  [[nodiscard]] EGG_PER_TARGET population ask() const {
     std::vector<detail::noise_spec> specs;
     specs.reserve(parameters_.size());
     for (const parameter& spec : parameters_) {
@@ -87,7 +90,7 @@ class optimizer {
 
   /// Takes every member's fitness, moves the weights, and ends the step.
   template <detail::fitness_range Range>
-  void tell(const Range& fitness) {
+  EGG_PER_TARGET void tell(const Range& fitness) {
     require_count(std::ranges::size(fitness), options_.population);
     tell_slice(0, fitness);
     finish_step();
@@ -96,7 +99,7 @@ class optimizer {
   /// Takes the fitness of the members from `first` on. Slices may come in any order, and from
   /// several threads at once if they do not overlap.
   template <detail::fitness_range Range>
-  void tell_slice(std::size_t first, const Range& fitness) {
+  EGG_PER_TARGET void tell_slice(std::size_t first, const Range& fitness) {
     detail::require(options_.estimator == estimator_kind::plain,
                     "tell: this estimator needs to see what the members read: give `tell_slice` "
                     "their observations");
@@ -105,7 +108,7 @@ class optimizer {
 
   /// The same for members whose reads were recorded, which any estimator accepts.
   template <detail::fitness_range Range>
-  void tell_slice(const observations& seen, const Range& fitness) {
+  EGG_PER_TARGET void tell_slice(const observations& seen, const Range& fitness) {
     require_complete(seen);
     require_count(std::ranges::size(fitness), seen.count_);
     const auto entered = fitness_.enter(seen.origin_.first, fitness);
@@ -115,7 +118,7 @@ class optimizer {
 
   /// The same for the first members of a block, which records their reads itself.
   template <detail::fitness_range Range>
-  void tell_slice(experimental::block& block, const Range& fitness) {
+  EGG_PER_TARGET void tell_slice(experimental::block& block, const Range& fitness) {
     require_current(block.origin);
     detail::require(
         std::ranges::size(fitness) % 2 == 0 && std::ranges::size(fitness) <= block.members(),
@@ -125,7 +128,7 @@ class optimizer {
   }
 
   /// Once every member has been told, moves the weights toward those of higher fitness.
-  void finish_step() {
+  EGG_PER_TARGET void finish_step() {
     const std::span<const detail::fitness_key> fitness = fitness_.all();
     apply(options_.fitness == fitness_shaping::rank
               ? detail::shaped_step{detail::shape_ranks(fitness)}
@@ -134,20 +137,20 @@ class optimizer {
     fitness_.clear();
   }
 
-  [[nodiscard]] const optimizer_options& options() const { return options_; }
+  [[nodiscard]] EGG_PER_TARGET const optimizer_options& options() const { return options_; }
   /// Steps completed.
-  [[nodiscard]] std::uint64_t steps() const { return steps_; }
+  [[nodiscard]] EGG_PER_TARGET std::uint64_t steps() const { return steps_; }
   /// What was added, in order, without the first values.
-  [[nodiscard]] std::span<const parameter> parameters() const { return parameters_; }
+  [[nodiscard]] EGG_PER_TARGET std::span<const parameter> parameters() const { return parameters_; }
 
   /// The unperturbed weights, valid until the next `add` or the end of the step.
-  [[nodiscard]] matrix_view<const std::int8_t> weights(parameter_id id) const {
+  [[nodiscard]] EGG_PER_TARGET matrix_view<const std::int8_t> weights(parameter_id id) const {
     detail::require(id.index < parameters_.size(), "optimizer: no such parameter");
     return {device_->weights(id).data(), parameters_[id.index].rows, parameters_[id.index].cols};
   }
 
   /// The weights to evaluate, row-major: their average where one is kept, and else as they are.
-  [[nodiscard]] std::vector<std::int8_t> averaged_weights(parameter_id id) const {
+  [[nodiscard]] EGG_PER_TARGET std::vector<std::int8_t> averaged_weights(parameter_id id) const {
     const matrix_view<const std::int8_t> now = weights(id);
     std::vector<std::int8_t> values(now.data(), now.data() + now.rows() * now.cols());
     const auto average = device_->values<std::int32_t>(id, detail::slot::average);
@@ -158,7 +161,7 @@ class optimizer {
   }
 
   /// Sixteen hexadecimal digits that depend on every weight.
-  [[nodiscard]] std::string weights_hash() const {
+  [[nodiscard]] EGG_PER_TARGET std::string weights_hash() const {
     detail::digest hash;
     for (std::size_t i = 0; i < parameters_.size(); ++i)
       hash.add(std::as_bytes(device_->weights({i})));
@@ -166,24 +169,25 @@ class optimizer {
   }
 
   /// A block over the parameters added so far, for one thread. The optimiser must outlive it.
-  [[nodiscard]] std::unique_ptr<experimental::block> make_block(
+  [[nodiscard]] EGG_PER_TARGET std::unique_ptr<experimental::block> make_block(
       const experimental::block_request& request = {}) const {
     std::unique_ptr<experimental::block> made = device_->make_block(request);
     made->origin.owner = device_.get();
     return made;
   }
   /// Blocks that can usefully run at once.
-  [[nodiscard]] int threads() const { return device_->threads(); }
+  [[nodiscard]] EGG_PER_TARGET int threads() const { return device_->threads(); }
 
   /// Options, parameters and state as of the start of this step. They do not depend on the back
   /// end.
-  [[nodiscard]] std::vector<std::byte> save() const {
-    return detail::write_saved({options_, steps_, parameters_, state_views()});
+  [[nodiscard]] EGG_PER_TARGET std::vector<std::byte> save() const {
+    return detail::write_saved(
+        {options_, steps_, {parameters_.begin(), parameters_.end()}, state_views()});
   }
 
   /// An optimiser that continues exactly as the saved one would, with the same parameter ids.
-  static optimizer restore(std::span<const std::byte> bytes,
-                           const backend& where = native_backend()) {
+  EGG_PER_TARGET static optimizer restore(std::span<const std::byte> bytes,
+                                          const backend& where = native_backend()) {
     const detail::saved_optimizer saved = detail::read_saved(bytes);
     optimizer restored(saved.options, where);
     for (const parameter& spec : saved.parameters) restored.add(spec);
@@ -193,8 +197,9 @@ class optimizer {
 
   /// For a file format of your own: views of all that steps change. They are no snapshot, and are
   /// valid until the optimiser changes or moves.
-  [[nodiscard]] std::vector<state_view> state_views() const {
-    std::vector<state_view> arrays;
+  [[nodiscard]] EGG_PER_TARGET std::vector<state_view> state_views() const {
+    using detail::operator+;
+    detail::aligned_buffer<state_view> arrays;
     for_each_slot([&](parameter_id id, detail::slot part) {
       const detail::slot_traits& traits = detail::traits_of(part);
       arrays.push_back({traits.prefix + parameters_[id.index].name, traits.element_size,
@@ -203,11 +208,12 @@ class optimizer {
     if (options_.estimator != estimator_kind::plain) {
       arrays.push_back({"optimizer.fitness_scale", 8, {2}, std::as_bytes(std::span(&scale_, 1))});
     }
-    return arrays;
+    return {arrays.begin(), arrays.end()};
   }
 
   /// Takes arrays with the names, shapes and order that `state_views` gives, between two steps.
-  void set_state(std::uint64_t steps, std::span<const state_view> arrays) {
+  EGG_PER_TARGET void set_state(std::uint64_t steps, std::span<const state_view> arrays) {
+    using detail::operator+;
     detail::require(is_between_steps(), "set_state: some members have been told: finish the step");
     detail::require(steps <= detail::max_steps, "set_state: the step is out of range");
     const std::vector<state_view> own = state_views();
@@ -238,7 +244,7 @@ class optimizer {
   friend trainer;
   friend detail::driver;
 
-  [[nodiscard]] std::vector<detail::parameter_update> updates(
+  [[nodiscard]] EGG_PER_TARGET std::vector<detail::parameter_update> updates(
       std::int64_t gain = detail::q16_one) const {
     const population members = ask();
     std::vector<detail::parameter_update> all;
@@ -249,31 +255,32 @@ class optimizer {
     return all;
   }
 
-  [[nodiscard]] detail::shaped_step shape_step(
+  [[nodiscard]] EGG_PER_TARGET detail::shaped_step shape_step(
       std::span<const detail::difference_key> differences) const {
     return detail::shape_step(differences, options_, detail::fitness_scale::unpacked(scale_));
   }
 
-  void apply(const detail::shaped_step& step, detail::vote_pool pool) {
+  EGG_PER_TARGET void apply(const detail::shaped_step& step, detail::vote_pool pool) {
     device_->update(updates(step.gain), step.weights, pool);
     end_step(step.scale.packed());
   }
 
   /// From now on it takes integer scores in place of fitness, and shapes them by their plain mean,
   /// as a GPU does with the losses that stay on it.
-  void use_integer_scores() {
+  EGG_PER_TARGET void use_integer_scores() {
     fitness_ = detail::scoreboard<detail::fitness_key>(0);
     scores_ = detail::scoreboard<std::int64_t>(options_.population);
   }
-  [[nodiscard]] bool uses_integer_scores() const { return scores_.size() != 0; }
+  [[nodiscard]] EGG_PER_TARGET bool uses_integer_scores() const { return scores_.size() != 0; }
 
-  void tell_scores(experimental::block& block, std::span<const std::int64_t> scores) {
+  EGG_PER_TARGET void tell_scores(experimental::block& block,
+                                  std::span<const std::int64_t> scores) {
     require_current(block.origin);
     scores_.enter(block.origin.first, scores);
     if (options_.estimator != estimator_kind::plain) block.vote(shaped(scores));
   }
 
-  void finish_scored_step() {
+  EGG_PER_TARGET void finish_scored_step() {
     const std::span<const std::int64_t> scores = scores_.all();
     if (options_.estimator == estimator_kind::plain) {
       device_->update(updates(), detail::shape_fitness(scores, options_), {});
@@ -286,37 +293,40 @@ class optimizer {
   }
 
   /// For a step whose losses stayed on the device.
-  detail::step_totals finish_step_in(detail::residence& home) {
+  EGG_PER_TARGET detail::step_totals finish_step_in(detail::residence& home) {
     const detail::step_totals totals = home.finish_step(updates());
     end_step(detail::mean_in_q32(totals.differences, options_.population / 2));
     return totals;
   }
 
-  [[nodiscard]] bool is_between_steps() const { return fitness_.is_empty() && scores_.is_empty(); }
+  [[nodiscard]] EGG_PER_TARGET bool is_between_steps() const {
+    return fitness_.is_empty() && scores_.is_empty();
+  }
 
-  void end_step(detail::int128 scale) {
+  EGG_PER_TARGET void end_step(detail::int128 scale) {
     if (scale != 0) set_scale(scale);
     ++steps_;
     ++device_->epoch;
   }
 
-  static optimizer_options validated(const optimizer_options& options) {
+  EGG_PER_TARGET static optimizer_options validated(const optimizer_options& options) {
     detail::require_valid(options);
     return options;
   }
 
-  static void require_count(std::size_t fitnesses, std::size_t members) {
+  EGG_PER_TARGET static void require_count(std::size_t fitnesses, std::size_t members) {
     if (fitnesses == members) return;
     throw error("tell: got " + std::to_string(fitnesses) + " fitnesses for " +
                 std::to_string(members) + " members: give one for each");
   }
 
-  void require_current(const detail::member_origin& origin) const {
+  EGG_PER_TARGET void require_current(const detail::member_origin& origin) const {
     detail::require(origin.owner == device_.get() && origin.epoch == device_->epoch,
                     "tell: these members are of another step or optimiser, or were never loaded");
   }
 
-  void require_complete(const observations& seen) const {
+  EGG_PER_TARGET void require_complete(const observations& seen) const {
+    using detail::operator+;
     require_current(seen.origin_);
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
       const detail::credit_kind credit = device_->info({i}).credit;
@@ -329,15 +339,17 @@ class optimizer {
   }
 
   /// By the last step's scale, since this one's is not known until all have voted.
-  [[nodiscard]] std::vector<std::int8_t> shaped(std::span<const detail::fitness_key> keys) const {
+  [[nodiscard]] EGG_PER_TARGET std::vector<std::int8_t> shaped(
+      std::span<const detail::fitness_key> keys) const {
     return detail::shape_by_last_scale(detail::pair_differences(keys), options_,
                                        detail::fitness_scale::unpacked(scale_));
   }
-  [[nodiscard]] std::vector<std::int8_t> shaped(std::span<const std::int64_t> scores) const {
+  [[nodiscard]] EGG_PER_TARGET std::vector<std::int8_t> shaped(
+      std::span<const std::int64_t> scores) const {
     return detail::shape_pairs(scores, shaper_);
   }
 
-  void set_scale(detail::int128 scale) {
+  EGG_PER_TARGET void set_scale(detail::int128 scale) {
     scale_ = scale;
     if (!uses_integer_scores()) return;
     scale_ = std::clamp<detail::int128>(scale, 0, detail::int128{1} << 96);
@@ -345,7 +357,7 @@ class optimizer {
   }
 
   template <class Visit>
-  void for_each_slot(Visit visit) const {
+  EGG_PER_TARGET void for_each_slot(Visit visit) const {
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
       for (const detail::slot part : detail::all_slots) {
         if (detail::has_slot(device_->info({i}), part)) visit(parameter_id{i}, part);
@@ -355,7 +367,7 @@ class optimizer {
 
   optimizer_options options_;
   std::unique_ptr<detail::device> device_;
-  std::vector<parameter> parameters_;
+  detail::aligned_buffer<parameter> parameters_;
   std::uint64_t steps_ = 0;
   detail::scoreboard<detail::fitness_key> fitness_;
   detail::scoreboard<std::int64_t> scores_{0};

@@ -78,7 +78,7 @@ struct parameter {
   double decay_scale = 1;  ///< multiplies `weight_decay`
 };
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 // Each enumeration's names, in the order of its values.
 constexpr auto names_of(noise_kind /*type*/) { return std::array{"sign", "uniform", "gaussian"}; }
@@ -191,5 +191,5 @@ inline void require_valid(const parameter& spec, const optimizer_options& option
   }
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

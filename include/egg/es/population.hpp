@@ -23,7 +23,7 @@ class optimizer;
 class noise_slice {
  public:
   /// Valid while this object lives.
-  [[nodiscard]] perturbation view() const& {
+  [[nodiscard]] EGG_PER_TARGET perturbation view() const& {
     return {{a_.data(), members_, spec_.rank * spec_.a_size},
             {b_.data(), members_, spec_.rank * spec_.b_size},
             spec_.rank,
@@ -37,8 +37,8 @@ class noise_slice {
  private:
   friend class population;
 
-  noise_slice(const detail::device& device, const detail::noise_spec& spec, std::size_t first,
-              std::size_t members)
+  EGG_PER_TARGET noise_slice(const detail::device& device, const detail::noise_spec& spec,
+                             std::size_t first, std::size_t members)
       : spec_(spec),
         members_(members),
         a_(members * spec.rank * spec.a_size),
@@ -59,10 +59,11 @@ class noise_slice {
 /// and 2p + 1 are a pair, with opposite perturbations. The optimiser must outlive it.
 class population {
  public:
-  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] EGG_PER_TARGET std::size_t size() const { return size_; }
 
   /// The noise of `count` members from `first` on.
-  [[nodiscard]] noise_slice noise(parameter_id id, std::size_t first, std::size_t count) const {
+  [[nodiscard]] EGG_PER_TARGET noise_slice noise(parameter_id id, std::size_t first,
+                                                 std::size_t count) const {
     detail::require(id.index < specs_.size(), "population: no such parameter");
     require_members(first, count);
     return {*device_, specs_[id.index], first, count};
@@ -72,7 +73,7 @@ class population {
   /// egg. Integers round the perturbation, halves away from zero, and `double` holds it exactly.
   template <class T = std::int16_t>
     requires(std::floating_point<T> || (std::signed_integral<T> && sizeof(T) >= 2))
-  [[nodiscard]] std::vector<T> weights(parameter_id id, std::size_t member) const {
+  [[nodiscard]] EGG_PER_TARGET std::vector<T> weights(parameter_id id, std::size_t member) const {
     detail::require(estimator_ != estimator_kind::projected,
                     "population: estimator projected credits the products that members share, so "
                     "they cannot be written out: use `noise`, or another estimator");
@@ -104,14 +105,14 @@ class population {
   }
 
   /// An empty record of what `count` members from `first` on read. Both must be even.
-  [[nodiscard]] observations observe(std::size_t first, std::size_t count) const {
+  [[nodiscard]] EGG_PER_TARGET observations observe(std::size_t first, std::size_t count) const {
     require_members(first, count);
     detail::require(first % 2 == 0 && count % 2 == 0, "population: observe whole pairs");
     return {{device_, epoch_, first}, count};
   }
 
   /// Makes a block the members from `first` on, which must be even.
-  void load(experimental::block& block, std::size_t first) const {
+  EGG_PER_TARGET void load(experimental::block& block, std::size_t first) const {
     require_members(first, 1);
     detail::require(first % 2 == 0, "population: a block starts at an even member");
     detail::require(block.origin.owner == device_, "population: the block is another optimiser's");
@@ -125,15 +126,15 @@ class population {
   friend gpu_stream;
   friend optimizer;
 
-  population(const detail::device& device, const optimizer_options& options,
-             std::vector<detail::noise_spec> specs)
+  EGG_PER_TARGET population(const detail::device& device, const optimizer_options& options,
+                            std::vector<detail::noise_spec> specs)
       : device_(&device),
         size_(options.population),
         estimator_(options.estimator),
         epoch_(device.epoch),
         specs_(std::move(specs)) {}
 
-  void require_members(std::size_t first, std::size_t count) const {
+  EGG_PER_TARGET void require_members(std::size_t first, std::size_t count) const {
     detail::require(epoch_ == device_->epoch, "population: its step has ended: ask again");
     detail::require(first <= size_ && count <= size_ - first,
                     "population: those members reach past the end");

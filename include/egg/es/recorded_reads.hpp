@@ -15,7 +15,7 @@
 #include "egg/core/tasks.hpp"
 #include "egg/reference/projection.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 class recorded_reads {
  public:
@@ -141,4 +141,4 @@ class recorded_reads {
   std::map<std::size_t, std::vector<std::vector<std::uint32_t>>> rows_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

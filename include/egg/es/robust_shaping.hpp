@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "egg/core/aligned_buffer.hpp"
 #include "egg/core/fixed_point.hpp"
 #include "egg/core/tasks.hpp"
 #include "egg/es/fitness.hpp"
@@ -15,7 +16,7 @@
 #include "egg/es/shaping.hpp"
 #include "egg/reference/shaping.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// The mean size of a step's differences, outliers aside: mean · 2^(exponent − 32).
 struct fitness_scale {
@@ -50,7 +51,7 @@ inline std::int8_t with_sign_of(difference_key d, int size) {
 /// The largest size that is no outlier: 64 times the lower quartile of the finite sizes other than
 /// 0. That is 20 standard deviations of normal differences, and holds until three in four are huge.
 inline difference_key outlier_cutoff(std::span<const difference_key> differences) {
-  std::vector<difference_key> sizes;
+  aligned_buffer<difference_key> sizes;
   sizes.reserve(differences.size());
   for (const difference_key d : differences) {
     if (d != 0 && magnitude(d) != infinite_difference) sizes.push_back(magnitude(d));
@@ -150,4 +151,4 @@ inline shaped_step shape_step(std::span<const difference_key> differences,
   return step;
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -26,7 +26,7 @@ struct state_view {
   std::span<const std::byte> bytes{};
 };
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 /// All that a saved optimiser holds. The arrays point into memory that someone else owns.
 struct saved_optimizer {
@@ -70,7 +70,7 @@ void transfer(Archive& archive, Saved& saved) {
 struct byte_writer {
   std::vector<std::byte> bytes;
 
-  void append(std::span<const std::byte> more) {
+  EGG_SELF_CONTAINED void append(std::span<const std::byte> more) {
     bytes.resize(bytes.size() + more.size());
     std::ranges::copy_backward(more, bytes.end());
   }
@@ -136,7 +136,7 @@ struct byte_reader {
 
   /// It grows item by item, so a false count runs out of bytes before it takes much memory.
   template <class Item, class Each>
-  void list(std::vector<Item>& items, Each each) {
+  EGG_SELF_CONTAINED void list(std::vector<Item>& items, Each each) {
     for (std::uint64_t left = word(); left > 0; --left) each(items.emplace_back());
   }
 };
@@ -169,5 +169,5 @@ inline saved_optimizer read_saved(std::span<const std::byte> bytes) {
   return saved;
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

@@ -12,7 +12,7 @@
 #include "egg/es/options.hpp"
 #include "egg/es/shaping.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// √value in Q16, for value < 2³².
 constexpr std::int64_t sqrt_q16(std::uint64_t value) {
@@ -132,4 +132,4 @@ inline update_step step_for(const optimizer_options& options, std::uint64_t step
   return result;
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

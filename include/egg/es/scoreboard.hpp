@@ -13,7 +13,7 @@
 #include "egg/core/error.hpp"
 #include "egg/es/fitness.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// The fitnesses of a step, as they arrive: a `fitness_key` for each, or an int64 score as it is.
 /// Threads may enter slices that do not overlap.
@@ -88,4 +88,4 @@ class scoreboard {
       std::make_unique<std::atomic<std::size_t>>(0);
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

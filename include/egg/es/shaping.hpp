@@ -14,7 +14,7 @@
 #include "egg/es/options.hpp"
 #include "egg/reference/shaping.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 inline int128 pair_difference(std::span<const std::int64_t> fitness, std::size_t pair) {
   return int128{fitness[2 * pair]} - fitness[2 * pair + 1];
@@ -84,4 +84,4 @@ inline std::vector<std::int8_t> shape_fitness(std::span<const std::int64_t> fitn
   return shape_pairs(fitness, {shaping_of(options), mean_difference(fitness)});
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

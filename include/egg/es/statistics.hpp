@@ -19,7 +19,7 @@ struct value_statistics {
   double saturation = 0;  ///< the share that is at ±127 or beyond
 };
 
-inline value_statistics statistics_of(std::span<const std::int8_t> values) {
+EGG_PER_TARGET inline value_statistics statistics_of(std::span<const std::int8_t> values) {
   std::array<std::uint64_t, 256> counts{};
   for (const std::int8_t value : values) ++counts[static_cast<std::uint8_t>(value)];
   value_statistics result;
@@ -38,7 +38,8 @@ inline value_statistics statistics_of(std::span<const std::int8_t> values) {
 }
 
 /// The share of the values that differ between two copies of a tensor.
-inline double share_moved(std::span<const std::int8_t> before, std::span<const std::int8_t> after) {
+EGG_PER_TARGET inline double share_moved(std::span<const std::int8_t> before,
+                                         std::span<const std::int8_t> after) {
   detail::require(before.size() == after.size() && !before.empty(),
                   "share_moved: give two copies of one tensor");
   std::size_t moved = 0;

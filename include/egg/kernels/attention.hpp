@@ -25,7 +25,7 @@ struct attention_options {
   std::size_t length = dynamic;
 };
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 template <class Arch, std::size_t Size = dynamic>
 void attention_rows(const attention_task& task) {
@@ -117,16 +117,16 @@ inline attention_task checked_attention(const const_rows& q, const const_rows& k
   return {first, options.heads, options.sequences, room};
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 /// out = softmax(q kᵀ / √head size) v for each head, in Q4, where a query sees its own position and
 /// earlier ones. The rows of q are the last positions of k and v: all of them for a whole window,
 /// or one for a token against a cache, with the same result. `out` may be q, and otherwise overlaps
 /// no input.
 template <class Arch = arch::native, std::size_t HeadSize = dynamic>
-void attention(matrix_view<const std::int8_t> q, matrix_view<const std::int8_t> k,
-               matrix_view<const std::int8_t> v, matrix_view<std::int8_t> out,
-               const attention_options& options = {}) {
+EGG_PER_TARGET void attention(matrix_view<const std::int8_t> q, matrix_view<const std::int8_t> k,
+                              matrix_view<const std::int8_t> v, matrix_view<std::int8_t> out,
+                              const attention_options& options = {}) {
   const detail::attention_task task = detail::checked_attention(q, k, v, out, options);
   detail::require_static_head_size<HeadSize>(task.first.size);
   if (task.first.queries == 0) return;
@@ -139,7 +139,8 @@ void attention(matrix_view<const std::int8_t> q, matrix_view<const std::int8_t> 
 
 /// Turns every head of row i of x, in place, by the angles of position `first_position` + i.
 template <class Arch = arch::native, std::size_t HeadSize = dynamic>
-void rope(matrix_view<std::int8_t> x, const rope_table& table, std::size_t first_position = 0) {
+EGG_PER_TARGET void rope(matrix_view<std::int8_t> x, const rope_table& table,
+                         std::size_t first_position = 0) {
   detail::require_static_head_size<HeadSize>(table.head_size());
   detail::require(x.cols() % table.head_size() == 0, "rope: the head size must divide the width");
   detail::require(

@@ -10,7 +10,7 @@
 #include "egg/kernels/lanes.hpp"
 #include "egg/kernels/rules.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// The weighted sums that fit the registers beside their operands.
 template <class Arch>
@@ -98,4 +98,4 @@ struct turn_factors {
   i16<Arch> second;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -14,7 +14,7 @@
 #include "egg/core/attention_task.hpp"
 #include "egg/kernels/attention_lanes.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 template <class Arch, class T>
 EGG_INLINE wide<Arch> load_pairs(const T* values) {
@@ -198,4 +198,4 @@ EGG_KERNEL void block_rope(std::int16_t* values, std::size_t features, std::size
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

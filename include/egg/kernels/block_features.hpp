@@ -11,7 +11,7 @@
 #include "egg/kernels/noise.hpp"
 #include "egg/kernels/rules.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Where a member's first feature is. Each further one is `lanes` on.
 template <class Arch>
@@ -302,4 +302,4 @@ EGG_KERNEL void block_softmax_terms(const std::int16_t* logits, std::size_t feat
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -12,7 +12,7 @@
 #include "egg/kernels/rules.hpp"
 #include "egg/kernels/tiling.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Sets projections[side · rank + r] to ±x·bᵣ, and says how the terms follow from them.
 template <class Arch, std::size_t Depth>
@@ -283,4 +283,4 @@ bool block_product(const product_task& task) {
   return is_bounded;
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

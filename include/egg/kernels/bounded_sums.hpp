@@ -19,7 +19,7 @@
 #include "egg/core/row_summary.hpp"
 #include "egg/kernels/lanes.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 template <class Arch>
 concept has_bounded_atom = Arch::bounded_atom;
@@ -120,4 +120,4 @@ EGG_INLINE void accumulate_bounded(wide<Arch> (&sums)[Rows], strided<const std::
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -13,7 +13,7 @@
 #include "egg/kernels/float_product.hpp"
 #include "egg/kernels/float_rows.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Zero below 2⁻⁶⁰, since a subnormal product would be rounded.
 EGG_INLINE std::uint32_t bits_unless_tiny(float value) {
@@ -105,4 +105,4 @@ EGG_KERNEL void attend(const cached_attention_task& task) {
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -14,7 +14,7 @@
 #include "egg/reference/loss.hpp"
 
 namespace egg {
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 template <class Arch, std::size_t N>
 std::int32_t row_cross_entropy(const std::int16_t* logits, extent<N> classes,
@@ -57,13 +57,14 @@ EGG_KERNEL void cross_entropy_rows(const matrix_view<const std::int16_t>& logits
   }
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 /// For each row of int16 logits l, in sixteenths of a bit: log₂ Σ 2^(l/16) − l[target]/16, in
 /// units of 1/`loss_units_per_bit`. It is within 0.002 + classes · 2⁻²⁴ bits of the real value.
 template <class Arch = arch::native, class T, std::size_t M, std::size_t N>
-void cross_entropy(matrix_view<T, M, N> logits, std::span<const std::uint32_t> targets,
-                   std::span<std::int32_t> losses) {
+EGG_PER_TARGET void cross_entropy(matrix_view<T, M, N> logits,
+                                  std::span<const std::uint32_t> targets,
+                                  std::span<std::int32_t> losses) {
   detail::require(logits.cols() <= max_classes,
                   "cross_entropy: at most 262144 classes are allowed");
   detail::require_indices("cross_entropy: targets", targets, logits.rows(), logits.cols());

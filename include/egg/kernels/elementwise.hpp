@@ -18,7 +18,7 @@
 #include "egg/reference/perturb.hpp"
 
 namespace egg {
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 /// Sets out[k] to `on_lanes` of the inputs at k, or where there are no lanes to `on_scalars`.
 template <class Arch, std::size_t Cols, class OnScalars, class OnLanes, class... Inputs>
@@ -101,11 +101,11 @@ inline void require_indices(const char* what, std::span<const std::uint32_t> ind
   }
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 /// Applies an activation in place. `requantize` does the same inside a product.
 template <class Arch = arch::native, std::size_t M, std::size_t N>
-void activate(matrix_view<std::int8_t, M, N> values, activation function) {
+EGG_PER_TARGET void activate(matrix_view<std::int8_t, M, N> values, activation function) {
   if constexpr (detail::is_dispatched<Arch>) {
     Arch::kernels().activate(values, function);
   } else {
@@ -116,8 +116,9 @@ void activate(matrix_view<std::int8_t, M, N> values, activation function) {
 /// Row m of `out` becomes clip(table[token] + (multiplier · Σᵣ aᵣ[token] · bᵣ >> shift)), with
 /// member m's token and noise.
 template <class Arch = arch::native, std::size_t M, std::size_t N>
-void embed(matrix_view<const std::int8_t> table, std::span<const std::uint32_t> tokens,
-           const perturbation& noise, matrix_view<std::int8_t, M, N> out) {
+EGG_PER_TARGET void embed(matrix_view<const std::int8_t> table,
+                          std::span<const std::uint32_t> tokens, const perturbation& noise,
+                          matrix_view<std::int8_t, M, N> out) {
   detail::require_shape("embed: out", out, out.rows(), table.cols());
   detail::require_indices("embed: tokens", tokens, out.rows(), table.rows());
   detail::require_valid(noise, out.rows(), table.rows(), table.cols());
@@ -135,8 +136,8 @@ void embed(matrix_view<const std::int8_t> table, std::span<const std::uint32_t> 
 /// Row m of `out` becomes clip(values + (multiplier · Σᵣ aᵣ · bᵣ >> shift)), element by element,
 /// with member m's noise. `values` is one row.
 template <class Arch = arch::native, std::size_t M, std::size_t N>
-void perturb_vector(matrix_view<const std::int8_t> values, const perturbation& noise,
-                    matrix_view<std::int8_t, M, N> out) {
+EGG_PER_TARGET void perturb_vector(matrix_view<const std::int8_t> values, const perturbation& noise,
+                                   matrix_view<std::int8_t, M, N> out) {
   detail::require_shape("perturb_vector: values", values, 1, out.cols());
   detail::require_valid(noise, out.rows(), out.cols(), out.cols());
   detail::require(

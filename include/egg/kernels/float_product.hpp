@@ -9,7 +9,7 @@
 #include "egg/core/float_kernels.hpp"
 #include "egg/kernels/float_tiles.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Where term `k` of an output lies among panels of `Stored`.
 template <class Arch, class Stored>
@@ -70,4 +70,4 @@ EGG_KERNEL void float_product(const float_task& given) {
       });
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -9,7 +9,7 @@
 #include "egg/arch/floats.hpp"
 #include "egg/core/float_kernels.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 inline constexpr std::size_t partial_sums = 16;
 
@@ -116,4 +116,4 @@ EGG_KERNEL void float_gelu(strided<float> values, std::size_t rows) {
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -5,7 +5,7 @@
 #include "egg/kernels/float_product.hpp"
 #include "egg/kernels/float_rows.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 template <class Arch>
 inline constexpr float_kernels float_table = {
@@ -18,4 +18,4 @@ inline constexpr float_kernels float_table = {
     .softmax = float_softmax<Arch>,
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -9,7 +9,7 @@
 #include "egg/core/float_task.hpp"
 #include "egg/kernels/lanes.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Panels come from memory, so a product asks for them well ahead of its reads.
 template <std::size_t Bytes>
@@ -70,4 +70,4 @@ EGG_INLINE void for_each_float_tile(const float_result& out, AddTerms add_terms)
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -13,7 +13,7 @@
 #include "egg/kernels/packed_weights.hpp"
 
 namespace egg {
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 template <class Out, class X>
 void require_apart_from_operands(const Out& out, const X& x, const perturbation* noise) {
@@ -62,7 +62,7 @@ void checked_gemm(const X& x, const packed_weights<N, K, Arch>& weights, const p
   }
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 /// x wᵀ, for x of M × K and weights of N × K. `result` is one of:
 ///  - an M × N `matrix_view<std::int32_t>`, which receives the exact sums;
@@ -71,14 +71,16 @@ void checked_gemm(const X& x, const packed_weights<N, K, Arch>& weights, const p
 /// A result that overlaps an input is refused.
 template <class T, std::size_t M, std::size_t Depth, std::size_t N, std::size_t K, class Arch,
           class Result>
-void gemm(matrix_view<T, M, Depth> x, const packed_weights<N, K, Arch>& weights, Result&& result) {
+EGG_PER_TARGET void gemm(matrix_view<T, M, Depth> x, const packed_weights<N, K, Arch>& weights,
+                         Result&& result) {
   detail::checked_gemm(x, weights, nullptr, result);
 }
 
 /// The same with row m of x as member m: its sums gain
 /// (multiplier · Σᵣ (x·bᵣ) · aᵣ) >> shift, which is exact up to ±2³⁰ and saturates there.
 template <class T, std::size_t M, std::size_t Depth, class Packed, class Result>
-void gemm(matrix_view<T, M, Depth> x, const perturbed<Packed>& weights, Result&& result) {
+EGG_PER_TARGET void gemm(matrix_view<T, M, Depth> x, const perturbed<Packed>& weights,
+                         Result&& result) {
   detail::require(weights.noise().a.rows() == x.rows(),
                   "gemm: the perturbation needs one row for each row of x");
   detail::checked_gemm(x, weights.weights(), &weights.noise(), result);

@@ -12,7 +12,7 @@
 #include "egg/kernels/rules.hpp"
 #include "egg/kernels/staged_rows.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Calls `visit(row)(col, count)` for each vector of a patch. `count` is a constant for whole ones.
 template <class Arch, class Visit>
@@ -177,4 +177,4 @@ EGG_KERNEL void finish_gemm_patch(const gemm_task& task, const patch& part,
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -13,7 +13,7 @@
 #include "egg/reference/gru.hpp"
 
 namespace egg {
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 template <class Arch, std::size_t N>
 void sum_gate(const byte_rows& out, const gru_rows& rows, std::size_t member) {
@@ -82,7 +82,7 @@ void require_gru_apart(const X& x, const Cell& cell, const byte_rows& state,
           "gru_step: the state overlaps candidate_bias: give it memory of its own");
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 /// The parameters of a single-gate GRU. `Weights` is a `packed_weights`, or a `perturbed` of one.
 template <class Weights>
@@ -107,8 +107,9 @@ struct gru_cell {
 ///
 /// `workspace` has a row for each member, three times as wide as the state.
 template <class T, std::size_t M, std::size_t K, class Weights, std::size_t StateM, std::size_t N>
-void gru_step(matrix_view<T, M, K> x, const gru_cell<Weights>& cell,
-              matrix_view<std::int8_t, StateM, N> state, matrix_view<std::int8_t> workspace) {
+EGG_PER_TARGET void gru_step(matrix_view<T, M, K> x, const gru_cell<Weights>& cell,
+                             matrix_view<std::int8_t, StateM, N> state,
+                             matrix_view<std::int8_t> workspace) {
   static_assert(detail::extents_agree(M, StateM), "gru_step: x and the state need the same rows");
   const std::size_t members = x.rows();
   const std::size_t width = state.cols();

@@ -14,7 +14,7 @@
 #include "egg/kernels/packed_product.hpp"
 #include "egg/reference/gemm.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// The weights of some queries. Those of query i for keys j and j + 1, where j is even, are side by
 /// side at pairs[j · stride + 2i].
@@ -174,9 +174,8 @@ void head_attention(const head_task& task, std::int16_t* scratch) {
   }
 }
 
-/// Beside the 64 KiB in which a product stages its rows, this leaves a caller room on a stack of
-/// 128 KiB.
-inline constexpr std::size_t stack_scratch_size = 8192;
+/// With the 90 KiB of a product, this takes no more of the stack than `gemm` does.
+inline constexpr std::size_t stack_scratch_size = 4096;
 
 /// The heads from `first` on.
 template <class Arch, std::size_t Size>
@@ -192,4 +191,4 @@ template <class Arch, std::size_t Size>
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

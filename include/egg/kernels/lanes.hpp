@@ -8,7 +8,7 @@
 #include "egg/core/config.hpp"
 #include "egg/core/fixed_point.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 template <class Arch>
 using i8 = typename Arch::i8;
@@ -210,4 +210,4 @@ EGG_INLINE void widening_sums(wide<Arch> (&totals)[block_sides], std::size_t cou
   for (std::size_t first = 0; first < count - rest; first += Run) add_run(first, Run);
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

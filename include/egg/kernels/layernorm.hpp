@@ -14,7 +14,7 @@
 #include "egg/reference/layernorm.hpp"
 
 namespace egg {
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 template <class Arch, std::size_t N>
 void normalize_row(const std::int8_t* x, const std::int8_t* gain, const std::int8_t* bias,
@@ -99,15 +99,16 @@ inline void require_rescale_operands(const matrix_view<const std::int16_t>& x, c
           "rescale: out overlaps x: give it memory of its own");
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 /// The L1 norm of each row: out = clip(clip((x · gain · r) >> 15) + bias), with
 /// r = ⌊2¹⁵ / mean|x|⌋, at most 32,767. `gain` and `bias` are one row, or one for each row of x; a
 /// bias with no rows is zero. `out` may be x.
 template <class Arch = arch::native, class T, std::size_t M, std::size_t N, std::size_t OutM,
           std::size_t OutN>
-void layernorm(matrix_view<T, M, N> x, matrix_view<const std::int8_t> gain,
-               matrix_view<const std::int8_t> bias, matrix_view<std::int8_t, OutM, OutN> out) {
+EGG_PER_TARGET void layernorm(matrix_view<T, M, N> x, matrix_view<const std::int8_t> gain,
+                              matrix_view<const std::int8_t> bias,
+                              matrix_view<std::int8_t, OutM, OutN> out) {
   static_assert(detail::extents_agree(M, OutM) && detail::extents_agree(N, OutN),
                 "layernorm: out must have the shape of x");
   detail::require_layernorm_operands(x, gain, bias, out);
@@ -121,15 +122,15 @@ void layernorm(matrix_view<T, M, N> x, matrix_view<const std::int8_t> gain,
 /// The same without a bias.
 template <class Arch = arch::native, class T, std::size_t M, std::size_t N, std::size_t OutM,
           std::size_t OutN>
-void layernorm(matrix_view<T, M, N> x, matrix_view<const std::int8_t> gain,
-               matrix_view<std::int8_t, OutM, OutN> out) {
+EGG_PER_TARGET void layernorm(matrix_view<T, M, N> x, matrix_view<const std::int8_t> gain,
+                              matrix_view<std::int8_t, OutM, OutN> out) {
   layernorm<Arch>(x, gain, {}, out);
 }
 
 /// Brings each row of int16 values into int8 without clipping: out = round(x · peak / max|x|). The
 /// quotient is floored to 23 fractional bits, and a row of zeros stays zero.
 template <class Arch = arch::native, class T, std::size_t M, std::size_t N>
-void rescale(matrix_view<T, M, N> x, matrix_view<std::int8_t> out, int peak = 127) {
+EGG_PER_TARGET void rescale(matrix_view<T, M, N> x, matrix_view<std::int8_t> out, int peak = 127) {
   detail::require_rescale_operands(x, out, peak);
   if constexpr (detail::is_dispatched<Arch>) {
     Arch::kernels().rescale(x, peak, out);

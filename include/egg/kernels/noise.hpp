@@ -11,7 +11,7 @@
 #include "egg/core/tasks.hpp"
 #include "egg/kernels/lanes.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// The element that each 16-bit half-word stands for; for signs, that of its top bit.
 template <class Arch>
@@ -203,4 +203,4 @@ class noise_planes {
   std::size_t b_size_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -13,7 +13,7 @@
 #include "egg/kernels/tiling.hpp"
 #include "egg/reference/gemm.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 template <class Arch>
 std::size_t packed_size(std::size_t rows, std::size_t cols) {
@@ -102,4 +102,4 @@ EGG_KERNEL void packed_product(const gemm_task& task) {
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

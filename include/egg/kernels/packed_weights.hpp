@@ -13,9 +13,9 @@
 
 namespace egg {
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 struct packed_access;
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 /// An N × K weight matrix, copied into the private layout that `Arch` multiplies fastest.
 template <std::size_t N = dynamic, std::size_t K = dynamic, class Arch = arch::native>
@@ -25,7 +25,7 @@ class packed_weights {
  public:
   using architecture = Arch;
 
-  explicit packed_weights(matrix_view<const std::int8_t, N, K> weights)
+  EGG_PER_TARGET explicit packed_weights(matrix_view<const std::int8_t, N, K> weights)
       : rows_(weights.rows()), cols_(weights.cols()) {
     detail::require(cols() <= max_depth,
                     "packed_weights: more than 131071 columns could overflow a 32-bit sum");
@@ -38,8 +38,8 @@ class packed_weights {
     }
   }
 
-  [[nodiscard]] std::size_t rows() const { return rows_.size(); }
-  [[nodiscard]] std::size_t cols() const { return cols_.size(); }
+  [[nodiscard]] EGG_PER_TARGET std::size_t rows() const { return rows_.size(); }
+  [[nodiscard]] EGG_PER_TARGET std::size_t cols() const { return cols_.size(); }
 
   EGG_COPYABLE(packed_weights);
 
@@ -61,22 +61,23 @@ class perturbed {
  public:
   using architecture = typename Packed::architecture;
 
-  perturbed(const Packed& weights, const perturbation& noise) : weights_(&weights), noise_(noise) {
+  EGG_PER_TARGET perturbed(const Packed& weights, const perturbation& noise)
+      : weights_(&weights), noise_(noise) {
     detail::require(weights.cols() <= max_perturbed_depth,
                     "perturbed: more than 65535 columns could overflow a 32-bit sum");
     detail::require_valid(noise, noise.a.rows(), weights.rows(), weights.cols());
   }
   perturbed(const Packed&&, const perturbation&) = delete;
 
-  [[nodiscard]] const Packed& weights() const { return *weights_; }
-  [[nodiscard]] const perturbation& noise() const { return noise_; }
+  [[nodiscard]] EGG_PER_TARGET const Packed& weights() const { return *weights_; }
+  [[nodiscard]] EGG_PER_TARGET const perturbation& noise() const { return noise_; }
 
  private:
   const Packed* weights_;
   perturbation noise_;
 };
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 struct packed_access {
   template <class Packed>
@@ -85,5 +86,5 @@ struct packed_access {
   }
 };
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

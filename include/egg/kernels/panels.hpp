@@ -10,7 +10,7 @@
 #include "egg/kernels/bounded_sums.hpp"
 #include "egg/kernels/lanes.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 template <class Arch>
 EGG_INLINE constexpr std::size_t panel_size(std::size_t depth) {
@@ -57,4 +57,4 @@ EGG_INLINE void pack_panel(std::size_t depth, Term term, std::int8_t* panel,
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

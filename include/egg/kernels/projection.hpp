@@ -9,7 +9,7 @@
 #include "egg/kernels/noise.hpp"
 #include "egg/reference/projection.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 template <class Arch>
 EGG_KERNEL void block_project(const projection_task& given) {
@@ -64,4 +64,4 @@ EGG_KERNEL void block_credit(const std::int16_t* sums, std::size_t count,
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

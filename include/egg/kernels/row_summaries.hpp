@@ -10,7 +10,7 @@
 #include "egg/kernels/bounded_sums.hpp"
 #include "egg/kernels/lanes.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// One value for each of the two sums of each row of a group.
 using group_lanes = std::int16_t __attribute__((vector_size(2 * 2 * group_rows)));
@@ -117,4 +117,4 @@ EGG_KERNEL void summarize_rows(const strided<const std::int8_t> rows, const std:
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -9,7 +9,7 @@
 #include "egg/kernels/packed_product.hpp"
 #include "egg/kernels/scaled_product.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 template <class Arch>
 inline constexpr row_kernels row_table = {
@@ -31,4 +31,4 @@ inline constexpr row_kernels row_table = {
     .cross_entropy = cross_entropy_rows<Arch>,
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

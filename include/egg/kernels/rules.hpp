@@ -10,7 +10,7 @@
 #include "egg/core/tables.hpp"
 #include "egg/kernels/lanes.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// reference::rescale on a tile.
 template <class Arch>
@@ -182,4 +182,4 @@ struct softmax_sums {
   }
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -22,7 +22,7 @@ namespace egg {
 template <std::size_t N = dynamic, std::size_t K = dynamic, class Arch = arch::native>
 class scaled_weights {
  public:
-  explicit scaled_weights(matrix_view<const float, N, K> weights)
+  EGG_PER_TARGET explicit scaled_weights(matrix_view<const float, N, K> weights)
       : rows_(weights.rows()), cols_(weights.cols()) {
     constexpr std::size_t side = scaled_block_size;
     const std::size_t blocks = detail::blocks_in(cols());
@@ -44,8 +44,8 @@ class scaled_weights {
     }
   }
 
-  [[nodiscard]] std::size_t rows() const { return rows_.size(); }
-  [[nodiscard]] std::size_t cols() const { return cols_.size(); }
+  [[nodiscard]] EGG_PER_TARGET std::size_t rows() const { return rows_.size(); }
+  [[nodiscard]] EGG_PER_TARGET std::size_t cols() const { return cols_.size(); }
 
   EGG_COPYABLE(scaled_weights);
 
@@ -65,13 +65,16 @@ template <class Arch = arch::native>
 class scaled_rows {
  public:
   /// Zeros.
-  scaled_rows(std::size_t rows, std::size_t cols)
+  EGG_PER_TARGET scaled_rows(std::size_t rows, std::size_t cols)
       : values_(rows * detail::blocks_in(cols)), rows_(rows), cols_(cols) {}
 
-  explicit scaled_rows(matrix_view<const float> x) : scaled_rows(x.rows(), x.cols()) { assign(x); }
+  EGG_PER_TARGET explicit scaled_rows(matrix_view<const float> x)
+      : scaled_rows(x.rows(), x.cols()) {
+    assign(x);
+  }
 
   /// Replaces the rows from `first_row` on, without allocating. Threads may assign different rows.
-  void assign(matrix_view<const float> x, std::size_t first_row = 0) {
+  EGG_PER_TARGET void assign(matrix_view<const float> x, std::size_t first_row = 0) {
     detail::require(x.cols() == cols_ && first_row <= rows_ && x.rows() <= rows_ - first_row,
                     "scaled_rows: x must have as many columns, and rows that fit from first_row");
     const std::size_t blocks = detail::blocks_in(cols_);
@@ -83,8 +86,8 @@ class scaled_rows {
     }
   }
 
-  [[nodiscard]] std::size_t rows() const { return rows_; }
-  [[nodiscard]] std::size_t cols() const { return cols_; }
+  [[nodiscard]] EGG_PER_TARGET std::size_t rows() const { return rows_; }
+  [[nodiscard]] EGG_PER_TARGET std::size_t cols() const { return cols_; }
 
   EGG_COPYABLE(scaled_rows);
 
@@ -106,8 +109,8 @@ struct scaled_gemm_options {
 
 /// Any block of x wᵀ + bias, with the same bits however the product is cut up.
 template <std::size_t N, std::size_t K, class Arch>
-void gemm(const scaled_rows<Arch>& x, const scaled_weights<N, K, Arch>& weights,
-          matrix_view<float> y, const scaled_gemm_options& options = {}) {
+EGG_PER_TARGET void gemm(const scaled_rows<Arch>& x, const scaled_weights<N, K, Arch>& weights,
+                         matrix_view<float> y, const scaled_gemm_options& options = {}) {
   using detail::require;
   const std::size_t row = options.first_row;
   const std::size_t col = options.first_col;

@@ -13,7 +13,7 @@
 #include "egg/kernels/packed_product.hpp"
 #include "egg/reference/scaled.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 template <class Arch>
 inline constexpr std::size_t half_block_vectors = half_block / float_lanes<Arch>;
@@ -220,4 +220,4 @@ EGG_KERNEL void scaled_product(const scaled_task& given) {
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

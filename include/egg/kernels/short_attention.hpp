@@ -8,7 +8,7 @@
 #include "egg/core/attention_task.hpp"
 #include "egg/kernels/block_attention.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 inline constexpr std::size_t short_window = 32;
 inline constexpr std::size_t short_head_size = 32;
@@ -104,4 +104,4 @@ std::size_t attend_short_heads(const attention_task& task) {
   return done;
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

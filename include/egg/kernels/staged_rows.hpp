@@ -10,7 +10,7 @@
 #include "egg/kernels/lanes.hpp"
 #include "egg/kernels/row_summaries.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Rows that can be read to a multiple of `depth_unit`, and what the atom must know of them.
 struct ready_rows {
@@ -117,4 +117,4 @@ class staged_rows {
   ready_rows ready_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -26,7 +26,7 @@
 #include "egg/kernels/panels.hpp"
 #include "egg/kernels/staged_rows.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 inline constexpr std::size_t patch_sums = 2048;
 
@@ -226,4 +226,4 @@ void multiply(const strided<const std::int8_t> rows, const std::size_t row_count
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

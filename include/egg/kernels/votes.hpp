@@ -9,7 +9,7 @@
 #include "egg/kernels/noise.hpp"
 #include "egg/kernels/tiling.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// reference::credit for a vector of pairs. Pairs past the task's end have no fitness, so no
 /// credit.
@@ -162,4 +162,4 @@ void votes(const vote_task& task) {
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -10,7 +10,7 @@
 #include "egg/reference/gemm.hpp"
 #include "egg/reference/loss.hpp"
 
-namespace egg::detail::reference {
+namespace egg::detail::inline EGG_TARGET::reference {
 
 /// ⌊2¹² · 2^(−distance/16)⌋, for a score that lies `distance` below the highest.
 constexpr std::int32_t attention_weight(int distance) {
@@ -66,4 +66,4 @@ void rope(T* x, std::size_t features, const std::int16_t* turns, std::size_t hea
   }
 }
 
-}  // namespace egg::detail::reference
+}  // namespace egg::detail::inline EGG_TARGET::reference

@@ -10,7 +10,7 @@
 #include "egg/core/operands.hpp"
 #include "egg/core/tables.hpp"
 
-namespace egg::detail::reference {
+namespace egg::detail::inline EGG_TARGET::reference {
 
 /// Σ x[k] · w[k]. Exact for a depth up to 131,071.
 template <class X>
@@ -85,4 +85,4 @@ inline std::int8_t requantized(std::int32_t sum, const requantize& rule, std::si
   return activated(rescale(biased, {rule.shift, rule.multiplier}), rule.function);
 }
 
-}  // namespace egg::detail::reference
+}  // namespace egg::detail::inline EGG_TARGET::reference

@@ -5,7 +5,7 @@
 
 #include "egg/core/fixed_point.hpp"
 
-namespace egg::detail::reference {
+namespace egg::detail::inline EGG_TARGET::reference {
 
 /// The part of the state that the candidate sees.
 constexpr std::int8_t gated_state(int forget, int state) {
@@ -17,4 +17,4 @@ constexpr std::int8_t blended_state(int forget, int candidate, int state) {
   return clip8(state + (((forget + int8_limit) * (candidate - state)) >> 8));
 }
 
-}  // namespace egg::detail::reference
+}  // namespace egg::detail::inline EGG_TARGET::reference

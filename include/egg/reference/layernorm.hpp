@@ -5,7 +5,7 @@
 
 #include "egg/core/fixed_point.hpp"
 
-namespace egg::detail::reference {
+namespace egg::detail::inline EGG_TARGET::reference {
 
 /// The L1 norm of one row: out = clip(clip((x · gain · r) >> 15) + bias), with
 /// r = reciprocal_mean(Σ|x|). The product is below 2¹⁴ · 2¹⁵. `bias` may be null.
@@ -30,4 +30,4 @@ void rescale_to_peak(const std::int16_t* x, std::size_t features, int peak, Out*
   for (std::size_t k = 0; k < features; ++k) out[k] = from_q23(x[k] * factor);
 }
 
-}  // namespace egg::detail::reference
+}  // namespace egg::detail::inline EGG_TARGET::reference

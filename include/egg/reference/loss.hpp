@@ -7,7 +7,7 @@
 #include "egg/core/tables.hpp"
 #include "egg/core/tasks.hpp"
 
-namespace egg::detail::reference {
+namespace egg::detail::inline EGG_TARGET::reference {
 
 /// 2²⁵ · 2^(−distance/16), for a logit that lies `distance` below the largest.
 EGG_INLINE constexpr std::uint32_t softmax_term(int distance) {
@@ -47,4 +47,4 @@ constexpr std::int32_t loss_from_slices(const slice_terms* slices, std::size_t c
   return loss_from_terms(total, top - logit);
 }
 
-}  // namespace egg::detail::reference
+}  // namespace egg::detail::inline EGG_TARGET::reference

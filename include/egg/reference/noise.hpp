@@ -7,7 +7,7 @@
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/seed_law.hpp"
 
-namespace egg::detail::reference {
+namespace egg::detail::inline EGG_TARGET::reference {
 
 /// What 16 random bits yield: sixteen signs, top bit first, or one element of the other kinds.
 constexpr int noise_from_half(noise_kind kind, std::uint16_t bits, std::size_t element) {
@@ -57,4 +57,4 @@ inline std::int8_t initial_weight(std::uint64_t stream, std::uint64_t element, i
   return clip8(mean + ((normal * deviation + (std::int64_t{1} << 31)) >> 32));
 }
 
-}  // namespace egg::detail::reference
+}  // namespace egg::detail::inline EGG_TARGET::reference

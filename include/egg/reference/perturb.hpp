@@ -7,7 +7,7 @@
 #include "egg/core/fixed_point.hpp"
 #include "egg/core/operands.hpp"
 
-namespace egg::detail::reference {
+namespace egg::detail::inline EGG_TARGET::reference {
 
 /// clip(value + ((multiplier · Σᵣ aᵣ[a_index] · bᵣ[b_index]) >> shift)).
 inline std::int8_t perturbed_value(int value, const perturbation* noise, std::size_t member,
@@ -43,4 +43,4 @@ void perturb_vector(const std::int8_t* values, const perturbation* noise, matrix
   }
 }
 
-}  // namespace egg::detail::reference
+}  // namespace egg::detail::inline EGG_TARGET::reference

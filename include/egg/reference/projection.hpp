@@ -12,7 +12,7 @@
 #include "egg/core/config.hpp"
 #include "egg/core/fixed_point.hpp"
 
-namespace egg::detail::reference {
+namespace egg::detail::inline EGG_TARGET::reference {
 
 /// The running mean of the inputs, in Q8, is taken over the first input of each of these pairs.
 inline constexpr std::uint64_t sampled_pairs = 32;
@@ -64,4 +64,4 @@ constexpr std::int8_t projected_credit(int factor, int sum) {
   return clip8((factor * sum + (1 << 14)) >> 15);
 }
 
-}  // namespace egg::detail::reference
+}  // namespace egg::detail::inline EGG_TARGET::reference

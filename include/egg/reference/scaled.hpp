@@ -10,7 +10,7 @@
 #include "egg/core/float_task.hpp"
 #include "egg/core/nan.hpp"
 
-namespace egg::detail::reference {
+namespace egg::detail::inline EGG_TARGET::reference {
 
 /// The least scale of 8 significant bits, and at least 2⁻⁴⁰, that brings `peak` within 127, and the
 /// norm of each quarter of a block within 150.5 for inputs or 213.5 for weights. A quarter is the
@@ -97,4 +97,4 @@ inline void scaled_product(const scaled_task& task) {
   }
 }
 
-}  // namespace egg::detail::reference
+}  // namespace egg::detail::inline EGG_TARGET::reference

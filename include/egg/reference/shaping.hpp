@@ -6,7 +6,7 @@
 #include "egg/core/fixed_point.hpp"
 #include "egg/core/tasks.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// ⌊numerator / denominator⌋, both from 0 to 2¹²⁶, a bit at a time: AMD's GPUs have no routine for
 /// it.
@@ -67,4 +67,4 @@ class fitness_shaper {
   int128 dead_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -6,7 +6,7 @@
 
 #include "egg/core/matrix_view.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// A coefficient is written in this base, and each digit names a row in a table of its own.
 inline constexpr std::uint32_t transform_rows = 257;
@@ -34,4 +34,4 @@ constexpr std::uint32_t transformed_token(const token_rule& rule, strided<const 
 }
 
 }  // namespace reference
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

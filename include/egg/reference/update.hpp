@@ -10,7 +10,7 @@
 #include "egg/core/tables.hpp"
 #include "egg/core/tasks.hpp"
 
-namespace egg::detail::reference {
+namespace egg::detail::inline EGG_TARGET::reference {
 
 /// value / 2^shift, halves rounded up.
 EGG_INLINE constexpr std::int64_t rounded_shift(std::int64_t value, int shift) {
@@ -94,4 +94,4 @@ EGG_INLINE constexpr void update(const update_task& task) {
   if (task.average != nullptr) average_update(task);
 }
 
-}  // namespace egg::detail::reference
+}  // namespace egg::detail::inline EGG_TARGET::reference

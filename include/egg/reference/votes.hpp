@@ -7,7 +7,7 @@
 #include "egg/core/tasks.hpp"
 #include "egg/reference/noise.hpp"
 
-namespace egg::detail::reference {
+namespace egg::detail::inline EGG_TARGET::reference {
 
 /// fitness · a, over 2^credit_shift, halves rounded up. It lies in ±127.
 constexpr int credit(noise_kind kind, int fitness, int a) {
@@ -71,4 +71,4 @@ inline void row_votes(const noise_spec& spec, const row_credit* rows, std::size_
   }
 }
 
-}  // namespace egg::detail::reference
+}  // namespace egg::detail::inline EGG_TARGET::reference

@@ -15,7 +15,7 @@
 #include "egg/team/roster.hpp"
 #include "egg/team/wire.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// No rank returns before all have called.
 inline void barrier(roster& ranks) {
@@ -179,4 +179,4 @@ inline std::vector<state_piece> move_states(roster& ranks, std::span<const place
   return pieces;
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -29,7 +29,7 @@ struct team_driver_options {
   double snapshot_seconds = 1;
 };
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 class driver {
  public:
@@ -358,7 +358,7 @@ class driver {
   aligned_buffer<std::int64_t> sums_;
 };
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 /// Shares an optimiser's population among a team. Every rank makes the same optimiser, with all its
 /// parameters, and then a driver, which alone may change it from then on. The weights are those
@@ -368,12 +368,12 @@ class team_driver {
   /// Tells the optimiser, by `tell_slice`, the fitness of the `count` members from `first`.
   using scorer = std::function<void(const population&, std::size_t first, std::size_t count)>;
 
-  team_driver(optimizer& search, team ranks, const team_driver_options& options = {})
+  EGG_PER_TARGET team_driver(optimizer& search, team ranks, const team_driver_options& options = {})
       : search_(&search), driver_(search, std::move(ranks), options, 0, {}) {}
 
   /// One step, for which `score` may be called several times. After a loss it is called for earlier
   /// steps again, so a fitness must depend on nothing but the member and `optimizer::steps`.
-  void step(const scorer& score) {
+  EGG_PER_TARGET void step(const scorer& score) {
     detail::aligned_buffer<std::int8_t> no_states;
     driver_.step({[&](detail::member_range some) {
                     if (some.count > 0) score(search_->ask(), some.first, some.count);
@@ -381,6 +381,8 @@ class team_driver {
                   },
                   [&]() -> auto& { return no_states; }, [](detail::member_range /*share*/) {}});
   }
+
+  EGG_COPYABLE(team_driver);
 
  private:
   optimizer* search_;

@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "egg/core/config.hpp"
+
 namespace egg {
 
 /// It concerns the parameters whose votes follow from noise and fitness alone. Those that an
@@ -16,7 +18,7 @@ enum class exchange_kind : std::uint8_t {
   votes
 };
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 constexpr auto names_of(exchange_kind /*type*/) { return std::array{"auto", "fitness", "votes"}; }
 
@@ -48,5 +50,5 @@ class exchange_choice {
   std::uint64_t adding_up_ = UINT64_MAX;
 };
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

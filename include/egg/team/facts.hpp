@@ -16,7 +16,7 @@
 #include "egg/team/collectives.hpp"
 #include "egg/team/exchange.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Named values that all ranks must have alike.
 using facts = std::vector<std::pair<std::string, std::string>>;
@@ -66,4 +66,4 @@ inline void compare(roster& ranks, const facts& own, const std::string& advice) 
   require_well_formed(false);
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -15,7 +15,7 @@
 #include "egg/team/collectives.hpp"
 #include "egg/team/shares.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// What the driver shares out. It is asked again for steps that are replayed.
 struct workload {
@@ -166,4 +166,4 @@ class handover {
   bool has_refused_ = false;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

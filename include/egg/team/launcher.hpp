@@ -31,7 +31,7 @@ struct team_options {
 /// A program's work on each rank. It returns the exit status.
 using rank_main = std::function<int(const team&)>;
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 inline seconds checked_timeout(double timeout) {
   require_in_range("rank-timeout", timeout, 0.1, 1e6);
@@ -97,5 +97,5 @@ inline int run_rank(const team& ranks, const std::string& host, const team_optio
   return all.ranks.is_usage_failure() ? 2 : 1;
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

@@ -22,7 +22,7 @@
 #include "egg/core/error.hpp"
 #include "egg/team/transport.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// With ULFM, messages between the living go on undisturbed by a death, so one communicator serves
 /// throughout. Without it, a death ends the job.
@@ -150,4 +150,4 @@ class mpi_transport final : public transport {
   std::list<transfer> receiving_;  // in the order of arrival
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

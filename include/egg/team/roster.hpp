@@ -27,7 +27,7 @@
 #include "egg/team/transport.hpp"
 #include "egg/team/wire.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 using steady_clock = std::chrono::steady_clock;
 using seconds = std::chrono::duration<double>;
@@ -325,4 +325,4 @@ class roster {
   bool is_dismissed_ = false;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -12,7 +12,7 @@
 #include "egg/core/extent.hpp"
 #include "egg/team/collectives.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// A rank takes `cost` nanoseconds for each `unit` of members, or part of one.
 struct pace {
@@ -138,4 +138,4 @@ class balancer {
   std::vector<placement> shares_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -15,7 +15,7 @@
 #include "egg/es/optimizer.hpp"
 #include "egg/team/collectives.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Gives any members' states as they were when a run started or was resumed.
 using first_states = std::function<aligned_buffer<std::int8_t>(member_range)>;
@@ -121,4 +121,4 @@ class snapshots {
   std::deque<snapshot> kept_;  // one or two, the oldest first
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

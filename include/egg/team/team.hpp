@@ -19,7 +19,7 @@
 
 namespace egg {
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 /// A roster, and operations that all of its ranks finish or none does.
 class crew {
@@ -108,40 +108,42 @@ class crew {
 
 struct team_access;
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 /// The ranks that work on one run; by default, this process alone. Copies are the same team. All
 /// ranks make the same calls on it and on what uses it, in the same order, each from one thread.
 class team {
  public:
-  team() : crew_(std::make_shared<detail::crew>(nullptr, detail::seconds{})) {}
+  EGG_PER_TARGET team() : crew_(std::make_shared<detail::crew>(nullptr, detail::seconds{})) {}
 
   /// It keeps its number when others are lost.
-  [[nodiscard]] std::size_t rank() const { return crew_->ranks.rank(); }
+  [[nodiscard]] EGG_PER_TARGET std::size_t rank() const { return crew_->ranks.rank(); }
   /// The ranks that are still present.
-  [[nodiscard]] std::size_t size() const { return crew_->ranks.size(); }
+  [[nodiscard]] EGG_PER_TARGET std::size_t size() const { return crew_->ranks.size(); }
   /// Whether this is the first of them, which is the one to print and write.
-  [[nodiscard]] bool leads() const { return crew_->ranks.place() == 0; }
+  [[nodiscard]] EGG_PER_TARGET bool leads() const { return crew_->ranks.place() == 0; }
   /// A line for each rank that has died or fallen silent.
-  [[nodiscard]] const std::vector<std::string>& lost_ranks() const {
+  [[nodiscard]] EGG_PER_TARGET const std::vector<std::string>& lost_ranks() const {
     return crew_->ranks.lost_ranks();
   }
 
   /// A value from each rank, in their order, so that all can take one decision.
   template <class T>
     requires std::is_trivially_copyable_v<T>
-  [[nodiscard]] std::vector<T> gather(const T& own) const {
+  [[nodiscard]] EGG_PER_TARGET std::vector<T> gather(const T& own) const {
     return crew_->gather(own);
   }
 
+  EGG_COPYABLE(team);
+
  private:
   friend detail::team_access;
-  explicit team(std::shared_ptr<detail::crew> crew) : crew_(std::move(crew)) {}
+  EGG_PER_TARGET explicit team(std::shared_ptr<detail::crew> crew) : crew_(std::move(crew)) {}
 
   std::shared_ptr<detail::crew> crew_;
 };
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 struct team_access {
   static crew& of(const team& ranks) { return *ranks.crew_; }
@@ -152,5 +154,5 @@ struct team_access {
   }
 };
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

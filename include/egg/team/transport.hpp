@@ -6,7 +6,9 @@
 #include <optional>
 #include <vector>
 
-namespace egg::detail {
+#include "egg/core/config.hpp"
+
+namespace egg::detail::inline EGG_TARGET {
 
 using payload = std::vector<std::byte>;
 
@@ -36,4 +38,4 @@ class transport {
   [[nodiscard]] virtual std::vector<std::size_t> dead() = 0;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

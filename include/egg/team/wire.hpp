@@ -15,7 +15,7 @@
 #include "egg/core/tasks.hpp"
 #include "egg/team/transport.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 inline void require_well_formed(bool condition) {
   require(condition, "the ranks are out of step: make the same calls on all, with the same egg");
@@ -141,4 +141,4 @@ inline void unpack_sums(std::span<const std::byte>& packed, std::span<std::int64
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

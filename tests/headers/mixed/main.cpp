@@ -1,0 +1,19 @@
+// Without arguments, runs only the kernels and optimiser that were built for any processor. With
+// one, also passes objects from each file to the other.
+
+#include <string>
+
+#include "user.hpp"
+
+int main(int count, char** /*arguments*/) {
+  using namespace mixed;
+  const auto result = [](auto make, auto use) {
+    objects made = make();
+    return use(made.search, made.turns, made.packed);
+  };
+  const std::string expected = result(plain::make, plain::use);
+  if (count == 1) return 0;
+  const bool agree =
+      result(plain::make, wide::use) == expected && result(wide::make, plain::use) == expected;
+  return agree && plain::train() == wide::train() ? 0 : 1;
+}
