@@ -41,8 +41,9 @@ class gpt2_model {
   using logit_taker = std::function<void(std::size_t first, matrix_view<const float> logits)>;
 
   /// `where` is a CPU back end of egg::portable.
-  static gpt2_model load(const std::filesystem::path& folder, const gpt2_options& options = {},
-                         const backend& where = portable_backend()) {
+  EGG_PER_TARGET static gpt2_model load(const std::filesystem::path& folder,
+                                        const gpt2_options& options = {},
+                                        const backend& where = portable_backend()) {
     detail::require_in_range<std::size_t>("batch", options.batch, 1, 4096);
     const detail::variant& kernels = detail::find_variant(where.name());
     detail::gpt2_checkpoint file(folder);
@@ -59,19 +60,19 @@ class gpt2_model {
     return {std::move(network), std::move(tokenizer)};
   }
 
-  [[nodiscard]] const gpt2_tokenizer& tokenizer() const { return tokenizer_; }
+  [[nodiscard]] EGG_PER_TARGET const gpt2_tokenizer& tokenizer() const { return tokenizer_; }
   /// The most tokens that it can hold.
-  [[nodiscard]] std::size_t context() const { return network_.config().context; }
+  [[nodiscard]] EGG_PER_TARGET std::size_t context() const { return network_.config().context; }
   /// The tokens that it holds.
-  [[nodiscard]] std::size_t position() const { return position_; }
+  [[nodiscard]] EGG_PER_TARGET std::size_t position() const { return position_; }
   /// The packed weights, all of which each decoded token reads.
-  [[nodiscard]] std::size_t weight_bytes() const { return network_.weight_bytes(); }
+  [[nodiscard]] EGG_PER_TARGET std::size_t weight_bytes() const { return network_.weight_bytes(); }
 
   /// Forgets all but the first `kept` tokens.
-  void rewind(std::size_t kept = 0) { position_ = std::min(position_, kept); }
+  EGG_PER_TARGET void rewind(std::size_t kept = 0) { position_ = std::min(position_, kept); }
 
   /// Reads further tokens, and gives the logits after the last. They last until the next call.
-  std::span<const float> read(std::span<const std::uint32_t> tokens) {
+  EGG_PER_TARGET std::span<const float> read(std::span<const std::uint32_t> tokens) {
     detail::require(!tokens.empty(), "gpt2: there is no token to read");
     require_room(tokens);
     for (; tokens.size() > network_.batch(); tokens = tokens.subspan(network_.batch()))
@@ -82,7 +83,7 @@ class gpt2_model {
   }
 
   /// The same, with the logits after every token.
-  void read(std::span<const std::uint32_t> tokens, const logit_taker& take) {
+  EGG_PER_TARGET void read(std::span<const std::uint32_t> tokens, const logit_taker& take) {
     require_room(tokens);
     constexpr std::size_t most_rows = detail::gpt2_network::logit_rows;
     for (std::size_t first = 0; first < tokens.size(); first += network_.batch()) {
@@ -96,8 +97,8 @@ class gpt2_model {
   /// Continues `options.prompt`, or a new document if that is empty, for `options.length` tokens or
   /// until it draws <|endoftext|>. `take` gets each token's bytes as it is drawn. When the context
   /// is full, its older half is dropped.
-  std::vector<std::uint32_t> generate(const sample_options& options,
-                                      const std::function<void(std::string_view)>& take = {}) {
+  EGG_PER_TARGET std::vector<std::uint32_t> generate(
+      const sample_options& options, const std::function<void(std::string_view)>& take = {}) {
     detail::require_valid(options);
     std::vector<std::uint32_t> text = tokenizer_.encode(options.prompt);
     if (text.empty()) text.push_back(tokenizer_.end_of_text());
@@ -131,8 +132,8 @@ class gpt2_model {
 
   /// Over consecutive windows of 1,024 tokens, or of the context if that is shorter. The last is as
   /// short as it comes, and no start token is added. `progress` gets the count of tokens done.
-  gpt2_score perplexity(std::span<const std::uint32_t> tokens,
-                        const std::function<void(std::size_t)>& progress = {}) {
+  EGG_PER_TARGET gpt2_score perplexity(std::span<const std::uint32_t> tokens,
+                                       const std::function<void(std::size_t)>& progress = {}) {
     const std::size_t window = std::min<std::size_t>(context(), 1024);
     detail::require(tokens.size() >= 2 && window >= 2,
                     "a perplexity needs at least two tokens: give a longer text");
@@ -157,32 +158,34 @@ class gpt2_model {
     return {std::exp(nats / static_cast<double>(predicted)), predicted};
   }
 
+  EGG_MOVABLE(gpt2_model);
+
  private:
   /// The commonest tokens, since the sizes of features hardly depend on the rest.
   static constexpr std::string_view probe =
       "The hen, it is said, laid 12 eggs in a day.\n\n\"Of those I sold two,\" she wrote to "
       "me:\nand that was all.";
 
-  gpt2_model(detail::gpt2_network network, gpt2_tokenizer tokenizer)
+  EGG_PER_TARGET gpt2_model(detail::gpt2_network network, gpt2_tokenizer tokenizer)
       : network_(std::move(network)), tokenizer_(std::move(tokenizer)) {}
 
-  void require_known(std::span<const std::uint32_t> tokens) const {
+  EGG_PER_TARGET void require_known(std::span<const std::uint32_t> tokens) const {
     detail::require(tokens.empty() || std::ranges::max(tokens) < network_.config().vocabulary,
                     "gpt2: a token's id is outside the vocabulary");
   }
 
-  void require_room(std::span<const std::uint32_t> tokens) const {
+  EGG_PER_TARGET void require_room(std::span<const std::uint32_t> tokens) const {
     detail::require(tokens.size() <= context() - position_,
                     "gpt2: the tokens would pass the end of the context: rewind first");
     require_known(tokens);
   }
 
-  void read_batch(std::span<const std::uint32_t> tokens, std::size_t wanted) {
+  EGG_PER_TARGET void read_batch(std::span<const std::uint32_t> tokens, std::size_t wanted) {
     network_.read(tokens, position_, wanted);
     position_ += tokens.size();
   }
 
-  [[nodiscard]] detail::softmax_total softmax(std::span<const float> logits) const {
+  [[nodiscard]] EGG_PER_TARGET detail::softmax_total softmax(std::span<const float> logits) const {
     const auto total = network_.engine().floats().softmax(logits.data(), logits.size());
     if (!detail::is_finite(total.sum))
       network_.file().refuse("its weights give logits that are not finite");
@@ -191,7 +194,8 @@ class gpt2_model {
 
   /// To the sampler's sixteenths of a bit. Only the very largest logit becomes zero, so that a
   /// temperature of zero takes it.
-  void to_scores(std::span<const float> logits, std::span<std::int16_t> scores) const {
+  EGG_PER_TARGET void to_scores(std::span<const float> logits,
+                                std::span<std::int16_t> scores) const {
     constexpr float per_nat = 16 * std::numbers::log2e_v<float>;
     const float top = softmax(logits).top;
     for (std::size_t c = 0; c < logits.size(); ++c) {

@@ -25,7 +25,7 @@
 #include "egg/io/file_error.hpp"
 #include "egg/io/system.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Writes a file so that, whenever the process or the machine stops, the target is either the old
 /// file or the whole new one. Only a killed process leaves its `.egg-N.tmp` beside the target.
@@ -166,4 +166,4 @@ inline void require_writable(const std::filesystem::path& target, std::uint64_t 
   atomic_file(target).require_room(bytes);
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -12,9 +12,11 @@
 #include <string>
 #include <vector>
 
+#include "egg/core/config.hpp"
+
 /// Linux control groups, versions 1 and 2. `root` is "/", or a mock of it. Where the files do not
 /// exist there is no limit.
-namespace egg::detail::cgroup {
+namespace egg::detail::inline EGG_TARGET::cgroup {
 
 inline constexpr std::uint64_t unlimited = std::numeric_limits<std::uint64_t>::max();
 
@@ -106,4 +108,4 @@ inline std::uint64_t memory_limit(const std::filesystem::path& root) {
   return limit;
 }
 
-}  // namespace egg::detail::cgroup
+}  // namespace egg::detail::inline EGG_TARGET::cgroup

@@ -23,16 +23,19 @@ namespace egg {
 /// mapped, and must not change while it lives.
 class corpus {
  public:
-  corpus() = default;
+  EGG_PER_TARGET corpus() = default;
 
   /// Reads files, folders, pipes and `-` (standard input) in the order given, unpacking zstd. A
   /// folder gives the regular files under it, sorted bytewise, except for names that start with a
   /// dot. Throws unless every file is read whole and one of them has text.
-  static corpus load(const std::vector<std::filesystem::path>& paths) { return load(paths, {}); }
+  EGG_PER_TARGET static corpus load(const std::vector<std::filesystem::path>& paths) {
+    return load(paths, {});
+  }
 
   /// The same for files of token ids, each a little-endian uint32, unless `vocab` is the default
   /// one. Every id is checked.
-  static corpus load(const std::vector<std::filesystem::path>& paths, const vocabulary& vocab) {
+  EGG_PER_TARGET static corpus load(const std::vector<std::filesystem::path>& paths,
+                                    const vocabulary& vocab) {
     detail::require(!paths.empty(), "no corpus was given: name a file or a folder");
     const auto loaded = std::make_shared<const detail::loaded_files>(paths);
     layout whole(loaded, {loaded, &loaded->names()}, vocab);
@@ -49,26 +52,29 @@ class corpus {
   }
 
   /// Text in memory, treated as one file.
-  static corpus from_bytes(std::string bytes) { return in_memory(std::move(bytes), {}); }
+  EGG_PER_TARGET static corpus from_bytes(std::string bytes) {
+    return in_memory(std::move(bytes), {});
+  }
 
   /// Token ids in memory, treated as one file.
-  static corpus from_tokens(std::span<const std::uint32_t> tokens, const vocabulary& vocab) {
+  EGG_PER_TARGET static corpus from_tokens(std::span<const std::uint32_t> tokens,
+                                           const vocabulary& vocab) {
     std::string bytes;
     for (const std::uint32_t token : tokens) detail::append_word(bytes, token);
     require_ids("corpus::from_tokens", std::as_bytes(std::span(bytes)), vocab);
     return in_memory(vocab.is_bytes() ? std::string(tokens.begin(), tokens.end()) : bytes, vocab);
   }
 
-  [[nodiscard]] const vocabulary& vocab() const {
+  [[nodiscard]] EGG_PER_TARGET const vocabulary& vocab() const {
     static const vocabulary bytes;
     return layout_ ? layout_->vocab : bytes;
   }
 
   /// In tokens.
-  [[nodiscard]] std::uint64_t size() const { return layout_ ? layout_->size : 0; }
+  [[nodiscard]] EGG_PER_TARGET std::uint64_t size() const { return layout_ ? layout_->size : 0; }
 
   /// `count` tokens from `begin`, without copying them. Throws if they pass the end.
-  [[nodiscard]] corpus slice(std::uint64_t begin, std::uint64_t count) const {
+  [[nodiscard]] EGG_PER_TARGET corpus slice(std::uint64_t begin, std::uint64_t count) const {
     if (begin > size() || count > size() - begin) {
       throw error("corpus::slice: " + std::to_string(count) + " tokens from " +
                   std::to_string(begin) + " pass the end: keep within " + std::to_string(size()));
@@ -86,7 +92,7 @@ class corpus {
 
   /// A digest of the tokens, the vocabulary and where files start, but not of names or compression.
   /// Each call reads the whole text.
-  [[nodiscard]] std::string fingerprint() const {
+  [[nodiscard]] EGG_PER_TARGET std::string fingerprint() const {
     detail::digest digest;
     if (!vocab().is_bytes()) digest.add(vocab().stored());
     if (layout_) {
@@ -97,15 +103,15 @@ class corpus {
 
   /// Every file that `load` read, empty ones included; standard input is `/dev/stdin`. A slice has
   /// the files of the whole.
-  [[nodiscard]] const std::vector<std::filesystem::path>& files() const {
+  [[nodiscard]] EGG_PER_TARGET const std::vector<std::filesystem::path>& files() const {
     static const std::vector<std::filesystem::path> none;
     return layout_ && layout_->files ? *layout_->files : none;
   }
 
   /// With p = (position + i) mod size(), `targets[i]` is token p and `inputs[i]` is token p − 1, or
   /// 0 where p is the first of a file or of the slice. The spans have equal lengths.
-  void read(std::uint64_t position, std::span<std::uint32_t> inputs,
-            std::span<std::uint32_t> targets) const {
+  EGG_PER_TARGET void read(std::uint64_t position, std::span<std::uint32_t> inputs,
+                           std::span<std::uint32_t> targets) const {
     const std::size_t count = targets.size();
     if (position < size() && inputs.size() == count && count > 0) [[likely]] {
       const piece& source = piece_at(position);
@@ -116,6 +122,8 @@ class corpus {
     }
     read_across_pieces(position, inputs, targets);
   }
+
+  EGG_COPYABLE(corpus);
 
  private:
   /// A file, or the part of one that lies in a slice. Never empty.
@@ -139,15 +147,15 @@ class corpus {
     std::vector<std::size_t> bucket_pieces;
     int bucket_shift = 0;
 
-    layout(std::shared_ptr<const void> owner, file_list names, vocabulary ids)
+    EGG_PER_TARGET layout(std::shared_ptr<const void> owner, file_list names, vocabulary ids)
         : storage(std::move(owner)), files(std::move(names)), vocab(std::move(ids)) {}
 
-    void append(std::span<const std::byte> bytes) {
+    EGG_PER_TARGET void append(std::span<const std::byte> bytes) {
       const std::uint64_t begin = std::exchange(size, size + bytes.size() / token_bytes);
       if (size > begin) pieces.push_back({begin, size, bytes});
     }
 
-    void fill_buckets() {
+    EGG_PER_TARGET void fill_buckets() {
       if (pieces.empty()) return;
       while ((size >> bucket_shift) > pieces.size()) ++bucket_shift;
       for (std::size_t index = 0; index < pieces.size(); ++index) {
@@ -157,13 +165,13 @@ class corpus {
     }
   };
 
-  explicit corpus(layout appended) {
+  EGG_PER_TARGET explicit corpus(layout appended) {
     appended.fill_buckets();
     layout_ = std::make_shared<const layout>(std::move(appended));
   }
 
   /// Positions are random, so this search selects where `std::upper_bound` would mispredict.
-  [[nodiscard]] const piece& piece_at(std::uint64_t position) const {
+  [[nodiscard]] EGG_PER_TARGET const piece& piece_at(std::uint64_t position) const {
     const std::vector<piece>& pieces = layout_->pieces;
     const std::size_t bucket = position >> layout_->bucket_shift;
     std::size_t first = layout_->bucket_pieces[bucket];
@@ -175,15 +183,16 @@ class corpus {
     return pieces[first];
   }
 
-  static corpus in_memory(std::string bytes, const vocabulary& vocab) {
+  EGG_PER_TARGET static corpus in_memory(std::string bytes, const vocabulary& vocab) {
     const auto text = std::make_shared<const std::string>(std::move(bytes));
     layout whole(text, nullptr, vocab);
     whole.append(std::as_bytes(std::span(*text)));
     return corpus(std::move(whole));
   }
 
-  static void require_ids(const std::filesystem::path& name, std::span<const std::byte> bytes,
-                          const vocabulary& vocab) {
+  EGG_PER_TARGET static void require_ids(const std::filesystem::path& name,
+                                         std::span<const std::byte> bytes,
+                                         const vocabulary& vocab) {
     constexpr std::size_t word = detail::stored_word_bytes;
     if (bytes.size() % word != 0) {
       detail::throw_file_error(name, "its length, " + std::to_string(bytes.size()) +
@@ -203,8 +212,9 @@ class corpus {
   }
 
   /// Tokens that lie in one piece.
-  void read_run(const piece& source, std::uint64_t position, std::span<std::uint32_t> inputs,
-                std::span<std::uint32_t> targets) const {
+  EGG_PER_TARGET void read_run(const piece& source, std::uint64_t position,
+                               std::span<std::uint32_t> inputs,
+                               std::span<std::uint32_t> targets) const {
     const std::byte* bytes = source.bytes.data();
     const auto token = [bytes, is_byte = layout_->token_bytes == 1](std::uint64_t index) {
       return is_byte ? std::to_integer<std::uint32_t>(bytes[index])
@@ -219,8 +229,9 @@ class corpus {
   }
 
   // Out of line, so that `read` stays small enough to be inlined.
-  [[gnu::noinline]] void read_across_pieces(std::uint64_t position, std::span<std::uint32_t> inputs,
-                                            std::span<std::uint32_t> targets) const {
+  EGG_PER_TARGET [[gnu::noinline]] void read_across_pieces(std::uint64_t position,
+                                                           std::span<std::uint32_t> inputs,
+                                                           std::span<std::uint32_t> targets) const {
     detail::require(inputs.size() == targets.size(),
                     "corpus::read: inputs and targets differ in length: make them equal");
     if (targets.empty()) return;

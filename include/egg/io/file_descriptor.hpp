@@ -4,7 +4,9 @@
 
 #include <utility>
 
-namespace egg::detail {
+#include "egg/core/config.hpp"
+
+namespace egg::detail::inline EGG_TARGET {
 
 /// Owns what `open` returned, failure included.
 class file_descriptor {
@@ -29,4 +31,4 @@ class file_descriptor {
   int number_ = -1;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -9,7 +9,7 @@
 #include "egg/core/error.hpp"
 #include "egg/io/printable.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Throws "path: problem". File names and text quoted from a file may hold any byte, so both are
 /// escaped to keep the message one harmless line.
@@ -52,4 +52,4 @@ inline const char* advice_for_error_number(int error_number) {
                              "): " + advice_for_error_number(error_number));
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

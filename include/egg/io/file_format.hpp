@@ -10,7 +10,7 @@
 
 // `head` is the start of a file. Each signature fixes 27 bits or more, so random bytes practically
 // never match one.
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 inline constexpr std::string_view zstd_signature = "\x28\xb5\x2f\xfd";
 
@@ -66,4 +66,4 @@ inline void require_text_or_zstd(const std::filesystem::path& name, std::string_
   }
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

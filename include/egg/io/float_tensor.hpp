@@ -11,7 +11,7 @@
 
 #include "egg/io/safetensors.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Exact. A subnormal is its low ten bits times 2⁻²⁴.
 inline float from_half(std::uint32_t bits) {
@@ -79,4 +79,4 @@ class float_tensor {
   bool is_half_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

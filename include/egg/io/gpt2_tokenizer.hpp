@@ -20,7 +20,7 @@
 #include "egg/io/word_splitter.hpp"
 
 namespace egg {
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 /// Both files write a byte as one character: a visible one of Latin-1 as itself, and the other 68,
 /// in order, as U+0100 onwards. Nothing if `written` has any other character.
@@ -42,24 +42,24 @@ inline std::optional<std::string> bytes_written_as(std::string_view written) {
   return bytes;
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 class gpt2_tokenizer {
  public:
-  static gpt2_tokenizer load(const std::filesystem::path& folder) {
+  EGG_PER_TARGET static gpt2_tokenizer load(const std::filesystem::path& folder) {
     gpt2_tokenizer made;
     const id_table ids = made.read_vocabulary(detail::model_file(folder, "vocab.json"));
     made.read_merges(detail::model_file(folder, "merges.txt"), ids);
     return made;
   }
 
-  [[nodiscard]] const vocabulary& vocab() const { return vocab_; }
+  [[nodiscard]] EGG_PER_TARGET const vocabulary& vocab() const { return vocab_; }
 
   /// The id of <|endoftext|>, which stands between documents.
-  [[nodiscard]] std::uint32_t end_of_text() const { return end_of_text_; }
+  [[nodiscard]] EGG_PER_TARGET std::uint32_t end_of_text() const { return end_of_text_; }
 
   /// Any bytes are allowed, and `decode` gives them back.
-  [[nodiscard]] std::vector<std::uint32_t> encode(std::string_view text) const {
+  [[nodiscard]] EGG_PER_TARGET std::vector<std::uint32_t> encode(std::string_view text) const {
     std::vector<std::uint32_t> ids;
     // Most words have come before, so each points to where its ids first stood.
     constexpr std::size_t most_known = std::size_t{1} << 20;
@@ -83,19 +83,21 @@ class gpt2_tokenizer {
     }
   }
 
-  [[nodiscard]] std::string decode(std::span<const std::uint32_t> ids) const {
+  [[nodiscard]] EGG_PER_TARGET std::string decode(std::span<const std::uint32_t> ids) const {
     std::string text;
     for (const std::uint32_t id : ids) text += vocab_.text(id);
     return text;
   }
 
+  EGG_COPYABLE(gpt2_tokenizer);
+
  private:
   using id_table = std::unordered_map<std::string, std::uint32_t>;  // by how a token is written
   static constexpr std::string_view end_of_text_name = "<|endoftext|>";
 
-  gpt2_tokenizer() = default;
+  EGG_PER_TARGET gpt2_tokenizer() = default;
 
-  id_table read_vocabulary(const std::filesystem::path& path) {
+  EGG_PER_TARGET id_table read_vocabulary(const std::filesystem::path& path) {
     const auto refuse = [&](const std::string& cause) {
       detail::throw_file_error(path, cause + ": use the vocab.json of a GPT-2 model");
     };
@@ -127,7 +129,7 @@ class gpt2_tokenizer {
     return ids;
   }
 
-  void read_merges(const std::filesystem::path& path, const id_table& ids) {
+  EGG_PER_TARGET void read_merges(const std::filesystem::path& path, const id_table& ids) {
     const std::string text = detail::read_model_text(path);
     std::string_view rest = text;
     if (rest.starts_with("\xef\xbb\xbf")) rest.remove_prefix(3);
@@ -154,8 +156,8 @@ class gpt2_tokenizer {
 
   /// A file that was cut at the end of a line would silently give other ids. Tokens that were added
   /// by hand have no rule either, but those are not written with U+0120 for a space.
-  void require_whole(const std::filesystem::path& path, const id_table& ids,
-                     const std::vector<bool>& is_made) const {
+  EGG_PER_TARGET void require_whole(const std::filesystem::path& path, const id_table& ids,
+                                    const std::vector<bool>& is_made) const {
     for (const auto& [written, id] : ids) {
       if (is_made[id] || written.size() <= 2 || !written.starts_with("\xc4\xa0")) continue;
       const std::string_view text = vocab_.text(id);

@@ -14,7 +14,7 @@
 #include "egg/io/file_descriptor.hpp"
 #include "egg/io/file_error.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// A file or pipe, open for reading.
 class input_file {
@@ -68,4 +68,4 @@ class input_file {
   bool ended_ = false;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -8,7 +8,7 @@
 #include "egg/io/mapping.hpp"
 #include "egg/io/system.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Zeros that take memory only once they are touched. Linux is asked for huge pages, which are
 /// quicker to fault in and to stream through.
@@ -32,4 +32,4 @@ class large_buffer {
   unique_mapping bytes_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -13,7 +13,7 @@
 
 #include "egg/io/file_error.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// The entries of `folder` whose names do not start with a dot, sorted bytewise.
 inline std::vector<std::string> visible_entries(const std::filesystem::path& folder) {
@@ -53,4 +53,4 @@ inline std::vector<std::filesystem::path> list_files(const std::filesystem::path
   return {files.begin(), files.end()};
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

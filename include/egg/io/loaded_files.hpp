@@ -18,7 +18,7 @@
 #include "egg/io/text_arena.hpp"
 #include "egg/io/zstd.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 struct loading_limits {
   /// For text that is not mapped. Aiming at all of the memory would get the process killed before
@@ -108,4 +108,4 @@ class loaded_files {
   std::vector<char> copy_buffer_ = std::vector<char>(65'536);
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -11,7 +11,7 @@
 #include "egg/io/input_file.hpp"
 #include "egg/io/mapping.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 static_assert(sizeof(std::size_t) >= sizeof(std::uint64_t), "egg needs a 64-bit address space");
 
@@ -49,4 +49,4 @@ class mapped_file {
   unique_mapping mapping_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

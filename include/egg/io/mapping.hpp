@@ -5,7 +5,9 @@
 #include <cstddef>
 #include <memory>
 
-namespace egg::detail {
+#include "egg/core/config.hpp"
+
+namespace egg::detail::inline EGG_TARGET {
 
 struct unmapper {
   std::size_t size;
@@ -15,4 +17,4 @@ struct unmapper {
 /// Owns what `mmap` returned.
 using unique_mapping = std::unique_ptr<std::byte, unmapper>;
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

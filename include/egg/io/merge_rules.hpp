@@ -10,7 +10,9 @@
 #include <utility>
 #include <vector>
 
-namespace egg::detail {
+#include "egg/core/config.hpp"
+
+namespace egg::detail::inline EGG_TARGET {
 
 class merge_rules {
  public:
@@ -79,4 +81,4 @@ class merge_rules {
   std::uint32_t count_ = 0;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -14,7 +14,7 @@
 #include "egg/io/input_file.hpp"
 #include "egg/io/strict_json.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// GPT-2's largest, its vocabulary, is 1 MiB.
 inline constexpr std::uint64_t model_text_limit = std::uint64_t{64} << 20;
@@ -62,4 +62,4 @@ inline nlohmann::json read_model_json(const std::filesystem::path& path) {
   return object;
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -14,7 +14,9 @@
 #include <set>
 #include <vector>
 
-namespace egg::detail::openmp {
+#include "egg/core/config.hpp"
+
+namespace egg::detail::inline EGG_TARGET::openmp {
 
 /// The first of the counts in OMP_NUM_THREADS, which is for the outermost region.
 inline std::optional<int> requested_threads() {
@@ -56,6 +58,6 @@ inline std::set<int> bound_processors() { return {}; }
 
 #endif
 
-}  // namespace egg::detail::openmp
+}  // namespace egg::detail::inline EGG_TARGET::openmp
 
 #undef EGG_HAS_OMP_H

@@ -9,7 +9,9 @@
 #include <string_view>
 #include <utility>
 
-namespace egg::detail {
+#include "egg/core/config.hpp"
+
+namespace egg::detail::inline EGG_TARGET {
 
 /// The length of the printable UTF-8 character that the non-empty `bytes` starts with, or 0.
 inline std::size_t printable_character_length(std::string_view bytes) {
@@ -78,4 +80,4 @@ class printable_stream {
   std::string held_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

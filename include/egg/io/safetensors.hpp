@@ -28,7 +28,7 @@
 // A safetensors file is a little-endian 64-bit length, a JSON header of that length, then data.
 // The header maps each name to {dtype, shape, data_offsets: [begin, end]}, and "__metadata__" to
 // strings. Offsets count from the start of the data, and cover it with no gap or overlap.
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 static_assert(std::endian::native == std::endian::little, "egg needs a little-endian processor");
 
@@ -259,4 +259,4 @@ class safetensors_file : public safetensors_contents {
   mapped_file mapping_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

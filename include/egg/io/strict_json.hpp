@@ -5,7 +5,9 @@
 #include <string_view>
 #include <vector>
 
-namespace egg::detail {
+#include "egg/core/config.hpp"
+
+namespace egg::detail::inline EGG_TARGET {
 
 inline std::size_t count_json_keys(const nlohmann::json& document) {
   std::size_t keys = 0;
@@ -43,4 +45,4 @@ inline nlohmann::json parse_strict_json(std::string_view text, int depth_limit) 
   return document;
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -19,7 +19,7 @@
 #include "egg/io/cgroup.hpp"
 #include "egg/io/openmp.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// An environment variable, as egg.c's switches, is on for any value but 0.
 inline bool is_switched_on(const char* variable) {
@@ -85,4 +85,4 @@ inline std::string format_bytes(std::uint64_t bytes) {
   return std::to_string(rounded / 10) + "." + std::to_string(rounded % 10) + units[unit];
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -13,7 +13,7 @@
 #include "egg/io/file_error.hpp"
 #include "egg/io/system.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Holds the text that is not mapped, end to end, up to a limit. It grows by `realloc`, which
 /// remaps a large block where a vector would need the old and the new one at once.
@@ -67,4 +67,4 @@ class text_arena {
   std::uint64_t limit_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -23,7 +23,7 @@ namespace egg {
 
 inline constexpr std::size_t max_token_bytes = 4096;
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 inline constexpr std::size_t byte_values = 256;
 /// Ids, counts and lengths are stored as little-endian uint32.
@@ -39,16 +39,16 @@ inline void append_word(std::string& bytes, std::size_t word) {
   for (int shift = 0; shift < 32; shift += 8) bytes += static_cast<char>(word >> shift);
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 /// It never changes, so copies share everything.
 class vocabulary {
  public:
   /// The 256 bytes, each its own token.
-  vocabulary() = default;
+  EGG_PER_TARGET vocabulary() = default;
 
   /// Reads a `decoding.bin`: a uint32 count, then for each token a uint32 length and its bytes.
-  static vocabulary load(const std::filesystem::path& path) {
+  EGG_PER_TARGET static vocabulary load(const std::filesystem::path& path) {
     if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
       detail::throw_file_error(path, "it is a folder: name the vocabulary's file");
     }
@@ -61,7 +61,7 @@ class vocabulary {
   }
 
   /// Token i stands for `texts[i]`.
-  static vocabulary from_texts(std::span<const std::string> texts) {
+  EGG_PER_TARGET static vocabulary from_texts(std::span<const std::string> texts) {
     std::string bytes;
     detail::append_word(bytes, texts.size());
     for (const std::string& text : texts) {
@@ -72,7 +72,7 @@ class vocabulary {
   }
 
   /// From the bytes of a `decoding.bin`.
-  static vocabulary from_stored(std::span<const std::byte> bytes) {
+  EGG_PER_TARGET static vocabulary from_stored(std::span<const std::byte> bytes) {
     const std::vector<std::size_t> starts = find_entries(bytes);
     vocabulary made;
     made.table_ = std::make_shared<const table>(
@@ -81,17 +81,17 @@ class vocabulary {
   }
 
   /// The bytes of its `decoding.bin`; none for the default one.
-  [[nodiscard]] std::span<const std::byte> stored() const {
+  [[nodiscard]] EGG_PER_TARGET std::span<const std::byte> stored() const {
     return table_ ? std::as_bytes(std::span(table_->bytes)) : std::span<const std::byte>();
   }
 
   /// Whether it is the default one, whose corpora are plain text.
-  [[nodiscard]] bool is_bytes() const { return !table_; }
-  [[nodiscard]] std::size_t size() const {
+  [[nodiscard]] EGG_PER_TARGET bool is_bytes() const { return !table_; }
+  [[nodiscard]] EGG_PER_TARGET std::size_t size() const {
     return table_ ? table_->starts.size() : detail::byte_values;
   }
 
-  [[nodiscard]] std::string_view text(std::uint32_t token) const {
+  [[nodiscard]] EGG_PER_TARGET std::string_view text(std::uint32_t token) const {
     detail::require(token < size(), "vocabulary: there is no such token");
     if (!table_) {
       static const std::string all = every_byte();
@@ -103,7 +103,7 @@ class vocabulary {
 
   /// The fewest tokens that spell `spelled`, the longest first among equals. A vocabulary holds no
   /// merge rules, so its own tokeniser may split a text differently.
-  [[nodiscard]] std::vector<std::uint32_t> encode(std::string_view spelled) const {
+  [[nodiscard]] EGG_PER_TARGET std::vector<std::uint32_t> encode(std::string_view spelled) const {
     std::unordered_map<std::string_view, std::uint32_t> ids;
     std::size_t longest = 0;
     for (std::uint32_t token = 0; token < size() && !spelled.empty(); ++token) {
@@ -146,9 +146,11 @@ class vocabulary {
     return tokens;
   }
 
-  bool operator==(const vocabulary& other) const {
+  EGG_PER_TARGET bool operator==(const vocabulary& other) const {
     return table_ == other.table_ || std::ranges::equal(stored(), other.stored());
   }
+
+  EGG_COPYABLE(vocabulary);
 
  private:
   struct table {
@@ -156,13 +158,13 @@ class vocabulary {
     std::vector<std::size_t> starts;  // of each token's length
   };
 
-  static std::string every_byte() {
+  EGG_PER_TARGET static std::string every_byte() {
     std::string all;
     for (std::size_t byte = 0; byte < detail::byte_values; ++byte) all += static_cast<char>(byte);
     return all;
   }
 
-  static std::vector<std::size_t> find_entries(std::span<const std::byte> bytes) {
+  EGG_PER_TARGET static std::vector<std::size_t> find_entries(std::span<const std::byte> bytes) {
     constexpr std::size_t word = detail::stored_word_bytes;
     const auto refuse = [](const std::string& cause) {
       throw error(cause + ": give a whole decoding.bin");

@@ -15,7 +15,7 @@
 
 #include "egg/core/error.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 class word_splitter {
  public:
@@ -70,4 +70,4 @@ class word_splitter {
   std::shared_ptr<pcre2_code_8> code_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -17,7 +17,7 @@
 #include "egg/io/input_file.hpp"
 #include "egg/io/text_arena.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Unpacks zstd files, one after another.
 class zstd_decoder {
@@ -85,4 +85,4 @@ class zstd_decoder {
   std::vector<char> unpacked_ = std::vector<char>(ZSTD_DStreamOutSize());
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

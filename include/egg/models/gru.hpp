@@ -13,7 +13,7 @@
 #include "egg/models/layers.hpp"
 #include "egg/models/network.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 class gru_model final : public network {
  public:
@@ -170,4 +170,4 @@ class gru_model final : public network {
   output_head head_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -16,7 +16,7 @@
 #include "egg/es/options.hpp"
 #include "egg/models/options.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 inline constexpr std::size_t mlp_ratio = 4;
 
@@ -231,4 +231,4 @@ class output_head {
   linear_layer product_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

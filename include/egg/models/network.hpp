@@ -10,7 +10,7 @@
 #include "egg/backend/device.hpp"
 #include "egg/models/layers.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Is shown what a layer has computed.
 using layer_watcher = std::function<void(std::size_t layer, const char* part, activations values,
@@ -49,4 +49,4 @@ class network {
   [[nodiscard]] virtual std::size_t fused_width() const { return 0; }
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -62,7 +62,7 @@ struct model_options {
   experimental::transform_options transform{};
 };
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 using experimental::transform_kind;
 
@@ -141,5 +141,5 @@ inline void require_valid(const model_options& options) {
   if (options.kind == model_kind::transformer) require_valid_heads(options);
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

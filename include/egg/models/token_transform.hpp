@@ -9,7 +9,7 @@
 #include "egg/models/options.hpp"
 #include "egg/reference/tokens.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 class token_transform {
  public:
@@ -53,4 +53,4 @@ class token_transform {
   std::vector<std::uint32_t> factors_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -17,7 +17,7 @@
 #include "egg/models/network.hpp"
 #include "egg/models/token_transform.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// The largest magnitude after rescaling. Three deviations of a unit vector keep scores as they
 /// would be without it, and the stream keeps room for its next branch.
@@ -220,4 +220,4 @@ class transformer_model final : public network {
   output_head head_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

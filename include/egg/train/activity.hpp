@@ -23,7 +23,7 @@ struct activity {
 
 }  // namespace experimental
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 using experimental::activity;
 
@@ -68,5 +68,5 @@ inline std::vector<activity> measure_activity(model_runner& reader, const corpus
   return found;
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

@@ -17,7 +17,7 @@
 
 namespace egg {
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 /// Counting more of a training text would take long and change little.
 inline constexpr std::uint64_t counted_tokens = std::uint64_t{1} << 26;
@@ -96,7 +96,7 @@ inline std::vector<std::int8_t> frequency_bias(const corpus& text) {
   return bias;
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 /// Bits per byte of two models that count tokens.
 struct baselines {
@@ -106,8 +106,8 @@ struct baselines {
 
 /// Counts `training` (at most 2²⁶ evenly spaced tokens of it; 2²² with more than 1,024 classes),
 /// adds 0.01 to every count, and scores the tokens of `held_out` that `evaluate` would.
-inline baselines score_baselines(const corpus& training, const corpus& held_out,
-                                 std::uint64_t max_tokens = whole_text) {
+EGG_PER_TARGET inline baselines score_baselines(const corpus& training, const corpus& held_out,
+                                                std::uint64_t max_tokens = whole_text) {
   detail::require(held_out.size() > 0, "score_baselines: the held-out text is empty");
   detail::require(training.vocab() == held_out.vocab(),
                   "score_baselines: the texts have different vocabularies");

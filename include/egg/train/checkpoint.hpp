@@ -22,7 +22,7 @@
 #include "egg/io/vocabulary.hpp"
 #include "egg/train/options_json.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Raised when the file's layout changes, and when the same options would give other bits.
 inline constexpr std::uint64_t format_version = 1;
@@ -191,4 +191,4 @@ class checkpoint {
   std::uint64_t steps_ = 0;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -16,7 +16,7 @@ struct evaluation {
   std::uint64_t tokens = 0;
 };
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 /// The unperturbed model's cross-entropy on some stretches. Each is one member's text, read afresh.
 inline reading_totals score_stretches(const network& model, const optimizer& weights,
@@ -48,5 +48,5 @@ inline evaluation evaluation_of(const reading_totals& totals, const stretches& s
           sample.tokens()};
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

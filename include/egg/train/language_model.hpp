@@ -33,8 +33,8 @@ class trainer;
 /// averaged weights, those are the ones that read text here.
 class language_model {
  public:
-  static language_model load(const std::filesystem::path& path,
-                             const backend& where = native_backend()) {
+  EGG_PER_TARGET static language_model load(const std::filesystem::path& path,
+                                            const backend& where = native_backend()) {
     const detail::checkpoint file(path);
     detail::require_memory(detail::loaded_bytes(file.options(), file.vocab()));
     language_model model(file.options(), file.vocab(), where, {});
@@ -42,25 +42,26 @@ class language_model {
     return model;
   }
 
-  [[nodiscard]] const train_options& options() const { return options_; }
+  [[nodiscard]] EGG_PER_TARGET const train_options& options() const { return options_; }
   /// The tensors, their hash and the steps that trained them.
-  [[nodiscard]] const egg::optimizer& optimizer() const { return *optimizer_; }
-  [[nodiscard]] const vocabulary& vocab() const { return vocab_; }
-  [[nodiscard]] std::uint64_t parameter_count() const {
+  [[nodiscard]] EGG_PER_TARGET const egg::optimizer& optimizer() const { return *optimizer_; }
+  [[nodiscard]] EGG_PER_TARGET const vocabulary& vocab() const { return vocab_; }
+  [[nodiscard]] EGG_PER_TARGET std::uint64_t parameter_count() const {
     return detail::weight_count(optimizer_->parameters());
   }
 
   /// Cross-entropy on `text`, cut into stretches of 2,048 tokens that are each read afresh. Beyond
   /// `max_tokens`, evenly spaced stretches stand for the rest.
-  [[nodiscard]] evaluation evaluate(const corpus& text,
-                                    std::uint64_t max_tokens = whole_text) const {
+  [[nodiscard]] EGG_PER_TARGET evaluation evaluate(const corpus& text,
+                                                   std::uint64_t max_tokens = whole_text) const {
     const detail::stretches sample(text.size(), max_tokens);
     return detail::evaluation_of(score(text, sample, {0, sample.count()}), sample);
   }
 
   /// For each token of a document, a logit for each class, given the tokens before it. They are in
   /// sixteenths of a bit.
-  [[nodiscard]] std::vector<std::int16_t> logits(std::span<const std::uint32_t> document) const {
+  [[nodiscard]] EGG_PER_TARGET std::vector<std::int16_t> logits(
+      std::span<const std::uint32_t> document) const {
     const std::size_t classes = vocab_.size();
     detail::require(std::ranges::all_of(document, [&](std::uint32_t id) { return id < classes; }),
                     "logits: a token is outside the vocabulary");
@@ -75,14 +76,14 @@ class language_model {
   }
 
   /// The same for the tokens that `vocab().encode` gives.
-  [[nodiscard]] std::vector<std::int16_t> logits(std::string_view document) const {
+  [[nodiscard]] EGG_PER_TARGET std::vector<std::int16_t> logits(std::string_view document) const {
     return logits(vocab_.encode(document));
   }
 
   /// Hands `take` the text of each token that follows the prompt, as soon as it is drawn. The
   /// prompt starts a document.
-  void sample(const sample_options& options,
-              const std::function<void(std::string_view)>& take) const {
+  EGG_PER_TARGET void sample(const sample_options& options,
+                             const std::function<void(std::string_view)>& take) const {
     detail::require_valid(options);
     const std::vector<std::uint32_t> prompt = vocab_.encode(options.prompt);
     const auto weights = evaluated();
@@ -104,26 +105,29 @@ class language_model {
   }
 
   /// All of that text at once.
-  [[nodiscard]] std::string sample(const sample_options& options = {}) const {
+  [[nodiscard]] EGG_PER_TARGET std::string sample(const sample_options& options = {}) const {
     std::string text;
     sample(options, [&](std::string_view piece) { text += piece; });
     return text;
   }
 
   /// What each layer computes over the first 256 tokens of `text`.
-  [[nodiscard]] std::vector<experimental::activity> activities(const corpus& text) const {
+  [[nodiscard]] EGG_PER_TARGET std::vector<experimental::activity> activities(
+      const corpus& text) const {
     require_own_vocabulary(text);
     const auto weights = evaluated();
     detail::model_runner runner = reader(*weights);
     return detail::measure_activity(runner, text);
   }
 
+  EGG_MOVABLE(language_model);
+
  private:
   friend team_trainer;
   friend trainer;
 
-  language_model(const train_options& options, vocabulary vocab, const backend& where,
-                 std::span<const std::int8_t> head_bias)
+  EGG_PER_TARGET language_model(const train_options& options, vocabulary vocab,
+                                const backend& where, std::span<const std::int8_t> head_bias)
       : options_(options),
         vocab_(std::move(vocab)),
         where_(where),
@@ -131,19 +135,20 @@ class language_model {
         network_(detail::make_network(options, vocab_, detail::adding_to(*optimizer_), head_bias)) {
   }
 
-  void require_own_vocabulary(const corpus& text) const {
+  EGG_PER_TARGET void require_own_vocabulary(const corpus& text) const {
     detail::require(text.size() == 0 || text.vocab() == vocab_,
                     "the text does not have the model's vocabulary: load it with `vocab()`");
   }
 
-  [[nodiscard]] detail::reading_totals score(const corpus& text, const detail::stretches& sample,
-                                             detail::member_range some) const {
+  [[nodiscard]] EGG_PER_TARGET detail::reading_totals score(const corpus& text,
+                                                            const detail::stretches& sample,
+                                                            detail::member_range some) const {
     require_own_vocabulary(text);
     return detail::score_stretches(*network_, *evaluated(), text, sample, some);
   }
 
   /// The optimiser itself, or one that holds only a copy of its averaged weights.
-  [[nodiscard]] std::shared_ptr<const egg::optimizer> evaluated() const {
+  [[nodiscard]] EGG_PER_TARGET std::shared_ptr<const egg::optimizer> evaluated() const {
     if (options_.optimizer.average == 0) return {std::shared_ptr<void>(), optimizer_.get()};
     auto copy = std::make_shared<egg::optimizer>(
         optimizer_options{.population = 2, .rule = update_rule::threshold}, where_);
@@ -155,7 +160,7 @@ class language_model {
     return copy;
   }
 
-  [[nodiscard]] detail::model_runner reader(const egg::optimizer& weights) const {
+  [[nodiscard]] EGG_PER_TARGET detail::model_runner reader(const egg::optimizer& weights) const {
     detail::model_runner runner(*network_, weights, 1, 1);
     runner.members().begin({}, 0);
     return runner;

@@ -14,7 +14,7 @@
 #include "egg/train/networks.hpp"
 #include "egg/train/options.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// A thread's block is taken as this many members.
 inline constexpr std::uint64_t widest_block = 64;
@@ -104,4 +104,4 @@ inline void require_memory(std::uint64_t needed) {
               " can be used here: lower width, layers, tokens or population");
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -15,7 +15,7 @@
 #include "egg/io/corpus.hpp"
 #include "egg/models/network.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// For `members` that each read `tokens`.
 inline block_request request_for(const network& model, const optimizer& weights,
@@ -207,4 +207,4 @@ class runner_pool {
   std::vector<std::unique_ptr<model_runner>> runners_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

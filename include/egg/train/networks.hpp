@@ -13,7 +13,7 @@
 #include "egg/models/transformer.hpp"
 #include "egg/train/options.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 inline std::unique_ptr<network> make_network(const train_options& options, const vocabulary& vocab,
                                              const parameter_sink& add,
@@ -49,4 +49,4 @@ inline std::uint64_t weight_count(std::span<const parameter> all) {
   return count;
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

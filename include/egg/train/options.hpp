@@ -24,7 +24,7 @@ struct train_options {
   bool shared_state = false;  ///< a pair's members start each step from the mean of their states
 };
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 inline train_options small_gru() {
   return {.model = {.width = 64,
@@ -88,12 +88,13 @@ inline train_options d_eggs_recipe() {
           .tokens = 64};
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 
 /// "small" learns fastest on a laptop, with settings of its own for each model. "paper" is the GRU
 /// of arXiv 2511.16652, "d-eggs" is the transformer of the d-eggs program, and "tiny" is for parity
 /// checks. `model` replaces the preset's own.
-inline train_options preset(std::string_view name, std::optional<model_kind> model = {}) {
+EGG_PER_TARGET inline train_options preset(std::string_view name,
+                                           std::optional<model_kind> model = {}) {
   train_options options =
       model == model_kind::transformer ? detail::small_transformer() : detail::small_gru();
   if (name == "paper") {
@@ -113,7 +114,7 @@ inline train_options preset(std::string_view name, std::optional<model_kind> mod
   return options;
 }
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 template <class Enum>
 Enum enum_named(const std::string& option, std::string_view name) {
@@ -163,5 +164,5 @@ inline void require_valid(const train_options& options) {
   require_even("group", options.group);
 }
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

@@ -9,7 +9,7 @@
 #include "egg/core/error.hpp"
 #include "egg/train/options.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 template <class Value>
 nlohmann::json option_to_json(Value value) {
@@ -45,4 +45,4 @@ inline train_options options_from_json(const nlohmann::json& object) {
   return options;
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -11,7 +11,7 @@
 #include "egg/io/corpus.hpp"
 #include "egg/train/trainer.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Between them: every kind of noise, estimator, rule and shaping, ranks above one, divisors that
 /// are and are not powers of two, and a last block that is partly empty.
@@ -88,4 +88,4 @@ inline std::string check_parity(const backend& tested, const parity_observer& ob
   return all.hex();
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

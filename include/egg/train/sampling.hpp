@@ -31,7 +31,7 @@ struct sample_options {
   std::size_t penalty_window = 64;  ///< among this many of the latest, the prompt's included
 };
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 inline void require_valid(const sample_options& options) {
   require_in_range<std::size_t>("length", options.length, 0, std::size_t{1} << 30);
@@ -126,5 +126,5 @@ class sampler {
   std::vector<std::uint32_t> terms_;
 };
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

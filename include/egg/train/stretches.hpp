@@ -12,7 +12,7 @@ namespace egg {
 /// As a limit on the tokens to score: all of them.
 inline constexpr std::uint64_t whole_text = UINT64_MAX;
 
-namespace detail {
+namespace detail::inline EGG_TARGET {
 
 /// A text cut into consecutive stretches of 2,048 tokens, the last one however short. Where they
 /// are more than `max_tokens` allows, evenly spaced ones stand for the rest.
@@ -46,5 +46,5 @@ class stretches {
   std::uint64_t count_;
 };
 
-}  // namespace detail
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

@@ -27,8 +27,9 @@ struct rank_part {
 /// same calls, and gets the same answers.
 class team_trainer {
  public:
-  team_trainer(const train_options& options, corpus text, team ranks,
-               const backend& where = native_backend(), const team_driver_options& sharing = {})
+  EGG_PER_TARGET team_trainer(const train_options& options, corpus text, team ranks,
+                              const backend& where = native_backend(),
+                              const team_driver_options& sharing = {})
       : team_trainer(std::move(ranks), options, std::move(text), where) {
     start(sharing, [size = detail::state_size(options)](detail::member_range members) {
       return trainer::state_buffer(members.count * size);
@@ -36,9 +37,9 @@ class team_trainer {
   }
 
   /// Every rank reads the file, which any number of ranks may have written.
-  static team_trainer load(const std::filesystem::path& path, corpus text, team ranks,
-                           const backend& where = native_backend(),
-                           const team_driver_options& sharing = {}) {
+  EGG_PER_TARGET static team_trainer load(const std::filesystem::path& path, corpus text,
+                                          team ranks, const backend& where = native_backend(),
+                                          const team_driver_options& sharing = {}) {
     const auto file = std::make_shared<const detail::checkpoint>(path);
     team_trainer resumed(std::move(ranks), file->options(), std::move(text), where);
     resumed.run_->restore_weights(*file, path);
@@ -50,12 +51,13 @@ class team_trainer {
     return resumed;
   }
 
-  step_statistics step() {
+  EGG_PER_TARGET step_statistics step() {
     return driver_ ? run_->statistics_of(driver_->step(work())) : run_->step();
   }
 
   /// Each rank scores a part of the text, which must be the same on all.
-  [[nodiscard]] evaluation evaluate(const corpus& text, std::uint64_t max_tokens = whole_text) {
+  [[nodiscard]] EGG_PER_TARGET evaluation evaluate(const corpus& text,
+                                                   std::uint64_t max_tokens = whole_text) {
     if (!driver_) return run_->evaluate(text, max_tokens);
     const detail::stretches sample(text.size(), max_tokens);
     detail::crew& crew = detail::team_access::of(ranks_);
@@ -74,7 +76,7 @@ class team_trainer {
   }
 
   /// The rank that leads writes it, and needs the memory for all members' states to do so.
-  void save(const std::filesystem::path& path) {
+  EGG_PER_TARGET void save(const std::filesystem::path& path) {
     if (!driver_) {
       run_->save(path);
       return;
@@ -85,25 +87,28 @@ class team_trainer {
     });
   }
 
-  [[nodiscard]] const language_model& model() const { return run_->model(); }
-  [[nodiscard]] std::uint64_t steps() const { return run_->steps(); }
-  [[nodiscard]] std::string weights_hash() const { return run_->weights_hash(); }
+  [[nodiscard]] EGG_PER_TARGET const language_model& model() const { return run_->model(); }
+  [[nodiscard]] EGG_PER_TARGET std::uint64_t steps() const { return run_->steps(); }
+  [[nodiscard]] EGG_PER_TARGET std::string weights_hash() const { return run_->weights_hash(); }
 
-  [[nodiscard]] experimental::rank_part own_part() const {
+  [[nodiscard]] EGG_PER_TARGET experimental::rank_part own_part() const {
     if (!driver_) return {run_->share_.count};
     return {driver_->share().count, driver_->step_bytes(), driver_->exchange()};
   }
 
+  EGG_MOVABLE(team_trainer);
+
  private:
-  team_trainer(team ranks, const train_options& options, corpus text, const backend& where)
+  EGG_PER_TARGET team_trainer(team ranks, const train_options& options, corpus text,
+                              const backend& where)
       : ranks_(std::move(ranks)),
         run_(std::make_unique<trainer>(
             trainer(options, std::move(text), where,
                     detail::round_up(options.optimizer.population / ranks_.size(), 2)))) {}
 
   /// A rank that started alone just trains.
-  void start(const team_driver_options& sharing, detail::first_states origin,
-             const std::string& checkpoint = "none") {
+  EGG_PER_TARGET void start(const team_driver_options& sharing, detail::first_states origin,
+                            const std::string& checkpoint = "none") {
     detail::crew& crew = detail::team_access::of(ranks_);
     if (crew.ranks.first_size() == 1) return;
     detail::facts own = {{"numerics version", std::to_string(detail::numerics_version)}};
@@ -116,7 +121,7 @@ class team_trainer {
                                          detail::state_size(model().options()), std::move(origin));
   }
 
-  [[nodiscard]] detail::workload work() const {
+  [[nodiscard]] EGG_PER_TARGET detail::workload work() const {
     trainer* run = run_.get();
     return {[run](detail::member_range some) {
               run->read_text(some);

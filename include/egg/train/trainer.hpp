@@ -32,12 +32,13 @@ struct step_statistics {
 /// Trains a language model. The options and the text alone decide the weights after any step.
 class trainer {
  public:
-  trainer(const train_options& options, corpus text, const backend& where = native_backend())
+  EGG_PER_TARGET trainer(const train_options& options, corpus text,
+                         const backend& where = native_backend())
       : trainer(options, std::move(text), where, options.optimizer.population) {}
 
   /// Resumes a run exactly. `text` must be the text that it was trained on.
-  static trainer load(const std::filesystem::path& path, corpus text,
-                      const backend& where = native_backend()) {
+  EGG_PER_TARGET static trainer load(const std::filesystem::path& path, corpus text,
+                                     const backend& where = native_backend()) {
     const detail::checkpoint file(path);
     trainer resumed(file.options(), std::move(text), where);
     resumed.restore_weights(file, path);
@@ -46,18 +47,18 @@ class trainer {
   }
 
   /// Every member reads its tokens; its fitness is minus its loss; the optimiser does the rest.
-  step_statistics step() {
+  EGG_PER_TARGET step_statistics step() {
     read_text(share_);
     return statistics_of(finish_step());
   }
 
-  [[nodiscard]] evaluation evaluate(const corpus& text,
-                                    std::uint64_t max_tokens = whole_text) const {
+  [[nodiscard]] EGG_PER_TARGET evaluation evaluate(const corpus& text,
+                                                   std::uint64_t max_tokens = whole_text) const {
     return model_.evaluate(text, max_tokens);
   }
 
   /// Replaces `path` in one step, so that a crash or a full disk leaves the old file whole.
-  void save(const std::filesystem::path& path) const {
+  EGG_PER_TARGET void save(const std::filesystem::path& path) const {
     if (residence_) {
       save_with(path, resident_states());
     } else {
@@ -65,16 +66,21 @@ class trainer {
     }
   }
 
-  [[nodiscard]] const language_model& model() const { return model_; }
-  [[nodiscard]] std::uint64_t steps() const { return model_.optimizer().steps(); }
-  [[nodiscard]] std::string weights_hash() const { return model_.optimizer().weights_hash(); }
+  [[nodiscard]] EGG_PER_TARGET const language_model& model() const { return model_; }
+  [[nodiscard]] EGG_PER_TARGET std::uint64_t steps() const { return model_.optimizer().steps(); }
+  [[nodiscard]] EGG_PER_TARGET std::string weights_hash() const {
+    return model_.optimizer().weights_hash();
+  }
+
+  EGG_MOVABLE(trainer);
 
  private:
   friend class team_trainer;
   using state_buffer = detail::aligned_buffer<std::int8_t>;
 
   /// It holds the first `members`, which in a team are not all.
-  trainer(const train_options& options, corpus text, const backend& where, std::size_t members)
+  EGG_PER_TARGET trainer(const train_options& options, corpus text, const backend& where,
+                         std::size_t members)
       : text_(std::move(text)),
         model_(new_model(options, text_, where)),
         fingerprint_(text_.fingerprint()),
@@ -85,8 +91,8 @@ class trainer {
     model_.optimizer_->use_integer_scores();
   }
 
-  static language_model new_model(const train_options& options, const corpus& text,
-                                  const backend& where) {
+  EGG_PER_TARGET static language_model new_model(const train_options& options, const corpus& text,
+                                                 const backend& where) {
     detail::require_valid(options);
     detail::require(text.size() > 0, "trainer: the corpus is empty");
     detail::require_memory(detail::training_bytes(options, text.vocab(), where.threads()));
@@ -94,9 +100,10 @@ class trainer {
             options.model.head_bias ? detail::frequency_bias(text) : std::vector<std::int8_t>{}};
   }
 
-  static std::shared_ptr<detail::residence> move_in(const optimizer& search,
-                                                    const train_options& options,
-                                                    const corpus& text, std::size_t members) {
+  EGG_PER_TARGET static std::shared_ptr<detail::residence> move_in(const optimizer& search,
+                                                                   const train_options& options,
+                                                                   const corpus& text,
+                                                                   std::size_t members) {
     std::vector<std::uint32_t> lengths(text.vocab().is_bytes() ? 0 : text.vocab().size());
     for (std::uint32_t id = 0; id < lengths.size(); ++id) {
       lengths[id] = static_cast<std::uint32_t>(text.vocab().text(id).size());
@@ -112,7 +119,8 @@ class trainer {
         {text.size(), lengths, std::bind_front(&corpus::read, &text)});
   }
 
-  void restore_weights(const detail::checkpoint& file, const std::filesystem::path& path) {
+  EGG_PER_TARGET void restore_weights(const detail::checkpoint& file,
+                                      const std::filesystem::path& path) {
     if (fingerprint_ != file.corpus_fingerprint()) {
       detail::throw_file_error(path,
                                "it was trained on another corpus: give the same training text and "
@@ -121,26 +129,28 @@ class trainer {
     file.restore(*model_.optimizer_);
   }
 
-  void restore_states(const detail::checkpoint& file) {
+  EGG_PER_TARGET void restore_states(const detail::checkpoint& file) {
     states_ = state_buffer();  // so that the stored ones do not come on top of these
     states_ = stored_states(file, share_);
     hold(share_);
   }
 
-  static state_buffer stored_states(const detail::checkpoint& file, detail::member_range members) {
+  EGG_PER_TARGET static state_buffer stored_states(const detail::checkpoint& file,
+                                                   detail::member_range members) {
     state_buffer states(members.count * detail::state_size(file.options()));
     if (!states.empty()) file.restore_states(states.data(), members);
     return states;
   }
 
-  void save_with(const std::filesystem::path& path, std::span<const std::int8_t> states,
-                 const std::function<void()>& last_check = {}) const {
+  EGG_PER_TARGET void save_with(const std::filesystem::path& path,
+                                std::span<const std::int8_t> states,
+                                const std::function<void()>& last_check = {}) const {
     detail::save_checkpoint(path, model_.options(), model_.optimizer(), states, fingerprint_,
                             text_.vocab(), last_check);
   }
 
   /// Takes on other members, whose states are in `states_`.
-  void hold(detail::member_range share) {
+  EGG_PER_TARGET void hold(detail::member_range share) {
     const detail::block_traits blocks = model_.optimizer_->device_->blocks();
     if (blocks.fits_request &&
         detail::round_up(share.count, blocks.unit) != detail::round_up(share_.count, blocks.unit)) {
@@ -152,24 +162,24 @@ class trainer {
     residence_->write_states(std::exchange(states_, {}));
   }
 
-  [[nodiscard]] state_buffer resident_states() const {
+  [[nodiscard]] EGG_PER_TARGET state_buffer resident_states() const {
     state_buffer fetched(share_.count * detail::state_size(model_.options()));
     residence_->read_states(fetched);
     return fetched;
   }
 
-  state_buffer& host_states() {
+  EGG_PER_TARGET state_buffer& host_states() {
     if (residence_) states_ = resident_states();
     return states_;
   }
 
-  matrix_view<std::int8_t> states_of(std::size_t first, std::size_t count) {
+  EGG_PER_TARGET matrix_view<std::int8_t> states_of(std::size_t first, std::size_t count) {
     const std::size_t size = detail::state_size(model_.options());
     return {states_.data() + (first - share_.first) * size, count, size};
   }
 
   /// Those members each read this step's tokens. With a residence, they are all that are held.
-  void read_text(detail::member_range some) {
+  EGG_PER_TARGET void read_text(detail::member_range some) {
     const train_options& options = model_.options();
     const optimizer& search = *model_.optimizer_;
     const population members = search.ask();
@@ -185,8 +195,8 @@ class trainer {
   }
 
   /// Gives some members their text and their states. A model that has no states starts afresh.
-  void deal(detail::model_runner& runner, const detail::data_order& order, std::size_t first,
-            std::size_t count) {
+  EGG_PER_TARGET void deal(detail::model_runner& runner, const detail::data_order& order,
+                           std::size_t first, std::size_t count) {
     const train_options& options = model_.options();
     if (detail::state_layers(options) == 0) runner.forget();
     if (residence_) {
@@ -201,7 +211,7 @@ class trainer {
   }
 
   /// Takes their states back, and tells the optimiser their fitness.
-  void collect(detail::model_runner& runner, std::size_t first, std::size_t count) {
+  EGG_PER_TARGET void collect(detail::model_runner& runner, std::size_t first, std::size_t count) {
     if (residence_) {
       residence_->collect(runner.seated(first, count));
       return;
@@ -211,7 +221,7 @@ class trainer {
     model_.optimizer_->tell_scores(runner.members(), runner.fitness(count));
   }
 
-  detail::reading_totals finish_step() {
+  EGG_PER_TARGET detail::reading_totals finish_step() {
     if (!residence_) {
       model_.optimizer_->finish_scored_step();
       return runners_.take_totals();
@@ -221,7 +231,7 @@ class trainer {
   }
 
   /// In place of that, for a share: leaves its fitness with the optimiser.
-  detail::reading_totals finish_share() {
+  EGG_PER_TARGET detail::reading_totals finish_share() {
     if (!residence_) return runners_.take_totals();
     std::vector<std::int64_t> scores(share_.count);
     const std::uint64_t bytes = residence_->hand_over(scores);
@@ -231,12 +241,13 @@ class trainer {
     return resident_totals(loss, bytes);
   }
 
-  [[nodiscard]] detail::reading_totals resident_totals(detail::int128 loss,
-                                                       std::uint64_t bytes) const {
+  [[nodiscard]] EGG_PER_TARGET detail::reading_totals resident_totals(detail::int128 loss,
+                                                                      std::uint64_t bytes) const {
     return {loss, text_.vocab().is_bytes() ? share_.count * model_.options().tokens : bytes};
   }
 
-  [[nodiscard]] step_statistics statistics_of(const detail::reading_totals& totals) const {
+  [[nodiscard]] EGG_PER_TARGET step_statistics
+  statistics_of(const detail::reading_totals& totals) const {
     return {totals.bits_per(std::max<std::uint64_t>(totals.bytes, 1)),
             totals.bits_per(model_.options().optimizer.population * model_.options().tokens)};
   }

@@ -16,7 +16,7 @@
 #include "egg/core/float_task.hpp"
 #include "egg/core/matrix_view.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 inline constexpr std::size_t most_outliers = 16;
 
@@ -59,4 +59,4 @@ struct feature_balance {
   std::vector<std::size_t> outliers;  ///< whose factors are zero
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -13,7 +13,7 @@
 #include "egg/io/safetensors.hpp"
 #include "egg/models/gpt2/config.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 class gpt2_checkpoint {
  public:
@@ -78,4 +78,4 @@ class gpt2_checkpoint {
   safetensors_file file_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -11,7 +11,7 @@
 #include "egg/core/operands.hpp"
 #include "egg/io/model_files.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 struct gpt2_config {
   std::size_t vocabulary;
@@ -77,4 +77,4 @@ inline gpt2_config read_gpt2_config(const std::filesystem::path& folder) {
           .ties_head = flag("tie_word_embeddings", true)};
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -22,7 +22,7 @@
 #include "egg/models/gpt2/products.hpp"
 #include "egg/models/gpt2/weights.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 class gpt2_network {
  public:
@@ -207,4 +207,4 @@ class gpt2_network {
   std::vector<aligned_buffer<float>> scratch_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

@@ -16,7 +16,7 @@
 #include "egg/kernels/lanes.hpp"
 #include "egg/models/gpt2/balance.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// Rows of floats that are padded to whole blocks, and for int8 products their quantised copy.
 struct float_rows {
@@ -233,4 +233,4 @@ class product_engine {
   int threads_;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET

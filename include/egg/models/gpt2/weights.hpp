@@ -11,7 +11,7 @@
 #include "egg/models/gpt2/checkpoint.hpp"
 #include "egg/models/gpt2/products.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 struct gpt2_norm {
   std::vector<float> gain;
@@ -112,4 +112,4 @@ class gpt2_weights {
   std::size_t bytes_ = 0;
 };
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET
