@@ -20,7 +20,8 @@ namespace egg::detail::inline EGG_TARGET::cgroup {
 
 inline constexpr std::uint64_t unlimited = std::numeric_limits<std::uint64_t>::max();
 
-inline bool list_contains(const std::string& comma_separated, const std::string& item) {
+EGG_SELF_CONTAINED inline bool list_contains(const std::string& comma_separated,
+                                             const std::string& item) {
   return ("," + comma_separated + ",").find("," + item + ",") != std::string::npos;
 }
 
@@ -50,8 +51,8 @@ inline std::filesystem::path own_group(const std::filesystem::path& root,
 }
 
 /// The folders of this process's group and of its visible ancestors, whose limits all apply.
-inline std::vector<std::filesystem::path> governing_folders(const std::filesystem::path& root,
-                                                            const std::string& controller) {
+EGG_SELF_CONTAINED inline std::vector<std::filesystem::path> governing_folders(
+    const std::filesystem::path& root, const std::string& controller) {
   std::vector<std::filesystem::path> folders;
   std::ifstream mounts(root / "proc/self/mountinfo");
   for (std::string line; std::getline(mounts, line);) {
