@@ -90,9 +90,9 @@ TEST_CASE_TEMPLATE("long windows have the same bits however few buffers are free
       REQUIRE(taken.emplace_back(true).data() != nullptr);
     }
     std::deque<guarded_bytes> outputs;
-    std::vector<std::thread> threads;
-    for (int i = 0; i < 4; ++i) {
-      threads.emplace_back([&, out = outputs.emplace_back(random, 40, 16).view()] {
+    std::vector<std::thread> threads(4);
+    for (std::thread& thread : threads) {
+      thread = std::thread([&, out = outputs.emplace_back(random, 40, 16).view()] {
         attention<Arch>(q.view(), cache.view(), cache.view(), out);
       });
     }

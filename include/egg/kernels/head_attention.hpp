@@ -174,7 +174,7 @@ void head_attention(const head_task& task, std::int16_t* scratch) {
   }
 }
 
-/// With the 90 KiB of a product, this takes no more of the stack than `gemm` does.
+/// Beside the frame of a product, this takes no more of the stack than `gemm` does.
 inline constexpr std::size_t stack_scratch_size = 4096;
 
 /// The heads from `first` on.

@@ -66,7 +66,7 @@ class staged_rows {
     const std::size_t whole = depth - depth % bytes;
     for (std::size_t row = 0; row < count; ++row) {
       const std::int8_t* from = rows.row(row);
-      std::int8_t* to = values_ + row * stride;
+      std::int8_t* to = copied_.values + row * stride;
 #pragma GCC unroll 4
       for (std::size_t k = 0; k < whole; k += bytes) {
         i8<Arch>::load_unaligned(from + k).store_unaligned(to + k);
@@ -79,10 +79,10 @@ class staged_rows {
         copy_few<bytes>(to + whole, from + whole, depth - whole);
       }
     }
-    ready_ = {{values_, stride}, corrections_, chunks_, no_level};
+    ready_ = {{copied_.values, stride}, corrections_, copied_.chunks, no_level};
     if constexpr (Arch::unsigned_panels) {
-      row_summary summary{corrections_, chunks_, {}};
-      summarize_rows<Arch>({values_, stride}, count, stride, summary);
+      row_summary summary{corrections_, copied_.chunks, {}};
+      summarize_rows<Arch>({copied_.values, stride}, count, stride, summary);
       ready_.level = norms.safe_level(summary);
     }
   }
@@ -99,7 +99,7 @@ class staged_rows {
     }
     for (std::size_t row = 0; row < count; ++row) {
       const std::int8_t* from = rows.row(row);
-      std::int8_t* to = values_ + row * stride;
+      std::int8_t* to = widened_ + row * stride;
       i32<Arch> correction(0);
       for_each_stretch<Arch>(depth, [&](std::size_t k, std::size_t size) EGG_INLINE_LAMBDA {
         const i16<Arch> terms = load<Arch>(size == Arch::lanes ? from + k : tails[row]);
@@ -108,11 +108,19 @@ class staged_rows {
       });
       corrections_[row] = sum_lanes(correction);
     }
-    ready_ = {{values_, stride}, corrections_, chunks_, no_level};
+    ready_ = {{widened_, stride}, corrections_, copied_.chunks, no_level};
   }
 
-  alignas(64) std::int8_t values_[(has_bounded_atom<Arch> ? 2 : 1) * staging_bytes];
-  chunk_summary chunks_[has_bounded_atom<Arch> ? staging_bytes / group_rows / chunk_depth : 1];
+  struct copied_rows {
+    alignas(64) std::int8_t values[staging_bytes];
+    chunk_summary chunks[has_bounded_atom<Arch> ? staging_bytes / group_rows / chunk_depth : 1];
+  };
+
+  // Only one form is in use at a time, and apart they would crowd a stack of 128 KiB.
+  union {
+    copied_rows copied_;
+    alignas(64) std::int8_t widened_[has_bounded_atom<Arch> ? 2 * staging_bytes : 1];
+  };
   std::int32_t corrections_[most_staged_rows];
   ready_rows ready_;
 };

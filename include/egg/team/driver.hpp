@@ -382,6 +382,7 @@ class team_driver {
                   [&]() -> auto& { return no_states; }, [](detail::member_range /*share*/) {}});
   }
 
+  // NOLINTNEXTLINE(performance-noexcept-move-constructor): as the compiler would declare it
   EGG_COPYABLE(team_driver);
 
  private:

@@ -1,13 +1,15 @@
 // Without arguments, runs only the kernels and optimiser that were built for any processor. With
 // one, also passes objects from each file to the other.
 
+#include <cstdio>
+#include <exception>
 #include <string>
 
 #include "user.hpp"
 
-int main(int count, char** /*arguments*/) {
+int main(int count, char** /*arguments*/) try {
   using namespace mixed;
-  const auto result = [](auto make, auto use) {
+  const auto result = [](decltype(plain::make)& make, decltype(plain::use)& use) {
     objects made = make();
     return use(made.search, made.turns, made.packed);
   };
@@ -16,4 +18,7 @@ int main(int count, char** /*arguments*/) {
   const bool agree =
       result(plain::make, wide::use) == expected && result(wide::make, plain::use) == expected;
   return agree && plain::train() == wide::train() ? 0 : 1;
+} catch (const std::exception& failure) {
+  std::puts(failure.what());
+  return 1;
 }
