@@ -25,16 +25,18 @@
 namespace egg::cli {
 namespace {
 
-/// With <|endoftext|> between files.
+/// The first `most`, with the end-of-text token between files, unless the tokeniser itself marks
+/// each.
 std::vector<std::uint32_t> tokens_of(const std::vector<std::string>& paths,
-                                     const gpt2_tokenizer& tokenizer) {
+                                     const gpt2_tokenizer& tokenizer, std::size_t most = SIZE_MAX) {
   const detail::loaded_files files({paths.begin(), paths.end()});
+  const bool marks_texts = !tokenizer.encode("").empty();
   std::vector<std::uint32_t> ids;
-  for (std::size_t index = 0; index < files.names().size(); ++index) {
+  for (std::size_t index = 0; index < files.names().size() && ids.size() < most; ++index) {
+    if (index > 0 && !marks_texts) ids.push_back(tokenizer.end_of_text());
     const std::span<const std::byte> bytes = files.contents(index);
-    const std::vector<std::uint32_t> more =
-        tokenizer.encode({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
-    if (index > 0) ids.push_back(tokenizer.end_of_text());
+    const std::vector<std::uint32_t> more = tokenizer.encode(
+        {reinterpret_cast<const char*>(bytes.data()), bytes.size()}, most - ids.size());
     ids.insert(ids.end(), more.begin(), more.end());
   }
   return ids;
@@ -74,8 +76,7 @@ int run(const perplexity_request& request) {
   const std::size_t limit = request.max_tokens.value_or(SIZE_MAX);
   detail::require_in_range<std::size_t>("max-tokens", limit, 2, SIZE_MAX);
   gpt2_model model = request.load();
-  std::vector<std::uint32_t> ids = tokens_of(request.paths, model.tokenizer());
-  if (ids.size() > limit) ids.resize(limit);
+  const std::vector<std::uint32_t> ids = tokens_of(request.paths, model.tokenizer(), limit);
   auto last_shown = std::chrono::steady_clock::now();
   const gpt2_score score = model.perplexity(ids, [&](std::size_t done) {
     const auto now = std::chrono::steady_clock::now();

@@ -10,7 +10,8 @@ namespace egg::cli {
 namespace {
 
 void add_model(CLI::App& app, gpt2_request& request) {
-  app.add_option("--model", request.model, "A Hugging Face folder, or a name under ./models")
+  app.add_option("--model", request.model,
+                 "A folder, or a name under ./models or in the Hugging Face cache")
       ->type_name("DIR")
       ->capture_default_str();
   add_json(app, request.json);

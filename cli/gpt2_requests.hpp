@@ -5,9 +5,9 @@
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <system_error>
 #include <vector>
 
+#include "cli/model_folder.hpp"
 #include "egg/gpt2.hpp"
 #include "gpu/host/choice.hpp"
 
@@ -20,33 +20,7 @@ struct gpt2_request {
   std::optional<int> threads;
   bool json = false;
 
-  /// A folder, or else a name under ./models, with or without its publisher. A mistyped path must
-  /// not pass for a name.
-  [[nodiscard]] std::filesystem::path folder() const {
-    namespace fs = std::filesystem;
-    fs::path given =
-        model.size() > 1 && model.ends_with('/') ? fs::path(model).parent_path() : fs::path(model);
-    const fs::path publisher = given.parent_path();
-    std::error_code ignored;
-    const bool is_name =
-        !given.empty() &&
-        (publisher.empty() || (!publisher.has_parent_path() && !fs::exists(publisher, ignored)));
-    fs::path named = "models" / given.filename();
-    if (is_name && !fs::exists(given / "vocab.json", ignored) &&
-        fs::exists(named / "vocab.json", ignored) && is_from(named, publisher))
-      return named;
-    if (fs::is_directory(given, ignored)) return given;
-    if (is_name && publisher.empty() && fs::is_directory(named, ignored)) return named;
-    detail::throw_file_error(given,
-                             "--model is no folder, here or under ./models: name the folder that "
-                             "holds config.json, or get one with scripts/download-gpt2");
-  }
-
-  /// scripts/download-gpt2 leaves a file that is named after the publisher.
-  static bool is_from(const std::filesystem::path& folder, const std::filesystem::path& publisher) {
-    std::error_code ignored;
-    return publisher.empty() || exists(folder / (".from-" + publisher.string()), ignored);
-  }
+  [[nodiscard]] std::filesystem::path folder() const { return model_folder(model); }
 
   [[nodiscard]] backend open(const std::string& name) const {
     if (detail::gpu::names_a_gpu(name)) {

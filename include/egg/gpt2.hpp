@@ -49,14 +49,15 @@ class gpt2_model {
     gpt2_tokenizer tokenizer = gpt2_tokenizer::load(folder);
     if (tokenizer.vocab().size() > file.config().vocabulary) {
       detail::throw_file_error(
-          folder / "vocab.json",
+          folder /
+              (detail::has_model_file(folder, "tokenizer.json") ? "tokenizer.json" : "vocab.json"),
           "it has " + std::to_string(tokenizer.vocab().size()) + " tokens, and the model only " +
               std::to_string(file.config().vocabulary) + ": use the model's own");
     }
     const detail::product_engine engine(kernels.rows, kernels.floats,
                                         options.precision == gpt2_precision::int8, where.threads());
     detail::gpt2_network network(std::move(file), engine, options.batch, tokenizer.encode(probe));
-    return {std::move(network), std::move(tokenizer)};
+    return {std::move(network), std::move(tokenizer), folder};
   }
 
   [[nodiscard]] const gpt2_tokenizer& tokenizer() const { return tokenizer_; }
@@ -94,13 +95,13 @@ class gpt2_model {
   }
 
   /// Continues `options.prompt`, or a new document if that is empty, for `options.length` tokens or
-  /// until it draws <|endoftext|>. `take` gets each token's bytes as it is drawn. When the context
-  /// is full, its older half is dropped.
+  /// until it draws one of the folder's eos_token_id. `take` gets each token's bytes as it is
+  /// drawn. When the context is full, its older half is dropped.
   std::vector<std::uint32_t> generate(const sample_options& options,
                                       const std::function<void(std::string_view)>& take = {}) {
     detail::require_valid(options);
     std::vector<std::uint32_t> text = tokenizer_.encode(options.prompt);
-    if (text.empty()) text.push_back(tokenizer_.end_of_text());
+    if (text.empty()) text.push_back(start_);
     const std::size_t prompt_size = text.size();
     if (prompt_size > context()) {
       throw error("the prompt has " + std::to_string(prompt_size) +
@@ -121,7 +122,7 @@ class gpt2_model {
       }
       to_scores(read(std::span(text).last(unread)).first(classes), scores);
       const std::uint32_t token = chooser.draw(scores, drawn);
-      if (token == tokenizer_.end_of_text()) break;
+      if (std::ranges::count(ends_, token) > 0) break;
       chooser.see(token);
       text.push_back(token);
       if (take) take(tokenizer_.vocab().text(token));
@@ -163,8 +164,19 @@ class gpt2_model {
       "The hen, it is said, laid 12 eggs in a day.\n\n\"Of those I sold two,\" she wrote to "
       "me:\nand that was all.";
 
-  gpt2_model(detail::gpt2_network network, gpt2_tokenizer tokenizer)
-      : network_(std::move(network)), tokenizer_(std::move(tokenizer)) {}
+  gpt2_model(detail::gpt2_network network, gpt2_tokenizer tokenizer,
+             const std::filesystem::path& folder)
+      : network_(std::move(network)),
+        tokenizer_(std::move(tokenizer)),
+        start_(ids_or_end_of_text(folder, "bos_token_id").front()),
+        ends_(ids_or_end_of_text(folder, "eos_token_id")) {}
+
+  [[nodiscard]] std::vector<std::uint32_t> ids_or_end_of_text(const std::filesystem::path& folder,
+                                                              const char* key) const {
+    std::vector<std::uint32_t> ids = detail::generation_ids(folder, key, tokenizer_.vocab().size());
+    if (ids.empty()) ids.push_back(tokenizer_.end_of_text());
+    return ids;
+  }
 
   void require_known(std::span<const std::uint32_t> tokens) const {
     detail::require(tokens.empty() || std::ranges::max(tokens) < network_.config().vocabulary,
@@ -203,6 +215,8 @@ class gpt2_model {
 
   detail::gpt2_network network_;
   gpt2_tokenizer tokenizer_;
+  std::uint32_t start_;  // of a document that has no prompt
+  std::vector<std::uint32_t> ends_;
   std::size_t position_ = 0;
 };
 

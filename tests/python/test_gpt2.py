@@ -264,11 +264,6 @@ def test_weights_that_are_no_numbers_are_refused(model, precision, tensor):
     assert_refused(FAILURE, "not finite", GENERATE, "--precision", precision)
 
 
-def test_a_model_in_shards_is_refused(model):
-    Path("model", WEIGHTS).rename("model/model.safetensors.index.json")
-    assert_refused(FAILURE, "in shards", GENERATE)
-
-
 def test_a_token_that_was_added_by_hand_needs_no_rule(model):
     write("model/vocab.json", json.dumps(IDS | {" hello": len(IDS)}).encode())
     assert ids_of(b"a") == [IDS["a"]]

@@ -1,4 +1,5 @@
-// GPT-2's byte-level tokeniser, from a model folder's vocab.json and merges.txt.
+// GPT-2's byte-level tokeniser, from a model folder's tokenizer.json, or its vocab.json and
+// merges.txt.
 #pragma once
 
 #include <algorithm>
@@ -11,18 +12,20 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <unordered_map>
 #include <vector>
 
 #include "egg/io/merge_rules.hpp"
 #include "egg/io/model_files.hpp"
+#include "egg/io/tokenizer_settings.hpp"
 #include "egg/io/vocabulary.hpp"
 #include "egg/io/word_splitter.hpp"
 
 namespace egg {
 namespace detail {
 
-/// Both files write a byte as one character: a visible one of Latin-1 as itself, and the other 68,
+/// These files write a byte as one character: a visible one of Latin-1 as itself, and the other 68,
 /// in order, as U+0100 onwards. Nothing if `written` has any other character.
 inline std::optional<std::string> bytes_written_as(std::string_view written) {
   std::string bytes;
@@ -48,39 +51,68 @@ class gpt2_tokenizer {
  public:
   static gpt2_tokenizer load(const std::filesystem::path& folder) {
     gpt2_tokenizer made;
-    const id_table ids = made.read_vocabulary(detail::model_file(folder, "vocab.json"));
+    const detail::settings_file pipeline(folder, "tokenizer.json");
+    if (pipeline.all().is_given()) {
+      const detail::setting model = pipeline["model"];
+      model["type"].require_default("BPE");
+      const id_table ids = made.read_tokens(folder, pipeline.all(), model["vocab"]);
+      made.read_merges(model["merges"], ids);
+      return made;
+    }
+    std::error_code ignored;
+    if (is_directory(folder, ignored) && !detail::has_model_file(folder, "vocab.json")) {
+      detail::throw_file_error(folder / "vocab.json",
+                               "the file is missing, and so is tokenizer.json: save the model's "
+                               "tokeniser into its folder");
+    }
+    const std::filesystem::path path = detail::model_file(folder, "vocab.json");
+    const nlohmann::json entries = detail::read_model_json(path);
+    const id_table ids = made.read_tokens(folder, pipeline.all(), {entries, path, ""});
     made.read_merges(detail::model_file(folder, "merges.txt"), ids);
     return made;
   }
 
   [[nodiscard]] const vocabulary& vocab() const { return vocab_; }
 
-  /// The id of <|endoftext|>, which stands between documents.
-  [[nodiscard]] std::uint32_t end_of_text() const { return end_of_text_; }
+  /// The id that stands between documents: of the folder's eos_token, or else of <|endoftext|>.
+  [[nodiscard]] std::uint32_t end_of_text() const { return settings_.end_of_text; }
 
-  /// Any bytes are allowed, and `decode` gives them back.
-  [[nodiscard]] std::vector<std::uint32_t> encode(std::string_view text) const {
-    std::vector<std::uint32_t> ids;
+  /// The first `most` ids of a text, with any that the folder puts around every text. Any bytes are
+  /// allowed, and `decode` gives them back, unless the folder's settings add or strip spaces.
+  [[nodiscard]] std::vector<std::uint32_t> encode(std::string_view text,
+                                                  std::size_t most = SIZE_MAX) const {
+    std::vector<std::uint32_t> ids = settings_.before;
     // Most words have come before, so each points to where its ids first stood.
     constexpr std::size_t most_known = std::size_t{1} << 20;
-    std::unordered_map<std::string_view, std::pair<std::size_t, std::size_t>> known;
+    std::unordered_map<std::string, std::pair<std::size_t, std::size_t>> known;
+    std::string key;
     const auto add_word = [&](std::string_view word) {
-      if (const auto found = known.find(word); found != known.end()) {
+      if (const auto found = known.find(key = word); found != known.end()) {
         for (auto [at, end] = found->second; at < end; ++at) ids.push_back(ids[at]);
-        return;
+        return ids.size() < most;
       }
       const std::size_t first = ids.size();
       for (const char byte : word) ids.push_back(byte_ids_[static_cast<std::uint8_t>(byte)]);
       ids.resize(first + merges_.apply(std::span(ids).subspan(first)));
-      if (known.size() < most_known) known.try_emplace(word, first, ids.size());
+      if (known.size() < most_known) known.try_emplace(key, first, ids.size());
+      return ids.size() < most;
     };
-    for (;;) {
-      const std::size_t end = text.find(end_of_text_name);
-      words_.split(text.substr(0, end), add_word);
-      if (end == std::string_view::npos) return ids;
-      ids.push_back(end_of_text_);
-      text.remove_prefix(end + end_of_text_name.size());
-    }
+    const auto add_id = [&](std::uint32_t id) {
+      ids.push_back(id);
+      return ids.size() < most;
+    };
+    const auto add_words = [&](std::string_view piece) {
+      if (!settings_.add_prefix_space || piece.starts_with(' '))
+        return words_.split(piece, add_word);
+      return words_.split(std::string(" ").append(piece), add_word);
+    };
+    added_.split(
+        text,
+        [&](std::string_view piece) { return added_normalized_.split(piece, add_words, add_id); },
+        add_id);
+    ids.insert(ids.end(), settings_.after.begin(), settings_.after.end());
+    if (ids.size() > most) ids.resize(most);
+    return ids;
   }
 
   [[nodiscard]] std::string decode(std::span<const std::uint32_t> ids) const {
@@ -91,20 +123,49 @@ class gpt2_tokenizer {
 
  private:
   using id_table = std::unordered_map<std::string, std::uint32_t>;  // by how a token is written
-  static constexpr std::string_view end_of_text_name = "<|endoftext|>";
 
   gpt2_tokenizer() = default;
 
-  id_table read_vocabulary(const std::filesystem::path& path) {
+  id_table read_tokens(const std::filesystem::path& folder, const detail::setting& pipeline,
+                       const detail::setting& entries) {
+    entries.require_that(entries.json().is_object(), "ids by token, as in byte-pair encoding");
+    settings_ = detail::tokenizer_settings_reader(folder, pipeline, entries).read();
+    std::vector<std::string> texts(entries.json().size());
+    id_table ids = read_vocabulary(entries, texts);
+    for (const detail::added_token& token : settings_.added) {
+      const auto known = ids.find(token.content);
+      const bool is_new = known == ids.end();
+      if (token.id != (is_new ? texts.size() : known->second) || token.id >= max_classes ||
+          token.content.empty() || token.content.size() > max_token_bytes) {
+        detail::throw_file_error(folder, "the added token '" + token.content.substr(0, 80) +
+                                             "' must have 1 to 4096 bytes, and its id in the "
+                                             "vocabulary or else the next below 262144, not " +
+                                             std::to_string(token.id) +
+                                             ": save the tokeniser again");
+      }
+      if (is_new) texts.push_back(token.content);
+      if (token.special && settings_.split_special_tokens) continue;
+      (token.normalized ? added_normalized_ : added_).add(token);
+    }
+    for (const auto& named : {settings_.before, settings_.after, {settings_.end_of_text}}) {
+      if (named.empty() || std::ranges::max(named) < texts.size()) continue;
+      detail::throw_file_error(folder, "the id " + std::to_string(std::ranges::max(named)) +
+                                           " starts or ends a text, but is no token's: correct "
+                                           "eos_token_id or the post_processor");
+    }
+    vocab_ = vocabulary::from_texts(texts);
+    return ids;
+  }
+
+  id_table read_vocabulary(const detail::setting& entries, std::vector<std::string>& texts) {
     const auto refuse = [&](const std::string& cause) {
-      detail::throw_file_error(path, cause + ": use the vocab.json of a GPT-2 model");
+      detail::throw_file_error(entries.file(), cause + ": use the tokeniser of a GPT-2 model");
     };
-    const nlohmann::json entries = detail::read_model_json(path);
-    if (entries.size() > max_classes) refuse("it has more than 262144 tokens");
-    id_table ids(entries.size());
-    std::vector<std::string> texts(entries.size());
+    if (texts.size() > max_classes) refuse("it has more than 262144 tokens");
+    id_table ids(texts.size());
     byte_ids_.fill(UINT32_MAX);
-    for (const auto& [written, number] : entries.get_ref<const nlohmann::json::object_t&>()) {
+    for (const auto& [written, number] :
+         entries.json().get_ref<const nlohmann::json::object_t&>()) {
       if (written.empty() || written.size() > max_token_bytes) {
         refuse("a token is empty, or longer than 4096 bytes");
       }
@@ -121,10 +182,38 @@ class gpt2_tokenizer {
       if (bytes && bytes->size() == 1) byte_ids_[static_cast<std::uint8_t>(bytes->front())] = id;
     }
     if (std::ranges::count(byte_ids_, UINT32_MAX) != 0) refuse("it lacks a token for some byte");
-    if (!ids.contains(std::string(end_of_text_name))) refuse("it lacks <|endoftext|>");
-    end_of_text_ = ids.at(std::string(end_of_text_name));
-    vocab_ = vocabulary::from_texts(texts);
     return ids;
+  }
+
+  /// Returns the id that the rule makes, or nothing if any of the three is no token.
+  std::optional<std::uint32_t> add_merge(const std::string& first, const std::string& second,
+                                         const id_table& ids) {
+    const auto left = ids.find(first);
+    const auto right = ids.find(second);
+    const auto joined = ids.find(first + second);
+    if (left == ids.end() || right == ids.end() || joined == ids.end()) return std::nullopt;
+    merges_.add(left->second, right->second, joined->second);
+    return joined->second;
+  }
+
+  /// The same for two tokens with a space between them.
+  std::optional<std::uint32_t> add_merge(const std::string& line, const id_table& ids) {
+    const std::size_t space = line.find(' ');
+    if (space == std::string::npos) return std::nullopt;
+    return add_merge(line.substr(0, space), line.substr(space + 1), ids);
+  }
+
+  void read_merges(const detail::setting& rules, const id_table& ids) {
+    rules.require_that(rules.json().is_array(), "a list");
+    for (const detail::setting& rule : rules.items()) {
+      const nlohmann::json& pair = rule.json();
+      const bool is_pair =
+          pair.is_array() && pair.size() == 2 && pair[0].is_string() && pair[1].is_string();
+      const auto made = is_pair
+                            ? add_merge(pair[0].get<std::string>(), pair[1].get<std::string>(), ids)
+                            : add_merge(rule.text(), ids);
+      rule.require_that(made.has_value(), "two tokens that join to a third");
+    }
   }
 
   void read_merges(const std::filesystem::path& path, const id_table& ids) {
@@ -137,17 +226,13 @@ class gpt2_tokenizer {
       rest.remove_prefix(std::min(rest.size(), line.size() + 1));
       if (line.ends_with('\r')) line.pop_back();
       if (line.empty() || (number == 1 && line.starts_with("#version"))) continue;
-      const std::size_t space = std::min(line.find(' '), line.size() - 1);
-      const auto left = ids.find(line.substr(0, space));
-      const auto right = ids.find(line.substr(space + 1));
-      const auto joined = ids.find(line.erase(space, 1));
-      if (left == ids.end() || right == ids.end() || joined == ids.end()) {
+      const std::optional<std::uint32_t> joined = add_merge(line, ids);
+      if (!joined) {
         detail::throw_file_error(path, "line " + std::to_string(number) +
                                            " is not two tokens that join to one of vocab.json: "
                                            "download both files again");
       }
-      merges_.add(left->second, right->second, joined->second);
-      is_made[joined->second] = true;
+      is_made[*joined] = true;
     }
     require_whole(path, ids, is_made);
   }
@@ -166,7 +251,9 @@ class gpt2_tokenizer {
 
   vocabulary vocab_;
   std::array<std::uint32_t, detail::byte_values> byte_ids_{};
-  std::uint32_t end_of_text_ = 0;
+  detail::tokenizer_settings settings_;
+  detail::added_token_finder added_;
+  detail::added_token_finder added_normalized_;
   detail::merge_rules merges_;
   detail::word_splitter words_;
 };

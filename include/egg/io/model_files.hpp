@@ -16,8 +16,15 @@
 
 namespace egg::detail {
 
-/// GPT-2's largest, its vocabulary, is 1 MiB.
+/// GPT-2's largest, its tokenizer.json, is under 4 MiB.
 inline constexpr std::uint64_t model_text_limit = std::uint64_t{64} << 20;
+
+/// A link to nothing counts, so that a cache that has lost a file is not read as if it never had
+/// it.
+inline bool has_model_file(const std::filesystem::path& folder, const char* name) {
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(folder / name, ignored));
+}
 
 /// The path of `name` in `folder`, once it is known to be there, and more than a stand-in.
 inline std::filesystem::path model_file(const std::filesystem::path& folder, const char* name) {
@@ -27,10 +34,6 @@ inline std::filesystem::path model_file(const std::filesystem::path& folder, con
   }
   std::filesystem::path path = folder / name;
   if (!std::filesystem::is_regular_file(path, ignored)) {
-    if (std::filesystem::exists(path.string() + ".index.json", ignored)) {
-      throw_file_error(path,
-                       "the model is in shards, which egg does not read: save it as one file");
-    }
     throw_file_error(path, "the file is missing: download it into the model's folder");
   }
   std::array<char, 64> buffer{};

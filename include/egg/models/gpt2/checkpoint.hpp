@@ -1,4 +1,4 @@
-// A GPT-2's tensors where they lie in model.safetensors, checked against its config.
+// A GPT-2's tensors where they lie in its files, checked against its config.
 #pragma once
 
 #include <algorithm>
@@ -9,8 +9,7 @@
 #include <vector>
 
 #include "egg/io/float_tensor.hpp"
-#include "egg/io/model_files.hpp"
-#include "egg/io/safetensors.hpp"
+#include "egg/io/model_tensors.hpp"
 #include "egg/models/gpt2/config.hpp"
 
 namespace egg::detail {
@@ -20,9 +19,7 @@ class gpt2_checkpoint {
   using shape = std::vector<std::uint64_t>;
 
   explicit gpt2_checkpoint(const std::filesystem::path& folder)
-      : config_(read_gpt2_config(folder)),
-        path_(model_file(folder, "model.safetensors")),
-        file_(path_) {
+      : config_(read_gpt2_config(folder)), file_(folder) {
     if (find("h." + std::to_string(config_.layers) + ".ln_1.weight") != nullptr) {
       refuse("it has more layers than the " + std::to_string(config_.layers) + " of config.json");
     }
@@ -51,16 +48,18 @@ class gpt2_checkpoint {
                   {config_.vocabulary, config_.width});
   }
 
+  /// A head that is stored is the one that was trained, whatever config.json says of tying.
   [[nodiscard]] float_tensor head() const {
-    return config_.ties_head ? embedding()
-                             : tensor("lm_head.weight", {config_.vocabulary, config_.width});
+    return config_.ties_head && find("lm_head.weight") == nullptr
+               ? embedding()
+               : tensor("lm_head.weight", {config_.vocabulary, config_.width});
   }
 
   /// Lets what has been read leave memory.
-  void release() const { file_.mapping().release(); }
+  void release() const { file_.release(); }
 
   [[noreturn]] void refuse(const std::string& cause) const {
-    throw_file_error(path_, cause + ": download the model again, whole");
+    throw_file_error(file_.path(), cause + ": download the model again, whole");
   }
 
  private:
@@ -74,8 +73,7 @@ class gpt2_checkpoint {
   }
 
   gpt2_config config_;
-  std::filesystem::path path_;
-  safetensors_file file_;
+  model_tensors file_;
 };
 
 }  // namespace egg::detail

@@ -7,9 +7,10 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string>
+#include <vector>
 
 #include "egg/core/operands.hpp"
-#include "egg/io/model_files.hpp"
+#include "egg/io/model_settings.hpp"
 
 namespace egg::detail {
 
@@ -75,6 +76,20 @@ inline gpt2_config read_gpt2_config(const std::filesystem::path& folder) {
           .scales_by_head_size = flag("scale_attn_weights", true),
           .scales_by_layer = flag("scale_attn_by_inverse_layer_idx", false),
           .ties_head = flag("tie_word_embeddings", true)};
+}
+
+/// The ids below `tokens` that `key` names, one or several: in generation_config.json if it has the
+/// key, and otherwise in config.json. Others are GPT2Config's default, left over from GPT-2's size.
+inline std::vector<std::uint32_t> generation_ids(const std::filesystem::path& folder,
+                                                 const char* key, std::size_t tokens) {
+  const settings_file generation(folder, "generation_config.json");
+  const settings_file model(folder, "config.json");
+  const setting given = generation[key].is_given() ? generation[key] : model[key];
+  std::vector<std::uint32_t> ids;
+  for (const setting& each : given.json().is_number() ? std::vector{given} : given.items()) {
+    if (each.id() < tokens) ids.push_back(each.id());
+  }
+  return ids;
 }
 
 }  // namespace egg::detail
