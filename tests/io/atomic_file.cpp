@@ -7,7 +7,9 @@
 #include <filesystem>
 #include <string>
 #include <thread>
+#include <tuple>
 
+#include "egg/io/output_lock.hpp"
 #include "helpers.hpp"
 #include "support/temporary_folder.hpp"
 
@@ -68,6 +70,88 @@ TEST_CASE("atomic_file: a new file follows the umask, a replaced one keeps its p
   }));
   CHECK(static_cast<int>(fs::status(folder / "old").permissions()) == 0664);
   CHECK(static_cast<int>(fs::status(folder / "new").permissions()) == 0640);
+}
+
+TEST_CASE("atomic_file: a file is open to nobody whom its source keeps out") {
+  const temporary_folder folder;
+  write_file(folder / "source", "");
+  const auto mode_after = [&](mode_t source, const char* name) {
+    REQUIRE(::chmod((folder / "source").c_str(), source) == 0);
+    REQUIRE(holds_in_child([&] {
+      ::umask(0022);
+      detail::atomic_file(folder / name, detail::file_access::of(folder / "source")).commit();
+      return true;
+    }));
+    return static_cast<int>(fs::status(folder / name).permissions());
+  };
+  CHECK(mode_after(0400, "private") == 0600);
+  CHECK(mode_after(0666, "private") == 0600);
+  CHECK(mode_after(0666, "public") == 0644);
+  CHECK(mode_after(0640, "public") == 0640);
+}
+
+TEST_CASE("atomic_file: the group's permissions never pass to another group" *
+          doctest::skip(::geteuid() != 0)) {
+  const temporary_folder folder;
+  const auto status_of = [&](const char* name) {
+    struct stat status = {};
+    REQUIRE(::stat((folder / name).c_str(), &status) == 0);
+    return std::tuple(status.st_uid, status.st_gid, status.st_mode & 0777);
+  };
+  write_file(folder / "model", "");
+  REQUIRE(::chown((folder / "model").c_str(), 65534, 4321) == 0);
+  REQUIRE(::chmod((folder / "model").c_str(), 0640) == 0);
+  save(folder / "model", "by root");
+  CHECK((status_of("model") == std::tuple(65534U, 4321U, 0640U)));
+  detail::atomic_file(folder / "copy", detail::file_access::of(folder / "model")).commit();
+  CHECK(std::get<1>(status_of("copy")) == 4321);
+
+  fs::permissions(folder.path(), fs::perms::all);
+  REQUIRE(holds_in_child([&] {
+    fs::current_path(folder.path());
+    if (!become_ordinary_user()) return false;
+    save("model", "by an owner who is not in the group");
+    return true;
+  }));
+  CHECK(std::get<2>(status_of("model")) == 0600);
+}
+
+TEST_CASE("atomic_file: a write clears what dead processes left, and nothing else") {
+  const temporary_folder folder;
+  REQUIRE(holds_in_child([&]() -> bool {
+    const detail::atomic_file abandoned(folder / "dead");
+    detail::output_lock lock(folder / "dead", "1");
+    lock.claim();
+    ::_exit(count_entries(folder.path()) == 2 ? 0 : 1);
+  }));
+  write_file(folder / ".egg-notes.tmp", "someone's");
+  detail::output_lock lock(folder / "live", "2");
+  lock.claim();
+  detail::atomic_file live(folder / "live");
+  CHECK(count_entries(folder.path()) == 3);
+  save(folder / "other", "");
+  CHECK(count_entries(folder.path()) == 4);
+  CHECK_NOTHROW(live.commit());
+}
+
+TEST_CASE("output_lock: one run at a time, under any name, whose ranks may take over") {
+  const temporary_folder folder;
+  const std::string name(255, 'n');
+  fs::create_symlink(name, folder / "link");
+  detail::output_lock other(folder / "link", "other run");
+  const auto refusal = [&] { return error_from([&] { other.claim(); }); };
+  {
+    detail::output_lock successor(folder / name, "run");
+    {
+      detail::output_lock silent(folder / name, "run");
+      silent.claim();
+      check_error_line(refusal(), folder / "link", "another run");
+      successor.claim();
+    }
+    check_error_line(refusal(), folder / "link", "another run");
+  }
+  CHECK(count_entries(folder.path()) == 1);
+  CHECK(refusal().empty());
 }
 
 TEST_CASE("atomic_file: links are written through, whether or not their target exists") {

@@ -2,6 +2,10 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <cerrno>
+#include <cstddef>
+#include <span>
 #include <utility>
 
 namespace egg::detail {
@@ -24,6 +28,19 @@ class file_descriptor {
 
   [[nodiscard]] bool is_open() const { return number_ >= 0; }
   [[nodiscard]] int number() const { return number_; }
+
+  /// False, with `errno` set, unless every byte was written.
+  [[nodiscard]] bool write(std::span<const std::byte> bytes) const {
+    // macOS refuses a single write of 2 GiB.
+    constexpr std::size_t largest_write = std::size_t{1} << 30;
+    while (!bytes.empty()) {
+      const ssize_t count = ::write(number_, bytes.data(), std::min(bytes.size(), largest_write));
+      if (count < 0 && errno == EINTR) continue;
+      if (count < 0) return false;
+      bytes = bytes.subspan(static_cast<std::size_t>(count));
+    }
+    return true;
+  }
 
  private:
   int number_ = -1;
