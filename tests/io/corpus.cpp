@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <fstream>
 #include <initializer_list>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -157,7 +158,7 @@ TEST_CASE("corpus: a folder gives its visible files in bytewise order") {
   fs::create_symlink("self", root / "self");
   REQUIRE(::mkfifo((root / "pipe").c_str(), 0600) == 0);
   const corpus text = corpus::load({root, root / "a/.DS_Store", root / "B"});
-  CHECK(contents(text) == "12344671");
+  CHECK(contents(text) == "1234671");
   CHECK(text.slice(0, 1).files().at(2) == root / "a/deep/x");
 
   fs::create_symlink("nowhere", root / "broken");
@@ -230,20 +231,110 @@ TEST_CASE("corpus: offsets pass 4 GiB") {
 TEST_CASE("corpus: many files need neither a descriptor nor a mapping each") {
   const temporary_folder folder;
   const std::string bytes = random_bytes(65'536, 2);
-  write_file(folder / "0", bytes);
-  for (int name = 1; name < 100; ++name) {
-    fs::create_hard_link(folder / "0", folder / std::to_string(name));
-  }
-  CHECK(holds_in_child([&] {
-    return set_limit(RLIMIT_NOFILE, 64) && corpus::load({folder.path()}).size() == 100 * 65'536U;
-  }));
-
-  const detail::loaded_files loaded({folder.path()}, {.memory = 2 * bytes.size(), .mappings = 98});
+  for (int name = 0; name < 100; ++name) write_file(folder / std::to_string(name), bytes);
+  const auto load = [&](std::size_t mappings) {
+    return detail::loaded_files(
+        {folder.path()}, {},
+        {.memory = 2 * bytes.size(), .resident_text = 0, .mappings = mappings});
+  };
+  CHECK(holds_in_child(
+      [&] { return set_limit(RLIMIT_NOFILE, 64) && load(98).names().size() == 100; }));
+  const detail::loaded_files loaded = load(98);
   CHECK(std::ranges::equal(loaded.contents(99), loaded.contents(0)));
-  const std::string message = error_from([&] {
-    const detail::loaded_files more({folder.path()}, {.memory = 2 * bytes.size(), .mappings = 97});
-  });
-  check_error_line(message, folder / "99", "memory");
+  check_error_line(error_from([&] { load(97); }), folder / "99", "memory");
+}
+
+TEST_CASE("corpus: the text stays as it was read, in memory or mapped") {
+  const temporary_folder folder;
+  const std::string bytes = random_bytes(1'100'000, 4);
+  for (const std::uint64_t resident : {0U, 2'000'000U}) {
+    write_file(folder / "text", bytes);
+    const corpus text =
+        corpus::from_loaded(std::make_shared<const detail::loaded_files>(
+                                std::vector{folder / "text"}, detail::file_selection{},
+                                detail::loading_limits{.resident_text = resident}),
+                            {});
+    std::fstream(folder / "text") << "edited in place";
+    CHECK((contents(text) == bytes));
+    fs::resize_file(folder / "text", 0);
+    CHECK((contents(text) == bytes));
+  }
+}
+
+TEST_CASE("corpus: a private copy has no name, goes where it can, and says if it cannot") {
+  const temporary_folder folder;
+  write_file(folder / "text", "some text");
+  const detail::input_file file(folder / "text");
+  CHECK(detail::map_copy_in(folder.path(), file).bytes().size() == 9);
+  CHECK(count_entries(folder.path()) == 1);
+  CHECK(holds_in_child([&] {
+    ::setenv("TMPDIR", (folder / "missing").c_str(), 1);
+    return detail::map_private_copy(file).bytes().size() == 9 && set_limit(RLIMIT_FSIZE, 8) &&
+           mentions(error_from([&] { detail::map_private_copy(file); }), "set TMPDIR");
+  }));
+  fs::resize_file(folder / "text", 4);
+  check_error_line(error_from([&] { detail::map_copy_in(folder.path(), file); }), folder / "text",
+                   "was cut");
+}
+
+TEST_CASE("corpus: a file counts once under all its names, unless one name is repeated") {
+  const temporary_folder folder;
+  write_file(folder / "b", "1");
+  write_file(folder / "c", "2");
+  write_file(folder / "copy", "2");
+  fs::create_symlink("c", folder / "a");
+  fs::create_hard_link(folder / "b", folder / "d");
+  fs::create_symlink(".", folder / ".again");
+  CHECK(contents(corpus::load({folder.path()})) == "122");
+  CHECK(contents(corpus::load({folder.path(), folder / ".again"})) == "122");
+  CHECK(contents(corpus::load({folder / "a", folder / "b", folder / "c", folder / "d"})) == "12");
+  CHECK(contents(corpus::load({folder / "b", folder / "./b"})) == "11");
+}
+
+TEST_CASE("corpus: a folder's checkpoints and logs are no text") {
+  const temporary_folder folder;
+  const std::string checkpoint = read_file(EGG_TEST_DATA "/format-1.safetensors");
+  write_file(folder / "1", checkpoint);
+  write_file(folder / "2", pack(checkpoint));
+  write_file(folder / "3", checkpoint.substr(0, 100));
+  write_file(folder / "4", read_file(EGG_TEST_DATA "/optimizer-1.bin"));
+  write_file(folder / "5", "step,seconds,member_tokens,member_tokens_per_second,and so on\n");
+  write_file(folder / "6", "\xef\xbb\xbf\"step\";seconds;member_tokens;member_tokens_per_second;");
+  check_error_line(loading_error(folder.path()), folder.path(),
+                   "without excluded and held-out files, checkpoints");
+  check_error_line(loading_error(folder / "1"), folder / "1", "a checkpoint");
+  write_file(folder / "7.safetensors", "step,seconds\n");
+  CHECK(contents(corpus::load({folder.path()})) == "step,seconds\n");
+}
+
+TEST_CASE("corpus: UTF-16 and UTF-32 are refused with the command that converts them") {
+  check_bytes_refused("\xff\xfeh\0i\0"s, "`iconv -f UTF-16 -t UTF-8`");
+  check_bytes_refused("\xfe\xff\x4e\x2d"s, "`iconv -f UTF-16 -t UTF-8`");
+  check_bytes_refused(pack("\xff\xfeh\0i\0"s), "`iconv -f UTF-16 -t UTF-8`");
+  check_bytes_refused("\xff\xfe\0\0h\0\0\0"s, "`iconv -f UTF-32 -t UTF-8`");
+  check_bytes_refused("\0\0\xfe\xff\0\0\0h"s, "`iconv -f UTF-32 -t UTF-8`");
+  std::string unmarked;
+  for (int count = 0; count < 20; ++count) unmarked += "h\0\n\0"s;
+  check_bytes_refused(unmarked, "`iconv -f UTF-16LE -t UTF-8`");
+  check_bytes_refused('\0' + unmarked, "`iconv -f UTF-16BE -t UTF-8`");
+  CHECK(load_bytes("\xef\xbb\xbfhi").size() == 5);
+  CHECK(load_bytes("a\0b\0"s).size() == 4);
+}
+
+TEST_CASE("path_patterns: a glob matches the last components of a path") {
+  const auto matches = [](const char* glob, const char* path) {
+    return detail::path_patterns({glob}).matches(path);
+  };
+  for (const char* glob : {"*.md", "c.m?", "b/*", "a/*/c.md", "a/**/c.md", "**/*.md", "a/**",
+                           "b/**/c.md", "./a/b/c.md", "[c]*"}) {
+    CHECK_MESSAGE(matches(glob, "a/b/c.md"), std::string(glob));
+  }
+  for (const char* glob : {"", "md", "a/*.md", "a*", "./b/c.md", "/a/b/c.md", "b/**/a/c.md"}) {
+    CHECK_MESSAGE(!matches(glob, "a/b/c.md"), std::string(glob));
+  }
+  CHECK(matches("b/", "a/b"));
+  CHECK(matches("/a/*", "/a/b"));
+  CHECK(matches("[1].txt", "a/[1].txt"));
 }
 
 TEST_CASE("corpus: other packed formats are refused with the command that unpacks them") {
@@ -302,8 +393,8 @@ TEST_CASE("corpus: zstd that outgrows memory says so") {
   const std::string text(std::size_t{3} << 20, 'a');
   for (const bool store_size : {true, false}) {
     write_file(folder / "text", pack(text, store_size));
-    const std::string message =
-        error_from([&] { const detail::loaded_files all({folder / "text"}, {.memory = 1 << 20}); });
+    const std::string message = error_from(
+        [&] { const detail::loaded_files all({folder / "text"}, {}, {.memory = 1 << 20}); });
     check_error_line(message, folder / "text", store_size ? "3.0 MiB of memory" : "of memory");
   }
   check_bytes_refused("\x28\xb5\x2f\xfd\xc0\0\0\0\0\0\0\0\0\x10"s, "1.0 EiB of memory");

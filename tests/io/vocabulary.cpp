@@ -27,6 +27,19 @@ TEST_CASE("a text is spelled in the fewest tokens, even where the longest first 
                        doctest::Contains("cannot spell 'ca', at byte 6"), error);
 }
 
+TEST_CASE("U+FFFD hides a token's length, unless the vocabulary keeps parts of characters") {
+  std::vector<std::string> texts = {"é", " \ufffd", "\ufffd\ufffd"};
+  const vocabulary lossy = vocabulary::from_texts(texts);
+  CHECK_FALSE(lossy.has_known_lengths());
+  CHECK(lossy.has_known_length(0));
+  CHECK_FALSE(lossy.has_known_length(1));
+  CHECK(syllables().has_known_lengths());
+  for (const char* part : {"\xe4\xb8", "\xad", "\xe4z"}) {
+    texts.front() = part;
+    CHECK(vocabulary::from_texts(texts).has_known_length(1));
+  }
+}
+
 TEST_CASE("a token corpus reads, wraps and slices by tokens") {
   const corpus text = corpus::from_tokens(ids{6, 5, 4, 3, 1}, syllables());
   ids inputs(4);

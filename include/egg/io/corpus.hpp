@@ -19,32 +19,36 @@
 namespace egg {
 
 /// The tokens of some files, end to end: their bytes, or with a vocabulary their ids. It never
-/// changes, so copies share everything and any number of threads may read it. Large files are
-/// mapped, and must not change while it lives.
+/// changes, so copies share everything and any number of threads may read it. It holds its own copy
+/// of the text, so the files may change or go.
 class corpus {
  public:
   corpus() = default;
 
   /// Reads files, folders, pipes and `-` (standard input) in the order given, unpacking zstd. A
   /// folder gives the regular files under it, sorted bytewise, except for names that start with a
-  /// dot. Throws unless every file is read whole and one of them has text.
+  /// dot, checkpoints and training logs. A file that links give several names counts once. Throws
+  /// unless every file is read whole and one of them has text.
   static corpus load(const std::vector<std::filesystem::path>& paths) { return load(paths, {}); }
 
   /// The same for files of token ids, each a little-endian uint32, unless `vocab` is the default
   /// one. Every id is checked.
   static corpus load(const std::vector<std::filesystem::path>& paths, const vocabulary& vocab) {
     detail::require(!paths.empty(), "no corpus was given: name a file or a folder");
-    const auto loaded = std::make_shared<const detail::loaded_files>(paths);
+    const detail::file_selection selection = {.is_text = vocab.is_bytes(),
+                                              .reserved = {vocab.stored()}};
+    return from_loaded(std::make_shared<const detail::loaded_files>(paths, selection), vocab);
+  }
+
+  /// The same for files that have been chosen and read already.
+  static corpus from_loaded(const std::shared_ptr<const detail::loaded_files>& loaded,
+                            const vocabulary& vocab) {
     layout whole(loaded, {loaded, &loaded->names()}, vocab);
     for (std::size_t file = 0; file < loaded->names().size(); ++file) {
       if (!vocab.is_bytes()) require_ids(loaded->names()[file], loaded->contents(file), vocab);
       whole.append(loaded->contents(file));
     }
-    if (whole.size == 0) {
-      const std::string others = paths.size() > 1 ? ", and so is every other path" : "";
-      detail::throw_file_error(paths.front() == "-" ? "standard input" : paths.front(),
-                               "it is empty" + others + ": give a file or folder that has text");
-    }
+    if (whole.size == 0) loaded->throw_empty();
     return corpus(std::move(whole));
   }
 

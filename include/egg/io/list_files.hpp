@@ -1,10 +1,15 @@
+// Which files some paths stand for.
 #pragma once
 
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <cstddef>
 #include <filesystem>
+#include <iterator>
+#include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <system_error>
@@ -12,6 +17,8 @@
 #include <vector>
 
 #include "egg/io/file_error.hpp"
+#include "egg/io/file_identity.hpp"
+#include "egg/io/path_patterns.hpp"
 
 namespace egg::detail {
 
@@ -30,9 +37,10 @@ inline std::vector<std::string> visible_entries(const std::filesystem::path& fol
 
 /// The visible regular files under `folder`, sorted bytewise by whole path. Links are followed.
 /// Each folder is entered once, by its shallowest name, which ends every cycle.
-inline std::vector<std::filesystem::path> list_files(const std::filesystem::path& folder) {
+inline std::vector<std::filesystem::path> list_files(const std::filesystem::path& folder,
+                                                     const path_patterns& excluded) {
   std::vector<std::string> files;
-  std::set<std::pair<dev_t, ino_t>> entered;
+  std::set<file_identity> entered;
   for (std::vector<std::string> level{folder.native()}; !level.empty();) {
     for (const std::string& entry : std::exchange(level, {})) {
       struct stat status = {};
@@ -43,14 +51,68 @@ inline std::vector<std::filesystem::path> list_files(const std::filesystem::path
         throw_system_error(entry, "open it");
       }
       if (S_ISREG(status.st_mode)) files.push_back(entry);
-      if (S_ISDIR(status.st_mode) && entered.emplace(status.st_dev, status.st_ino).second) {
-        const std::vector<std::string> children = visible_entries(entry);
-        level.insert(level.end(), children.begin(), children.end());
+      if (S_ISDIR(status.st_mode) && entered.insert(file_identity::of(status)).second) {
+        std::ranges::remove_copy_if(
+            visible_entries(entry), std::back_inserter(level),
+            [&](const std::string& child) { return excluded.matches(child); });
       }
     }
   }
   std::ranges::sort(files);
   return {files.begin(), files.end()};
+}
+
+struct listed_file {
+  std::filesystem::path path;
+  bool is_from_folder = false;
+};
+
+/// `paths` in order, with each folder replaced by its files.
+inline std::vector<listed_file> expand_folders(const std::vector<std::filesystem::path>& paths,
+                                               const path_patterns& excluded) {
+  std::vector<listed_file> files;
+  for (const std::filesystem::path& path : paths) {
+    std::error_code reported_on_opening;
+    const bool is_folder = path != "-" && std::filesystem::is_directory(path, reported_on_opening);
+    // Patterns apply to named paths too, since a shell's `*` may have named them. But a folder that
+    // is named alone is wanted, whatever it is called.
+    const bool is_exempt = path == "-" || (is_folder && paths.size() == 1);
+    if (!is_exempt && excluded.matches(path)) continue;
+    if (!is_folder) {
+      files.push_back({path, false});
+      continue;
+    }
+    for (std::filesystem::path& file : list_files(path, excluded)) {
+      files.push_back({std::move(file), true});
+    }
+  }
+  return files;
+}
+
+/// Leaves each file one name: its first that is no symbolic link, so that adding a link moves
+/// nothing; else its first. That very name may be repeated, which is how a text is given weight.
+inline void remove_aliases(std::vector<listed_file>& files) {
+  const auto name_of = [](const std::filesystem::path& path) {
+    return std::filesystem::absolute(path).lexically_normal();
+  };
+  std::map<file_identity, const listed_file*> chosen;
+  std::vector<const listed_file* const*> choices;
+  for (const listed_file& file : files) {
+    const auto identity = file.path == "-" ? std::nullopt : file_identity::of_regular(file.path);
+    choices.push_back(nullptr);
+    if (!identity) continue;
+    const auto [entry, is_new] = chosen.emplace(*identity, &file);
+    if (!is_new && is_symlink(entry->second->path) && !is_symlink(file.path)) entry->second = &file;
+    choices.back() = &entry->second;
+  }
+  std::vector<listed_file> kept;
+  for (std::size_t index = 0; index < files.size(); ++index) {
+    const listed_file& choice = choices[index] == nullptr ? files[index] : **choices[index];
+    if (&choice == &files[index] || name_of(choice.path) == name_of(files[index].path)) {
+      kept.push_back(files[index]);
+    }
+  }
+  files = std::move(kept);
 }
 
 }  // namespace egg::detail

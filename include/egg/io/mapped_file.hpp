@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <span>
 
 #include "egg/io/file_error.hpp"
@@ -20,10 +21,13 @@ static_assert(sizeof(std::size_t) >= sizeof(std::uint64_t), "egg needs a 64-bit 
 class mapped_file {
  public:
   explicit mapped_file(const input_file& file)
-      : mapping_(nullptr, unmapper{file.mappable_size().value_or(0)}) {
+      : mapped_file(file.descriptor(), file.mappable_size().value_or(0), file.name()) {}
+
+  mapped_file(int descriptor, std::size_t length, const std::filesystem::path& name)
+      : mapping_(nullptr, unmapper{length}) {
     if (size() == 0) return;  // mmap refuses an empty range.
-    void* address = ::mmap(nullptr, size(), PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
-    if (address == MAP_FAILED) throw_system_error(file.name(), "map it into memory");
+    void* address = ::mmap(nullptr, size(), PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (address == MAP_FAILED) throw_system_error(name, "map it into memory");
     mapping_.reset(static_cast<std::byte*>(address));
   }
 

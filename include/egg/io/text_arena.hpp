@@ -35,6 +35,9 @@ class text_arena {
     size_ = new_size;
   }
 
+  /// Drops all but the first `size` bytes.
+  void truncate(std::uint64_t size) { size_ = std::min(size_, size); }
+
   /// Valid until the next `append`.
   [[nodiscard]] std::span<const std::byte> bytes() const { return {block_.get(), size_}; }
   [[nodiscard]] std::uint64_t size() const { return size_; }
@@ -58,7 +61,7 @@ class text_arena {
   [[noreturn]] static void refuse(std::uint64_t needed, const std::filesystem::path& source) {
     throw_file_error(source, "the text needs at least " + format_bytes(needed) +
                                  " of memory, more than can be spared: store it as large plain "
-                                 "files, which are read from disk as needed");
+                                 "files, which are copied to TMPDIR and read from there as needed");
   }
 
   std::unique_ptr<std::byte, releaser> block_;

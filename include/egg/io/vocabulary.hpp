@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -39,6 +40,17 @@ inline void append_word(std::string& bytes, std::size_t word) {
   for (int shift = 0; shift < 32; shift += 8) bytes += static_cast<char>(word >> shift);
 }
 
+/// Whether some UTF-8 lead byte lacks its continuation bytes, or the reverse.
+inline bool has_partial_character(std::string_view bytes) {
+  int awaited = 0;
+  for (const char byte : bytes) {
+    const int ones = std::countl_one(static_cast<std::uint8_t>(byte));
+    if ((ones == 1) != (awaited > 0)) return true;
+    awaited = ones == 1 ? awaited - 1 : std::max(ones - 1, 0);
+  }
+  return awaited > 0;
+}
+
 }  // namespace detail
 
 /// It never changes, so copies share everything.
@@ -52,7 +64,7 @@ class vocabulary {
     if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
       detail::throw_file_error(path, "it is a folder: name the vocabulary's file");
     }
-    const detail::loaded_files file({path});
+    const detail::loaded_files file({path}, {.is_text = false, .takes_all = true});
     try {
       return from_stored(file.contents(0));
     } catch (const error& cause) {
@@ -74,9 +86,11 @@ class vocabulary {
   /// From the bytes of a `decoding.bin`.
   static vocabulary from_stored(std::span<const std::byte> bytes) {
     const std::vector<std::size_t> starts = find_entries(bytes);
-    vocabulary made;
-    made.table_ = std::make_shared<const table>(
+    const auto entries = std::make_shared<table>(
         table{{reinterpret_cast<const char*>(bytes.data()), bytes.size()}, starts});
+    vocabulary made;
+    made.table_ = entries;
+    entries->is_lossy = made.was_decoded_lossily();
     return made;
   }
 
@@ -99,6 +113,15 @@ class vocabulary {
     }
     const char* entry = &table_->bytes[table_->starts[token]];
     return {entry + detail::stored_word_bytes, detail::stored_word(entry)};
+  }
+
+  /// Whether `text` is exact for every token. d-eggs stores U+FFFD in place of the bytes of a token
+  /// that is part of a character.
+  [[nodiscard]] bool has_known_lengths() const { return !table_ || !table_->is_lossy; }
+
+  /// Whether `text(token)` has as many bytes as the token stands for.
+  [[nodiscard]] bool has_known_length(std::uint32_t token) const {
+    return has_known_lengths() || !has_replacement(text(token));
   }
 
   /// The fewest tokens that spell `spelled`, the longest first among equals. A vocabulary holds no
@@ -154,7 +177,23 @@ class vocabulary {
   struct table {
     std::string bytes;
     std::vector<std::size_t> starts;  // of each token's length
+    bool is_lossy = false;
   };
+
+  static bool has_replacement(std::string_view piece) {
+    return piece.find("\xef\xbf\xbd") != std::string_view::npos;
+  }
+
+  /// U+FFFD can be a token's true text, as it is for a few of GPT-2's. A writer that has kept some
+  /// part of a character as it is has replaced none.
+  [[nodiscard]] bool was_decoded_lossily() const {
+    bool replaces = false;
+    for (std::uint32_t token = 0; token < size(); ++token) {
+      if (detail::has_partial_character(text(token))) return false;
+      replaces = replaces || has_replacement(text(token));
+    }
+    return replaces;
+  }
 
   static std::string every_byte() {
     std::string all;
