@@ -56,8 +56,8 @@ inline nlohmann::json read_model_json(const std::filesystem::path& path) {
   nlohmann::json object = parse_strict_json(read_model_text(path), 32);
   if (!object.is_object()) {
     throw_file_error(path,
-                     "it is not a whole JSON object, repeats a key, or nests deeper than 32: "
-                     "download it again");
+                     "it is not a whole JSON object, repeats a key, nests deeper than 32 or holds "
+                     "too much: download it again");
   }
   return object;
 }

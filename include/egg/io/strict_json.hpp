@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <nlohmann/json.hpp>
 #include <string_view>
@@ -20,26 +21,61 @@ inline std::size_t count_json_keys(const nlohmann::json& document) {
   return keys;
 }
 
-/// Parses untrusted JSON. Gives null if it is invalid, nests deeper than `depth_limit` or repeats
-/// a key. The parser's callback could check those, but takes time quadratic in an object's size.
-inline nlohmann::json parse_strict_json(std::string_view text, int depth_limit) {
-  std::size_t written_keys = 0;
+/// What the parser would meet in a text, found without allocating.
+struct json_outline {
+  std::size_t keys = 0;
+  std::size_t values = 0;
   int depth = 0;
+  /// For its error message, the parser keeps all that it has read since a string began, and spells
+  /// a control character in eight. This is the most that it could come to.
+  std::size_t longest_quotation = 0;
+};
+
+inline json_outline outline_json(std::string_view text) {
+  json_outline outline;
+  int depth = 0;
+  std::size_t quotation = 0;
   bool in_string = false;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const char character = text[at];
-    // The parser would stop there and ignore the rest.
-    if (character == '\0') return nullptr;
-    if (character == '\\') ++at;
-    if (character == '"') in_string = !in_string;
-    if (in_string) continue;
-    if (character == ':') ++written_keys;
-    if (character == '{' || character == '[') ++depth;
-    if (character == '}' || character == ']') --depth;
-    if (depth > depth_limit) return nullptr;
+  bool is_escaped = false;
+  for (const char character : text) {
+    quotation += static_cast<unsigned char>(character) < ' ' ? 8 : 1;
+    outline.longest_quotation = std::max(outline.longest_quotation, quotation);
+    if (in_string) {
+      in_string = is_escaped || character != '"';
+      is_escaped = !is_escaped && character == '\\';
+    } else if (character == '"') {
+      in_string = true;
+      quotation = 0;
+    } else if (character == '{' || character == '[') {
+      ++outline.values;
+      outline.depth = std::max(outline.depth, ++depth);
+    } else if (character == '}' || character == ']') {
+      --depth;
+    } else if (character == ',') {
+      ++outline.values;
+    } else if (character == ':') {
+      ++outline.keys;
+    }
+  }
+  return outline;
+}
+
+/// Parses untrusted JSON. Gives null if it is invalid, repeats a key, nests deeper than
+/// `depth_limit`, or has a string of over 32 MiB or more than `value_limit` values, each of which
+/// takes up to 150 bytes once parsed. The parser's callback could check most of that, but takes
+/// time quadratic in an object's size.
+inline nlohmann::json parse_strict_json(std::string_view text, int depth_limit,
+                                        std::size_t value_limit = std::size_t{1} << 22) {
+  constexpr std::size_t quotation_limit = std::size_t{32} << 20;
+  // The parser would stop at a zero byte and ignore the rest.
+  if (text.find('\0') != std::string_view::npos) return nullptr;
+  const json_outline outline = outline_json(text);
+  if (outline.depth > depth_limit || outline.values > value_limit ||
+      outline.longest_quotation > quotation_limit) {
+    return nullptr;
   }
   nlohmann::json document = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (document.is_discarded() || count_json_keys(document) != written_keys) return nullptr;
+  if (document.is_discarded() || count_json_keys(document) != outline.keys) return nullptr;
   return document;
 }
 
