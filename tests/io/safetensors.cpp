@@ -153,6 +153,31 @@ TEST_CASE("safetensors: malformed headers are refused") {
   check_refused(only(first_two), 3, "1 B after the last tensor");
 }
 
+TEST_CASE("safetensors: a header that would fill the memory is refused before it is parsed") {
+  const temporary_folder folder;
+  const auto error_for = [&](const std::string& header) {
+    write_file(folder / "model", file_with_header(header, 0));
+    return opening_error(folder / "model");
+  };
+  // Both are valid files but for their size.
+  const auto with_extents = [](std::size_t count) {
+    std::string shape = "[0";
+    while (shape.size() < 2 * count) shape += ",1";
+    return R"({"w":)" + entry(R"("I8")", shape + "]", "[0,0]") + "}";
+  };
+  const auto with_line_ends = [](std::size_t count) {
+    return '{' + std::string(count, '\n') + '}';
+  };
+  CHECK(error_for(with_extents(1000)).empty());
+  CHECK(mentions(error_for(with_extents(1 << 20)), "holds too much"));
+  CHECK(error_for(with_line_ends(1000)).empty());
+  CHECK(mentions(error_for(with_line_ends(5 << 20)), "holds too much"));
+
+  const std::string message = error_for(R"({")" + std::string(100'000, 'n') + R"(":3})");
+  CHECK(mentions(message, "no known dtype"));
+  CHECK(message.size() < 1000);
+}
+
 TEST_CASE("safetensors: other things are refused") {
   const temporary_folder folder;
   write_file(folder / "text", "12345678{ is too long a header }");

@@ -121,8 +121,10 @@ TEST_CASE("a tensor larger than one piece of a checkpoint is checked and read wh
   options.model.width = 16;
   options.optimizer.population = 600'002;
   const auto states = random_source(0).bytes(detail::state_bytes(options), pattern::small);
-  detail::save_checkpoint(folder / "model", options,
-                          trained(options, best_backend(), 0).model().optimizer(), states, "", {});
+  detail::atomic_file file(folder / "model");
+  detail::write_checkpoint(file, options, trained(options, best_backend(), 0).model().optimizer(),
+                           states, "", {});
+  file.commit();
   std::vector<std::int8_t> loaded(states.size());
   detail::checkpoint(folder / "model")
       .restore_states(loaded.data(), {0, options.optimizer.population});
@@ -238,6 +240,51 @@ TEST_CASE("evaluation is the cross-entropy of the logits, a fresh state for each
   CHECK(score.bytes == text.size());
   CHECK(std::abs(score.bits_per_byte - bits / static_cast<double>(text.size())) < 0.002);
   CHECK(run.evaluate(corpus::from_bytes(text), 4100).bytes == 4096);
+}
+
+TEST_CASE("evaluation reports its progress, which changes no score") {
+  const corpus text = corpus::from_bytes(word_salad(2 * 2048 + 300, 3));
+  for (const model_kind kind : {model_kind::gru, model_kind::transformer}) {
+    train_options options = preset("tiny", kind);
+    options.tokens = 21;  // so that reports fall inside a transformer's window
+    const trainer run = trained(options, best_backend().with_threads(2), 1);
+    std::vector<double> shares;
+    const evaluation score =
+        run.evaluate(text, whole_text, [&](double share) { shares.push_back(share); });
+    CHECK(score.bits_per_byte == run.evaluate(text).bits_per_byte);
+    REQUIRE(shares.size() >= 8);
+    CHECK(std::ranges::adjacent_find(shares, std::greater_equal()) == shares.end());
+    CHECK(shares.front() > 0);
+    CHECK(shares.back() == 1);
+  }
+}
+
+TEST_CASE("no score is given per byte for tokens whose length is unknown") {
+  const vocabulary vocab = vocabulary::from_texts(std::vector<std::string>{"a", "bc", "\ufffd"});
+  const corpus known = corpus::from_tokens(std::vector<std::uint32_t>{0, 1, 1}, vocab);
+  const corpus unknown = corpus::from_tokens(std::vector<std::uint32_t>{0, 2, 1}, vocab);
+  trainer run(preset("tiny"), unknown, best_backend());
+  const step_statistics step = run.step();
+  CHECK(std::isnan(step.bits_per_byte));
+  CHECK(step.bits_per_token > 0);
+  CHECK(run.evaluate(known).bytes == 5);
+  CHECK(run.evaluate(unknown).bytes == 0);
+  CHECK(std::isnan(run.evaluate(unknown).bits_per_byte));
+  CHECK(std::isnan(score_baselines(known, unknown).bigram));
+  const baselines scores = score_baselines(unknown, known);
+  CHECK(3 * scores.bigram_per_token == doctest::Approx(5 * scores.bigram));
+  CHECK(3 * scores.unigram_per_token == doctest::Approx(5 * scores.unigram));
+}
+
+TEST_CASE("a run that is resumed from a private checkpoint saves private ones") {
+  namespace fs = std::filesystem;
+  const temporary_folder folder;
+  trained(preset("tiny"), best_backend(), 0).save(folder / "first");
+  fs::permissions(folder / "first", fs::perms::owner_read);
+  write_file(folder / "second", "");
+  fs::permissions(folder / "second", fs::perms::all);
+  trainer::load(folder / "first", salad(), best_backend()).save(folder / "second");
+  CHECK(fs::status(folder / "second").permissions() == fs::perms::owner_all);
 }
 
 TEST_CASE("baselines are smoothed counts") {

@@ -33,6 +33,8 @@ namespace egg::detail {
 static_assert(std::endian::native == std::endian::little, "egg needs a little-endian processor");
 
 inline constexpr std::uint64_t safetensors_header_limit = 100'000'000;
+/// About 100,000 tensors. The largest model that egg can train has a quarter of that.
+inline constexpr std::size_t safetensors_value_limit = std::size_t{1} << 20;
 inline constexpr const char* safetensors_metadata_key = "__metadata__";
 
 struct tensor_record {
@@ -66,11 +68,10 @@ inline std::optional<std::uint64_t> expected_size(const tensor_record& tensor) {
   return size;
 }
 
-/// Replaces `path` atomically. JSON cannot hold invalid UTF-8, so that becomes U+FFFD.
-inline void write_safetensors(const std::filesystem::path& path,
-                              const std::map<std::string, std::string>& metadata,
-                              const std::vector<tensor_record>& tensors,
-                              const std::function<void()>& last_check = {}) {
+/// Leaves `file` for the caller to commit. JSON cannot hold invalid UTF-8, so that becomes U+FFFD.
+inline void write_safetensors(atomic_file& file, const std::map<std::string, std::string>& metadata,
+                              const std::vector<tensor_record>& tensors) {
+  const std::filesystem::path& path = file.target();
   // The format allows no padding between tensors, but widest first keeps them all aligned.
   std::multimap<std::uint64_t, const tensor_record*, std::greater<>> widest_first;
   for (const tensor_record& tensor : tensors) {
@@ -101,11 +102,18 @@ inline void write_safetensors(const std::filesystem::path& path,
     throw_file_error(path, "the header would pass 100 MB: store less metadata");
   }
 
-  atomic_file file(path);
   file.write(std::as_bytes(std::span(length)));
   file.write(text);
   for (const auto& [width, tensor] : widest_first) file.write(tensor->bytes);
-  file.commit(last_check);
+}
+
+/// Replaces `path` atomically.
+inline void write_safetensors(const std::filesystem::path& path,
+                              const std::map<std::string, std::string>& metadata,
+                              const std::vector<tensor_record>& tensors) {
+  atomic_file file(path);
+  write_safetensors(file, metadata, tensors);
+  file.commit();
 }
 
 /// The bytes of a safetensors file, once its structure has been checked. Its tensors refer to them.
@@ -116,9 +124,10 @@ class safetensors_contents {
     const std::string_view text =
         header_text({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
     // The format nests three deep; the rest is room for fields that other writers add.
-    const nlohmann::json header = parse_strict_json(text, 8);
-    if (!header.is_object())
-      refuse("its header is not valid JSON, repeats a key or nests too deep");
+    const nlohmann::json header = parse_strict_json(text, 8, safetensors_value_limit);
+    if (!header.is_object()) {
+      refuse("its header is not valid JSON, repeats a key, nests too deep or holds too much");
+    }
 
     std::vector<byte_range> ranges;
     // nlohmann::json keeps keys sorted, and so the tensors are too.
@@ -161,8 +170,15 @@ class safetensors_contents {
   using byte_range = std::pair<std::uint64_t, std::uint64_t>;
   static constexpr std::size_t length_size = sizeof(std::uint64_t);
 
+  /// A name from the header may be megabytes long.
+  static std::string abridged(const std::string& text) {
+    constexpr std::size_t kept = 200;
+    if (text.size() <= 2 * kept) return text;
+    return text.substr(0, kept) + "..." + text.substr(text.size() - kept);
+  }
+
   [[noreturn]] void refuse(const std::string& cause) const {
-    throw_file_error(path_, "corrupt safetensors file (" + cause + "): use another copy");
+    throw_file_error(path_, "corrupt safetensors file (" + abridged(cause) + "): use another copy");
   }
 
   [[noreturn]] void refuse_truncated(std::uint64_t missing) const {

@@ -14,6 +14,7 @@
 #include "egg/core/tasks.hpp"
 #include "egg/io/corpus.hpp"
 #include "egg/train/stretches.hpp"
+#include "egg/train/text_length.hpp"
 
 namespace egg {
 
@@ -98,10 +99,12 @@ inline std::vector<std::int8_t> frequency_bias(const corpus& text) {
 
 }  // namespace detail
 
-/// Bits per byte of two models that count tokens.
+/// The scores of two models that count tokens.
 struct baselines {
-  double unigram = 0;
+  double unigram = 0;  ///< in bits per byte; NaN if the length of a scored token is unknown
   double bigram = 0;
+  double unigram_per_token = 0;
+  double bigram_per_token = 0;
 };
 
 /// Counts `training` (at most 2²⁶ evenly spaced tokens of it; 2²² with more than 1,024 classes),
@@ -120,7 +123,10 @@ inline baselines score_baselines(const corpus& training, const corpus& held_out,
     bytes += static_cast<double>(held_out.vocab().text(token).size());
   });
   detail::require(bytes > 0, "the held-out tokens stand for no text: check the vocabulary");
-  return {bits.unigram / bytes, bits.bigram / bytes};
+  const detail::stretches sample(held_out.size(), max_tokens);
+  if (!detail::has_known_length(held_out, sample)) bytes = detail::unknown_score;
+  const auto tokens = static_cast<double>(sample.tokens());
+  return {bits.unigram / bytes, bits.bigram / bytes, bits.unigram / tokens, bits.bigram / tokens};
 }
 
 }  // namespace egg

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <exception>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -15,6 +16,7 @@
 
 #include "egg/core/digest.hpp"
 #include "egg/es/optimizer.hpp"
+#include "egg/io/atomic_file.hpp"
 #include "egg/io/file_error.hpp"
 #include "egg/io/printable.hpp"
 #include "egg/io/safetensors.hpp"
@@ -68,10 +70,12 @@ inline std::vector<std::uint64_t> states_shape(const train_options& options) {
   return {options.optimizer.population, options.model.layers, options.model.width};
 }
 
-inline void save_checkpoint(const std::filesystem::path& path, const train_options& options,
-                            const optimizer& weights, std::span<const std::int8_t> states,
-                            const std::string& fingerprint, const vocabulary& vocab,
-                            const std::function<void()>& last_check = {}) {
+/// Writes a run's present state into a file, which is left for the caller to commit.
+using checkpoint_writer = std::function<void(atomic_file&)>;
+
+inline void write_checkpoint(atomic_file& file, const train_options& options,
+                             const optimizer& weights, std::span<const std::int8_t> states,
+                             const std::string& fingerprint, const vocabulary& vocab) {
   std::vector<tensor_record> tensors;
   if (!states.empty())
     tensors.push_back({states_name, "I8", states_shape(options), std::as_bytes(states)});
@@ -87,7 +91,13 @@ inline void save_checkpoint(const std::filesystem::path& path, const train_optio
                                   {"step", std::to_string(weights.steps())},
                                   {"corpus_fingerprint", fingerprint}};
   metadata["checksum"] = checkpoint_checksum(metadata, tensors);
-  write_safetensors(path, metadata, tensors, last_check);
+  write_safetensors(file, metadata, tensors);
+}
+
+[[noreturn]] inline void throw_other_corpus(const std::filesystem::path& path) {
+  throw_file_error(path,
+                   "it was trained on another corpus: give the same training text and "
+                   "vocabulary, and hold out and exclude the same parts");
 }
 
 /// An open checkpoint whose versions, checksum and options have been checked.
@@ -107,7 +117,7 @@ class checkpoint {
     }
     const std::string& options = text("options");
     try {
-      options_ = options_from_json(parse_strict_json(options, 1));
+      options_ = options_from_json(parse_strict_json(options, 1, most_options));
     } catch (const std::exception& cause) {
       throw_damaged("its options are invalid: " + printable(cause.what(), false));
     }
@@ -147,6 +157,8 @@ class checkpoint {
   }
 
  private:
+  static constexpr std::size_t most_options = 4096;
+
   [[noreturn]] void throw_damaged(const std::string& cause) const {
     throw_file_error(path_, "it was damaged or altered (" + cause + "): use another copy");
   }

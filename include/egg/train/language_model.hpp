@@ -52,10 +52,10 @@ class language_model {
 
   /// Cross-entropy on `text`, cut into stretches of 2,048 tokens that are each read afresh. Beyond
   /// `max_tokens`, evenly spaced stretches stand for the rest.
-  [[nodiscard]] evaluation evaluate(const corpus& text,
-                                    std::uint64_t max_tokens = whole_text) const {
+  [[nodiscard]] evaluation evaluate(const corpus& text, std::uint64_t max_tokens = whole_text,
+                                    const progress_callback& progress = {}) const {
     const detail::stretches sample(text.size(), max_tokens);
-    return detail::evaluation_of(score(text, sample, {0, sample.count()}), sample);
+    return detail::evaluation_of(score(text, sample, {0, sample.count()}, progress), text, sample);
   }
 
   /// For each token of a document, a logit for each class, given the tokens before it. They are in
@@ -137,9 +137,10 @@ class language_model {
   }
 
   [[nodiscard]] detail::reading_totals score(const corpus& text, const detail::stretches& sample,
-                                             detail::member_range some) const {
+                                             detail::member_range some,
+                                             const progress_callback& progress) const {
     require_own_vocabulary(text);
-    return detail::score_stretches(*network_, *evaluated(), text, sample, some);
+    return detail::score_stretches(*network_, *evaluated(), text, sample, some, progress);
   }
 
   /// The optimiser itself, or one that holds only a copy of its averaged weights.

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -54,9 +55,11 @@ class team_trainer {
     return driver_ ? run_->statistics_of(driver_->step(work())) : run_->step();
   }
 
-  /// Each rank scores a part of the text, which must be the same on all.
-  [[nodiscard]] evaluation evaluate(const corpus& text, std::uint64_t max_tokens = whole_text) {
-    if (!driver_) return run_->evaluate(text, max_tokens);
+  /// Each rank scores a part of the text, which must be the same on all. `progress` hears of this
+  /// rank's part.
+  [[nodiscard]] evaluation evaluate(const corpus& text, std::uint64_t max_tokens = whole_text,
+                                    const progress_callback& progress = {}) {
+    if (!driver_) return run_->evaluate(text, max_tokens, progress);
     const detail::stretches sample(text.size(), max_tokens);
     detail::crew& crew = detail::team_access::of(ranks_);
     detail::reading_totals all;
@@ -66,22 +69,31 @@ class team_trainer {
                        {"a token limit of", std::to_string(max_tokens)}},
                       "evaluate the same on every rank");
       const detail::reading_totals own =
-          model().score(text, sample, driver_->part_of(sample.count()));
+          model().score(text, sample, driver_->part_of(sample.count()), progress);
       all = {};
       for (const detail::reading_totals& each : detail::gather_values(crew.ranks, own)) all += each;
     });
-    return detail::evaluation_of(all, sample);
+    return detail::evaluation_of(all, text, sample);
   }
 
   /// The rank that leads writes it, and needs the memory for all members' states to do so.
   void save(const std::filesystem::path& path) {
+    with_checkpoint([&](const detail::checkpoint_writer& write) {
+      detail::atomic_file file(path, run_->source_access_);
+      write(file);
+      file.commit([&] { detail::team_access::of(ranks_).ranks.require_present(); });
+    });
+  }
+
+  /// Calls `use` on the rank that leads, which may write the run's state to any number of files.
+  /// Whatever `use` throws ends the team.
+  void with_checkpoint(const std::function<void(const detail::checkpoint_writer&)>& use) {
     if (!driver_) {
-      run_->save(path);
+      use([&](detail::atomic_file& file) { run_->write_to(file); });
       return;
     }
     driver_->with_all_states(work(), [&](std::span<const std::int8_t> states) {
-      run_->save_with(path, states,
-                      [&] { detail::team_access::of(ranks_).ranks.require_present(); });
+      use([&](detail::atomic_file& file) { run_->write_to(file, states); });
     });
   }
 

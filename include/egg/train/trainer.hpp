@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -14,18 +15,23 @@
 #include "egg/backend/native.hpp"
 #include "egg/core/aligned_buffer.hpp"
 #include "egg/core/data_order.hpp"
+#include "egg/io/atomic_file.hpp"
 #include "egg/io/corpus.hpp"
+#include "egg/io/file_access.hpp"
 #include "egg/train/baselines.hpp"
 #include "egg/train/checkpoint.hpp"
 #include "egg/train/language_model.hpp"
 #include "egg/train/memory.hpp"
 #include "egg/train/model_runner.hpp"
 #include "egg/train/options.hpp"
+#include "egg/train/text_length.hpp"
 
 namespace egg {
 
 struct step_statistics {
-  double bits_per_byte = 0;  ///< the mean over the perturbed members, on the text that they read
+  /// The mean over the perturbed members, on the text that they read. NaN if the training text has
+  /// a token whose length is unknown.
+  double bits_per_byte = 0;
   double bits_per_token = 0;
 };
 
@@ -51,18 +57,17 @@ class trainer {
     return statistics_of(finish_step());
   }
 
-  [[nodiscard]] evaluation evaluate(const corpus& text,
-                                    std::uint64_t max_tokens = whole_text) const {
-    return model_.evaluate(text, max_tokens);
+  [[nodiscard]] evaluation evaluate(const corpus& text, std::uint64_t max_tokens = whole_text,
+                                    const progress_callback& progress = {}) const {
+    return model_.evaluate(text, max_tokens, progress);
   }
 
-  /// Replaces `path` in one step, so that a crash or a full disk leaves the old file whole.
+  /// Replaces `path` in one step, so that a crash or a full disk leaves the old file whole. A
+  /// resumed run's file is as private as the one that it came from.
   void save(const std::filesystem::path& path) const {
-    if (residence_) {
-      save_with(path, resident_states());
-    } else {
-      save_with(path, states_);
-    }
+    detail::atomic_file file(path, source_access_);
+    write_to(file);
+    file.commit();
   }
 
   [[nodiscard]] const language_model& model() const { return model_; }
@@ -78,6 +83,7 @@ class trainer {
       : text_(std::move(text)),
         model_(new_model(options, text_, where)),
         fingerprint_(text_.fingerprint()),
+        has_known_length_(detail::has_known_length(text_)),
         share_{0, members},
         residence_(move_in(*model_.optimizer_, options, text_, members)),
         states_(residence_ ? 0 : members * detail::state_size(options)),
@@ -111,12 +117,9 @@ class trainer {
   }
 
   void restore_weights(const detail::checkpoint& file, const std::filesystem::path& path) {
-    if (fingerprint_ != file.corpus_fingerprint()) {
-      detail::throw_file_error(path,
-                               "it was trained on another corpus: give the same training text and "
-                               "vocabulary, and hold out the same part");
-    }
+    if (fingerprint_ != file.corpus_fingerprint()) detail::throw_other_corpus(path);
     file.restore(*model_.optimizer_);
+    source_access_ = detail::file_access::of(path);
   }
 
   void restore_states(const detail::checkpoint& file) {
@@ -131,10 +134,17 @@ class trainer {
     return states;
   }
 
-  void save_with(const std::filesystem::path& path, std::span<const std::int8_t> states,
-                 const std::function<void()>& last_check = {}) const {
-    detail::save_checkpoint(path, model_.options(), model_.optimizer(), states, fingerprint_,
-                            text_.vocab(), last_check);
+  void write_to(detail::atomic_file& file) const {
+    if (residence_) {
+      write_to(file, resident_states());
+    } else {
+      write_to(file, states_);
+    }
+  }
+
+  void write_to(detail::atomic_file& file, std::span<const std::int8_t> states) const {
+    detail::write_checkpoint(file, model_.options(), model_.optimizer(), states, fingerprint_,
+                             text_.vocab());
   }
 
   /// Takes on other members, whose states are in `states_`.
@@ -235,13 +245,16 @@ class trainer {
   }
 
   [[nodiscard]] step_statistics statistics_of(const detail::reading_totals& totals) const {
-    return {totals.bits_per(std::max<std::uint64_t>(totals.bytes, 1)),
+    return {has_known_length_ ? totals.bits_per(std::max<std::uint64_t>(totals.bytes, 1))
+                              : detail::unknown_score,
             totals.bits_per(model_.options().optimizer.population * model_.options().tokens)};
   }
 
   corpus text_;
   language_model model_;
   std::string fingerprint_;
+  bool has_known_length_;
+  std::optional<detail::file_access> source_access_;
   detail::member_range share_;
   std::shared_ptr<detail::residence> residence_;  // if there is one, it holds the states
   state_buffer states_;                           // members × layers × width
