@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <memory>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "cli/progress.hpp"
 #include "cli/requests.hpp"
 #include "cli/streamed_text.hpp"
 #include "cli/token_files.hpp"
@@ -62,18 +64,26 @@ int run(const eval_request& request) {
     throw option_error("PATH is required, or --tokens-file: see `egg eval --help`");
   }
   const language_model model = language_model::load(request.checkpoint, request.backend.open());
-  const corpus text =
-      corpus::load(named_inputs(request), resolve_vocabulary(request, model.vocab()));
-  const evaluation score = model.evaluate(text, request.max_tokens);
+  const vocabulary vocab = resolve_vocabulary(request, model.vocab());
+  const auto files = std::make_shared<const detail::loaded_files>(
+      named_inputs(request),
+      detail::file_selection{.is_text = vocab.is_bytes(), .reserved = {vocab.stored()}},
+      detail::loading_limits{.maps_in_place = request.max_tokens != whole_text});
+  const evaluation score = model.evaluate(corpus::from_loaded(files, vocab), request.max_tokens,
+                                          progress_display(team()).scoring());
   if (request.json) {
     const nlohmann::json result = {{"bits_per_byte", score.bits_per_byte},
-                                   {"bytes", score.bytes},
+                                   {"bytes", json_bytes(score)},
                                    {"bits_per_token", score.bits_per_token},
                                    {"tokens", score.tokens}};
     fmt::print("{}\n", result.dump());
     return 0;
   }
-  fmt::print("{:.4f} bits per byte over {} bytes\n", score.bits_per_byte, score.bytes);
+  if (score.bytes > 0) {
+    fmt::print("{:.4f} bits per byte over {} bytes\n", score.bits_per_byte, score.bytes);
+  } else {
+    fmt::print("no bits per byte: {}\n", unknown_lengths);
+  }
   if (!model.vocab().is_bytes()) {
     fmt::print("{:.4f} bits per token over {} tokens\n", score.bits_per_token, score.tokens);
   }

@@ -70,18 +70,17 @@ CLI::Option* add_train_option(CLI::App& app, const std::string& name, const char
 }
 
 /// In `egg train text --valid held/*`, all but the first held-out file would be trained on.
-void refuse_paths_around_valid(const CLI::App& app) {
+void refuse_paths_around(const CLI::App& app, const std::string& flag, const std::string& advice) {
   const CLI::Option* path = app.get_option("PATH");
-  const std::array pattern = {app.get_option("--valid"), path};
+  const std::array pattern = {app.get_option(flag), path};
   const auto& order = app.parse_order();
   if (std::ranges::search(std::ranges::find(order, path), order.end(), pattern.begin(),
                           pattern.end())
           .empty()) {
     return;
   }
-  throw option_error(
-      "--valid takes one path, and another follows it: repeat --valid for each held-out path, and "
-      "name all training paths together");
+  throw option_error(flag + " takes one value, and a path follows it: " + advice +
+                     ", and name all training paths together");
 }
 
 void describe(CLI::App& app, train_request& request) {
@@ -91,6 +90,9 @@ void describe(CLI::App& app, train_request& request) {
   app.add_option("--valid", request.valid, "Held-out text or ids; else the last 5% of the corpus")
       ->allow_extra_args(false)
       ->type_name("PATH");
+  app.add_option("--exclude", request.exclude, "Leave out training files and folders that match")
+      ->allow_extra_args(false)
+      ->type_name("GLOB");
   app.add_option("--preset", request.preset, "Flags override it; small is the default")
       ->type_name("small|paper|d-eggs|tiny");
   add_count(app, "--steps", request.steps, "Stop at step N");
@@ -122,7 +124,8 @@ void describe(CLI::App& app, train_request& request) {
       },
       request.flags);
   app.callback([&] {
-    refuse_paths_around_valid(app);
+    refuse_paths_around(app, "--valid", "repeat --valid for each held-out path");
+    refuse_paths_around(app, "--exclude", "quote the pattern so that the shell leaves it alone");
     const CLI::Option& config = *app.get_config_ptr();
     if (config.count() > 0) request.config = config.as<std::string>();
   });

@@ -1,8 +1,10 @@
 // What keeps a command from writing over a file that its user still needs.
 #pragma once
 
+#include <cstddef>
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <system_error>
 
 #include "egg/io/file_error.hpp"
@@ -18,6 +20,24 @@ inline bool same_file(const fs::path& first, const fs::path& second) {
   const fs::path resolved = fs::weakly_canonical(fs::absolute(first, ignored), ignored);
   return !resolved.empty() &&
          resolved == fs::weakly_canonical(fs::absolute(second, ignored), ignored);
+}
+
+inline constexpr std::string_view best_tag = "best";
+
+/// `model.safetensors` as `model.TAG.safetensors`, shortened so that a file system takes it.
+inline fs::path with_tag(const fs::path& checkpoint, std::string_view tag) {
+  constexpr std::string_view extension = ".safetensors";
+  constexpr std::size_t longest_stem = 200;
+  std::string name =
+      (checkpoint.extension() == extension ? checkpoint.stem() : checkpoint.filename());
+  if (name.size() > longest_stem) {
+    std::size_t size = longest_stem;
+    // Some file systems refuse a name that has part of a character.
+    while (size > 0 && (name[size] & 0xc0) == 0x80) --size;
+    name.resize(size);
+  }
+  name += '.';
+  return checkpoint.parent_path() / name.append(tag).append(extension);
 }
 
 /// Not even `--force` allows it.

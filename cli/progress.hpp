@@ -1,4 +1,4 @@
-// What training shows on standard error: a live line on a terminal, plain lines elsewhere.
+// What long work shows on standard error: a live line on a terminal, plain lines elsewhere.
 #pragma once
 
 #include <fmt/format.h>
@@ -14,6 +14,8 @@
 #include <string_view>
 #include <utility>
 
+#include "cli/stopwatch.hpp"
+#include "egg/io/printable.hpp"
 #include "egg/team/team.hpp"
 
 namespace egg::cli {
@@ -35,6 +37,7 @@ struct progress_state {
   double member_tokens_per_second = 0;
   double seconds = 0;
   std::optional<double> seconds_left;
+  const char* unit = "byte";
 };
 
 class progress_display {
@@ -56,30 +59,49 @@ class progress_display {
   }
 
   void show(const progress_state& state) const {
-    std::string line =
-        fmt::format("step {}  train {:.3f}  held-out {} bits/byte  {} tok/s  {}", state.step,
-                    state.training_bits,
-                    state.held_out_bits ? fmt::format("{:.3f}", *state.held_out_bits) : "-",
-                    format_count(state.member_tokens_per_second),
-                    state.seconds_left ? format_duration(*state.seconds_left) + " left"
-                                       : format_duration(state.seconds));
+    show(fmt::format("step {}  train {:.3f}  held-out {} bits/{}  {} tok/s", state.step,
+                     state.training_bits,
+                     state.held_out_bits ? fmt::format("{:.3f}", *state.held_out_bits) : "-",
+                     state.unit, format_count(state.member_tokens_per_second)),
+         state.seconds, state.seconds_left);
+  }
+
+  /// Adds the time to `line`, and on a terminal a bar.
+  void show(std::string line, double seconds, std::optional<double> seconds_left) const {
+    line += fmt::format("  {}{}", format_duration(seconds_left.value_or(seconds)),
+                        seconds_left ? " left" : "");
     if (!live_) {
       write(line + "\n");
       return;
     }
     // A line that wraps could not be erased.
     const std::size_t room = columns() - 1;
-    if (state.seconds_left && line.size() + 8 <= room) {
+    if (seconds_left && line.size() + 8 <= room) {
       const std::size_t width = std::min<std::size_t>(room - line.size() - 3, 30);
-      const double share = state.seconds / (state.seconds + *state.seconds_left);
+      const double share = seconds / (seconds + *seconds_left);
       const auto done = static_cast<std::size_t>(share * static_cast<double>(width));
       line += fmt::format(" [{:.<{}}]", std::string(done, '#'), width);
     }
     write(erase_line() + line.substr(0, room));
   }
 
+  /// A callback for the share of some text that is scored. Work that is over within a second shows
+  /// nothing.
+  [[nodiscard]] auto scoring() const {
+    return [this, clock = stopwatch(), next = 1.0](double share) mutable {
+      const double seconds = clock.seconds();
+      if (seconds < next) return;
+      next = seconds + interval(seconds);
+      show(fmt::format("scored {}%", static_cast<int>(100 * share)), seconds,
+           seconds * (1 - share) / share);
+    };
+  }
+
   /// Text that stays on the screen.
   void say(const std::string& text) const { write(erase_line() + text + "\n"); }
+  void warn(const std::string& text) const {
+    say(fmt::format("warning  {}", detail::printable(text, false)));
+  }
 
  private:
   [[nodiscard]] std::string erase_line() const { return live_ ? "\r\x1b[K" : ""; }

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "cli/requests.hpp"
-#include "cli/train_setup.hpp"
+#include "cli/texts.hpp"
 #include "egg/io/system.hpp"
 #include "egg/team/team.hpp"
 #include "egg/train/team_trainer.hpp"

@@ -38,6 +38,7 @@ struct train_request {
   std::vector<std::string> token_files;
   std::optional<std::string> vocab;
   std::vector<std::string> valid;
+  std::vector<std::string> exclude;
   std::optional<std::string> preset;
   train_options flags = egg::preset("small");  ///< only the fields named in `given` mean anything
   std::set<std::string> given;

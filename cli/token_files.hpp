@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,8 +10,18 @@
 #include "egg/core/error.hpp"
 #include "egg/io/file_error.hpp"
 #include "egg/io/vocabulary.hpp"
+#include "egg/train/evaluation.hpp"
 
 namespace egg::cli {
+
+/// Why a score is given only per token.
+inline constexpr const char* unknown_lengths =
+    "the vocabulary has U+FFFD for some of these tokens, so their length in bytes is unknown";
+
+/// Null where it is unknown, as the NaN of `bits_per_byte` is in JSON.
+inline nlohmann::json json_bytes(const evaluation& score) {
+  return score.bytes > 0 ? nlohmann::json(score.bytes) : nlohmann::json();
+}
 
 /// `stored` is the checkpoint's, if the command has one.
 template <class Request>

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstdint>
 #include <cstdio>
 #include <exception>
@@ -11,15 +10,19 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <system_error>
 #include <utility>
 #include <vector>
 
+#include "cli/best_checkpoint.hpp"
+#include "cli/checkpoint_output.hpp"
 #include "cli/interruption.hpp"
 #include "cli/layer_report.hpp"
+#include "cli/loss_monitor.hpp"
 #include "cli/progress.hpp"
 #include "cli/ranks.hpp"
 #include "cli/requests.hpp"
+#include "cli/stopwatch.hpp"
+#include "cli/texts.hpp"
 #include "cli/train_setup.hpp"
 #include "cli/training_log.hpp"
 #include "egg/io/printable.hpp"
@@ -44,16 +47,6 @@ std::string format_length(const corpus& text, std::uint64_t tokens) {
   return text.vocab().is_bytes() ? detail::format_bytes(tokens) : fmt::format("{} tokens", tokens);
 }
 
-class stopwatch {
- public:
-  [[nodiscard]] double seconds() const {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-  }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
-
 /// What is done between two steps. Clocks and signals differ among ranks, so they agree on it.
 struct agenda {
   int signal = 0;
@@ -66,21 +59,28 @@ struct agenda {
 class session {
  public:
   session(const train_request& request, team ranks, team_trainer run, texts inputs, backend where,
-          fs::path out)
+          checkpoint_output& out, training_log& log)
       : request_(&request),
         ranks_(std::move(ranks)),
         run_(std::move(run)),
         inputs_(std::move(inputs)),
         where_(std::move(where)),
-        out_(std::move(out)),
+        out_(&out),
+        log_(&log),
         display_(ranks_),
+        best_(out, inputs_, display_,
+              [this](const fs::path& file) {
+                return inputs_.bits_of(
+                    language_model::load(file, where_).evaluate(inputs_.held_out, check_tokens));
+              }),
+        monitor_(run_.model().options()),
         first_step_(run_.steps()) {
     if (detail::is_switched_on("EGG_COMPARE_CPU")) {
       const backend cpu = find_backend("auto");
       on_cpu_ = request.resume ? trainer::load(*request.resume, inputs_.training, cpu)
                                : trainer(run_.model().options(), inputs_.training, cpu);
     }
-    if (request.log && ranks_.leads()) log_.emplace(*request.log, first_step_, first_step_);
+    log_->open();
   }
 
   void introduce() const {
@@ -89,20 +89,26 @@ class session {
     const train_options& options = run_.model().options();
     const baselines scores =
         score_baselines(inputs_.training, inputs_.held_out, final_tokens(inputs_.held_out));
-    display_.say(fmt::format("text     {} to train on, {} held out",
+    const std::size_t files = inputs_.training.files().size();
+    display_.say(fmt::format("text     {} {}, {} to train on, {} held out", files,
+                             files == 1 ? "file" : "files",
                              format_length(inputs_.training, inputs_.training.size()),
                              format_length(inputs_.held_out, inputs_.held_out.size())));
-    display_.say(fmt::format("to beat  unigram {:.3f}, bigram {:.3f} bits per byte", scores.unigram,
-                             scores.bigram));
+    display_.say(fmt::format("to beat  unigram {:.3f}, bigram {:.3f} bits per {}",
+                             inputs_.is_per_token ? scores.unigram_per_token : scores.unigram,
+                             inputs_.is_per_token ? scores.bigram_per_token : scores.bigram,
+                             inputs_.unit()));
+    if (inputs_.is_per_token) display_.say(fmt::format("         ({})", unknown_lengths));
     display_.say(fmt::format("model    {}, width {}, layers {}, vocabulary {}, parameters {}",
                              options.model.kind == model_kind::gru ? "GRU" : "transformer",
                              options.model.width, options.model.layers, run_.model().vocab().size(),
                              run_.model().parameter_count()));
     display_.say(fmt::format("step     members {}, tokens {}, {}", options.optimizer.population,
                              options.tokens, workers));
-    display_.say("out      " + detail::printable(out_.native(), false));
-    for (const std::string& warning : warnings(*request_, options, out_)) {
-      display_.say("warning  " + detail::printable(warning, false));
+    display_.say("out      " + detail::printable(out_->path().native(), false));
+    for (const std::string& warning : warnings(*request_, options)) display_.warn(warning);
+    if (inputs_.trains_on_held_out) {
+      display_.warn("this run trains on held-out text, so its held-out scores are too good");
     }
     if (!request_->steps && !request_->seconds) display_.say("Ctrl-C saves and stops.");
   }
@@ -110,6 +116,7 @@ class session {
   void train() {
     clock_ = {};
     for (agenda next = agree(); !next.stops; next = agree()) {
+      out_->claim_if_leading();
       if (next.checks) check();
       if (ranks_.leads() && run_.steps() != first_step_) {
         if (clock_.seconds() >= next_sample_) show_sample();
@@ -124,13 +131,18 @@ class session {
       step();
     }
     save();
+    // The save may have put a step that has diverged in the place of a better one.
+    if (best_.has_candidate()) score_check(true);
     if (log_failure_) std::rethrow_exception(log_failure_);
   }
 
   /// Returns the exit status.
   int conclude() {
-    display_.say(fmt::format("saved {} (weights {})", detail::printable(out_.native(), false),
+    display_.say(fmt::format("saved {} (weights {})",
+                             detail::printable(out_->saved_path().native(), false),
                              run_.weights_hash()));
+    out_->release_name();
+    log_->release_name();
     interruption::stop_watching();
     agree();
     // After a signal, someone is waiting.
@@ -138,42 +150,52 @@ class session {
     display_.say(
         fmt::format("scoring {} of held-out text; Ctrl-C skips it",
                     format_length(inputs_.held_out, std::min(limit, inputs_.held_out.size()))));
-    const evaluation score = run_.evaluate(inputs_.held_out, limit);
+    const bool repeats_check = std::min(limit, inputs_.held_out.size()) <= check_tokens;
+    const evaluation score = last_check_ && repeats_check
+                                 ? *last_check_
+                                 : run_.evaluate(inputs_.held_out, limit, display_.scoring());
     const nlohmann::json workers = describe_ranks(ranks_, run_, where_);
     detail::team_access::of(ranks_).from_leader([&] {
       if (!std::exchange(has_shown_result_, true)) show_result(score, workers);
       return "";
     });
+    out_->require_saved_in_place();
     return signal_ != 0 ? 128 + signal_ : 0;
   }
 
  private:
   void show_result(const evaluation& score, const nlohmann::json& workers) {
     show_lost_ranks();
-    if (row_) row_->held_out_bits = score.bits_per_byte;
+    if (row_) row_->held_out_bits = inputs_.bits_of(score);
     write_row();
     const layer_report layers = inspect(request_->stats);
     const std::string speed = run_.steps() == first_step_
                                   ? "with no new step"
                                   : "at " + format_count(rate()) + " member-tokens a second";
-    const std::string per_token = inputs_.held_out.vocab().is_bytes()
+    const std::string per_token = inputs_.held_out.vocab().is_bytes() || inputs_.is_per_token
                                       ? ""
                                       : fmt::format(" ({:.4f} per token)", score.bits_per_token);
-    display_.say(fmt::format("step {}: {:.4f} held-out bits per byte{}, {}", run_.steps(),
-                             score.bits_per_byte, per_token, speed));
+    display_.say(fmt::format("step {}: {:.4f} held-out bits per {}{}, {}", run_.steps(),
+                             inputs_.bits_of(score), inputs_.unit(), per_token, speed));
+    if (const auto& best = best_.kept()) {
+      display_.say(fmt::format("the best check, {:.4f} at step {}, is kept as {}", best->bits,
+                               best->step, detail::printable(best_.path().native(), false)));
+    }
     if (!request_->json) return;
     nlohmann::json result = {{"steps", run_.steps()},
                              {"member_tokens", run_.steps() * step_tokens()},
                              {"member_tokens_per_second", rate()},
                              {"validation_bits_per_byte", score.bits_per_byte},
-                             {"validation_bytes", score.bytes},
+                             {"validation_bytes", json_bytes(score)},
                              {"validation_bits_per_token", score.bits_per_token},
                              {"validation_tokens", score.tokens},
                              {"weights_hash", run_.weights_hash()},
                              {"parameters", run_.model().parameter_count()},
                              {"backend", where_.name()},
                              {"threads", where_.threads()},
-                             {"checkpoint", out_.native()}};
+                             {"files", inputs_.training.files().size()},
+                             {"checkpoint", out_->saved_path().native()}};
+    if (best_.kept()) result["best_checkpoint"] = best_.path().native();
     result["ranks"] = workers;
     result["ranks_lost"] = ranks_.lost_ranks().size();
     if (ranks_.size() > 1) result["exchange"] = detail::spelled(run_.own_part().exchange);
@@ -189,7 +211,8 @@ class session {
                          (request_->seconds && clock_.seconds() >= *request_->seconds);
     const std::vector<agenda> wishes = ranks_.gather(
         agenda{interruption::signal(), is_done || log_failure_,
-               run_.steps() != first_step_ && clock_.seconds() >= next_check_, save_is_due()});
+               // A resumed run's saves replace the step that it starts from, which may be its best.
+               run_.steps() > 0 && clock_.seconds() >= next_check_, save_is_due()});
     agenda agreed = wishes.front();
     for (const agenda& each : wishes) {
       signal_ = signal_ != 0 ? signal_ : each.signal;
@@ -201,8 +224,8 @@ class session {
 
   void show_lost_ranks() {
     for (; lost_ranks_shown_ < ranks_.lost_ranks().size(); ++lost_ranks_shown_) {
-      display_.say(fmt::format("warning  {}; ranks left: {}",
-                               ranks_.lost_ranks()[lost_ranks_shown_], ranks_.size()));
+      display_.warn(
+          fmt::format("{}; ranks left: {}", ranks_.lost_ranks()[lost_ranks_shown_], ranks_.size()));
     }
   }
 
@@ -229,7 +252,7 @@ class session {
     if (shows_table)
       display_.say(fmt::format("layers at step {}:\n{}", run_.steps(), layers.table()));
     for (const auto& [name, warning] : layers.warnings()) {
-      if (warned_.insert(name).second) display_.say("warning  " + warning);
+      if (warned_.insert(name).second) display_.warn(warning);
     }
     return layers;
   }
@@ -237,7 +260,8 @@ class session {
   void step() {
     if (request_->stats) last_weights_ = copy_weights(run_.model().optimizer());
     const stopwatch timer;
-    const double bits = run_.step().bits_per_byte;
+    const double bits = inputs_.bits_of(run_.step());
+    last_check_.reset();
     step_seconds_ += timer.seconds();
     if (on_cpu_) compare_with(*on_cpu_, bits);
     recent_bits_ += bits;
@@ -247,20 +271,27 @@ class session {
       next_check_ = affordable_at(check_tokens, 0.5);
       next_sample_ = affordable_at(32 * sample_tokens, 5);
     }
+    if (monitor_.turns_upward(bits)) next_check_ = 0;
   }
 
   /// Throws before the step can be saved.
   void compare_with(trainer& cpu, double bits) const {
-    if (cpu.step().bits_per_byte == bits && cpu.weights_hash() == run_.weights_hash()) return;
+    if (inputs_.bits_of(cpu.step()) == bits && cpu.weights_hash() == run_.weights_hash()) return;
     throw error(fmt::format(
         "EGG_COMPARE_CPU: step {} on {} differs from the CPU's: run it with EGG_PARITY_TRACE=1 to "
         "find the operation, or else `egg parity`, and report this",
         run_.steps(), where_.name()));
   }
 
+  void score_check(bool is_last) {
+    last_check_ = run_.evaluate(inputs_.held_out, check_tokens, display_.scoring());
+    held_out_bits_ = inputs_.bits_of(*last_check_);
+    best_.note(run_, *held_out_bits_, is_last);
+  }
+
   void check() {
     const stopwatch timer;
-    held_out_bits_ = run_.evaluate(inputs_.held_out, check_tokens).bits_per_byte;
+    score_check(false);
     if (row_) row_->held_out_bits = held_out_bits_;
     if (ranks_.leads()) inspect(false);
     next_check_ = clock_.seconds() + std::max(1.0, work_per_pause * timer.seconds());
@@ -291,24 +322,15 @@ class session {
 
   void show_progress() {
     const double bits = std::exchange(recent_bits_, 0) / std::exchange(recent_steps_, 0);
-    display_.show({run_.steps(), bits, held_out_bits_, rate(), clock_.seconds(), seconds_left()});
+    display_.show({run_.steps(), bits, held_out_bits_, rate(), clock_.seconds(), seconds_left(),
+                   inputs_.unit()});
     next_display_ = clock_.seconds() + display_.interval(clock_.seconds());
   }
 
   /// A step's row waits until it is known whether a held-out score goes with it.
   void write_row() {
-    if (request_->log && row_ && ranks_.leads() && !log_failure_) {
-      detail::team_access::of(ranks_).ranks.require_present();
-      if (!log_) {
-        // This rank's host may hold another file under that name.
-        check_log(*request_->log, *request_, inputs_, true);
-        // The rank that led before may have been lost with a row unwritten.
-        log_.emplace(*request_->log, first_step_, previous_row_.value_or(*row_).step - 1);
-        if (previous_row_) log_->add(*previous_row_);
-      }
-      log_->add(*row_);
-    }
-    previous_row_ = std::exchange(row_, std::nullopt);
+    const std::optional<log_row> row = std::exchange(row_, std::nullopt);
+    if (row && !log_failure_) log_->add(*row);
   }
 
   [[nodiscard]] bool save_is_due() const {
@@ -319,10 +341,7 @@ class session {
 
   void save() {
     const stopwatch timer;
-    // A rank that comes to lead may be on a host that lacks the default folder.
-    std::error_code ignored;
-    if (!request_->out && !request_->resume) fs::create_directories(out_.parent_path(), ignored);
-    run_.save(out_);
+    out_->save(run_, display_);
     next_save_ = clock_.seconds() + std::max(60.0, work_per_pause * timer.seconds());
   }
 
@@ -332,11 +351,13 @@ class session {
   std::optional<trainer> on_cpu_;
   texts inputs_;
   backend where_;
-  fs::path out_;
+  checkpoint_output* out_;
+  training_log* log_;
   progress_display display_;
-  std::optional<training_log> log_;
-  std::optional<training_log::row> row_;
-  std::optional<training_log::row> previous_row_;
+  best_checkpoint best_;
+  loss_monitor monitor_;
+  std::optional<log_row> row_;
+  std::optional<evaluation> last_check_;  // if it is of the present step
   weight_copies last_weights_;
   std::exception_ptr log_failure_;
   std::set<std::string> warned_;
@@ -363,18 +384,20 @@ int run(const train_request& request, const team& ranks) {
   const run_plan plan = resolve_plan(request);
   const backend where = open_among(ranks, request.backend);
   detail::require_memory(detail::training_bytes(plan.options, plan.vocab, where.threads()));
-  const texts inputs = load_texts(request, plan);
-  const fs::path out = detail::team_access::of(ranks).from_leader([&] {
-    if (request.log) check_log(*request.log, request, inputs, request.resume.has_value());
-    return checked_output(request, plan, inputs).native();
-  });
+  const texts inputs = text_loader(request, plan).load();
+  const auto make_run = [&](bool at_checkpoint) {
+    const team_driver_options sharing = {.exchange = request.exchange};
+    return request.resume && at_checkpoint
+               ? team_trainer::load(*request.resume, inputs.training, ranks, where, sharing)
+               : team_trainer(plan.options, inputs.training, ranks, where, sharing);
+  };
 
-  const team_driver_options sharing = {.exchange = request.exchange};
-  team_trainer trained =
-      request.resume ? team_trainer::load(*request.resume, inputs.training, ranks, where, sharing)
-                     : team_trainer(plan.options, inputs.training, ranks, where, sharing);
+  const std::string run_id = detail::team_access::of(ranks).from_leader(detail::random_digits);
   require_same_request(request, inputs, ranks);
-  session active(request, ranks, std::move(trained), inputs, where, out);
+  training_log log(request, plan, inputs, ranks, run_id);
+  log.prepare(make_run);
+  checkpoint_output out(request, plan, inputs, ranks, run_id);
+  session active(request, ranks, make_run(true), inputs, where, out, log);
   interruption::watch();
   active.introduce();
   active.train();

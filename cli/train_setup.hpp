@@ -1,27 +1,16 @@
-// All that `egg train` decides and checks before its first step: options, texts and output files.
+// The options that `egg train` resolves and checks before its first step.
 #pragma once
 
-#include <fmt/chrono.h>
 #include <fmt/format.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <cstdint>
-#include <ctime>
-#include <filesystem>
+#include <optional>
 #include <string>
-#include <system_error>
 #include <vector>
 
-#include "cli/output_files.hpp"
 #include "cli/requests.hpp"
 #include "cli/token_files.hpp"
-#include "cli/training_log.hpp"
-#include "egg/io/atomic_file.hpp"
-#include "egg/io/corpus.hpp"
-#include "egg/io/file_error.hpp"
 #include "egg/train/checkpoint.hpp"
-#include "egg/train/memory.hpp"
 #include "egg/train/options_json.hpp"
 
 namespace egg::cli {
@@ -58,10 +47,12 @@ inline train_options resumed_options(const train_request& request, const std::st
   return stored;
 }
 
-/// All that decides a run's model.
+/// All that decides a run's model, and for a resumed run, where it stands.
 struct run_plan {
   train_options options;
   vocabulary vocab;
+  std::uint64_t first_step = 0;
+  std::string corpus_fingerprint{};
 };
 
 inline run_plan resolve_plan(const train_request& request) {
@@ -70,7 +61,7 @@ inline run_plan resolve_plan(const train_request& request) {
   if (request.resume) {
     const detail::checkpoint file(*request.resume);
     return {resumed_options(request, *request.resume, file.options()),
-            resolve_vocabulary(request, file.vocab())};
+            resolve_vocabulary(request, file.vocab()), file.steps(), file.corpus_fingerprint()};
   }
   const train_options options =
       with_flags(preset(request.preset.value_or("small"), named_model(request)), request);
@@ -78,93 +69,9 @@ inline run_plan resolve_plan(const train_request& request) {
   return {options, resolve_vocabulary(request, {})};
 }
 
-inline std::vector<fs::path> corpus_paths(const train_request& request) {
-  if (std::vector<fs::path> named = named_inputs(request); !named.empty()) return named;
-  for (const char* name : {"input.txt.zst", "input.txt"}) {
-    if (fs::exists(name)) return {name};
-  }
-  throw error("there is no ./input.txt.zst or ./input.txt: name the text to train on");
-}
-
-struct texts {
-  corpus training;
-  corpus held_out;
-};
-
-inline texts load_texts(const train_request& request, const run_plan& plan) {
-  const std::vector<fs::path> paths = corpus_paths(request);
-  const corpus whole = corpus::load(paths, plan.vocab);
-  const std::uint64_t least = std::max<std::uint64_t>(100, 2 * plan.options.tokens);
-  if (whole.size() < least) {
-    detail::throw_file_error(
-        paths.front() == "-" ? "standard input" : paths.front(),
-        fmt::format("the corpus is too short, at {} {}: give at least {}", whole.size(),
-                    plan.vocab.is_bytes() ? "bytes" : "tokens", least));
-  }
-  if (!request.valid.empty()) {
-    return {whole, corpus::load({request.valid.begin(), request.valid.end()}, plan.vocab)};
-  }
-  const std::uint64_t held_out = whole.size() / 20;
-  const std::uint64_t kept = whole.size() - held_out;
-  return {whole.slice(0, kept), whole.slice(kept, held_out)};
-}
-
-inline std::vector<fs::path> files_read(const train_request& request, const texts& inputs) {
-  std::vector<fs::path> files = inputs.training.files();
-  files.insert(files.end(), inputs.held_out.files().begin(), inputs.held_out.files().end());
-  if (request.config) files.emplace_back(*request.config);
-  if (request.vocab) files.emplace_back(*request.vocab);
-  return files;
-}
-
-inline fs::path new_checkpoint_name() {
-  const fs::path folder = "checkpoints";
-  std::error_code failure;
-  fs::create_directories(folder, failure);
-  if (failure) detail::throw_system_error(folder, "create the folder for --out", failure.value());
-  // The process number keeps runs that start in the same second apart.
-  const std::time_t now = std::time(nullptr);
-  const std::string stem = fmt::format("egg-{:%Y%m%d-%H%M%S}-{}", *std::localtime(&now), getpid());
-  fs::path name = folder / (stem + ".safetensors");
-  for (int copy = 2; fs::exists(name); ++copy)
-    name = folder / fmt::format("{}-{}.safetensors", stem, copy);
-  return name;
-}
-
-/// Where the run will be saved. Throws if saving there would fail, or would harm a file.
-inline fs::path checked_output(const train_request& request, const run_plan& plan,
-                               const texts& inputs) {
-  const std::optional<std::string>& named = request.out ? request.out : request.resume;
-  fs::path out = named ? fs::path(*named) : new_checkpoint_name();
-  refuse_input_as_output("--out", out, files_read(request, inputs));
-  const std::vector<parameter> all = detail::parameters_of(plan.options, plan.vocab);
-  const std::uint64_t header_bytes = 8192 + 1024 * all.size();
-  detail::require_writable(out, detail::parameter_bytes(plan.options, all) +
-                                    detail::state_bytes(plan.options) + plan.vocab.stored().size() +
-                                    header_bytes);
-  if (fs::exists(out) && !request.force && !(request.resume && same_file(out, *request.resume))) {
-    refuse_to_replace("--out", out, ": continue it with --resume,");
-  }
-  return out;
-}
-
-/// `continues` is whether a log that is there may be this run's own.
-inline void check_log(const fs::path& log, const train_request& request, const texts& inputs,
-                      bool continues) {
-  refuse_input_as_output("--log", log, files_read(request, inputs));
-  if ((request.out && same_file(log, *request.out)) ||
-      (request.resume && same_file(log, *request.resume))) {
-    detail::throw_file_error(log, "--log is this run's checkpoint: choose another file");
-  }
-  std::error_code ignored;
-  if (!fs::exists(log, ignored)) detail::require_writable(log, 0);
-  if (request.force || !fs::is_regular_file(log, ignored) || fs::file_size(log) == 0) return;
-  if (!continues || !training_log::is_log(log)) refuse_to_replace("--log", log);
-}
-
 /// What is allowed, but is unlikely to be what was meant.
-inline std::vector<std::string> warnings(const train_request& request, const train_options& options,
-                                         const fs::path& out) {
+inline std::vector<std::string> warnings(const train_request& request,
+                                         const train_options& options) {
   std::vector<std::string> found;
   const auto warn_unless = [&](bool applies, const char* name, const char* needs) {
     if (applies || !request.given.contains(name)) return;
@@ -199,21 +106,6 @@ inline std::vector<std::string> warnings(const train_request& request, const tra
   };
   warn_of_zero("lr", options.optimizer.lr);
   warn_of_zero("weight-decay", options.optimizer.weight_decay);
-  std::vector<fs::path> outputs = {out};
-  if (request.log) outputs.emplace_back(*request.log);
-  for (const fs::path& folder : named_inputs(request)) {
-    for (const fs::path& output : outputs) {
-      std::error_code ignored;
-      const fs::path inside = fs::relative(fs::absolute(output), folder, ignored);
-      if (fs::is_directory(folder, ignored) && !inside.empty() &&
-          !inside.native().starts_with('.')) {
-        found.push_back(
-            fmt::format("{} is inside {}, where a later run would read it as input: move it out "
-                        "before resuming",
-                        output.native(), folder.native()));
-      }
-    }
-  }
   return found;
 }
 

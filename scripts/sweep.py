@@ -28,7 +28,8 @@ class SweepError(Exception):
 
 @dataclass(frozen=True)
 class Run:
-    bits_per_byte: float
+    bits: float
+    unit: str
     member_tokens: int
     speed: float
     log: Path
@@ -88,8 +89,10 @@ def train(program: Path, shared: list[str], flags: list[str], out: Path) -> Run:
         partial.write_text(egg(program, "train", *shared, *flags, *files, "--force", "--json"))
         partial.rename(result)
     found = json.loads(result.read_text())
+    unit = "token" if found["validation_bits_per_byte"] is None else "byte"
     return Run(
-        found["validation_bits_per_byte"],
+        found[f"validation_bits_per_{unit}"],
+        unit,
         found["member_tokens"],
         found["member_tokens_per_second"],
         log,
@@ -97,16 +100,17 @@ def train(program: Path, shared: list[str], flags: list[str], out: Path) -> Run:
 
 
 def median_bits(runs: list[Run]) -> float:
-    return statistics.median(run.bits_per_byte for run in runs)
+    return statistics.median(run.bits for run in runs)
 
 
 def table(ranked: list[tuple[list[str], list[Run]]]) -> str:
+    unit = ranked[0][1][0].unit
     lines = [
-        "| Options | Held-out bits per byte | Range over seeds | Member-tokens | A second |",
+        f"| Options | Held-out bits per {unit} | Range over seeds | Member-tokens | A second |",
         "|---|---|---|---|---|",
     ]
     for flags, runs in ranked:
-        bits = [run.bits_per_byte for run in runs]
+        bits = [run.bits for run in runs]
         tokens = statistics.median(run.member_tokens for run in runs)
         speed = statistics.median(run.speed for run in runs)
         name = f"`{' '.join(flags)}`" if flags else "As given"

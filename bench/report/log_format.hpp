@@ -2,7 +2,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdlib>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace egg::report {
 
@@ -10,10 +13,56 @@ inline constexpr std::string_view log_header =
     "step,seconds,member_tokens,member_tokens_per_second,train_bits_per_byte,"
     "validation_bits_per_byte\n";
 
+/// For a run whose vocabulary does not give the length of every token.
+inline constexpr std::string_view token_log_header =
+    "step,seconds,member_tokens,member_tokens_per_second,train_bits_per_token,"
+    "validation_bits_per_token\n";
+
 inline constexpr std::size_t step_column = 0;
 inline constexpr std::size_t seconds_column = 1;
+inline constexpr std::size_t member_tokens_column = 2;
 inline constexpr std::size_t rate_column = 3;
 inline constexpr std::size_t training_column = 4;
 inline constexpr std::size_t held_out_column = 5;
+
+/// Of a loss.
+inline constexpr std::size_t log_decimals = 5;
+
+/// Quotes only hide commas: no field of a log holds a quote or a line break.
+inline std::vector<std::string> split_fields(std::string_view line) {
+  std::vector<std::string> fields(1);
+  bool quoted = false;
+  for (const char byte : line) {
+    if (byte == '"') {
+      quoted = !quoted;
+    } else if (byte == ',' && !quoted) {
+      fields.emplace_back();
+    } else {
+      fields.back() += byte;
+    }
+  }
+  return fields;
+}
+
+/// -1 unless the whole field is a number from 0 to 1e20.
+inline double parse_number(const std::string& field) {
+  char* end = nullptr;
+  const double value = std::strtod(field.c_str(), &end);
+  const bool whole = !field.empty() && end == field.c_str() + field.size();
+  return whole && value >= 0 && value <= 1e20 ? value : -1;
+}
+
+inline std::vector<std::string> columns_of(std::string_view header) {
+  return split_fields(header.substr(0, header.size() - 1));
+}
+
+/// Columns that someone has added on the right do no harm.
+inline bool has_columns(std::string_view first_line, std::string_view header) {
+  if (first_line.starts_with("\xef\xbb\xbf")) first_line.remove_prefix(3);
+  const std::vector<std::string> columns = columns_of(header);
+  std::vector<std::string> names = split_fields(first_line);
+  names.resize(columns.size());
+  return names == columns;
+}
 
 }  // namespace egg::report

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdlib>
 #include <filesystem>
 #include <span>
 #include <string>
@@ -30,6 +29,7 @@ struct loss_log {
   std::vector<loss> held_out{};
   double member_tokens_per_second = 0;  ///< as the last row gives it
   bool last_row_cut = false;
+  std::string_view unit = "byte";  ///< losses are in bits for each
 };
 
 class loss_log_reader {
@@ -50,30 +50,6 @@ class loss_log_reader {
 
   explicit loss_log_reader(const std::filesystem::path& path) : log_{path.native()} {}
 
-  /// Quotes only hide commas: no field of a log holds a quote or a line break.
-  static std::vector<std::string> split(std::string_view line) {
-    std::vector<std::string> fields(1);
-    bool quoted = false;
-    for (const char byte : line) {
-      if (byte == '"') {
-        quoted = !quoted;
-      } else if (byte == ',' && !quoted) {
-        fields.emplace_back();
-      } else {
-        fields.back() += byte;
-      }
-    }
-    return fields;
-  }
-
-  /// -1 unless the whole field is a number from 0 to 1e20.
-  static double parse_number(const std::string& field) {
-    char* end = nullptr;
-    const double value = std::strtod(field.c_str(), &end);
-    const bool whole = !field.empty() && end == field.c_str() + field.size();
-    return whole && value >= 0 && value <= 1e20 ? value : -1;
-  }
-
   [[noreturn]] void fail(const std::string& problem) const {
     detail::throw_file_error(log_.name, problem + ": give a CSV that `egg train --log` wrote");
   }
@@ -82,7 +58,8 @@ class loss_log_reader {
     const bool after_return = std::exchange(previous_byte_, byte) == '\r';
     if (byte == '\n' && after_return) return;
     if (byte == '\n' || byte == '\r') {
-      if (line_number_ == 1) as_written_ = line_ + byte == log_header;
+      if (line_number_ == 1)
+        as_written_ = line_ + byte == log_header || line_ + byte == token_log_header;
       end_line();
     } else if (line_.size() < line_byte_limit) {
       line_ += byte;
@@ -97,18 +74,19 @@ class loss_log_reader {
       check_header();
     } else if (line_.find_first_not_of(",\" ") != std::string::npos) {
       if (!bad_row_.empty()) fail(bad_row_);
-      add_row(split(line_));
+      add_row(split_fields(line_));
     }
     line_.clear();
     ++line_number_;
   }
 
-  /// Columns that someone has added on the right do no harm.
   void check_header() {
-    if (line_.starts_with("\xef\xbb\xbf")) line_.erase(0, 3);
-    std::vector<std::string> names = split(line_);
-    names.resize(columns_.size());
-    if (names != columns_) fail(fmt::format("its first line is not {}", header_line));
+    if (has_columns(line_, token_log_header)) {
+      log_.unit = "token";
+      columns_ = columns_of(token_log_header);
+    } else if (!has_columns(line_, log_header)) {
+      fail(fmt::format("its first line is not {}", log_header.substr(0, log_header.size() - 1)));
+    }
   }
 
   void add_row(std::vector<std::string> fields) {
@@ -147,9 +125,7 @@ class loss_log_reader {
     return std::move(log_);
   }
 
-  static constexpr std::string_view header_line = log_header.substr(0, log_header.size() - 1);
-
-  std::vector<std::string> columns_ = split(header_line);
+  std::vector<std::string> columns_ = columns_of(log_header);
   loss_log log_;
   std::string line_;
   std::size_t line_number_ = 1;

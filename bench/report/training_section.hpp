@@ -35,7 +35,9 @@ inline std::vector<point> thinned(std::span<const loss> losses, double loss::* a
 
 inline line_chart loss_chart(std::span<const loss_log> logs, const char* title, const char* x_label,
                              double loss::* axis) {
-  line_chart result{title, "Bits per byte: held-out in bold, training faint", x_label};
+  line_chart result{title,
+                    fmt::format("Bits per {}: held-out in bold, training faint", logs.front().unit),
+                    x_label};
   for (const loss_log& log : logs) {
     result.curves.push_back({log.name, thinned(log.training, axis), thinned(log.held_out, axis)});
   }
@@ -45,9 +47,14 @@ inline line_chart loss_chart(std::span<const loss_log> logs, const char* title, 
 inline section training_section(std::span<const loss_log> logs) {
   section result{"Training"};
   table ends{
-      "Where each log ends; losses are in bits per byte",
+      fmt::format("Where each log ends; losses are in bits per {}", logs.front().unit),
       {"log", "steps", "seconds", "member-tokens/s", "training", "held-out", "best held-out"}};
   for (const loss_log& log : logs) {
+    if (log.unit != logs.front().unit) {
+      detail::throw_file_error(
+          log.name, fmt::format("its losses are per {}, and those of {} per {}: report each alone",
+                                log.unit, logs.front().name, logs.front().unit));
+    }
     const loss& last = log.training.back();
     std::vector<cell> row = {{log.name},
                              {fmt::format("{:.0f}", last.step)},

@@ -236,9 +236,11 @@ def test_the_log_has_a_row_for_each_step_and_continues_on_resume(text):
 
 
 def test_a_resumed_log_continues_the_clock(text):
-    output("train", text, TINY, "--steps 1 --out saved --log log.csv")
+    output("train", text, TINY, "--steps 1 --out saved")
+    output("train", text, TINY, "--steps 2 --out lost --log log.csv")
     header = Path("log.csv").read_text().splitlines()[0]
-    write("log.csv", f"{header}\n1,5000.5,32,9,8,\n2,9000,64,9,8,\n".encode())
+    one, two = [row["train_bits_per_byte"] for row in log_rows()]
+    write("log.csv", f"{header}\n1,5000.5,32,9,{one},\n2,9000,64,9,{two},\n".encode())
     output("train", text, TINY, "--steps 3 --resume saved --log log.csv")
     first, *later = [float(row["seconds"]) for row in log_rows()]
     assert first == 5000.5
@@ -345,6 +347,20 @@ def test_the_live_line_on_a_terminal(text, start, columns):
     assert max(map(len, lines)) < columns
     fields = rb"train [\d.]+ +held-out \S+ bits/byte +\S+ tok/s +[\d:]+ left \[[#.]+\]"
     assert bool(re.search(fields, lines[-1])) == (columns == 120)
+
+
+def test_long_scoring_shows_its_progress(text, start):
+    trained("model", text, "--population 2 --steps 0 --valid", write("short", b"held out"))
+    long = write("long", prose(1 << 16) * 64)
+    slow = "--backend reference --threads 1"
+    for process in (
+        start("eval model", long, slow, until="model"),
+        start("train", text, "--resume model --steps 0 --valid", long, slow, until="model"),
+    ):
+        line = next(line for line in process.stderr if line.startswith(b"scored"))
+        assert re.fullmatch(rb"scored \d\d?%  [\d:]+ left\n", line)
+        process.kill()
+    assert run("eval model short").stderr == b""
 
 
 def test_samples_are_seeded(text):

@@ -23,6 +23,7 @@ from support import (
     command,
     program,
     report,
+    run,
     write,
 )
 
@@ -245,6 +246,16 @@ def test_a_rank_that_comes_to_lead_spares_another_file_under_the_logs_name(train
     assert "--log exists already" in errors
     assert Path("log").read_bytes() == b"someone's notes"
     assert Checkpoint.read("model").step >= 5
+
+
+def test_a_rank_that_comes_to_lead_keeps_other_runs_out(train, start_job):
+    if open_mpi_version() < 5:
+        pytest.skip("this MPI has no ULFM")
+    running = start_job(2, train, "--population 1024", flags=ULFM)
+    running.signal_at(5, 0, signal.SIGKILL)
+    running.wait_for_step(Path("log").read_text().count("\n") + 3)
+    for outputs in ("--out model", "--out other --log log"):
+        assert b"another run is writing" in run(train, "--steps 1", outputs).stderr
 
 
 def test_without_ulfm_a_kill_leaves_a_whole_checkpoint(train, start_job):

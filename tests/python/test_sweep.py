@@ -1,12 +1,13 @@
 """scripts/sweep.py."""
 
 import statistics
+import struct
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, TINY, program, report
+from support import PATIENCE, TINY, program, report, write
 
 SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "sweep.py"
 
@@ -38,6 +39,14 @@ def test_a_grid_ends_in_a_ranked_table_and_a_page(text):
     again = sweep(own, text, *TINY.split(), "--steps", "3")
     assert (again.stdout, again.stderr.count("training")) == (result.stdout, 0)
     assert sweep([], text, *TINY.split(), "--steps", "2").stderr.count("training") == 3
+
+
+def test_tokens_of_unknown_length_are_ranked_per_token():
+    write("vocab", struct.pack("<II1sI3s", 2, 1, b"a", 3, "\ufffd".encode()))
+    write("ids", struct.pack("<2I", 0, 1) * 100)
+    result = sweep([], "--tokens-file=ids", "--vocab=vocab", *TINY.split(), "--steps=1")
+    assert result.returncode == 0, result.stderr
+    assert "Held-out bits per token" in result.stdout
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """`--tokens-file` and `--vocab`, for both models."""
 
+import json
 import random
+import re
 import struct
 from pathlib import Path
 
@@ -114,12 +116,44 @@ def test_bad_files(name, content, cause):
     assert_refused(FAILURE, f"{name}: .*{cause}", "train --steps 1 --out model", TOKENS)
 
 
-def test_a_checkpoint_among_the_token_files_is_warned_of():
+def test_a_folder_of_ids_may_hold_the_vocabulary_and_checkpoints():
     write_corpus(50)
-    Path("ids").mkdir()
-    Path("input.bin").rename("ids/input.bin")
-    result = run("train --tokens-file ids --vocab decoding.bin --steps 0 --out ids/model", SMALL)
-    assert b"ids/model is inside ids" in result.stderr
+    expected = report("train", TOKENS, SMALL, "--steps 2")["weights_hash"]
+    found = report("train --tokens-file . --vocab decoding.bin --steps 2", SMALL)
+    assert (found["files"], found["weights_hash"]) == (1, expected)
+
+
+def test_ids_may_start_as_a_byte_order_mark_does():
+    write("decoding.bin", stored(words(0xFFFE)))
+    write("input.bin", packed([0xFEFF] * 100))
+    assert report("train", TOKENS, "--width 16 --population 2 --steps 0")["validation_tokens"] == 5
+
+
+def test_tokens_of_unknown_length_are_scored_per_token():
+    ids = write_corpus(50)
+    exact = report("train", TOKENS, SMALL, "--steps 3")
+    write("decoding.bin", stored([*words(49), " \ufffd".encode()]))
+    result = run("train", TOKENS, SMALL, "--steps 3 --out model --log log.csv --json")
+    found = json.loads(result.stdout)
+    assert (found["validation_bits_per_byte"], found["validation_bytes"]) == (None, None)
+    assert found["validation_bits_per_token"] == exact["validation_bits_per_token"]
+    assert not re.search(rb"bits( per |/)byte|nan", result.stderr)
+    assert f"{found['validation_bits_per_token']:.4f} held-out".encode() in result.stderr
+
+    output("train --tokens-file input.bin --resume model --steps 4 --log log.csv")
+    header, *rows = Path("log.csv").read_text().splitlines()
+    assert header.endswith("train_bits_per_token,validation_bits_per_token")
+    assert rows[2].endswith(f",{found['validation_bits_per_token']:.5f}")
+    assert len(rows) == 4
+    assert b"bits per token" in output("report --log log.csv")
+    write("bytes.csv", Path("log.csv").read_bytes().replace(b"bits_per_token", b"bits_per_byte"))
+    assert_refused(FAILURE, "bytes.csv: .*per byte", "report --log log.csv --log bytes.csv")
+
+    assert report("eval model --tokens-file input.bin")["bits_per_byte"] is None
+    assert output("eval model --tokens-file input.bin").startswith(b"no bits per byte")
+    known = [each for each in ids if each != 49]
+    score = report("eval model --tokens-file", write("known.bin", packed(known)))
+    assert score["bytes"] == sum(len(words(50)[each]) for each in known)
 
 
 def test_mismatched_inputs(text):
