@@ -316,8 +316,9 @@ TEST_CASE("corpus: UTF-16 and UTF-32 are refused with the command that converts 
   std::string unmarked;
   for (int count = 0; count < 20; ++count) unmarked += "h\0\n\0"s;
   check_bytes_refused(unmarked, "`iconv -f UTF-16LE -t UTF-8`");
-  check_bytes_refused('\0' + unmarked, "`iconv -f UTF-16BE -t UTF-8`");
+  check_bytes_refused('\0' + unmarked + '!', "`iconv -f UTF-16BE -t UTF-8`");
   CHECK(load_bytes("\xef\xbb\xbfhi").size() == 5);
+  CHECK(load_bytes("\xff\xfe odd ").size() == 7);
   CHECK(load_bytes("a\0b\0"s).size() == 4);
 }
 

@@ -101,6 +101,8 @@ inline bool is_wide_ascii(std::string_view head, std::size_t width, std::size_t 
 
 /// iconv's name for the encoding, if it is UTF-16 or UTF-32; else nothing.
 inline std::string_view wide_encoding(std::string_view head) {
+  // Such a head is a whole file, and no whole number of code units.
+  if (head.size() % 2 != 0) return {};
   if (head.starts_with(std::string_view("\xff\xfe\0\0", 4)) ||
       head.starts_with(std::string_view("\0\0\xfe\xff", 4))) {
     return "UTF-32";
