@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "egg/core/error.hpp"
 #include "egg/train/sampling.hpp"
@@ -47,7 +48,7 @@ inline void add_json(CLI::App& app, bool& json) {
 }
 
 inline void add_sampling(CLI::App& app, sample_options& options, bool& raw,
-                         const std::string& length_help) {
+                         const std::string& length_help, double run_penalty) {
   app.add_option("--prompt", options.prompt, "Text to continue");
   app.option_defaults()->always_capture_default();
   add_count(app, "--length", options.length, length_help);
@@ -59,14 +60,40 @@ inline void add_sampling(CLI::App& app, sample_options& options, bool& raw,
   add_count(app, "--penalty-window", options.penalty_window, "The tokens that count as recent");
   add_count(app, "--seed", options.seed, "The same seed gives the same text");
   app.option_defaults()->always_capture_default(false);
+  add_real(app, "--run-penalty", options.run_penalty,
+           "Nats taken from a token for each time past three that it has come in a row")
+      ->default_str(CLI::detail::to_string(run_penalty));
   app.add_flag("--raw", raw, "Write the bytes as they are, control bytes too");
+}
+
+/// As CLI11 takes them. `--prompt=` becomes the flag and an empty value, since CLI11 would take the
+/// next argument as the value.
+inline std::vector<std::string> reversed_arguments(const CLI::App& app, std::span<char*> given) {
+  const auto takes_value = [&](const std::string& word) {
+    const CLI::Option* option = word.starts_with("--") ? app.get_option_no_throw(word) : nullptr;
+    return option != nullptr && option->get_items_expected_min() > 0;
+  };
+  std::vector<std::string> words;
+  bool is_value = false;
+  bool flags_ended = false;
+  for (const std::string word : given) {
+    const std::string flag = word.substr(0, word.size() - 1);
+    if (!is_value && !flags_ended && word.ends_with('=') && takes_value(flag)) {
+      words.insert(words.end(), {flag, ""});
+    } else {
+      words.push_back(word);
+    }
+    flags_ended = flags_ended || (!is_value && word == "--");
+    is_value = !is_value && takes_value(word);
+  }
+  return {words.rbegin(), words.rend()};
 }
 
 /// Each command is an application of its own, because CLI11 before 2.3 reads a config file only
 /// for the outermost one. False if it has shown its help.
 inline bool parse(CLI::App& app, int argc, char** argv) {
   try {
-    app.parse(argc, argv);
+    app.parse(reversed_arguments(app, {argv + 1, argv + argc}));
     return true;
   } catch (const CLI::Success& help) {
     app.exit(help);
@@ -93,6 +120,7 @@ struct command {
   const char* name;
   const char* summary;
   int (*run)(CLI::App&, int, char**);
+  const char* example;  ///< of its arguments
 };
 
 /// Runs the command that the first argument names.
@@ -102,6 +130,7 @@ inline int dispatch(CLI::App& overview, std::span<const command> commands, int a
   for (const command& each : commands) {
     if (name == each.name) {
       CLI::App app(each.summary, overview.get_name() + " " + name);
+      app.footer("Example: " + app.get_name() + " " + each.example);
       return each.run(app, argc - 1, argv + 1);
     }
     overview.add_subcommand(each.name, each.summary);

@@ -29,7 +29,8 @@ namespace {
 /// each.
 std::vector<std::uint32_t> tokens_of(const std::vector<std::string>& paths,
                                      const gpt2_tokenizer& tokenizer, std::size_t most = SIZE_MAX) {
-  const detail::loaded_files files({paths.begin(), paths.end()});
+  const detail::loaded_files files({paths.begin(), paths.end()}, {},
+                                   {.maps_in_place = most != SIZE_MAX});
   const bool marks_texts = !tokenizer.encode("").empty();
   std::vector<std::uint32_t> ids;
   for (std::size_t index = 0; index < files.names().size() && ids.size() < most; ++index) {

@@ -40,7 +40,7 @@ void add_one_variant(CLI::App& app, gpt2_request& request) {
 
 void describe(CLI::App& app, generate_request& request) {
   add_one_variant(app, request);
-  add_sampling(app, request.sampling, request.raw, "Tokens to add, unless the text ends first");
+  add_sampling(app, request.sampling, request.raw, "Tokens to add, unless the text ends first", 0);
 }
 
 void describe(CLI::App& app, perplexity_request& request) {
@@ -72,11 +72,14 @@ void describe(CLI::App& app, compare_request& request) {
 }
 
 constexpr command gpt2_commands[] = {
-    {"generate", "Continue a prompt", parse_and_run<generate_request, describe>},
-    {"perplexity", "Score a text", parse_and_run<perplexity_request, describe>},
-    {"tokenize", "Turn a text into token ids", parse_and_run<tokenize_request, describe>},
+    {"generate", "Continue a prompt", parse_and_run<generate_request, describe>,
+     "--prompt \"Once upon\""},
+    {"perplexity", "Score a text", parse_and_run<perplexity_request, describe>,
+     "book.txt --max-tokens 10000"},
+    {"tokenize", "Turn a text into token ids", parse_and_run<tokenize_request, describe>,
+     "book.txt --out tokens"},
     {"compare", "Time the float32 baseline and every int8 variant",
-     parse_and_run<compare_request, describe>},
+     parse_and_run<compare_request, describe>, "--out run.json"},
 };
 
 }  // namespace

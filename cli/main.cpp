@@ -1,5 +1,7 @@
 // The egg program's arguments and exit status.
 
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
@@ -14,6 +16,7 @@
 #include <vector>
 
 #include "cli/arguments.hpp"
+#include "cli/config_file.hpp"
 #include "cli/requests.hpp"
 #include "egg/io/printable.hpp"
 
@@ -23,15 +26,6 @@ namespace {
 constexpr int failure_status = 1;
 constexpr int usage_status = 2;
 constexpr const char* lost_output = "cannot write to standard output: check where it is redirected";
-
-/// Windows editors start a UTF-8 file with a byte-order mark, which CLI11 would read as a name.
-class config_format : public CLI::ConfigTOML {
- public:
-  std::vector<CLI::ConfigItem> from_config(std::istream& input) const override {
-    if (input.peek() == 0xef) input.ignore(3);
-    return CLI::ConfigTOML::from_config(input);
-  }
-};
 
 void add_backend(CLI::App& app, backend_request& request) {
   app.add_option("--backend", request.name, "auto, or a name from `egg info`")
@@ -51,21 +45,42 @@ void add_token_files(CLI::App& app, Request& request, CLI::Option* paths) {
 }
 
 template <class Value>
-CLI::Option* add_train_option(CLI::App& app, const std::string& name, const char* help,
+std::string spelled(const Value& value) {
+  if constexpr (std::is_enum_v<Value>) {
+    return detail::names_of(value).at(static_cast<std::size_t>(value));
+  } else if constexpr (std::is_same_v<Value, bool>) {
+    return value ? "on" : "off";
+  } else {
+    return fmt::format("{}", value);
+  }
+}
+
+/// The help of an option, with its default under the preset `small` for each model that reads it.
+template <class Value>
+std::string with_defaults(const std::string& name, const std::string& help, const Value& gru,
+                          const Value& transformer) {
+  if (help.starts_with("Transformer")) return fmt::format("{} [{}]", help, spelled(transformer));
+  if (help.starts_with("GRU") || name == "model" || gru == transformer) {
+    return fmt::format("{} [{}]", help, spelled(gru));
+  }
+  return fmt::format("{} [gru {}, transformer {}]", help, spelled(gru), spelled(transformer));
+}
+
+template <class Value>
+CLI::Option* add_train_option(CLI::App& app, const std::string& name, const std::string& help,
                               Value& field) {
   if constexpr (std::is_enum_v<Value>) {
     const auto set = [&field, name](const std::string& text) {
       field = detail::enum_named<Value>(name, text);
     };
     return app.add_option_function<std::string>("--" + name, set, help)
-        ->type_name(CLI::detail::join(detail::names_of(field), "|"))
-        ->default_str(detail::names_of(field).at(static_cast<std::size_t>(field)));
+        ->type_name(CLI::detail::join(detail::names_of(field), "|"));
   } else if constexpr (std::is_same_v<Value, bool>) {
     return app.add_flag("--" + name + ",!--no-" + name, field, help);
   } else if constexpr (std::is_integral_v<Value>) {
-    return add_count(app, "--" + name, field, help)->capture_default_str();
+    return add_count(app, "--" + name, field, help);
   } else {
-    return add_real(app, "--" + name, field, help)->capture_default_str();
+    return add_real(app, "--" + name, field, help);
   }
 }
 
@@ -107,22 +122,26 @@ void describe(CLI::App& app, train_request& request) {
                "Describe each layer's weights and activations now and then");
   app.set_config("--config", "", "Read options from a TOML file; flags override it")
       ->type_name("FILE");
-  app.config_formatter(std::make_shared<config_format>());
+  app.config_formatter(std::make_shared<toml_config>());
   app.allow_config_extras(CLI::config_extras_mode::error);
   add_backend(app, request.backend);
   add_real(app, "--rank-timeout", request.rank_timeout,
            "Under mpirun: go on without a rank that is silent for S seconds")
       ->type_name("S")
       ->capture_default_str();
-  add_train_option(app, "exchange", "Under mpirun: what ranks send each other", request.exchange);
+  add_train_option(app, "exchange", "Under mpirun: what ranks send each other", request.exchange)
+      ->default_str(spelled(request.exchange));
   add_json(app, request.json);
+  const train_options of_gru = preset("small");
+  const train_options of_transformer = preset("small", model_kind::transformer);
   detail::for_each_option(
-      [&](const char* name, const char* help, auto& field) {
-        add_train_option(app, name, help, field)
-            ->group("Options that decide the weights (values are the small GRU's)")
+      [&](const char* name, const char* help, auto& field, const auto& gru,
+          const auto& transformer) {
+        add_train_option(app, name, with_defaults(name, help, gru, transformer), field)
+            ->group("Options that decide the weights [with their defaults]")
             ->each([&request, name](const std::string& /*text*/) { request.given.insert(name); });
       },
-      request.flags);
+      request.flags, of_gru, of_transformer);
   app.callback([&] {
     refuse_paths_around(app, "--valid", "repeat --valid for each held-out path");
     refuse_paths_around(app, "--exclude", "quote the pattern so that the shell leaves it alone");
@@ -142,7 +161,8 @@ void describe(CLI::App& app, eval_request& request) {
 
 void describe(CLI::App& app, sample_request& request) {
   app.add_option("CHECKPOINT", request.checkpoint, "A file that `egg train` wrote")->required();
-  add_sampling(app, request.options, request.raw, "Tokens to add; without a vocabulary, bytes");
+  add_sampling(app, request.options, request.raw, "Tokens to add; without a vocabulary, bytes",
+               detail::usual_run_penalty);
   add_backend(app, request.backend);
 }
 
@@ -195,14 +215,19 @@ int parse_and_train(CLI::App& app, int argc, char** argv) {
 }
 
 constexpr command commands[] = {
-    {"train", "Train a language model on text", parse_and_train},
-    {"eval", "Score a checkpoint on text, in bits per byte", parse_and_run<eval_request, describe>},
-    {"sample", "Write text with a checkpoint", parse_and_run<sample_request, describe>},
+    {"train", "Train a language model on text", parse_and_train,
+     "book.txt --seconds 60 --out book.safetensors"},
+    {"eval", "Score a checkpoint on text, in bits per byte", parse_and_run<eval_request, describe>,
+     "book.safetensors other.txt"},
+    {"sample", "Write text with a checkpoint", parse_and_run<sample_request, describe>,
+     "book.safetensors --prompt \"Once upon\""},
     {"info", "List the usable back ends, or a checkpoint's tensors",
-     parse_and_run<info_request, describe>},
-    {"parity", "Compare a back end with the reference", parse_and_run<parity_request, describe>},
-    {"report", "Show benchmark runs and training logs", parse_and_run<report_request, describe>},
-    {"gpt2", "Run a pretrained GPT-2", run_gpt2},
+     parse_and_run<info_request, describe>, "book.safetensors"},
+    {"parity", "Compare a back end with the reference", parse_and_run<parity_request, describe>,
+     "--backend auto"},
+    {"report", "Show benchmark runs and training logs", parse_and_run<report_request, describe>,
+     "--log run.csv --html run.html"},
+    {"gpt2", "Run a pretrained GPT-2", run_gpt2, "generate --prompt \"Once upon\""},
 };
 
 }  // namespace

@@ -110,7 +110,7 @@ class gpt2_model {
     }
     // A model may have spare rows, which stand for no text.
     const std::size_t classes = tokenizer_.vocab().size();
-    detail::sampler chooser(options, classes);
+    detail::sampler chooser(options, classes, /*run_penalty=*/0);
     for (const std::uint32_t token : text) chooser.see(token);
     std::vector<std::int16_t> scores(classes);
     rewind();

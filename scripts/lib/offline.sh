@@ -8,6 +8,7 @@ pack_libraries() {
   has_command apt-get || fail "--pack needs apt: put egg's libraries under $libraries/usr by hand"
   local archive shared fresh=$libraries.new
   local packages=(libxsimd-dev libzstd-dev nlohmann-json3-dev libcli11-dev libfmt-dev libpcre2-dev
+    libtomlplusplus-dev
     doctest-dev libbenchmark-dev glslc libvulkan-dev libvulkan1)
   # NVIDIA's Vulkan driver opens these, even without a display.
   packages+=(libegl1 libglvnd0 libopengl0 libgl1 libglx0 libgles2)

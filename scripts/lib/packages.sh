@@ -25,6 +25,7 @@ is_present() {
     libbenchmark-dev) has_header benchmark/benchmark.h ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;
     libfmt-dev) has_header fmt/format.h ;;
+    libtomlplusplus-dev) has_header toml++/toml.h ;;
     libamdhip64-dev) has_header hip/hip_runtime.h || [[ -d /opt/rocm ]] ;;
     rocm-device-libs) compgen -G '/usr/lib/*/amdgcn' >/dev/null || [[ -d /opt/rocm ]] ;;
     libomp-22-dev) has_header omp.h clang++-22 ;;

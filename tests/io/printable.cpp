@@ -42,6 +42,15 @@ TEST_CASE("printable: its output needs no further escaping") {
   CHECK(once.find_first_of("\x1b\n\r\a\x7f") == std::string::npos);
 }
 
+TEST_CASE("CRLF is a line end, even in two pieces, and a lone CR is not") {
+  CHECK(printable("a\r\n\r\r\nb\r", true) == "a\n\\x0d\nb\\x0d");
+  CHECK(printable("\r\n", false) == R"(\x0d\x0a)");
+  detail::printable_stream stream;
+  CHECK(stream.add("a\r") == "a");
+  CHECK(stream.add("\nb\r") == "\nb");
+  CHECK(stream.finish() == R"(\x0d)");
+}
+
 TEST_CASE("a stream shows what the whole text would, wherever it is cut") {
   const std::string text = "caf\xc3\xa9 \xf0\x9f\xa5\x9a\x1b[2J\xc2\x9b\xe2\x82\n\xf0\x9f";
   detail::printable_stream stream;

@@ -290,6 +290,44 @@ def test_a_config_file_is_the_same_as_flags(text, content):
     assert from_file.metadata == trained("from-flags", text, CONFIG_FLAGS, "--steps 3").metadata
 
 
+def test_a_config_file_is_read_as_toml(text):
+    write("b#.txt", b"more text " * 50)
+    lines = [
+        f"PATH = [\n  '{text}',  # first\n  \"b\\u0023.txt\",\n]",
+        'out = "sweep#2 [a, b]"  # a comment',
+        "preset = 'tiny'\nsteps = 0x2\nsigma = 125e-2\nexclude = []",
+        f'seed = "{2**64 - 1}"',
+    ]
+    result = report("train --config", write("run.toml", "\n".join(lines).encode()))
+    flags = f"b#.txt --preset tiny --steps 2 --sigma 1.25 --seed {2**64 - 1}"
+    assert result["weights_hash"] == weights_hash(text, flags)
+    assert Path("sweep#2 [a, b]").exists()
+
+
+def test_an_empty_value_does_not_take_the_next_flag(text):
+    trained("model", text, TINY, "--steps 1")
+    plain = output("sample model --length 9 --raw")
+    assert output("sample model --length 9 --prompt= --raw") == plain
+    assert output("sample model --raw --length 0 --prompt --seed=") == b"--seed="
+
+
+@pytest.mark.parametrize("kind", ["gru", "transformer"])
+def test_the_help_has_each_models_true_defaults_and_an_example(text, kind):
+    shown = " ".join(output("train --help").decode().split())
+    assert "Example: egg train book.txt" in shown
+    options = trained("model", text, "--steps 0 --model", kind).options
+    for name, value in options.items():
+        pattern = rf" --{name}(?:,--no-\S+)? (?!--)(.*?) \[(?:gru (\S+), transformer (\S+)|(\S+))\]"
+        description, gru, transformer, both = re.search(pattern, shown).groups()
+        if name == "model" or ("Transformer" if kind == "gru" else "GRU:") in description:
+            continue
+        default = both or (gru if kind == "gru" else transformer)
+        if isinstance(value, bool):
+            assert default == ("on" if value else "off"), name
+        else:
+            assert type(value)(default) == value, name
+
+
 def test_flags_override_a_config_file(text):
     config = write("run.toml", CONFIG)
     model = trained("model", text, "--seed 8 --head-bias --config", config, "--steps 1")

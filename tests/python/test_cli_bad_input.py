@@ -139,7 +139,20 @@ def test_wrong_usage(model):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"widht = 32\n", "widht"), (b"width = wide\n", "width"), (b"population = 7\n", "population")],
+    [
+        (b"widht = 32\n", "widht"),
+        (b"width = wide\n", "width"),
+        (b"population = 7\n", "population"),
+        (b"lr = 0.5\nseed = 1\nlr = 0.25\n", "line 3 .*'lr'"),
+        (b"[train]\nlr = 1\n", "'train' is not a string"),
+        (b"lr = [1, 2]\n", "lr"),
+        (b"out = 2026-01-01\n", "dates in quotes"),
+        ("lr = 1\n".encode("utf-16"), "save it as UTF-8"),
+        (b"lr = " + b"[" * 100_000, "nested"),
+        (b"a." * 400_000 + b"a = 1", "config"),
+        (b"#" * 2**21, "larger than 1 MiB"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_config_file(text, content, cause):
     assert_refused(USAGE, cause, TRAIN, text, "--config", write("run.toml", content))

@@ -83,6 +83,7 @@ def test_the_d_eggs_preset(text):
     model = trained("model", text, "--valid valid --preset d-eggs --population 2 --steps 0")
     wanted = {"model": "transformer", "layers": 4, "width": 256, "heads": 4, "tokens": 64}
     wanted |= {"positions": "rope", "activation": "gelu", "tied-head": True, "optimizer": "adamw"}
+    wanted |= dict.fromkeys(["biases", "embedding-mlp", "rescale-qkv", "rescale-residual"], True)
     assert {name: model.options[name] for name in wanted} == wanted
     assert "head.weight" not in model.tensors
 

@@ -51,6 +51,26 @@ TEST_CASE("the presence penalty is taken once, from recent tokens only") {
   CHECK(shares({.temperature = 0, .presence_penalty = 1}, {3})[1] == doctest::Approx(1));
 }
 
+TEST_CASE("a long run of one token ends, even where min-p would drop every other") {
+  // At the odds of 200 : 1 that a small model gives to one more space of an indentation.
+  const std::vector<std::int16_t> logits = {122, 0};
+  const auto run_length = [&](const sample_options& options) {
+    detail::sampler dice(options, logits.size());
+    std::uint64_t length = 0;
+    for (; length < 500 && dice.draw(logits, length) == 0; ++length) dice.see(0);
+    return length;
+  };
+  for (std::uint64_t seed = 0; seed < 50; ++seed) {
+    CHECK(run_length({.seed = seed}) >= 8);
+    CHECK(run_length({.seed = seed}) <= 32);
+  }
+  CHECK(run_length({.run_penalty = 0}) == 500);
+  CHECK(run_length({.temperature = 0}) == 500);
+  CHECK(run_length({.top_k = 1}) == 500);
+  CHECK(shares({}, {3, 3, 3}) == shares({}));
+  CHECK(shares({}, {3, 3, 3, 3, 3, 1, 3}) == shares({}));
+}
+
 TEST_CASE("a sample is seeded, streamed, and the same on every back end") {
   for (const model_kind kind : {model_kind::gru, model_kind::transformer}) {
     const auto sampled = [&](const backend& where, std::uint64_t seed) {

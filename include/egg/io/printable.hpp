@@ -35,11 +35,12 @@ inline std::size_t printable_character_length(std::string_view bytes) {
 }
 
 /// Makes any bytes harmless to a terminal. Printable UTF-8 passes; every other byte becomes \xNN,
-/// except tabs and newlines under `keep_newlines`.
+/// except tabs and newlines under `keep_newlines`, where CRLF becomes a newline.
 inline std::string printable(std::string_view bytes, bool keep_newlines) {
   constexpr std::string_view digits = "0123456789abcdef";
   std::string text;
   while (!bytes.empty()) {
+    if (keep_newlines && bytes.starts_with("\r\n")) bytes.remove_prefix(1);
     const auto lead = static_cast<std::uint8_t>(bytes.front());
     const bool kept = keep_newlines && (lead == '\n' || lead == '\t');
     const std::size_t length = kept ? 1 : printable_character_length(bytes);
@@ -53,7 +54,7 @@ inline std::string printable(std::string_view bytes, bool keep_newlines) {
   return text;
 }
 
-/// `printable` for text that comes in pieces, which may end within a character.
+/// `printable` for text that comes in pieces, which may end within a character or a CRLF.
 class printable_stream {
  public:
   /// What can be shown so far.
@@ -67,6 +68,7 @@ class printable_stream {
       if (length > back) ready -= back;
       break;
     }
+    if (held_.ends_with('\r')) --ready;
     std::string shown = printable(std::string_view(held_).substr(0, ready), true);
     held_.erase(0, ready);
     return shown;

@@ -32,12 +32,18 @@ class gru_model final : public network {
       made.norm = make.norm(gru);
       made.forget_input = gate(gru + "forget_input");
       made.forget_state = gate(gru + "forget_state");
-      made.forget_state.bias = make.vector(gru + "forget_bias", width, options_.forget_bias);
+      const parameter_id forget_bias =
+          make.vector(gru + "forget_bias", width, options_.forget_bias);
+      made.forget_state.bias = forget_bias;
       made.candidate_input =
           make.matrix(gru + "candidate_input", width, width, options_.input_deviation);
       made.candidate_state =
           make.matrix(gru + "candidate_state", width, width, options_.state_deviation);
-      made.candidate_state.bias = make.vector(gru + "candidate_bias", width, 0);
+      const parameter_id candidate_bias = make.vector(gru + "candidate_bias", width, 0);
+      made.candidate_state.bias = candidate_bias;
+      made.fused = {made.norm.gain, made.forget_input.weights,    made.forget_state.weights,
+                    forget_bias,    made.candidate_input.weights, made.candidate_state.weights,
+                    candidate_bias};
       made.mlp = make.mlp(prefix + "mlp.");
     }
     head_ = {plan, make, {}};
@@ -61,16 +67,7 @@ class gru_model final : public network {
     linear_layer candidate_input;
     linear_layer candidate_state;
     mlp_layer mlp;
-
-    [[nodiscard]] gru_weights gru() const {
-      return {norm.gain,
-              forget_input.weights,
-              forget_state.weights,
-              forget_state.bias.value(),
-              candidate_input.weights,
-              candidate_state.weights,
-              candidate_state.bias.value()};
-    }
+    gru_weights fused;
   };
 
   class recurrence final : public reader {
@@ -97,7 +94,7 @@ class gru_model final : public network {
       for (std::size_t i = 0; i < states_.size(); ++i) {
         const layer& weights = model_->layers_[i];
         const auto resets = model_->resets_ ? std::optional(tokens) : std::nullopt;
-        if (!members_->fused_gru(run, states_[i], weights.gru(), resets)) {
+        if (!members_->fused_gru(run, states_[i], weights.fused, resets)) {
           in_pieces(run, together_, [&](activations x, std::size_t start) {
             add_recurrence(x, weights, states_[i], tokens.part(start));
           });

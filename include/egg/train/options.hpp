@@ -83,7 +83,11 @@ inline train_options d_eggs_recipe() {
                     .layers = 4,
                     .mlp_activation = activation::gelu,
                     .heads = 4,
-                    .tied_head = true},
+                    .biases = true,
+                    .embedding_mlp = true,
+                    .tied_head = true,
+                    .rescale_qkv = true,
+                    .rescale_residual = true},
           .optimizer = {.population = 1024, .sigma = 2, .rule = update_rule::adamw},
           .tokens = 64};
 }

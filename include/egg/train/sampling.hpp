@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -19,7 +20,7 @@
 
 namespace egg {
 
-/// The penalty, top-k, temperature and min-p apply in that order.
+/// The penalties, top-k, temperature and min-p apply in that order.
 struct sample_options {
   std::string prompt{};
   std::size_t length = 500;  ///< tokens after the prompt
@@ -29,9 +30,17 @@ struct sample_options {
   std::size_t top_k = 0;            ///< keeps only this many of the likeliest; 0 keeps all
   double presence_penalty = 0;      ///< nats, taken once from each token that is present
   std::size_t penalty_window = 64;  ///< among this many of the latest, the prompt's included
+  /// Nats, taken from a token for each time past three that it has just come in a row, unless the
+  /// choice is greedy. By default 0.25 for a model that egg trained, and 0 for a pretrained one.
+  std::optional<double> run_penalty{};
 };
 
 namespace detail {
+
+/// A small model cannot count, so within a run of spaces it always gives another one the same high
+/// odds. The temperature raises those, and min-p may drop every way out. With this penalty such a
+/// run ends at about the depth of indented code.
+inline constexpr double usual_run_penalty = 0.25;
 
 inline void require_valid(const sample_options& options) {
   require_in_range<std::size_t>("length", options.length, 0, std::size_t{1} << 30);
@@ -39,16 +48,19 @@ inline void require_valid(const sample_options& options) {
   require_in_range("min-p", options.min_p, 0.0, 1.0);
   require_in_range<std::size_t>("top-k", options.top_k, 0, std::size_t{1} << 30);
   require_in_range("presence-penalty", options.presence_penalty, 0.0, 100.0);
+  require_in_range("run-penalty", options.run_penalty.value_or(0), 0.0, 100.0);
   require_in_range<std::size_t>("penalty-window", options.penalty_window, 1, std::size_t{1} << 20);
 }
 
 /// Draws tokens with integers alone, so a seed gives one text on every device.
 class sampler {
  public:
-  sampler(sample_options options, std::size_t classes)
+  sampler(sample_options options, std::size_t classes, double run_penalty = usual_run_penalty)
       : options_(std::move(options)),
-        penalty_(static_cast<int>(
-            (to_q16(options_.presence_penalty) * sixteenths_per_nat + (1 << 25)) >> 26)),
+        penalty_(in_sixteenths(to_q16(options_.presence_penalty))),
+        run_penalty_(options_.top_k == 1 || to_q16(options_.temperature) == 0
+                         ? 0
+                         : to_q16(options_.run_penalty.value_or(run_penalty))),
         presence_(classes),
         scores_(classes),
         running_(classes),
@@ -56,6 +68,7 @@ class sampler {
 
   /// Takes note of a token of the prompt, or one that was drawn.
   void see(std::uint32_t token) {
+    run_ = !recent_.empty() && recent_.back() == token ? std::min(run_ + 1, longest_run) : 1;
     recent_.push_back(token);
     ++presence_[token];
     if (recent_.size() <= options_.penalty_window) return;
@@ -68,6 +81,7 @@ class sampler {
     for (std::size_t c = 0; c < scores_.size(); ++c) {
       scores_[c] = logits[c] - (presence_[c] > 0 ? penalty_ : 0);
     }
+    if (run_ > free_run) scores_[recent_.back()] -= in_sixteenths(run_penalty_ * (run_ - free_run));
     const auto top = std::ranges::max_element(scores_);
     if (terms_.empty()) return static_cast<std::uint32_t>(top - scores_.begin());
 
@@ -85,6 +99,13 @@ class sampler {
 
  private:
   static constexpr std::int64_t sixteenths_per_nat = 23'637;  // Q10
+  static constexpr int free_run = 3;
+  static constexpr int longest_run = 1 << 16;  // that is counted, so that a penalty fits 32 bits
+
+  /// From nats in Q16 to a logit's sixteenths of a bit.
+  static int in_sixteenths(std::int64_t nats) {
+    return static_cast<int>((nats * sixteenths_per_nat + (1 << 25)) >> 26);
+  }
 
   /// The weight of a score at each distance below the top, for as far as min-p keeps any; none at a
   /// temperature of zero. A division for each token of a large vocabulary would rival the model.
@@ -119,6 +140,8 @@ class sampler {
 
   sample_options options_;
   int penalty_;
+  std::int64_t run_penalty_;  // Q16
+  int run_ = 0;               // the times in a row that the latest token has come
   std::deque<std::uint32_t> recent_;
   std::vector<std::uint32_t> presence_;
   std::vector<int> scores_;
