@@ -12,11 +12,14 @@
 #include <vector>
 
 #include "egg/core/error.hpp"
+#include "egg/io/printable.hpp"
 
 namespace egg::cli {
 namespace {
 
 constexpr std::size_t most_bytes = std::size_t{1} << 20;
+/// Each dot of a key nests a table, and toml++ sets no bound on how deep it then recurses.
+constexpr std::ptrdiff_t most_dots = 10'000;
 
 std::string flag_value(const std::string& name, const toml::node& value) {
   if (const auto* text = value.as_string()) return text->get();
@@ -39,7 +42,9 @@ toml::table parsed(const std::string& text) {
     throw option_error(fmt::format(
         "--config: line {} (`{}`) is not TOML: {}: save it as UTF-8, with each name once and text "
         "in quotes",
-        number, line.substr(0, std::min<std::size_t>(line.find('\r'), 80)), cause.description()));
+        number,
+        detail::printable(line.substr(0, std::min<std::size_t>(line.find('\r'), 80)), false),
+        cause.description()));
   }
 }
 
@@ -48,10 +53,12 @@ toml::table parsed(const std::string& text) {
 std::vector<CLI::ConfigItem> toml_config::from_config(std::istream& input) const {
   std::string text(most_bytes + 1, '\0');
   text.resize(static_cast<std::size_t>(input.read(text.data(), std::ssize(text)).gcount()));
-  if (text.size() > most_bytes) {
-    throw option_error("--config: the file is larger than 1 MiB: check that it is the right one");
+  if (text.size() > most_bytes || std::ranges::count(text, '.') > most_dots) {
+    throw option_error(
+        "--config: the file is larger than 1 MiB, or has over 10,000 dots: name folders in place "
+        "of their files");
   }
-  std::vector<CLI::ConfigItem> items;
+  std::vector<CLI::ConfigItem> flags;
   for (const auto& [key, value] : parsed(text)) {
     CLI::ConfigItem item;
     item.name = key.str();
@@ -60,9 +67,9 @@ std::vector<CLI::ConfigItem> toml_config::from_config(std::istream& input) const
     } else {
       item.inputs = {flag_value(item.name, value)};
     }
-    if (!item.inputs.empty()) items.push_back(item);
+    if (!item.inputs.empty()) flags.push_back(item);
   }
-  return items;
+  return flags;
 }
 
 }  // namespace egg::cli

@@ -305,7 +305,7 @@ def test_a_config_file_is_read_as_toml(text):
 
 
 def test_an_empty_value_does_not_take_the_next_flag(text):
-    trained("model", text, TINY, "--steps 1")
+    output("train", text, TINY, "--steps 1 --out model")
     plain = output("sample model --length 9 --raw")
     assert output("sample model --length 9 --prompt= --raw") == plain
     assert output("sample model --raw --length 0 --prompt --seed=") == b"--seed="
