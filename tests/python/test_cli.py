@@ -236,9 +236,11 @@ def test_the_log_has_a_row_for_each_step_and_continues_on_resume(text):
 
 
 def test_a_resumed_log_continues_the_clock(text):
-    output("train", text, TINY, "--steps 1 --out saved --log log.csv")
+    output("train", text, TINY, "--steps 1 --out saved")
+    output("train", text, TINY, "--steps 2 --out lost --log log.csv")
     header = Path("log.csv").read_text().splitlines()[0]
-    write("log.csv", f"{header}\n1,5000.5,32,9,8,\n2,9000,64,9,8,\n".encode())
+    one, two = [row["train_bits_per_byte"] for row in log_rows()]
+    write("log.csv", f"{header}\n1,5000.5,32,9,{one},\n2,9000,64,9,{two},\n".encode())
     output("train", text, TINY, "--steps 3 --resume saved --log log.csv")
     first, *later = [float(row["seconds"]) for row in log_rows()]
     assert first == 5000.5
@@ -286,6 +288,44 @@ CONFIG_FLAGS = "--seed 7 --preset tiny --sigma 1.25 --activation clip --no-head-
 def test_a_config_file_is_the_same_as_flags(text, content):
     from_file = trained("from-file", text, "--config", write("run.toml", content))
     assert from_file.metadata == trained("from-flags", text, CONFIG_FLAGS, "--steps 3").metadata
+
+
+def test_a_config_file_is_read_as_toml(text):
+    write("b#.txt", b"more text " * 50)
+    lines = [
+        f"PATH = [\n  '{text}',  # first\n  \"b\\u0023.txt\",\n]",
+        'out = "sweep#2 [a, b]"  # a comment',
+        "preset = 'tiny'\nsteps = 0x2\nsigma = 125e-2\nexclude = []",
+        f'seed = "{2**64 - 1}"',
+    ]
+    result = report("train --config", write("run.toml", "\n".join(lines).encode()))
+    flags = f"b#.txt --preset tiny --steps 2 --sigma 1.25 --seed {2**64 - 1}"
+    assert result["weights_hash"] == weights_hash(text, flags)
+    assert Path("sweep#2 [a, b]").exists()
+
+
+def test_an_empty_value_does_not_take_the_next_flag(text):
+    output("train", text, TINY, "--steps 1 --out model")
+    plain = output("sample model --length 9 --raw")
+    assert output("sample model --length 9 --prompt= --raw") == plain
+    assert output("sample model --raw --length 0 --prompt --seed=") == b"--seed="
+
+
+@pytest.mark.parametrize("kind", ["gru", "transformer"])
+def test_the_help_has_each_models_true_defaults_and_an_example(text, kind):
+    shown = " ".join(output("train --help").decode().split())
+    assert "Example: egg train book.txt" in shown
+    options = trained("model", text, "--steps 0 --model", kind).options
+    for name, value in options.items():
+        pattern = rf" --{name}(?:,--no-\S+)? (?!--)(.*?) \[(?:gru (\S+), transformer (\S+)|(\S+))\]"
+        description, gru, transformer, both = re.search(pattern, shown).groups()
+        if name == "model" or ("Transformer" if kind == "gru" else "GRU:") in description:
+            continue
+        default = both or (gru if kind == "gru" else transformer)
+        if isinstance(value, bool):
+            assert default == ("on" if value else "off"), name
+        else:
+            assert type(value)(default) == value, name
 
 
 def test_flags_override_a_config_file(text):
@@ -345,6 +385,20 @@ def test_the_live_line_on_a_terminal(text, start, columns):
     assert max(map(len, lines)) < columns
     fields = rb"train [\d.]+ +held-out \S+ bits/byte +\S+ tok/s +[\d:]+ left \[[#.]+\]"
     assert bool(re.search(fields, lines[-1])) == (columns == 120)
+
+
+def test_long_scoring_shows_its_progress(text, start):
+    trained("model", text, "--population 2 --steps 0 --valid", write("short", b"held out"))
+    long = write("long", prose(1 << 16) * 64)
+    slow = "--backend reference --threads 1"
+    for process in (
+        start("eval model", long, slow, until="model"),
+        start("train", text, "--resume model --steps 0 --valid", long, slow, until="model"),
+    ):
+        line = next(line for line in process.stderr if line.startswith(b"scored"))
+        assert re.fullmatch(rb"scored \d\d?%  [\d:]+ left\n", line)
+        process.kill()
+    assert run("eval model short").stderr == b""
 
 
 def test_samples_are_seeded(text):
