@@ -64,8 +64,10 @@ EGG_INLINE constexpr std::size_t tile_scratch_size(std::size_t head_size, std::s
 
 /// The `count` queries from `first`: at most `lanes`, and a multiple of `sums_together`.
 template <class Arch, std::size_t Size>
-EGG_KERNEL void attend_tile(const head_task& task, extent<Size> size, std::size_t first,
-                            std::size_t count, std::int16_t* const scratch) {
+EGG_KERNEL void attend_tile(const head_task& given, extent<Size> size, std::size_t first,
+                            std::size_t count, std::int16_t* __restrict const scratch) {
+  // A copy, so that no store of a score makes the loop read the task again.
+  const head_task task = given;
   constexpr std::size_t lanes = Arch::lanes;
   const std::size_t own_key = task.keys - task.queries + first;  // of the first query
   auto* const panel = reinterpret_cast<std::int8_t*>(scratch);
@@ -101,7 +103,7 @@ EGG_KERNEL void attend_tile(const head_task& task, extent<Size> size, std::size_
   store<Arch>(per_query, weigh_scores<Arch>(scores, own_key + count));
   constexpr std::size_t rows = sums_together<Arch>;
   for (std::size_t i = 0; i < count; i += rows) {
-    mix_values<Arch, rows>(task, size, {scores + 2 * i, lanes, per_query + i}, first + i,
+    mix_values<Arch, rows>(given, size, {scores + 2 * i, lanes, per_query + i}, first + i,
                            own_key + i + rows);
   }
 }
