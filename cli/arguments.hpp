@@ -61,7 +61,7 @@ inline void add_sampling(CLI::App& app, sample_options& options, bool& raw,
   add_count(app, "--seed", options.seed, "The same seed gives the same text");
   app.option_defaults()->always_capture_default(false);
   add_real(app, "--run-penalty", options.run_penalty,
-           "Nats taken from a token for each time past three that it has come in a row")
+           "Nats against one more repeat, for each past three in a row")
       ->default_str(CLI::detail::to_string(run_penalty));
   app.add_flag("--raw", raw, "Write the bytes as they are, control bytes too");
 }

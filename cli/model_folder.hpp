@@ -22,7 +22,11 @@ inline std::optional<std::filesystem::path> hub_cache() {
                                         {"XDG_CACHE_HOME", "huggingface/hub"},
                                         {"HOME", ".cache/huggingface/hub"}}) {
     const char* value = std::getenv(variable);
-    if (value != nullptr && *value != '\0') return std::filesystem::path(value) / below;
+    if (value == nullptr || *value == '\0') continue;
+    std::string folder = value;
+    const char* home = std::getenv("HOME");
+    if (folder.starts_with("~/") && home != nullptr) folder.replace(0, 1, home);
+    return std::filesystem::path(folder) / below;
   }
   return std::nullopt;
 }

@@ -56,7 +56,7 @@ class gpt2_model {
     }
     const detail::product_engine engine(kernels.rows, kernels.floats,
                                         options.precision == gpt2_precision::int8, where.threads());
-    detail::gpt2_network network(std::move(file), engine, options.batch, tokenizer.encode(probe));
+    detail::gpt2_network network(std::move(file), engine, options.batch, probe_for(tokenizer));
     return {std::move(network), std::move(tokenizer), folder};
   }
 
@@ -101,7 +101,7 @@ class gpt2_model {
                                       const std::function<void(std::string_view)>& take = {}) {
     detail::require_valid(options);
     std::vector<std::uint32_t> text = tokenizer_.encode(options.prompt);
-    if (text.empty()) text.push_back(start_);
+    if (text.empty()) text.push_back(starts_.empty() ? tokenizer_.end_of_text() : starts_.front());
     const std::size_t prompt_size = text.size();
     if (prompt_size > context()) {
       throw error("the prompt has " + std::to_string(prompt_size) +
@@ -164,17 +164,30 @@ class gpt2_model {
       "The hen, it is said, laid 12 eggs in a day.\n\n\"Of those I sold two,\" she wrote to "
       "me:\nand that was all.";
 
+  /// Without the bytes that the tokeniser lacks.
+  static std::vector<std::uint32_t> probe_for(const gpt2_tokenizer& tokenizer) {
+    std::string known;
+    for (std::uint32_t id = 0; id < tokenizer.vocab().size(); ++id) {
+      if (tokenizer.vocab().text(id).size() == 1) known += tokenizer.vocab().text(id);
+    }
+    std::string text(probe);
+    std::erase_if(text, [&](char byte) { return known.find(byte) == std::string::npos; });
+    std::vector<std::uint32_t> ids = tokenizer.encode(text);
+    if (ids.empty()) ids.push_back(0);
+    return ids;
+  }
+
   gpt2_model(detail::gpt2_network network, gpt2_tokenizer tokenizer,
              const std::filesystem::path& folder)
       : network_(std::move(network)),
         tokenizer_(std::move(tokenizer)),
-        start_(ids_or_end_of_text(folder, "bos_token_id").front()),
+        starts_(ids_or_end_of_text(folder, "bos_token_id")),
         ends_(ids_or_end_of_text(folder, "eos_token_id")) {}
 
   [[nodiscard]] std::vector<std::uint32_t> ids_or_end_of_text(const std::filesystem::path& folder,
                                                               const char* key) const {
     std::vector<std::uint32_t> ids = detail::generation_ids(folder, key, tokenizer_.vocab().size());
-    if (ids.empty()) ids.push_back(tokenizer_.end_of_text());
+    if (ids.empty() && tokenizer_.has_end_of_text()) ids.push_back(tokenizer_.end_of_text());
     return ids;
   }
 
@@ -215,7 +228,7 @@ class gpt2_model {
 
   detail::gpt2_network network_;
   gpt2_tokenizer tokenizer_;
-  std::uint32_t start_;  // of a document that has no prompt
+  std::vector<std::uint32_t> starts_;  // of a document that has no prompt
   std::vector<std::uint32_t> ends_;
   std::size_t position_ = 0;
 };

@@ -108,6 +108,30 @@ def test_a_prefix_space_goes_before_each_piece_that_has_none(model):
     assert ids_of("") == []
 
 
+@pytest.mark.parametrize("in_pipeline", [False, True])
+@pytest.mark.parametrize("kind", ["GPT2Tokenizer", "TokenizersBackend", "PreTrainedTokenizerFast"])
+def test_the_class_decides_which_file_gives_the_prefix_space(model, kind, in_pipeline):
+    save_pipeline(pre_tokenizer=BYTE_LEVEL | {"add_prefix_space": in_pipeline})
+    save_json("tokenizer_config.json", {"tokenizer_class": kind, "add_prefix_space": not in_pipeline})
+    assert ids_of("a") == ids(" a" if in_pipeline != (kind == "GPT2Tokenizer") else "a")
+
+
+def test_a_tokeniser_with_few_bytes_and_no_end_token_does_what_it_can():
+    TinyModel(eos_token_id=50256).save()
+    save_pipeline(bpe={"vocab": {"a": 0, "e": 1, "ae": 2}, "merges": [["a", "e"]]}, added_tokens=[])
+    assert ids_of("aea") == [2, 0]
+    assert len(report(GENERATE, "--prompt ae")["ids"]) == 12
+    assert_refused(FAILURE, "no token for the byte 'z'", GENERATE, "--prompt az")
+    assert_refused(FAILURE, "name an eos_token", GENERATE)
+
+
+def test_max_tokens_leaves_the_rest_of_the_text_alone(model):
+    save_pipeline(bpe={"vocab": {"a": 0, ".": 1}, "merges": []}, added_tokens=[])
+    command = ["gpt2 perplexity --model model", write("text", b"a.a.a.z")]
+    assert report(*command, "--max-tokens 5")["tokens"] == 5
+    assert_refused(FAILURE, "no token for the byte 'z'", *command)
+
+
 def test_start_and_end_tokens_go_around_each_text(model):
     save_json("added_tokens.json", {"<s>": NEXT})
     save_json("special_tokens_map.json", {"bos_token": {"content": "<s>"}})

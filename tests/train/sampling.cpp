@@ -71,6 +71,22 @@ TEST_CASE("a long run of one token ends, even where min-p would drop every other
   CHECK(shares({}, {3, 3, 3, 3, 3, 1, 3}) == shares({}));
 }
 
+TEST_CASE("a run of a character of several bytes ends too, between two of them") {
+  for (const std::uint32_t bytes : {2U, 3U, 4U}) {
+    detail::sampler dice({}, 5);
+    std::uint32_t length = 0;
+    for (; length < 500; ++length) {
+      std::vector<std::int16_t> logits(5);
+      logits[length % bytes] = 122;
+      if (dice.draw(logits, length) != length % bytes) break;
+      dice.see(length % bytes);
+    }
+    CHECK(length % bytes == 0);
+    CHECK(length / bytes >= 8);
+    CHECK(length / bytes <= 32);
+  }
+}
+
 TEST_CASE("a sample is seeded, streamed, and the same on every back end") {
   for (const model_kind kind : {model_kind::gru, model_kind::transformer}) {
     const auto sampled = [&](const backend& where, std::uint64_t seed) {

@@ -18,6 +18,7 @@
 
 #include "egg/io/merge_rules.hpp"
 #include "egg/io/model_files.hpp"
+#include "egg/io/printable.hpp"
 #include "egg/io/tokenizer_settings.hpp"
 #include "egg/io/vocabulary.hpp"
 #include "egg/io/word_splitter.hpp"
@@ -74,11 +75,18 @@ class gpt2_tokenizer {
 
   [[nodiscard]] const vocabulary& vocab() const { return vocab_; }
 
-  /// The id that stands between documents: of the folder's eos_token, or else of <|endoftext|>.
-  [[nodiscard]] std::uint32_t end_of_text() const { return settings_.end_of_text; }
+  [[nodiscard]] bool has_end_of_text() const { return settings_.end_of_text.has_value(); }
 
-  /// The first `most` ids of a text, with any that the folder puts around every text. Any bytes are
-  /// allowed, and `decode` gives them back, unless the folder's settings add or strip spaces.
+  /// The id that stands between documents: of the folder's eos_token, or else of <|endoftext|>.
+  [[nodiscard]] std::uint32_t end_of_text() const {
+    if (settings_.end_of_text) return *settings_.end_of_text;
+    throw error(
+        "the tokeniser has no token to start a document or to part two: give one text, or "
+        "name an eos_token in tokenizer_config.json");
+  }
+
+  /// The first `most` ids of a text, with any that the folder puts around every text. Any byte that
+  /// has a token is allowed, and `decode` gives it back, unless the settings add or strip spaces.
   [[nodiscard]] std::vector<std::uint32_t> encode(std::string_view text,
                                                   std::size_t most = SIZE_MAX) const {
     std::vector<std::uint32_t> ids = settings_.before;
@@ -92,7 +100,7 @@ class gpt2_tokenizer {
         return ids.size() < most;
       }
       const std::size_t first = ids.size();
-      for (const char byte : word) ids.push_back(byte_ids_[static_cast<std::uint8_t>(byte)]);
+      for (const char byte : word) ids.push_back(id_of(byte));
       ids.resize(first + merges_.apply(std::span(ids).subspan(first)));
       if (known.size() < most_known) known.try_emplace(key, first, ids.size());
       return ids.size() < most;
@@ -126,6 +134,15 @@ class gpt2_tokenizer {
 
   gpt2_tokenizer() = default;
 
+  /// A tokeniser that was trained with no initial alphabet lacks the bytes that it never saw, which
+  /// transformers then drops without a word.
+  [[nodiscard]] std::uint32_t id_of(char byte) const {
+    const std::uint32_t id = byte_ids_[static_cast<std::uint8_t>(byte)];
+    if (id != UINT32_MAX) return id;
+    throw error("the tokeniser has no token for the byte '" + detail::printable({&byte, 1}, false) +
+                "': take it out of the text, or train the tokeniser with an initial_alphabet");
+  }
+
   id_table read_tokens(const std::filesystem::path& folder, const detail::setting& pipeline,
                        const detail::setting& entries) {
     entries.require_that(entries.json().is_object(), "ids by token, as in byte-pair encoding");
@@ -147,11 +164,13 @@ class gpt2_tokenizer {
       if (token.special && settings_.split_special_tokens) continue;
       (token.normalized ? added_normalized_ : added_).add(token);
     }
-    for (const auto& named : {settings_.before, settings_.after, {settings_.end_of_text}}) {
+    // GPT2Config's default is an id of GPT-2's own vocabulary.
+    if (settings_.end_of_text >= texts.size()) settings_.end_of_text.reset();
+    for (const auto& named : {settings_.before, settings_.after}) {
       if (named.empty() || std::ranges::max(named) < texts.size()) continue;
       detail::throw_file_error(folder, "the id " + std::to_string(std::ranges::max(named)) +
                                            " starts or ends a text, but is no token's: correct "
-                                           "eos_token_id or the post_processor");
+                                           "the post_processor");
     }
     vocab_ = vocabulary::from_texts(texts);
     return ids;
@@ -181,7 +200,6 @@ class gpt2_tokenizer {
       texts[id] = bytes.value_or(written);
       if (bytes && bytes->size() == 1) byte_ids_[static_cast<std::uint8_t>(bytes->front())] = id;
     }
-    if (std::ranges::count(byte_ids_, UINT32_MAX) != 0) refuse("it lacks a token for some byte");
     return ids;
   }
 

@@ -22,7 +22,7 @@ struct tokenizer_settings {
   bool split_special_tokens = false;
   std::vector<std::uint32_t> before;  ///< the ids that start every text
   std::vector<std::uint32_t> after;
-  std::uint32_t end_of_text = 0;
+  std::optional<std::uint32_t> end_of_text;
 };
 
 class tokenizer_settings_reader {
@@ -40,8 +40,7 @@ class tokenizer_settings_reader {
   tokenizer_settings read() {
     config_["do_lower_case"].require_default(false);
     read_added_tokens();
-    const setting prefix = pipeline_["pre_tokenizer"]["add_prefix_space"];
-    made_.add_prefix_space = config_["add_prefix_space"].flag(prefix.flag(false));
+    made_.add_prefix_space = adds_prefix_space();
     made_.split_special_tokens = config_["split_special_tokens"].flag(false);
     made_.end_of_text = end_of_text();
     if (pipeline_.is_given()) {
@@ -51,10 +50,8 @@ class tokenizer_settings_reader {
       const setting kind = config_["tokenizer_class"];
       kind.require_that(!kind.is_given() || kind.text().starts_with("GPT2Tokenizer"),
                         "\"GPT2Tokenizer\" where there is no tokenizer.json");
-      if (config_["add_bos_token"].flag(false)) {
-        made_.before = {id_in_role("bos_token").value_or(made_.end_of_text)};
-      }
-      if (config_["add_eos_token"].flag(false)) made_.after = {made_.end_of_text};
+      made_.before = added_by("add_bos_token", "bos_token");
+      made_.after = added_by("add_eos_token", "eos_token");
     }
     for (const auto& [content, token] : added_) made_.added.push_back(token);
     std::ranges::sort(made_.added, {}, &added_token::id);
@@ -63,6 +60,26 @@ class tokenizer_settings_reader {
 
  private:
   static constexpr const char* usual_end = "<|endoftext|>";
+
+  /// GPT2Tokenizer builds its own pre-tokeniser from the config. The generic classes take
+  /// tokenizer.json as it is, whatever the config says.
+  [[nodiscard]] bool adds_prefix_space() const {
+    const setting kind = config_["tokenizer_class"];
+    const bool in_pipeline = pipeline_["pre_tokenizer"]["add_prefix_space"].flag(false);
+    if (!kind.is_given()) return config_["add_prefix_space"].flag(in_pipeline);
+    const bool is_generic =
+        kind.text() == "TokenizersBackend" || kind.text() == "PreTrainedTokenizerFast";
+    return is_generic ? in_pipeline : config_["add_prefix_space"].flag(false);
+  }
+
+  /// The token that a flag such as add_bos_token asks for, or none.
+  [[nodiscard]] std::vector<std::uint32_t> added_by(const char* flag, const char* role) const {
+    if (!config_[flag].flag(false)) return {};
+    const std::optional<std::uint32_t> id =
+        in_role(role).is_given() ? id_in_role(role) : made_.end_of_text;
+    config_[flag].require_that(id.has_value(), std::string("false where there is no ") + role);
+    return {id.value_or(0)};
+  }
 
   void require_byte_level_pipeline() const {
     const setting model = pipeline_["model"];
@@ -172,16 +189,12 @@ class tokenizer_settings_reader {
     return added_.at(token_from(in_role(role), true).content).id;
   }
 
-  [[nodiscard]] std::uint32_t end_of_text() const {
-    if (const auto named = id_in_role("eos_token")) return *named;
+  [[nodiscard]] std::optional<std::uint32_t> end_of_text() const {
+    if (const auto named = id_in_role("eos_token")) return named;
     if (added_.contains(usual_end)) return added_.at(usual_end).id;
     const settings_file model(folder_, "config.json");
     const setting ids = model["eos_token_id"];
-    if (!ids.is_given() || ids.json().empty()) {
-      throw_file_error(vocabulary_.file(),
-                       "it lacks <|endoftext|>, and no other token ends a text: name one as "
-                       "eos_token in tokenizer_config.json");
-    }
+    if (ids.json().empty()) return std::nullopt;
     return (ids.json().is_array() ? ids.items().front() : ids).id();
   }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -30,7 +31,7 @@ struct sample_options {
   std::size_t top_k = 0;            ///< keeps only this many of the likeliest; 0 keeps all
   double presence_penalty = 0;      ///< nats, taken once from each token that is present
   std::size_t penalty_window = 64;  ///< among this many of the latest, the prompt's included
-  /// Nats, taken from a token for each time past three that it has just come in a row, unless the
+  /// Nats against one more repeat of up to four tokens, for each past three in a row, unless the
   /// choice is greedy. By default 0.25 for a model that egg trained, and 0 for a pretrained one.
   std::optional<double> run_penalty{};
 };
@@ -68,7 +69,11 @@ class sampler {
 
   /// Takes note of a token of the prompt, or one that was drawn.
   void see(std::uint32_t token) {
-    run_ = !recent_.empty() && recent_.back() == token ? std::min(run_ + 1, longest_run) : 1;
+    for (std::size_t back = 0; back < longest_unit; ++back) {
+      matches_[back] = latest_[back] == token ? matches_[back] + 1 : 0;
+    }
+    std::shift_right(latest_.begin(), latest_.end(), 1);
+    latest_.front() = token;
     recent_.push_back(token);
     ++presence_[token];
     if (recent_.size() <= options_.penalty_window) return;
@@ -81,7 +86,7 @@ class sampler {
     for (std::size_t c = 0; c < scores_.size(); ++c) {
       scores_[c] = logits[c] - (presence_[c] > 0 ? penalty_ : 0);
     }
-    if (run_ > free_run) scores_[recent_.back()] -= in_sixteenths(run_penalty_ * (run_ - free_run));
+    penalise_run();
     const auto top = std::ranges::max_element(scores_);
     if (terms_.empty()) return static_cast<std::uint32_t>(top - scores_.begin());
 
@@ -99,8 +104,23 @@ class sampler {
 
  private:
   static constexpr std::int64_t sixteenths_per_nat = 23'637;  // Q10
-  static constexpr int free_run = 3;
-  static constexpr int longest_run = 1 << 16;  // that is counted, so that a penalty fits 32 bits
+  static constexpr std::size_t longest_unit = 4;              // the bytes of a character
+  static constexpr std::size_t free_run = 3;
+  static constexpr std::size_t longest_run = 1 << 16;  // that is counted, so a penalty fits 32 bits
+
+  /// A run repeats a unit of some tokens. Only the token that would start another unit is
+  /// penalised, so that a run ends between characters.
+  void penalise_run() {
+    for (std::size_t unit = 1; unit <= longest_unit; ++unit) {
+      const std::size_t run = std::min(matches_[unit - 1] / unit + 1, longest_run);
+      if (run <= free_run) continue;
+      if (matches_[unit - 1] % unit == 0) {
+        scores_[latest_[unit - 1]] -=
+            in_sixteenths(run_penalty_ * static_cast<std::int64_t>(run - free_run));
+      }
+      return;
+    }
+  }
 
   /// From nats in Q16 to a logit's sixteenths of a bit.
   static int in_sixteenths(std::int64_t nats) {
@@ -141,7 +161,10 @@ class sampler {
   sample_options options_;
   int penalty_;
   std::int64_t run_penalty_;  // Q16
-  int run_ = 0;               // the times in a row that the latest token has come
+  std::array<std::uint32_t, longest_unit> latest_ = {UINT32_MAX, UINT32_MAX, UINT32_MAX,
+                                                     UINT32_MAX};
+  /// For each unit's length, the latest tokens in a row that equal the one so far before them.
+  std::array<std::size_t, longest_unit> matches_{};
   std::deque<std::uint32_t> recent_;
   std::vector<std::uint32_t> presence_;
   std::vector<int> scores_;
