@@ -7,7 +7,7 @@
 
 #include "egg/core/target.hpp"
 
-#define EGG_VERSION "0.1.0"
+#define EGG_VERSION "0.2.0"
 
 // A function that code for any instruction set may call. It is never emitted out of line, so the
 // linker cannot hand baseline code a copy that was compiled with wider flags.
