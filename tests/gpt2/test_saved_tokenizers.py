@@ -13,7 +13,21 @@ from support import report
 
 GPT2 = Path(__file__).parents[2] / "models" / "gpt2"
 ADDED = ["<|user|>", "<|u", "<m>", "é x", "hen", "  ", "\n\n", "日本", "[PAD]", "s egg"]
-PIECES = [*ADDED, "<|endoftext|>", " ", "\t", "\n", "\u2003", "a", "é", "_", "7", ",", "'s", " lays"]
+PIECES = [
+    *ADDED,
+    "<|endoftext|>",
+    " ",
+    "\t",
+    "\n",
+    "\u2003",
+    "a",
+    "é",
+    "_",
+    "7",
+    ",",
+    "'s",
+    " lays",
+]
 
 
 @pytest.mark.parametrize("seed", range(16))

@@ -112,7 +112,9 @@ def test_a_prefix_space_goes_before_each_piece_that_has_none(model):
 @pytest.mark.parametrize("kind", ["GPT2Tokenizer", "TokenizersBackend", "PreTrainedTokenizerFast"])
 def test_the_class_decides_which_file_gives_the_prefix_space(model, kind, in_pipeline):
     save_pipeline(pre_tokenizer=BYTE_LEVEL | {"add_prefix_space": in_pipeline})
-    save_json("tokenizer_config.json", {"tokenizer_class": kind, "add_prefix_space": not in_pipeline})
+    save_json(
+        "tokenizer_config.json", {"tokenizer_class": kind, "add_prefix_space": not in_pipeline}
+    )
     assert ids_of("a") == ids(" a" if in_pipeline != (kind == "GPT2Tokenizer") else "a")
 
 
@@ -243,7 +245,8 @@ def test_a_setting_that_is_not_followed_is_refused_by_name(model, setting):
 
 
 @pytest.mark.parametrize(
-    ("variable", "below"), [("HF_HUB_CACHE", "."), ("HF_HOME", "hub"), ("HOME", ".cache/huggingface/hub")]
+    ("variable", "below"),
+    [("HF_HUB_CACHE", "."), ("HF_HOME", "hub"), ("HOME", ".cache/huggingface/hub")],
 )
 def test_a_model_is_found_in_the_hubs_cache(variable, below):
     for repository in ("openai-community--gpt2", "someone--tuned"):
