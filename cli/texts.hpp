@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "cli/later_files.hpp"
 #include "cli/output_files.hpp"
 #include "cli/requests.hpp"
 #include "cli/token_files.hpp"
@@ -61,6 +62,7 @@ class text_loader {
                   .reserved = {plan.vocab.stored()}};
     if (!request.valid.empty()) hold_out({request.valid.begin(), request.valid.end()});
     selection_.excluded = detail::path_patterns(request.exclude);
+    selection_.may_be_globbed = true;
   }
 
   /// A resumed run gets the text that it started on, or an error.
@@ -128,26 +130,45 @@ class text_loader {
   [[nodiscard]] texts resumed(const detail::file_selection& selection) const {
     texts found = load(selection);
     if (found.training.fingerprint() != plan_->corpus_fingerprint) {
-      detail::throw_other_corpus(request_->resume.value_or(""));
+      const fs::path checkpoint = request_->resume.value_or("");
+      detail::throw_other_corpus(checkpoint, likely_new_files(found.training.files(), checkpoint));
     }
     return found;
   }
 
   /// A checkpoint of release 0.1.0 has the fingerprint of every file in its folders, whatever each
-  /// held. Only what the run itself has written since cannot be among them.
+  /// held. What egg has written there since then is not among them.
   [[nodiscard]] std::optional<texts> resumed_on_whole_folders() const {
     const auto can_be_read_again = [](const fs::path& path) {
       std::error_code ignored;
       return path != "-" && (fs::is_regular_file(path, ignored) || fs::is_directory(path, ignored));
     };
     if (!std::ranges::all_of(paths_, can_be_read_again)) return std::nullopt;
-    detail::file_selection all = {.takes_all = true, .excluded = selection_.excluded};
+    detail::file_selection all = {.takes_all = true,
+                                  .excluded = selection_.excluded,
+                                  .ignored = {"/dev/stdout", "/dev/stderr"}};
     for (const auto& output : {request_->resume, request_->out, request_->log}) {
       if (!output) continue;
       all.ignored.insert(all.ignored.end(), {*output, with_tag(*output, best_tag)});
     }
+    const found_outputs outputs =
+        find_outputs(detail::expand_folders(paths_, all.excluded), plan_->corpus_fingerprint);
+    all.ignored.insert(all.ignored.end(), outputs.trained_on_it.begin(),
+                       outputs.trained_on_it.end());
+    // The run read the oldest of the other outputs. Each try reads the whole corpus, so only the
+    // likely counts are tried: few of them are new, or few are old.
+    constexpr std::size_t few = 3;
+    for (std::size_t dropped = 0; dropped <= outputs.others.size(); ++dropped) {
+      if (dropped > 0) all.ignored.push_back(outputs.others[dropped - 1]);
+      if (dropped > few && outputs.others.size() - dropped > few) continue;
+      if (std::optional<texts> found = try_resuming(all)) return found;
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] std::optional<texts> try_resuming(const detail::file_selection& selection) const {
     try {
-      return resumed(all);
+      return resumed(selection);
     } catch (const error&) {
       return std::nullopt;
     }

@@ -63,6 +63,58 @@ def test_a_runs_own_files_never_join_the_folder(text):
     assert resumed == weights_hash(text, steps=5)
 
 
+def test_what_egg_has_printed_never_joins_the_folder(text):
+    first = run("train .", TINY, "--steps 3 --out model --log log.csv --json")
+    write("run.log", first.stderr)
+    write("slurm.out", b"Loading modules\n" + first.stderr + first.stdout)
+    write("result.json", first.stdout)
+    write("failed.log", run("train absent").stderr)
+    write("score", output("eval model", text))
+    write("slow score", b"scored 41%  0:02 left\n")
+    write("score.json", output("eval model --json", text))
+    write("table", output("report --log log.csv --html page.html --markdown page.md"))
+    assert weights_hash(". --resume model", steps=5) == weights_hash(text, steps=5)
+    write("manual.md", b"```\n" + first.stderr)
+    write("recipe", b"egg: two, size: large\nflour: a cup\n")
+    assert report("train . --steps 0", TINY)["files"] == 3
+
+
+def test_a_glob_leaves_out_what_egg_wrote(text):
+    flags = "--out model --log log.csv --force"
+    expected = weights_hash(text, flags)
+    assert weights_hash(sorted(Path().iterdir()), flags) == expected
+    assert weights_hash(sorted(Path().iterdir()), "--out other") == expected
+    assert_refused(FAILURE, "log.csv: .*training log", "train log.csv")
+    assert_refused(FAILURE, "model: .*checkpoint", "train model")
+
+
+def test_another_corpus_names_the_new_files(text):
+    weights_hash(". --out model")
+    later = Path("model").stat().st_mtime + 10
+    os.utime(write("notes", b"new"), (later, later))
+    assert_refused(FAILURE, r"another corpus \(./notes changed", "train . --resume model")
+    os.utime("notes", (0, 0))
+    assert_refused(FAILURE, r"another corpus \(the newest .*notes", "train . --resume model")
+
+
+def test_a_run_that_read_an_older_checkpoint_resumes_to_new_names():
+    """As one of release 0.1.0 may have."""
+    contents = [write("data/a", prose(900)).read_bytes()]
+    held = write("held", prose(400, seed=1))
+    old = trained("data/older", "data/a --preset tiny --steps 1")
+    os.utime("data/older", (0, 0))
+    old.metadata["corpus_fingerprint"] = documented.digest(
+        [*contents, Path("data/older").read_bytes()]
+    )
+    old.metadata["checksum"] = documented.checksum(old)
+    save_file(old.tensors, "data/1", old.metadata)
+    for step in (2, 3, 4):
+        flags = f"--resume data/{step - 1} --out data/{step} --log data/{step}.csv --steps {step}"
+        result = run("train data --threads 1 --valid", held, flags)
+        assert b"2 files" in result.stderr
+        write(f"data/{step}.log", result.stderr)
+
+
 def test_exclude_and_the_count_of_files():
     kept = [write(name, prose(500, seed)) for seed, name in enumerate(["data/a", "data/in/b"])]
     write("data/in/notes.md", b"notes")

@@ -27,7 +27,7 @@ class corpus {
 
   /// Reads files, folders, pipes and `-` (standard input) in the order given, unpacking zstd. A
   /// folder gives the regular files under it, sorted bytewise, except for names that start with a
-  /// dot, checkpoints and training logs. A file that links give several names counts once. Throws
+  /// dot and what the egg program wrote. A file that links give several names counts once. Throws
   /// unless every file is read whole and one of them has text.
   static corpus load(const std::vector<std::filesystem::path>& paths) { return load(paths, {}); }
 

@@ -18,6 +18,7 @@
 #include "egg/io/input_file.hpp"
 #include "egg/io/list_files.hpp"
 #include "egg/io/mapped_file.hpp"
+#include "egg/io/own_output.hpp"
 #include "egg/io/path_patterns.hpp"
 #include "egg/io/private_copy.hpp"
 #include "egg/io/system.hpp"
@@ -30,8 +31,11 @@ namespace egg::detail {
 struct file_selection {
   /// False for token ids, which may start as a byte-order mark does.
   bool is_text = true;
-  /// Even second names of a file, checkpoints, training logs and UTF-16.
+  /// Even second names of a file, egg's own output and UTF-16.
   bool takes_all = false;
+  /// A shell's `*` may have named the paths, so where there are several, egg's own output is left
+  /// out of them as it is out of a folder.
+  bool may_be_globbed = false;
   path_patterns excluded{};
   /// Left out under every name that they have.
   std::vector<std::filesystem::path> ignored{};
@@ -76,8 +80,11 @@ class loaded_files {
       const bool is_standard_input = file.path == "-";
       if (!is_standard_input && ignored.contains(file_identity::of_regular(file.path))) continue;
       input_file input = is_standard_input ? input_file::standard_input() : input_file(file.path);
+      const bool is_globbed = selection.may_be_globbed && paths.size() > 1 && !is_standard_input &&
+                              file_identity::of_regular(file.path);
       const auto is_wanted = [&](std::string_view head) {
-        return selection.takes_all || accepts(input.name(), head, file.is_from_folder, selection);
+        return selection.takes_all ||
+               accepts(input.name(), head, file.is_from_folder || is_globbed, selection);
       };
       std::optional<location> place = read(input, decoder, is_wanted);
       if (place && !reserved.contains(as_text(contents(*place)))) {
@@ -108,9 +115,10 @@ class loaded_files {
                      cause + others + ": give a file or folder that has text");
   }
 
- private:
+  /// The bytes by which a file's format is recognised.
   static constexpr std::size_t head_size = 512;
 
+ private:
   struct location {
     std::optional<mapped_file> mapping;
     std::uint64_t arena_offset = 0;
@@ -121,12 +129,15 @@ class loaded_files {
     return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
   }
 
-  /// Throws for a file that is no text, unless it is one that egg's own runs leave in a folder.
-  static bool accepts(const std::filesystem::path& name, std::string_view head, bool is_from_folder,
+  /// Throws for a file that is no text, unless egg wrote it and it `is_swept_up` with others.
+  static bool accepts(const std::filesystem::path& name, std::string_view head, bool is_swept_up,
                       const file_selection& selection) {
-    if (is_from_folder && (is_checkpoint(head) || is_training_log(head))) return false;
+    if (is_swept_up && is_own_output(head)) return false;
     if (is_checkpoint(head)) {
       throw_file_error(name, "this is a checkpoint, not a corpus: leave it out");
+    }
+    if (selection.may_be_globbed && is_training_log(head)) {
+      throw_file_error(name, "this is a training log, not a corpus: leave it out");
     }
     if (selection.is_text) refuse_wide_encoding(name, head);
     return true;

@@ -94,10 +94,12 @@ inline void write_checkpoint(atomic_file& file, const train_options& options,
   write_safetensors(file, metadata, tensors);
 }
 
-[[noreturn]] inline void throw_other_corpus(const std::filesystem::path& path) {
-  throw_file_error(path,
-                   "it was trained on another corpus: give the same training text and "
-                   "vocabulary, and hold out and exclude the same parts");
+/// `remark` follows "another corpus".
+[[noreturn]] inline void throw_other_corpus(const std::filesystem::path& path,
+                                            const std::string& remark = "") {
+  throw_file_error(path, "it was trained on another corpus" + remark +
+                             ": give the same training text and vocabulary, and hold out and "
+                             "exclude the same parts");
 }
 
 /// An open checkpoint whose versions, checksum and options have been checked.
