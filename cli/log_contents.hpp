@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <fstream>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,6 +27,7 @@ class log_contents {
     double training_bits = 0;
     double rounding = 0;       ///< the most by which `training_bits` can be off
     std::uint64_t offset = 0;  ///< of the line's first byte
+    bool names_run = false;
 
     [[nodiscard]] bool has_bits(double bits) const {
       return std::abs(bits - training_bits) <= rounding;
@@ -46,6 +48,8 @@ class log_contents {
     }
 
     log_contents log;
+    log.has_run_column_ = report::has_columns(std::string_view(head).substr(0, header_size),
+                                              report::with_run_column(header));
     const std::string_view rest = std::string_view(head).substr(header_size);
     if (rest.starts_with('\r')) log.line_end_ = rest.starts_with("\r\n") ? "\r\n" : "\r";
     file.clear();
@@ -54,7 +58,10 @@ class log_contents {
       const std::size_t size = line.size() + (file.eof() ? 0 : 1);
       if (line.ends_with('\r')) line.pop_back();
       const std::vector<std::string> fields = report::split_fields(line);
-      if (file.eof() && log.size_ > 0 && is_cut(fields, head.starts_with(header))) break;
+      if (file.eof() && log.size_ > 0 &&
+          log.is_cut(fields, report::starts_as_written(head, header))) {
+        break;
+      }
       if (!log.add(fields)) return std::nullopt;
       log.size_ += size;
       log.ends_in_line_ = file.eof();
@@ -66,6 +73,16 @@ class log_contents {
   [[nodiscard]] const std::vector<row>& rows() const { return rows_; }
   [[nodiscard]] std::string_view line_end() const { return line_end_; }
   [[nodiscard]] std::uint64_t last_step() const { return rows_.empty() ? 0 : rows_.back().step; }
+
+  [[nodiscard]] bool has_run_column() const { return has_run_column_; }
+  /// All that its rows name.
+  [[nodiscard]] const std::set<std::string>& runs() const { return runs_; }
+
+  /// Whether some row after `step` does not name its run.
+  [[nodiscard]] bool has_unnamed_rows(std::uint64_t step = 0) const {
+    return std::ranges::any_of(
+        rows_, [&](const row& each) { return each.step > step && !each.names_run; });
+  }
 
   /// Null if there is no row for it.
   [[nodiscard]] const row* find(std::uint64_t step) const {
@@ -96,10 +113,16 @@ class log_contents {
     return point == std::string::npos ? 0 : number.size() - point - 1;
   }
 
+  [[nodiscard]] bool names_run(const std::vector<std::string>& fields) const {
+    return has_run_column_ && fields.size() > report::run_column &&
+           report::is_run_name(fields[report::run_column]);
+  }
+
   /// For a last line that has no end. Some spreadsheets drop an empty last field; egg never does.
-  static bool is_cut(const std::vector<std::string>& fields, bool is_as_written) {
+  [[nodiscard]] bool is_cut(const std::vector<std::string>& fields, bool is_as_written) const {
     if (report::parse_number(fields[report::step_column]) < 0) return false;
     if (!is_as_written) return fields.size() <= report::training_column;
+    if (has_run_column_) return !names_run(fields);
     return fields.size() <= report::held_out_column ||
            (!fields.back().empty() && decimals_of(fields.back()) < report::log_decimals);
   }
@@ -112,15 +135,18 @@ class log_contents {
     const std::string& bits = fields[report::training_column];
     // A spreadsheet may save a number as it shows it, but drops trailing zeros too.
     const auto decimals = std::clamp<std::size_t>(decimals_of(bits), 2, report::log_decimals);
-    rows_.push_back({static_cast<std::uint64_t>(step),
-                     std::max(report::parse_number(fields[report::seconds_column]), 0.0),
-                     report::parse_number(fields[report::member_tokens_column]),
-                     report::parse_number(bits),
-                     0.51 * std::pow(0.1, static_cast<double>(decimals)), size_});
+    rows_.push_back(
+        {static_cast<std::uint64_t>(step),
+         std::max(report::parse_number(fields[report::seconds_column]), 0.0),
+         report::parse_number(fields[report::member_tokens_column]), report::parse_number(bits),
+         0.51 * std::pow(0.1, static_cast<double>(decimals)), size_, names_run(fields)});
+    if (rows_.back().names_run) runs_.insert(fields[report::run_column]);
     return true;
   }
 
   std::vector<row> rows_;
+  std::set<std::string> runs_;
+  bool has_run_column_ = false;
   std::string_view line_end_ = "\n";
   std::uint64_t size_ = 0;
   bool ends_in_line_ = false;

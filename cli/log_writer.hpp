@@ -2,8 +2,11 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -11,6 +14,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "bench/report/log_format.hpp"
 #include "cli/log_contents.hpp"
@@ -34,44 +38,91 @@ struct log_row {
 class log_writer {
  public:
   /// Changes nothing in the file until `start` or `resume`.
-  explicit log_writer(std::filesystem::path path)
+  log_writer(std::filesystem::path path, std::string run)
       : path_(std::move(path)),
+        run_(std::move(run)),
         file_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
     if (!file_.is_open()) detail::throw_system_error(path_, "open the log");
-    is_regular_ = detail::file_identity::of_regular(path_).has_value();
+    struct stat status = {};
+    if (::fstat(file_.number(), &status) != 0 || !S_ISREG(status.st_mode)) return;
+    identity_ = detail::file_identity::of(status);
+    reader_ = detail::file_descriptor(::open(path_.c_str(), O_RDONLY | O_CLOEXEC));
+  }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+  /// Whether the path now names another file, or the open one has been deleted. A log that has only
+  /// been moved is still a good place for rows.
+  [[nodiscard]] bool is_replaced() const {
+    if (!identity_) return false;
+    if (const auto named = detail::file_identity::of_regular(path_)) return named != identity_;
+    struct stat status = {};
+    return ::fstat(file_.number(), &status) == 0 && status.st_nlink == 0;
   }
 
   /// False if another process writes this very file, under whatever name.
   [[nodiscard]] bool lock() const {
-    return !is_regular_ || detail::try_lock(file_) != detail::lock_result::busy;
+    return !identity_ || detail::try_lock(file_) != detail::lock_result::busy;
   }
 
   void start(std::string_view header) const {
     truncate(0);
-    write(header);
+    write(report::with_run_column(header));
   }
 
   /// Goes on after the row of `step`: after a crash the log is ahead of the checkpoint, and those
   /// steps are about to run again. This process's clock started at `first_step`.
   void resume(const log_contents& earlier, std::uint64_t first_step, std::uint64_t step) {
     line_end_ = earlier.line_end();
+    has_run_column_ = earlier.has_run_column();
     earlier_seconds_ = earlier.seconds_at(first_step);
     truncate(earlier.size_through(step));
     if (earlier.needs_line_end(step)) write(line_end_);
+  }
+
+  /// Takes on the clock of `replaced`, and its rows after `step`, which reached it too late for
+  /// whoever copied it.
+  void catch_up(const log_writer& replaced, std::uint64_t step) {
+    earlier_seconds_ = replaced.earlier_seconds_;
+    std::vector<char> buffer(1 << 16);
+    std::string line;
+    for (off_t offset = 0;;) {
+      const ssize_t count =
+          ::pread(replaced.reader_.number(), buffer.data(), buffer.size(), offset);
+      if (count <= 0) return;
+      offset += count;
+      for (const char byte : std::span(buffer).first(static_cast<std::size_t>(count))) {
+        if (byte != '\r' && byte != '\n') {
+          line += byte;
+          continue;
+        }
+        std::vector<std::string> fields = report::split_fields(std::exchange(line, {}));
+        if (report::parse_number(fields[report::step_column]) <= static_cast<double>(step))
+          continue;
+        fields.resize(report::run_column);
+        write_row(fmt::format("{}", fmt::join(fields, ",")));
+      }
+    }
   }
 
   void add(const log_row& row) const {
     const auto spelled = [](double bits) {
       return fmt::format("{:.{}f}", bits, report::log_decimals);
     };
-    write(fmt::format("{},{:.3f},{},{:.0f},{},{}{}", row.step, earlier_seconds_ + row.seconds,
-                      row.member_tokens, row.member_tokens_per_second, spelled(row.training_bits),
-                      row.held_out_bits ? spelled(*row.held_out_bits) : "", line_end_));
+    write_row(fmt::format("{},{:.3f},{},{:.0f},{},{}", row.step, earlier_seconds_ + row.seconds,
+                          row.member_tokens, row.member_tokens_per_second,
+                          spelled(row.training_bits),
+                          row.held_out_bits ? spelled(*row.held_out_bits) : ""));
   }
 
  private:
+  void write_row(std::string figures) const {
+    if (has_run_column_) figures.append(",").append(run_);
+    write(figures.append(line_end_));
+  }
+
   void truncate(std::uint64_t size) const {
-    if (is_regular_ && ::ftruncate(file_.number(), static_cast<off_t>(size)) != 0) {
+    if (identity_ && ::ftruncate(file_.number(), static_cast<off_t>(size)) != 0) {
       detail::throw_system_error(path_, "write the log");
     }
   }
@@ -84,8 +135,11 @@ class log_writer {
   }
 
   std::filesystem::path path_;
+  std::string run_;
   detail::file_descriptor file_;
-  bool is_regular_ = false;
+  detail::file_descriptor reader_;  // of the same file, which by then may have no name
+  std::optional<detail::file_identity> identity_;  // of a regular file
+  bool has_run_column_ = true;
   std::string_view line_end_ = "\n";
   double earlier_seconds_ = 0;
 };

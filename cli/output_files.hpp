@@ -40,6 +40,17 @@ inline fs::path with_tag(const fs::path& checkpoint, std::string_view tag) {
   return checkpoint.parent_path() / name.append(tag).append(extension);
 }
 
+/// `log.csv` as `log.TAG.csv`, or if that exists as `log.TAG-2.csv`, and so on.
+inline fs::path unused_name(const fs::path& file, const std::string& tag) {
+  for (int copy = 1;; ++copy) {
+    fs::path name = file;
+    name.replace_extension(tag);
+    if (copy > 1) name.concat("-").concat(std::to_string(copy));
+    name += file.extension();
+    if (std::error_code ignored; !fs::exists(fs::symlink_status(name, ignored))) return name;
+  }
+}
+
 /// Not even `--force` allows it.
 template <class Paths>
 void refuse_input_as_output(const std::string& flag, const fs::path& output, const Paths& inputs) {

@@ -80,7 +80,7 @@ class session {
       on_cpu_ = request.resume ? trainer::load(*request.resume, inputs_.training, cpu)
                                : trainer(run_.model().options(), inputs_.training, cpu);
     }
-    log_->open();
+    log_->open(display_);
   }
 
   void introduce() const {

@@ -24,6 +24,27 @@ inline constexpr std::size_t member_tokens_column = 2;
 inline constexpr std::size_t rate_column = 3;
 inline constexpr std::size_t training_column = 4;
 inline constexpr std::size_t held_out_column = 5;
+/// Names the run that wrote the row. Logs of release 0.1.0 lack it.
+inline constexpr std::size_t run_column = 6;
+inline constexpr std::string_view run_column_name = "run";
+
+/// The letter keeps a spreadsheet from taking the digest for a number.
+inline std::string run_name(const std::string& digest) { return 'r' + digest; }
+
+inline bool is_run_name(std::string_view field) {
+  return field.size() == 17 && field.starts_with('r') &&
+         field.find_first_not_of("0123456789abcdef", 1) == std::string_view::npos;
+}
+
+inline std::string with_run_column(std::string_view header) {
+  return std::string(header.substr(0, header.size() - 1)).append(",").append(run_column_name) +
+         '\n';
+}
+
+/// Whether `text` starts as egg writes a log, which no spreadsheet has then saved.
+inline bool starts_as_written(std::string_view text, std::string_view header) {
+  return text.starts_with(header) || text.starts_with(with_run_column(header));
+}
 
 /// Of a loss.
 inline constexpr std::size_t log_decimals = 5;

@@ -58,8 +58,10 @@ class loss_log_reader {
     const bool after_return = std::exchange(previous_byte_, byte) == '\r';
     if (byte == '\n' && after_return) return;
     if (byte == '\n' || byte == '\r') {
-      if (line_number_ == 1)
-        as_written_ = line_ + byte == log_header || line_ + byte == token_log_header;
+      if (line_number_ == 1) {
+        as_written_ = starts_as_written(line_ + byte, log_header) ||
+                      starts_as_written(line_ + byte, token_log_header);
+      }
       end_line();
     } else if (line_.size() < line_byte_limit) {
       line_ += byte;

@@ -142,8 +142,8 @@ def test_tokens_of_unknown_length_are_scored_per_token():
 
     output("train --tokens-file input.bin --resume model --steps 4 --log log.csv")
     header, *rows = Path("log.csv").read_text().splitlines()
-    assert header.endswith("train_bits_per_token,validation_bits_per_token")
-    assert rows[2].endswith(f",{found['validation_bits_per_token']:.5f}")
+    assert header.endswith("train_bits_per_token,validation_bits_per_token,run")
+    assert rows[2].split(",")[5] == f"{found['validation_bits_per_token']:.5f}"
     assert len(rows) == 4
     assert b"bits per token" in output("report --log log.csv")
     write("bytes.csv", Path("log.csv").read_bytes().replace(b"bits_per_token", b"bits_per_byte"))
