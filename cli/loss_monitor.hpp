@@ -9,8 +9,8 @@
 
 namespace egg::cli {
 
-/// Notices when the training loss turns upward. Checks are too dear to be frequent, so a run could
-/// otherwise diverge before the next one, and have no good step to go back to.
+/// Follows the training loss, which costs nothing. Checks are too dear to be frequent, so a run
+/// could otherwise diverge before the next one, and have no good step to go back to.
 class loss_monitor {
  public:
   explicit loss_monitor(const train_options& options)
@@ -20,25 +20,40 @@ class loss_monitor {
 
   /// Takes a step's loss. True at most once after each new low.
   bool turns_upward(double bits) {
+    if (steps_ == 0) first_bits_ = bits;
     sum_ += bits;
     if (++steps_ % window_steps_ != 0) return false;
-    const double sum = std::exchange(sum_, 0);
-    if (sum < lowest_sum_) {
-      lowest_sum_ = sum;
+    latest_ = std::exchange(sum_, 0) / static_cast<double>(window_steps_);
+    if (latest_ < lowest_) {
+      lowest_ = latest_;
+      lowest_step_ = steps_;
       has_turned_ = false;
     }
-    return sum > lowest_sum_ * tolerated_ratio && !std::exchange(has_turned_, true);
+    return latest_ > lowest_ * tolerated_ratio && !std::exchange(has_turned_, true);
   }
+
+  /// Whether the last step ended the lowest window so far.
+  [[nodiscard]] bool is_at_low() const { return steps_ > 0 && lowest_step_ == steps_; }
+  /// Whether the latest window is above the lowest by more than noise.
+  [[nodiscard]] bool has_risen() const { return latest_ / noise_ratio > lowest_; }
+  /// Whether a score is too far below the first step's loss for the first weights to match it.
+  [[nodiscard]] bool beats_start(double bits) const { return bits < first_bits_ * clear_gain; }
+  [[nodiscard]] bool is_learning() const { return beats_start(latest_) && !has_risen(); }
 
  private:
   /// The mean loss of this many different tokens varies by about 1%.
   static constexpr std::uint64_t window_tokens = 8192;
+  static constexpr double noise_ratio = 1.03;
   static constexpr double tolerated_ratio = 1.05;
+  static constexpr double clear_gain = 0.9;
 
   std::uint64_t window_steps_;
   std::uint64_t steps_ = 0;
   double sum_ = 0;
-  double lowest_sum_ = std::numeric_limits<double>::max();
+  double first_bits_ = 0;
+  double latest_ = std::numeric_limits<double>::max();  // a window's mean
+  double lowest_ = latest_;
+  std::uint64_t lowest_step_ = 0;
   bool has_turned_ = false;
 };
 

@@ -68,7 +68,7 @@ class session {
         out_(&out),
         log_(&log),
         display_(ranks_),
-        best_(out, inputs_, display_,
+        best_(ranks_, out, inputs_, display_,
               [this](const fs::path& file) {
                 return inputs_.bits_of(
                     language_model::load(file, where_).evaluate(inputs_.held_out, check_tokens));
@@ -117,22 +117,25 @@ class session {
     clock_ = {};
     for (agenda next = agree(); !next.stops; next = agree()) {
       out_->claim_if_leading();
-      if (next.checks) check();
+      if (next.checks) {
+        check();
+      } else {
+        set_step_aside();
+      }
       if (ranks_.leads() && run_.steps() != first_step_) {
         if (clock_.seconds() >= next_sample_) show_sample();
         if (clock_.seconds() >= next_display_) show_progress();
       }
-      try {
-        write_row();
-      } catch (const error&) {
-        log_failure_ = std::current_exception();
-      }
+      try_logging([&] { write_row(); });
       if (next.saves) save();
       step();
     }
     save();
+    try_logging([&] { log_->finish(); });
     // The save may have put a step that has diverged in the place of a better one.
-    if (best_.has_candidate()) score_check(true);
+    if (best_.has_candidate() || (best_.has_unscored() && !monitor_.is_learning()))
+      score_check(true);
+    best_.drop_unscored();
     if (log_failure_) std::rethrow_exception(log_failure_);
   }
 
@@ -286,7 +289,24 @@ class session {
   void score_check(bool is_last) {
     last_check_ = run_.evaluate(inputs_.held_out, check_tokens, display_.scoring());
     held_out_bits_ = inputs_.bits_of(*last_check_);
+    if (monitor_.has_risen() || best_.is_clearly_worse(*held_out_bits_) ||
+        (first_step_ == 0 && !monitor_.beats_start(*held_out_bits_))) {
+      best_.score_unscored(run_);
+    }
+    best_.drop_unscored();
     best_.note(run_, *held_out_bits_, is_last);
+  }
+
+  /// A check comes too late for a run that has diverged, so step 0 and some lows of the training
+  /// loss are kept for it to look back on. They grow rarer as the run goes on.
+  void set_step_aside() {
+    const std::uint64_t done = run_.steps() - first_step_;
+    if (run_.steps() > 0 && (!monitor_.is_at_low() || done < next_aside_)) return;
+    const stopwatch timer;
+    best_.set_aside(run_);
+    next_aside_ = done + done / 2;
+    // The time comes out of the checks' share.
+    if (done > 0) next_check_ += work_per_pause * timer.seconds();
   }
 
   void check() {
@@ -325,6 +345,15 @@ class session {
     display_.show({run_.steps(), bits, held_out_bits_, rate(), clock_.seconds(), seconds_left(),
                    inputs_.unit()});
     next_display_ = clock_.seconds() + display_.interval(clock_.seconds());
+  }
+
+  template <class Write>
+  void try_logging(const Write& write) {
+    try {
+      if (!log_failure_) write();
+    } catch (const error&) {
+      log_failure_ = std::current_exception();
+    }
   }
 
   /// A step's row waits until it is known whether a held-out score goes with it.
@@ -373,6 +402,7 @@ class session {
   std::optional<double> held_out_bits_;
   double next_display_ = 0;
   double next_check_ = 0;
+  std::uint64_t next_aside_ = 0;  // in steps since the first
   double next_sample_ = 0;
   double next_save_ = 60;
 };

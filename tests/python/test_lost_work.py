@@ -7,6 +7,7 @@ import re
 import signal
 import stat
 import struct
+import time
 from pathlib import Path
 
 import pytest
@@ -86,7 +87,9 @@ def test_a_killed_run_blocks_nothing_and_its_files_are_cleared(start):
     assert hidden_files() == []
 
 
-@pytest.mark.parametrize("other", ["--seed 7", "--lr 8", "--population 8"])
+@pytest.mark.parametrize(
+    "other", ["--seed 7", "--lr 8", "--population 8", "--average 0", "--decay-steps 400"]
+)
 @pytest.mark.parametrize(("saved", "logged"), [(3, 9), (3, 3), (3, 2), (0, 9)])
 def test_resume_leaves_another_runs_log_alone(other, saved, logged):
     output(TRAIN, other, "--out other --log log.csv --steps", logged)
@@ -95,6 +98,64 @@ def test_resume_leaves_another_runs_log_alone(other, saved, logged):
     assert_refused(FAILURE, "log.csv: .*another run's log", *resume)
     output(*resume, "--force")
     assert logged_steps() == list(range(saved + 1, 6))
+
+
+def drop_run_column():
+    """Leaves the log as release 0.1.0 wrote it."""
+    return write("log.csv", re.sub(rb",r\w+\n", b"\n", Path("log.csv").read_bytes())).read_bytes()
+
+
+def test_a_log_that_names_no_run_is_replayed_and_loses_no_row():
+    output(TRAIN, "--out other --log log.csv --steps 9")
+    before = drop_run_column()
+    output(TRAIN, "--out seeded --seed 7 --steps 3")
+    assert_refused(FAILURE, "another run's log", TRAIN, "--resume seeded --steps 4 --log log.csv")
+    output(TRAIN, "--out model --average 0 --steps 3")
+    write("same", Path("model").read_bytes())
+    resume = "train text.txt --resume model --log log.csv --steps"
+    assert b"log.uncut.csv" in run(resume, 4).stderr
+    output(resume, 5)
+    assert logged_steps() == [1, 2, 3, 4, 5]
+    assert {line.count(",") for line in Path("log.csv").read_text().splitlines()} == {5}
+    assert [path.read_bytes() for path in Path().glob("log.uncut*")] == [before]
+    assert b"log.uncut-2.csv" in run("train text.txt --resume same --log log.csv --steps 4").stderr
+
+
+def test_a_log_that_names_no_run_is_not_continued_with_another_schedule():
+    output(TRAIN, "--population 256 --out other --log log.csv --steps 10")
+    drop_run_column()
+    output(TRAIN, "--population 256 --out model --decay-steps 400 --steps 12")
+    resume = "train text.txt --resume model --steps 14 --log log.csv"
+    assert_refused(FAILURE, "another run's log", resume)
+
+
+REPLACED = {
+    "CRLF": lambda log: log.replace(b"\n", b"\r\n"),
+    "stale": lambda log: b"".join(log.splitlines(keepends=True)[:2]),
+    "empty": lambda _: b"",
+    "notes": lambda _: b"someone's notes",
+}
+
+
+@pytest.mark.parametrize("kind", [*REPLACED, "deleted"])
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_log_that_is_replaced_during_the_run(start, kind, waits):
+    process = start(TRAIN, "--out model --log log.csv --json", until="log.csv")
+    said(process, "^step \\d")
+    log, old = Path("log.csv"), Path("log.csv").read_bytes()
+    if kind == "deleted":
+        log.unlink()
+    else:
+        write("saved", REPLACED[kind](old)).replace(log)
+    continued = Path("log.rescued.csv") if kind == "notes" else log
+    deadline = time.monotonic() + PATIENCE
+    while waits and not (continued.exists() and continued.stat().st_size > 2 * len(old) + 200):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    result, _ = stop(process)
+    assert logged_steps(continued) == list(range(1, result["steps"] + 1))
+    assert len(set(re.findall(rb"\r\n?|\n", continued.read_bytes()))) == 1
+    assert kind != "notes" or log.read_bytes() == b"someone's notes"
 
 
 def test_resume_cuts_no_row_that_it_cannot_confirm():
@@ -119,9 +180,12 @@ SAVED_AGAIN = {
 
 @pytest.mark.parametrize("kind", SAVED_AGAIN)
 @pytest.mark.parametrize("logged", [2, 4])
-def test_resume_continues_a_log_that_was_saved_again(kind, logged):
+@pytest.mark.parametrize("names_run", [True, False])
+def test_resume_continues_a_log_that_was_saved_again(kind, logged, names_run):
     output(TRAIN, "--out model --steps 2")
     output(TRAIN, "--out lost --log log.csv --steps", logged)
+    if not names_run:
+        drop_run_column()
     content = SAVED_AGAIN[kind](Path("log.csv").read_text()).encode()
     write("log.csv", content)
     output(TRAIN, "--resume model --steps 5 --log log.csv")
@@ -193,6 +257,23 @@ def test_a_run_that_diverges_before_its_first_timed_check():
     assert diverged["best_checkpoint"] == "model.best.safetensors"
     best = report("eval model.best.safetensors held")["bits_per_byte"]
     assert best < min(untrained, diverged["validation_bits_per_byte"]) - 0.5
+
+
+@pytest.mark.parametrize("flags", ["--steps 1", "--steps 15", "--model transformer --steps 60"])
+def test_a_run_that_diverges_at_once_keeps_step_0(flags):
+    train = ["train text.txt --threads 1 --population 256 --lr 60", flags]
+    assert report(*train, "--out model")["best_checkpoint"] == "model.best.safetensors"
+    output(train[0], re.sub(r"\d+", "0", flags), "--out first")
+    assert Path("model.best.safetensors").read_bytes() == Path("first").read_bytes()
+    assert hidden_files() == []
+
+
+def test_the_best_checkpoint_is_from_before_the_rise():
+    rising = "--width 16 --population 512 --lr 128 --warmup-steps 2000 --decay-steps 0"
+    train = ["train text.txt --threads 1 --valid", write("held", prose(2000, seed=1)), rising]
+    scores = [report(*train, "--steps", step)["validation_bits_per_byte"] for step in (32, 48, 80)]
+    output(*train, "--steps 400 --out model")
+    assert report("eval model.best.safetensors held")["bits_per_byte"] <= min(scores) * 1.01
 
 
 def test_a_run_that_improves_leaves_one_file():

@@ -57,6 +57,11 @@ class atomic_file {
 
   [[nodiscard]] const std::filesystem::path& target() const { return target_; }
 
+  /// Where what has been written can be read until `commit`.
+  [[nodiscard]] std::filesystem::path temporary_path() const {
+    return folder_name_ / temporary_name_;
+  }
+
   void write(std::span<const std::byte> bytes) {
     if (!file_.write(bytes)) fail("write it");
   }
