@@ -137,14 +137,14 @@ const gpu::platform& platform_named(const std::string& name) {
                      detail::printable(name, false) + "'");
 }
 
-void profile(const gpu::platform& toolkit, const train_options& options) {
+void profile(const gpu::platform& toolkit, const train_options& options, bool may_fuse) {
   const gpu::atom_kind atom = gpu::sound_atom(toolkit, 0, std::cerr);
   std::vector<gpu::launch> seen;
   gpu::runtime* stream = nullptr;
   const backend where = detail::backend_access::made(toolkit.name(), [&](int /*threads*/) {
     auto recording = std::make_unique<recording_runtime>(toolkit.open(0), seen);
     stream = recording.get();
-    return gpu::make_device(std::move(recording), atom);
+    return gpu::make_device(std::move(recording), atom, {.may_fuse = may_fuse});
   });
   trainer run(options, letters(), where.with_threads(1));
   // These allocate the buffers and capture the graph.
@@ -177,18 +177,20 @@ int main(int argc, char** argv) {
     std::optional<std::size_t> population;
     std::optional<std::size_t> width;
     std::optional<std::size_t> tokens;
+    bool unfused = false;
     CLI::App app("Time a training step on a GPU, and each of its kernels", "egg-gpu-profile");
     app.add_option("--backend", backend, "cuda, hip, vulkan or metal")->capture_default_str();
     app.add_option("--preset", preset, "As for egg train")->capture_default_str();
     app.add_option("--population", population, "Replaces the preset's");
     app.add_option("--width", width, "Replaces the preset's");
     app.add_option("--tokens", tokens, "Replaces the preset's");
+    app.add_flag("--unfused", unfused, "Run the separate operations in place of fused kernels");
     CLI11_PARSE(app, argc, argv);
     egg::train_options options = egg::preset(preset);
     options.optimizer.population = population.value_or(options.optimizer.population);
     options.model.width = width.value_or(options.model.width);
     options.tokens = tokens.value_or(options.tokens);
-    egg::bench::profile(egg::bench::platform_named(backend), options);
+    egg::bench::profile(egg::bench::platform_named(backend), options, !unfused);
     return 0;
   } catch (const std::exception& cause) {
     std::cerr << "egg-gpu-profile: " << cause.what() << '\n';

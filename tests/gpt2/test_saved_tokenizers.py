@@ -1,4 +1,4 @@
-"""Tokenisers that the transformers package saves, beside that package. tests/gpt2/check runs this."""
+"""Tokenisers that transformers saves, beside that package. tests/gpt2/check runs this."""
 
 import random
 import sys

@@ -46,6 +46,33 @@ class watched_runtime final : public gpu::forwarding_runtime {
   kernel_set* seen_;
 };
 
+/// An H100's size, on which launches are only counted.
+class counting_runtime final : public gpu::forwarding_runtime {
+ public:
+  counting_runtime(const executor& card, std::size_t& launches)
+      : forwarding_runtime(card.open(0)), launches_(&launches) {}
+
+  [[nodiscard]] std::uint32_t multiprocessors() const override { return 132; }
+  [[nodiscard]] std::size_t free_bytes() const override { return std::size_t{78} << 30; }
+  [[nodiscard]] void* allocate(std::size_t /*bytes*/) override { return &nothing_; }
+  void release(void* /*memory*/) noexcept override {}
+  void upload(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) override {}
+  void download(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) override {}
+  void run(std::span<const gpu::launch> launches) override { *launches_ += launches.size(); }
+  [[nodiscard]] std::unique_ptr<gpu::graph> capture(
+      std::span<const gpu::launch> launches) override {
+    struct idle final : gpu::graph {
+      void replay() override {}
+    };
+    run(launches);
+    return std::make_unique<idle>();
+  }
+
+ private:
+  std::size_t* launches_;
+  alignas(64) std::byte nothing_[64]{};
+};
+
 template <class... Tasks>
 kernel_set kernels() {
   return {gpu::all_tasks::index_of<Tasks>()...};
@@ -140,6 +167,21 @@ TEST_CASE("what a fused kernel cannot do exactly is left to the other kernels") 
   CHECK(fused_in_step(options).empty());
 
   CHECK(fused_in_step(base, {.may_fuse = false}).empty());
+}
+
+TEST_CASE("a step of paper with 262,144 members takes at most 400 launches") {
+  const executor card(hopper());
+  std::size_t launches = 0;
+  train_options options = preset("paper");
+  options.optimizer.population = 262'144;
+  trainer run(options, documents(), detail::backend_access::made("cuda", [&](int /*threads*/) {
+                return gpu::make_device(std::make_unique<counting_runtime>(card, launches),
+                                        atom_kind::wgmma);
+              }));
+  launches = 0;
+  run.step();
+  CHECK(launches > 0);
+  CHECK(launches <= 400);
 }
 
 TEST_SUITE_END();

@@ -74,6 +74,17 @@ TEST_CASE("rows that a long step reads are credited once, across launches") {
   check_steps(tested, expected, 1);
 }
 
+TEST_CASE("a vector's votes are exact where several teams share their depth") {
+  // 48 padded pairs of 64 terms are one and a half of `vote_part`. A checked device throws at the
+  // first difference from the reference.
+  const gpu_case gpu = all_gpus().back();
+  detail::checked_device checked(detail::gpu::make_device(gpu.toolkit->open(0), gpu.atom));
+  checked.add({"gain", 1, 24, true, update_rule::sgd});
+  const detail::parameter_update update{{2, noise_kind::gaussian, max_rank, 24, 24, 1, 8},
+                                        {update_rule::sgd, 0, 0, 1 << 24, 1 << 24}};
+  CHECK_NOTHROW(checked.update({&update, 1}, detail::scrambled_bytes(3, 40), {}));
+}
+
 TEST_CASE("a checkpoint moves between GPU and CPU, and continues identically") {
   const temporary_folder folder;
   const backend gpu = all_gpus().front().open();

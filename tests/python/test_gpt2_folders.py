@@ -1,4 +1,4 @@
-"""Folders as the transformers package writes them. tests/gpt2 compares the same with the package."""
+"""Folders as transformers writes them. tests/gpt2 compares the same with that package."""
 
 import json
 import os
