@@ -38,14 +38,14 @@ TEST_CASE("views overlap exactly when they share a byte") {
   for (int trial = 0; trial < 20'000; ++trial) {
     const auto narrow = any_view(std::int8_t{});
     const auto broad = any_view(std::int16_t{});
-    std::set<const void*> bytes;
+    std::set<const void*> addresses;
     for (std::size_t i = 0; i < narrow.rows() * narrow.cols(); ++i) {
-      bytes.insert(&narrow(i / narrow.cols(), i % narrow.cols()));
+      addresses.insert(&narrow(i / narrow.cols(), i % narrow.cols()));
     }
     bool shares = false;
     for (std::size_t i = 0; i < broad.rows() * broad.cols(); ++i) {
       const auto* low = reinterpret_cast<const char*>(&broad(i / broad.cols(), i % broad.cols()));
-      shares = shares || bytes.contains(low) || bytes.contains(low + 1);
+      shares = shares || addresses.contains(low) || addresses.contains(low + 1);
     }
     REQUIRE(detail::overlap(narrow, broad) == shares);
     REQUIRE(detail::overlap(broad, narrow) == shares);

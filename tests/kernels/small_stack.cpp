@@ -89,15 +89,15 @@ TEST_CASE_TEMPLATE("long windows have the same bits however few buffers are free
     while (taken.size() + free < detail::pool::buffer_count) {
       REQUIRE(taken.emplace_back(true).data() != nullptr);
     }
-    std::deque<guarded_bytes> outputs;
+    std::deque<guarded_bytes> results;
     std::vector<std::thread> threads(4);
     for (std::thread& thread : threads) {
-      thread = std::thread([&, out = outputs.emplace_back(random, 40, 16).view()] {
+      thread = std::thread([&, out = results.emplace_back(random, 40, 16).view()] {
         attention<Arch>(q.view(), cache.view(), cache.view(), out);
       });
     }
     for (std::thread& thread : threads) thread.join();
-    for (const guarded_bytes& out : outputs) CHECK(out.holds(expected.view()));
+    for (const guarded_bytes& out : results) CHECK(out.holds(expected.view()));
   }
   CHECK(detail::scratch_lease(true).data() == nullptr);
 }

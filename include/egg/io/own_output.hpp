@@ -8,7 +8,7 @@
 
 #include "egg/io/file_format.hpp"
 
-namespace egg::detail {
+namespace egg::detail::inline EGG_TARGET {
 
 /// The first two lines of `egg train`. A job script or a launcher may print something before them,
 /// but in a code block they are a document's example.
@@ -67,4 +67,4 @@ inline bool is_own_output(std::string_view head) {
          is_error_output(head) || is_score_output(head) || is_json_result(head) || is_report(head);
 }
 
-}  // namespace egg::detail
+}  // namespace egg::detail::inline EGG_TARGET
