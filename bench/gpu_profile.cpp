@@ -138,7 +138,7 @@ const gpu::platform& platform_named(const std::string& name) {
 }
 
 void profile(const gpu::platform& toolkit, const train_options& options, bool may_fuse) {
-  const gpu::atom_kind atom = gpu::sound_atom(toolkit, 0, std::cerr);
+  const gpu::atom_kind atom = gpu::tested_atom(toolkit, 0, std::cerr);
   std::vector<gpu::launch> seen;
   gpu::runtime* stream = nullptr;
   const backend where = detail::backend_access::made(toolkit.name(), [&](int /*threads*/) {

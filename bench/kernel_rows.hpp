@@ -55,8 +55,8 @@ struct bound_kernels {
     const int threads = where.threads();
     const std::size_t rows = in.size.m;
     if (threads == 1) return [=] { run(0, rows); };
-    return [=, share = detail::divide_up(rows, static_cast<std::size_t>(threads))] {
-      detail::parallel_for(threads, detail::divide_up(rows, share),
+    return [=, share = detail::ceil_div(rows, static_cast<std::size_t>(threads))] {
+      detail::parallel_for(threads, detail::ceil_div(rows, share),
                            [&](std::size_t index, std::size_t /*worker*/) {
                              run(index * share, std::min(share, rows - index * share));
                            });
@@ -131,7 +131,7 @@ struct bound_kernels {
   }
 
   /// On as many whole heads as a row has room for.
-  static work turned(operands& in, const backend& where) {
+  static work rotated(operands& in, const backend& where) {
     const rope_table table(static_head_size, in.size.m);
     return by_rows(in, where, [&in, table](std::size_t first, std::size_t count) {
       const std::size_t cols = in.size.n - in.size.n % static_head_size;
@@ -208,7 +208,7 @@ std::vector<kernel_row> kernel_rows() {
                  {"rescale", coverage::rows, 0, false, kernels::rescaled},
                  {"relu", coverage::rows, 0, false, kernels::template activated<activation::relu>},
                  {"gelu", coverage::rows, 0, false, kernels::template activated<activation::gelu>},
-                 {"rope", coverage::rows, 0, false, kernels::turned, static_head_size},
+                 {"rope", coverage::rows, 0, false, kernels::rotated, static_head_size},
                  {"embed", coverage::rows, 0, false, kernels::embedding},
                  {"vector", coverage::rows, 0, false, kernels::vector},
                  {"cross-entropy", coverage::rows, 0, true, kernels::loss}});

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "egg/backend/backend.hpp"
 #include "egg/portable.hpp"
+#include "egg/runtime/backend.hpp"
 
 namespace egg {
 class corpus;

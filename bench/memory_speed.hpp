@@ -8,9 +8,9 @@
 #include <cstring>
 #include <utility>
 
-#include "egg/backend/parallel.hpp"
 #include "egg/core/aligned_buffer.hpp"
 #include "egg/io/large_buffer.hpp"
+#include "egg/runtime/parallel.hpp"
 
 namespace egg::bench {
 

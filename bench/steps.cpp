@@ -80,12 +80,12 @@ struct model_case {
 
 /// The share of a step's dense multiplies that run in bounded 16-bit sums, over 128 members.
 double bounded_share(model_case model, const detail::kernel_table& kernels) {
-  static bool (*product)(const detail::product_task&) = nullptr;
+  static bool (*product)(const detail::matmul_task&) = nullptr;
   static double multiplies[2];
   product = kernels.product;
   multiplies[0] = multiplies[1] = 0;
   detail::kernel_table counting = kernels;
-  counting.product = [](const detail::product_task& task) {
+  counting.product = [](const detail::matmul_task& task) {
     const bool bounded = product(task);
     multiplies[bounded ? 1 : 0] += static_cast<double>(task.weights->rows * task.weights->cols);
     return bounded;
@@ -103,7 +103,7 @@ ready_case step_case(const model_case& model, const backend& where) {
 ready_case inference_case(const model_case& model, const backend& where) {
   // Evaluation gives each member a stretch, and 64 members fill the widest block.
   const std::size_t bytes =
-      64 * detail::stretches::full_length * static_cast<std::size_t>(where.threads());
+      64 * detail::evaluation_chunks::full_length * static_cast<std::size_t>(where.threads());
   return {[run = model.start(where), text = first_bytes(model.text, bytes)] {
             static_cast<void>(run->evaluate(text));
           },

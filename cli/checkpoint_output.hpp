@@ -21,11 +21,11 @@
 #include "cli/requests.hpp"
 #include "cli/texts.hpp"
 #include "cli/train_setup.hpp"
+#include "egg/distributed/team.hpp"
 #include "egg/io/atomic_file.hpp"
 #include "egg/io/disk_space.hpp"
 #include "egg/io/file_access.hpp"
 #include "egg/io/output_lock.hpp"
-#include "egg/team/team.hpp"
 #include "egg/train/memory.hpp"
 #include "egg/train/team_trainer.hpp"
 
@@ -53,14 +53,14 @@ class checkpoint_output {
       : ranks_(std::move(ranks)),
         run_id_(std::move(run_id)),
         has_default_name_(!request.out && !request.resume),
-        path_(crew().from_leader([&] {
+        path_(session().from_leader([&] {
           return has_default_name_ ? new_name() : request.out.value_or(request.resume.value_or(""));
         })),
         bytes_(checkpoint_bytes(plan)),
         holds_this_run_(request.resume && same_file(path_, *request.resume)),
         access_(detail::file_access::of(request.resume.value_or(path_))),
         lock_(path_, run_id_) {
-    crew().from_leader([&] {
+    session().from_leader([&] {
       refuse_input_as_output("--out", path_, files_read(request, inputs));
       detail::require_writable(path_, bytes_);
       lock_.claim();
@@ -92,7 +92,7 @@ class checkpoint_output {
         // A rank that comes to lead may be on a host that lacks the default folder.
         std::error_code ignored;
         if (has_default_name_) fs::create_directories(path_.parent_path(), ignored);
-        crew().ranks.require_present();
+        session().ranks.require_present();
         lock_.claim();
         save_as(path_, access(), write);
       });
@@ -125,7 +125,7 @@ class checkpoint_output {
 
   /// Replaces the target of `file`, unless the other ranks have gone on without this one.
   void commit(detail::atomic_file& file) const {
-    file.commit([&] { crew().ranks.require_present(); });
+    file.commit([&] { session().ranks.require_present(); });
   }
 
  private:
@@ -160,7 +160,7 @@ class checkpoint_output {
            plan.vocab.stored().size() + header_bytes;
   }
 
-  [[nodiscard]] detail::crew& crew() const { return detail::team_access::of(ranks_); }
+  [[nodiscard]] detail::session& session() const { return detail::team_access::of(ranks_); }
 
   void save_as(const fs::path& target, const std::optional<detail::file_access>& readers,
                const detail::checkpoint_writer& write) const {

@@ -14,9 +14,9 @@ namespace egg::cli {
 class loss_monitor {
  public:
   explicit loss_monitor(const train_options& options)
-      : window_steps_(detail::divide_up(
+      : window_steps_(detail::ceil_div(
             window_tokens,
-            detail::divide_up(options.optimizer.population, options.group) * options.tokens)) {}
+            detail::ceil_div(options.optimizer.population, options.group) * options.tokens)) {}
 
   /// Takes a step's loss. True at most once after each new low.
   bool turns_upward(double bits) {

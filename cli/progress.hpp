@@ -15,8 +15,8 @@
 #include <utility>
 
 #include "cli/stopwatch.hpp"
+#include "egg/distributed/team.hpp"
 #include "egg/io/printable.hpp"
-#include "egg/team/team.hpp"
 
 namespace egg::cli {
 

@@ -12,8 +12,8 @@
 
 #include "cli/requests.hpp"
 #include "cli/texts.hpp"
+#include "egg/distributed/team.hpp"
 #include "egg/io/system.hpp"
-#include "egg/team/team.hpp"
 #include "egg/train/team_trainer.hpp"
 
 namespace egg::cli {
@@ -25,7 +25,7 @@ inline backend open_among(const team& ranks, const backend_request& request) {
     detail::processor_set processors;
     bool wants_gpu;
   };
-  const detail::roster& present = detail::team_access::of(ranks).ranks;
+  const detail::membership& present = detail::team_access::of(ranks).ranks;
   const claim own = {ranks.rank(), detail::allowed_processors(),
                      request.name == "auto" || detail::gpu::names_a_gpu(request.name)};
   int neighbours = 0;
@@ -67,15 +67,15 @@ inline void require_same_request(const train_request& request, const texts& inpu
 /// An object for each rank that is present.
 inline nlohmann::json describe_ranks(const team& ranks, const team_trainer& run,
                                      const backend& where) {
-  detail::crew& crew = detail::team_access::of(ranks);
+  detail::session& session = detail::team_access::of(ranks);
   const nlohmann::json own = {{"rank", ranks.rank()},
-                              {"host", crew.ranks.host_of(ranks.rank())},
+                              {"host", session.ranks.host_of(ranks.rank())},
                               {"backend", where.name()},
                               {"threads", where.threads()},
                               {"members", run.own_part().members},
                               {"bytes_sent_per_step", run.own_part().bytes_sent}};
   nlohmann::json all = nlohmann::json::array();
-  for (const std::string& each : crew.gather(own.dump()))
+  for (const std::string& each : session.gather(own.dump()))
     all.push_back(nlohmann::json::parse(each));
   return all;
 }

@@ -9,12 +9,12 @@
 #include <vector>
 
 #include "cli/report_request.hpp"
-#include "egg/backend/backend.hpp"
+#include "egg/distributed/launcher.hpp"
 #include "egg/portable.hpp"
-#include "egg/team/launcher.hpp"
+#include "egg/runtime/backend.hpp"
+#include "egg/train/evaluation_chunks.hpp"
 #include "egg/train/options.hpp"
 #include "egg/train/sampling.hpp"
-#include "egg/train/stretches.hpp"
 #include "gpu/host/choice.hpp"
 
 namespace egg::cli {

@@ -27,9 +27,9 @@
 #include "cli/texts.hpp"
 #include "cli/train_setup.hpp"
 #include "egg/core/digest.hpp"
+#include "egg/distributed/team.hpp"
 #include "egg/io/atomic_file.hpp"
 #include "egg/io/output_lock.hpp"
-#include "egg/team/team.hpp"
 #include "egg/train/options_json.hpp"
 #include "egg/train/team_trainer.hpp"
 
@@ -55,8 +55,8 @@ class training_log {
   /// Throws if writing the file would fail, or would harm it. Changes nothing in it. `make_run`
   /// gives a trainer at the checkpoint, or else at step 0.
   void prepare(const std::function<team_trainer(bool at_checkpoint)>& make_run) {
-    detail::crew& crew = detail::team_access::of(ranks_);
-    const std::string start = crew.from_leader([&] {
+    detail::session& session = detail::team_access::of(ranks_);
+    const std::string start = session.from_leader([&] {
       if (request_->log) claim();
       const auto earlier = request_->resume ? read() : std::nullopt;
       const auto step =
@@ -72,7 +72,7 @@ class training_log {
         known_.push_back({.step = run.steps(), .training_bits = bits});
       }
     }
-    crew.from_leader([&] {
+    session.from_leader([&] {
       own_contents(request_->resume.has_value(), first_step_);
       return "";
     });

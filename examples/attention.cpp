@@ -24,9 +24,9 @@ int main() try {
   const auto k = qkv.block(0, width, window, width);
   const auto v = qkv.block(0, 2 * width, window, width);
 
-  const egg::rope_table turns(head_size, window);
-  egg::rope(q, turns);
-  egg::rope(k, turns);
+  const egg::rope_table angles(head_size, window);
+  egg::rope(q, angles);
+  egg::rope(k, angles);
 
   std::vector<std::int8_t> whole(window * width);
   egg::attention(q, k, v, {whole.data(), window, width}, {.heads = heads});

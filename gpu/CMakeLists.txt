@@ -1,7 +1,7 @@
 # The GPU back ends. CUDA and HIP each compile one source, which holds the kernels and its own calls.
 # They are run by hand: CMake 3.25 drops nvcc's C++20, and does not find Debian's HIP.
 
-add_library(egg_gpu STATIC EXCLUDE_FROM_ALL host/direct.cpp host/gpu_device.cpp host/soundness.cpp)
+add_library(egg_gpu STATIC EXCLUDE_FROM_ALL host/direct.cpp host/gpu_device.cpp host/self_test.cpp)
 target_include_directories(egg_gpu PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(egg_gpu PUBLIC egg::egg)
 # It only records launches.

@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "egg/arch/cpu.hpp"
-#include "egg/backend/known_answer_floats.hpp"
-#include "egg/backend/known_answer_rows.hpp"
 #include "egg/io/printable.hpp"
-#include "egg/kernels/float_table.hpp"
+#include "egg/ops/float_table.hpp"
 #include "egg/portable.hpp"
+#include "egg/runtime/known_answer_floats.hpp"
+#include "egg/runtime/known_answer_rows.hpp"
 #include "egg_variants.hpp"
 
 namespace egg {
@@ -59,8 +59,8 @@ std::vector<const variant*> usable_variants() {
   return usable;
 }
 
-const variant& first_sound_variant(std::span<const variant* const> variants,
-                                   std::ostream& warnings) {
+const variant& first_passing_variant(std::span<const variant* const> variants,
+                                     std::ostream& warnings) {
   for (const variant* each : variants) {
     try {
       verify(*each);
@@ -74,7 +74,7 @@ const variant& first_sound_variant(std::span<const variant* const> variants,
 
 const variant& find_variant(const std::string& name) {
   const std::vector<const variant*> usable = usable_variants();
-  if (name == "auto") return first_sound_variant(usable, std::cerr);
+  if (name == "auto") return first_passing_variant(usable, std::cerr);
   std::string choices = "auto";
   for (const variant* each : usable) {
     if (name == each->blocks.name) {

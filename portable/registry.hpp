@@ -15,7 +15,7 @@ std::vector<const variant*> usable_variants();
 
 /// The first that passes the known-answer check, or else the reference. Each that fails gets a line
 /// of warning.
-const variant& first_sound_variant(std::span<const variant* const> variants,
-                                   std::ostream& warnings);
+const variant& first_passing_variant(std::span<const variant* const> variants,
+                                     std::ostream& warnings);
 
 }  // namespace egg::detail

@@ -1,11 +1,11 @@
 // Compiled once for each instruction set, with its flags. It holds kernels and one constant table,
 // and nothing that runs before the processor has been checked.
 
-#include "egg/backend/variant.hpp"
+#include "egg/runtime/variant.hpp"
 #include "egg/arch/native.hpp"
-#include "egg/backend/simd_table.hpp"
-#include "egg/kernels/float_table.hpp"
-#include "egg/kernels/row_table.hpp"
+#include "egg/ops/float_table.hpp"
+#include "egg/ops/row_table.hpp"
+#include "egg/runtime/simd_table.hpp"
 
 namespace egg::detail::variants {
 

@@ -15,10 +15,10 @@ endif()
 egg_add_program(egg-kernel-tests NATIVE SOURCES kernels/*.cpp LIBRARIES egg_test_main egg::portable)
 # These are the same code on any processor, and slow to build and to emulate.
 if(NOT CMAKE_CROSSCOMPILING)
-  set(host_only gpu/*.cpp team/*.cpp)
+  set(host_only gpu/*.cpp distributed/*.cpp)
 endif()
 egg_add_program(egg-tests BRIEF
-  SOURCES core/*.cpp backend/*.cpp es/*.cpp models/*.cpp io/*.cpp train/*.cpp ${host_only}
+  SOURCES core/*.cpp runtime/*.cpp es/*.cpp models/*.cpp io/*.cpp train/*.cpp ${host_only}
   LIBRARIES egg_test_main egg_executor $<TARGET_NAME_IF_EXISTS:egg_msl_executor> egg_built_gpus egg::gpt2)
 target_compile_definitions(egg-tests PRIVATE EGG_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data"
   $<$<BOOL:${CMAKE_CROSSCOMPILING}>:EGG_TESTS_ARE_EMULATED>)

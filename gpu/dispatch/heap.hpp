@@ -15,7 +15,7 @@ namespace egg::detail::gpu {
 class heap {
  public:
   explicit heap(shader_device& owner) : device_(&owner), facts_(owner.facts()) {
-    facts_.shared_buffer = smaller(facts_.shared_buffer, facts_.largest_buffer);
+    facts_.shared_buffer = min(facts_.shared_buffer, facts_.largest_buffer);
   }
 
   [[nodiscard]] std::size_t free_bytes() const { return facts_.memory - held_; }

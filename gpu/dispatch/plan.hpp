@@ -54,9 +54,9 @@ inline dispatch_plan plan_dispatches(std::span<const launch> launches, dispatch_
     const launch& each = launches[task];
     const u64 of_group = work_of_group(each);
     const auto most =
-        static_cast<u32>(smaller<u64>(limits.groups, larger<u64>(limits.work / of_group, 1)));
+        static_cast<u32>(min<u64>(limits.groups, max<u64>(limits.work / of_group, 1)));
     for (u32 first = 0, end = groups_of(each); first < end;) {
-      const u32 groups = smaller(most, end - first);
+      const u32 groups = min(most, end - first);
       const u64 added = overhead + groups * of_group;
       if (plan.submissions.empty() || work + added > limits.work) {
         plan.submissions.emplace_back();

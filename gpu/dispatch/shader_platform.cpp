@@ -37,13 +37,13 @@ struct shader_platform::context {
                                            {std::bit_cast<const std::int8_t*>(from), 0},
                                            1,
                                            bytes},
-                                 divide_up(bytes, unit));
+                                 ceil_div(bytes, unit));
     record({&one, 1})->replay();
   }
 
   void upload(u64 to, const std::byte* from, std::size_t bytes) const {
     for (std::size_t done = 0; done < bytes; done += staging_bytes) {
-      const std::size_t piece = smaller(staging_bytes, bytes - done);
+      const std::size_t piece = min(staging_bytes, bytes - done);
       std::memcpy(staging->mapped, from + done, piece);
       copy(to + done, staging->address, piece);
     }
@@ -51,7 +51,7 @@ struct shader_platform::context {
 
   void download(std::byte* to, u64 from, std::size_t bytes) const {
     for (std::size_t done = 0; done < bytes; done += staging_bytes) {
-      const std::size_t piece = smaller(staging_bytes, bytes - done);
+      const std::size_t piece = min(staging_bytes, bytes - done);
       copy(staging->address, from + done, piece);
       std::memcpy(to + done, staging->mapped, piece);
     }
@@ -115,7 +115,7 @@ class shader_platform::stream final : public runtime {
     auto made = std::make_unique<recording>(shared_);
     const std::scoped_lock guard(shared_->turn);
     while (!launches.empty()) {
-      const std::size_t count = smaller(dispatch_plan::most_launches, launches.size());
+      const std::size_t count = min(dispatch_plan::most_launches, launches.size());
       made->parts.push_back(shared_->record(launches.first(count)));
       launches = launches.subspan(count);
     }

@@ -60,15 +60,15 @@ bool is_one_of(const launch& given) {
 
 /// The side of a product's tile. The small one reads its operands twice as often, so it is only for
 /// where the large one would be at least half empty.
-constexpr u32 tile_for(const product_task& task) {
+constexpr u32 tile_for(const matmul_task& task) {
   constexpr u32 small = tile_size / 2;
-  return smaller(task.rows, task.cols) <= small ? small : tile_size;
+  return min(task.rows, task.cols) <= small ? small : tile_size;
 }
 
 /// A launch counts a product's groups in large tiles.
 inline u32 groups_of(const launch& given) {
-  if (!is_one_of<product_with<atom_kind::dot>>(given)) return given.groups;
-  const auto task = task_of<product_task>(given);
+  if (!is_one_of<matmul_with<atom_kind::dot>>(given)) return given.groups;
+  const auto task = task_of<matmul_task>(given);
   return static_cast<u32>(tiles_of(task, tile_for(task)));
 }
 
@@ -97,11 +97,11 @@ inline shader_variant shader_for(const launch& given) {
     all[all_tasks::index_of<project_task>()] = {"project"};
     all[all_tasks::index_of<sample_task>()] = {"sample"};
     all[all_tasks::index_of<input_mean_task>()] = {"input_mean"};
-    all[all_tasks::index_of<ballot_task>()] = {"ballot"};
-    all[all_tasks::index_of<vector_vote_task>()] = {"vector_vote"};
-    all[all_tasks::index_of<row_vote_task>()] = {"row_vote"};
-    all[all_tasks::index_of<move_task>()] = {"move"};
-    all[all_tasks::index_of<deal_task>()] = {"deal"};
+    all[all_tasks::index_of<stage_task>()] = {"ballot"};
+    all[all_tasks::index_of<vector_gradient_task>()] = {"vector_vote"};
+    all[all_tasks::index_of<row_gradient_task>()] = {"row_vote"};
+    all[all_tasks::index_of<apply_task>()] = {"move"};
+    all[all_tasks::index_of<load_task>()] = {"deal"};
     all[all_tasks::index_of<total_task>()] = {"total"};
     all[all_tasks::index_of<mean_task>()] = {"mean"};
     all[all_tasks::index_of<shape_task>()] = {"shape"};
@@ -109,8 +109,8 @@ inline shader_variant shader_for(const launch& given) {
     all[all_tasks::index_of<rank_task>()] = {"rank"};
     return all;
   }();
-  if (is_one_of<product_with<atom_kind::dot>>(given)) {
-    const auto task = task_of<product_task>(given);
+  if (is_one_of<matmul_with<atom_kind::dot>>(given)) {
+    const auto task = task_of<matmul_task>(given);
     return {"product", tile_for(task) + static_cast<u32>(task.output)};
   }
   require(!by_kernel.at(given.kernel).name.empty(), "no shader does this operation");
@@ -122,21 +122,21 @@ inline shader_variant shader_for(const launch& given) {
 inline u64 work_of_group(const launch& given) {
   constexpr u64 of_unit = 128 * unit;
   u64 of_thread = 0;
-  if (is_one_of<product_with<atom_kind::dot>>(given)) {
-    const auto task = task_of<product_task>(given);
+  if (is_one_of<matmul_with<atom_kind::dot>>(given)) {
+    const auto task = task_of<matmul_task>(given);
     // A thread has 64 sums, or 16 that cost twice as much.
-    of_thread = u64{smaller(task.split_depth, task.depth)} * (tile_for(task) / 2 + 16 * task.rank);
+    of_thread = u64{min(task.split_depth, task.depth)} * (tile_for(task) / 2 + 16 * task.rank);
   } else if (is_one_of<attend_in_parts<8>, attend_in_parts<16>, attend_in_parts<64>>(given)) {
     const auto task = task_of<attend_task>(given);
     of_thread = u64{task.first + task.count} * task.cache.size * 16;
   } else if (is_one_of<project_task>(given)) {
     const auto task = task_of<project_task>(given);
-    of_thread = u64{task.positions} * task.rank * divide_up(task.cols, 16 * unit) * 4 * of_unit;
+    of_thread = u64{task.positions} * task.rank * ceil_div(task.cols, 16 * unit) * 4 * of_unit;
   } else if (is_one_of<normalize_task, rescale_task, softmax_task<std::int8_t>,
                        softmax_task<std::int16_t>>(given)) {
-    of_thread = divide_up(task_of<row_shape>(given).features, 16 * unit) * 4 * of_unit;
-  } else if (is_one_of<row_vote_task>(given)) {
-    of_thread = (16 + task_of<row_vote_task>(given).end / 16) * of_unit;
+    of_thread = ceil_div(task_of<row_shape>(given).features, 16 * unit) * 4 * of_unit;
+  } else if (is_one_of<row_gradient_task>(given)) {
+    of_thread = (16 + task_of<row_gradient_task>(given).end / 16) * of_unit;
   }
   return group_threads * (of_unit + of_thread);
 }

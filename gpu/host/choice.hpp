@@ -66,7 +66,7 @@ struct backend_choice {
       require_in_range("device", number, 0, each->device_count() - 1);
       try {
         each->select(number);
-        return make_backend(*each, number, sound_atom(*each, number, warnings));
+        return make_backend(*each, number, tested_atom(*each, number, warnings));
       } catch (const error& refusal) {
         if (name != "auto" || device) throw;
         warnings << "egg: warning: " << refusal.what() << '\n';

@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "egg/kernels/layernorm.hpp"
+#include "egg/ops/layernorm.hpp"
 #include "gpu/host/gpu_device.hpp"
 #include "gpu/host/launches.hpp"
 
@@ -21,7 +21,7 @@ atom_kind remembered_atom(const platform& toolkit, int device) {
   static std::map<std::pair<const platform*, int>, atom_kind> known;
   const std::scoped_lock guard(lock);
   const std::pair key(&toolkit, device);
-  if (!known.contains(key)) known.emplace(key, sound_atom(toolkit, device, std::cerr));
+  if (!known.contains(key)) known.emplace(key, tested_atom(toolkit, device, std::cerr));
   return known.at(key);
 }
 
@@ -46,18 +46,18 @@ rows_in vector_rows(const char* what, gpu_stream::input vector, gpu_stream::inpu
   return {aligned_rows(what, vector).data, vector.rows() == 1 ? 0 : vector.stride()};
 }
 
-product_task checked_product(gpu_stream::input x, gpu_stream::input w,
-                             const gpu_perturbation* given) {
+matmul_task checked_product(gpu_stream::input x, gpu_stream::input w,
+                            const gpu_perturbation* given) {
   require_shape("gemm: x", x, x.rows(), w.cols());
   require(w.cols() >= 1 && w.cols() <= (given != nullptr ? max_perturbed_depth : max_depth),
           "gemm: the depth must be 1 to 131071, or to 65535 with noise, for a sum to fit 32 bits");
   require(w.rows() % unit == 0,
           "gemm: on a GPU, the weights must have a multiple of 16 rows: pad them");
-  product_task task = plain_product(aligned_rows("gemm: x", x), aligned_rows("gemm: w", w),
-                                    x.rows(), w.rows(), w.cols());
+  matmul_task task = plain_matmul(aligned_rows("gemm: x", x), aligned_rows("gemm: w", w), x.rows(),
+                                  w.rows(), w.cols());
   if (given == nullptr) return task;
   const perturbation& noise = given->noise;
-  require_valid(noise, given->paired ? divide_up(x.rows(), 2) : x.rows(), w.rows(), w.cols());
+  require_valid(noise, given->paired ? ceil_div(x.rows(), 2) : x.rows(), w.rows(), w.cols());
   task.a = aligned_rows("gemm: a", noise.a);
   task.b = aligned_rows("gemm: b", noise.b);
   task.rank = narrow(noise.rank);
@@ -71,7 +71,7 @@ launch look_up(gpu_stream::input table, const u32* tokens, const gpu_perturbatio
                gpu_stream::output out) {
   const perturbation& noise = given.noise;
   const std::size_t a_size = tokens != nullptr ? table.rows() : table.cols();
-  require_valid(noise, given.paired ? divide_up(out.rows(), 2) : out.rows(), a_size, table.cols());
+  require_valid(noise, given.paired ? ceil_div(out.rows(), 2) : out.rows(), a_size, table.cols());
   return launch_of(look_up_task{aligned_rows("the table or vector", table),
                                 tokens,
                                 {noise.a.data(), noise.a.stride()},
@@ -91,15 +91,15 @@ void start(const direct_stream& to, const launch& work) {
   if (work.groups > 0) to.stream->run({&work, 1});
 }
 
-void multiply(const direct_stream& on, product_task task, matrix_view<std::int32_t> y) {
+void multiply(const direct_stream& on, matmul_task task, matrix_view<std::int32_t> y) {
   require_shape("gemm: y", y, task.rows, task.cols);
-  task.output = product_output::sums;
+  task.output = matmul_output::sums;
   task.out = aligned_rows("gemm: y", y).data;
   task.out_stride = y.stride();
-  start(on, product_launch(on.atom, task));
+  start(on, matmul_launch(on.atom, task));
 }
 
-product_task requantized(product_task task, const requantize& rule) {
+matmul_task requantized(matmul_task task, const requantize& rule) {
   require_valid(rule, task.rows, task.cols);
   task.out = aligned_rows("requantize: out", rule.out).data;
   task.out_stride = rule.out.stride();
@@ -109,8 +109,8 @@ product_task requantized(product_task task, const requantize& rule) {
   return task;
 }
 
-void multiply(const direct_stream& on, const product_task& task, const requantize& rule) {
-  start(on, product_launch(on.atom, requantized(task, rule)));
+void multiply(const direct_stream& on, const matmul_task& task, const requantize& rule) {
+  start(on, matmul_launch(on.atom, requantized(task, rule)));
 }
 
 }  // namespace
@@ -200,19 +200,19 @@ void gpu_stream::gru_step(input x, const gru_cell<gpu_weights>& cell, output sta
         {.out = out, .shift = cell.shift, .multiplier = cell.multiplier});
   };
   const auto recurrent = [&](input in, const gpu_weights& weights, input bias, output out) {
-    gpu::product_task task = product(in, weights, out);
+    gpu::matmul_task task = product(in, weights, out);
     task.addend = out.data();
     task.bias = vector_rows("gru_step: a bias", bias, state);
     task.state = state.data();
     return task;
   };
-  gpu::product_task gate = recurrent(state, cell.forget_state, cell.forget_bias, part(0));
+  gpu::matmul_task gate = recurrent(state, cell.forget_state, cell.forget_bias, part(0));
   gate.gated = part(2).data();
-  gpu::product_task blend = recurrent(part(2), cell.candidate_state, cell.candidate_bias, part(1));
+  gpu::matmul_task blend = recurrent(part(2), cell.candidate_state, cell.candidate_bias, part(1));
   blend.forget = part(0).data();
-  for (const gpu::product_task& each : {product(x, cell.forget_input, part(0)),
-                                        product(x, cell.candidate_input, part(1)), gate, blend}) {
-    start(*stream_, product_launch(stream_->atom, each));
+  for (const gpu::matmul_task& each : {product(x, cell.forget_input, part(0)),
+                                       product(x, cell.candidate_input, part(1)), gate, blend}) {
+    start(*stream_, matmul_launch(stream_->atom, each));
   }
 }
 
@@ -234,15 +234,15 @@ void gpu_stream::rescale(matrix_view<const std::int16_t> x, output out, int peak
                             team_threads(shape)));
 }
 
-void gpu_stream::rope(output x, matrix_view<const std::int16_t> turns) const {
-  require_head_size(turns.cols());
-  require(x.cols() % turns.cols() == 0, "rope: the head size must divide the width");
-  require(turns.rows() == x.rows() && turns.stride() == turns.cols(),
+void gpu_stream::rope(output x, matrix_view<const std::int16_t> angles) const {
+  require_head_size(angles.cols());
+  require(x.cols() % angles.cols() == 0, "rope: the head size must divide the width");
+  require(angles.rows() == x.rows() && angles.stride() == angles.cols(),
           "rope: give one row of turns for each row of x, end to end");
   const row_shape shape = shape_of(x.rows(), 1, x.cols());
   start(*stream_,
         launch_of(rope_task{shape, aligned_rows("rope: x", x),
-                            aligned_rows("rope: turns", turns, head_unit).data, turns.cols()},
+                            aligned_rows("rope: turns", angles, head_unit).data, angles.cols()},
                   unit_threads(shape)));
 }
 

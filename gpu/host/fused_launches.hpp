@@ -18,7 +18,7 @@ constexpr bool is_fused_width(std::size_t width) {
 
 /// The projected estimator reads a product's inputs, which a fused kernel never stores.
 inline bool needs_its_inputs(const tensor& matrix) {
-  return has_credit(matrix.info.credit, credit_kind::inputs);
+  return has_source(matrix.info.source, gradient_source::inputs);
 }
 
 /// Each `add_` queues its part and returns true, or queues nothing.
@@ -99,7 +99,7 @@ class fused_launches {
     }
     if (!noise_->is_on()) return true;
     const noise_spec& spec = noise_->spec(id);
-    if (spec.rank != 1 || matrix.info.credit != credit_kind::noise) return false;
+    if (spec.rank != 1 || matrix.info.source != gradient_source::noise) return false;
     const auto inputs = static_cast<std::int64_t>(cols) * int8_limit;
     const std::int64_t element = noise_limit(spec.kind);
     const std::int64_t unshifted = spec.multiplier * inputs * element * element;
@@ -133,12 +133,12 @@ class fused_launches {
   /// make its own noise. A share is even, for the two warpgroups.
   [[nodiscard]] u32 share_of(stream_run x) const {
     const auto parts =
-        larger<std::size_t>(shared_->work.multiprocessors() / (members_ / panel_size), 1);
-    return narrow(round_up(divide_up(x.positions, parts), 2));
+        max<std::size_t>(shared_->work.multiprocessors() / (members_ / panel_size), 1);
+    return narrow(round_up(ceil_div(x.positions, parts), 2));
   }
 
   [[nodiscard]] std::size_t groups_for(stream_run x, u32 share) const {
-    return members_ / panel_size * divide_up(x.positions, share);
+    return members_ / panel_size * ceil_div(x.positions, share);
   }
 
   void pack(parameter_id id, std::size_t offset, std::size_t row_step, std::size_t col_step) {

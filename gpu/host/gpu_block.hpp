@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "egg/backend/block_checks.hpp"
+#include "egg/runtime/block_checks.hpp"
 #include "gpu/host/fused_launches.hpp"
 #include "gpu/host/members.hpp"
 
@@ -124,7 +124,7 @@ class gpu_block final : public block {
   }
 
   void product(activations out, activations in, parameter_id weights,
-               const product_options& options) override {
+               const matmul_options& options) override {
     const auto guard = work_->lock();
     const tensor& matrix = shared_->tensors[weights.index];
     const std::size_t first = options.first_row;
@@ -133,8 +133,8 @@ class gpu_block final : public block {
     require_matrix_rows(first, cols, matrix.info.rows);
     if (first == 0) observe(weights, in);
 
-    product_task task = plain_product(input(in), {matrix.weights() + first * depth, depth},
-                                      in.positions * members_, cols, depth);
+    matmul_task task = plain_matmul(input(in), {matrix.weights() + first * depth, depth},
+                                    in.positions * members_, cols, depth);
     task.members = narrow(members_);
     if (noise_.is_on()) {
       const noise_spec& spec = noise_.spec(weights);
@@ -157,7 +157,7 @@ class gpu_block final : public block {
       task.residual = bytes(blend->residual).data;
       task.forget = bytes(blend->forget).data;
     }
-    task.output = options.keep_int16 ? product_output::words : product_output::bytes;
+    task.output = options.keep_int16 ? matmul_output::words : matmul_output::bytes;
     task.out = options.keep_int16 ? static_cast<void*>(words(out)) : output(out).data;
     task.out_stride = cols;
     work_->multiply(task);
@@ -182,13 +182,13 @@ class gpu_block final : public block {
                team_threads(runs));
   }
 
-  void rope(activations qkv, const rope_table& turns, std::size_t first) override {
+  void rope(activations qkv, const rope_table& angles, std::size_t first) override {
     const auto guard = work_->lock();
-    const std::span all(turns.at(first).data(),
-                        std::to_address(turns.at(first + qkv.positions - 1).end()));
-    const row_shape turned = shape_of(shape(qkv).rows, members_, features(qkv) / 3 * 2);
-    work_->add(rope_task{turned, bytes(qkv), turns_.assign(*work_, all), turns.head_size()},
-               unit_threads(turned));
+    const std::span all(angles.at(first).data(),
+                        std::to_address(angles.at(first + qkv.positions - 1).end()));
+    const row_shape rotated = shape_of(shape(qkv).rows, members_, features(qkv) / 3 * 2);
+    work_->add(rope_task{rotated, bytes(qkv), rope_table_.assign(*work_, all), angles.head_size()},
+               unit_threads(rotated));
   }
 
   void attend(activations out, activations qkv, kv_cache cache, std::size_t first,
@@ -219,7 +219,7 @@ class gpu_block final : public block {
   void cross_entropy(activations logits, const class_range& classes, token_rows targets) override {
     const auto guard = work_->lock();
     const auto add_losses = [&]<class Logit>(const Logit* values) {
-      const std::size_t terms = divide_up(classes.total, class_slice) * shape(logits).rows;
+      const std::size_t terms = ceil_div(classes.total, class_slice) * shape(logits).rows;
       work_->add(softmax_task<Logit>{shape(logits),
                                      {values, features(logits)},
                                      classes,
@@ -271,15 +271,15 @@ class gpu_block final : public block {
     observer_.see_inputs(weights, input(in), in.positions);
   }
 
-  void vote(std::span<const std::int8_t> fitness) override {
+  void accumulate(std::span<const std::int8_t> fitness) override {
     const auto guard = work_->lock();
-    vote_on_device(fitness_.assign(*work_, fitness), fitness.size());
+    accumulate_on_device(fitness_.assign(*work_, fitness), fitness.size());
   }
 
   // For a residence, which keeps on the device what the calls above take from the host.
 
-  void vote_on_device(const std::int8_t* fitness, std::size_t pairs) {
-    observer_.vote(fitness, pairs);
+  void accumulate_on_device(const std::int8_t* fitness, std::size_t pairs) {
+    observer_.accumulate(fitness, pairs);
   }
   [[nodiscard]] const std::int64_t* losses_on_device() const { return losses_.data(); }
   [[nodiscard]] u32* data(token_rows handle) const {
@@ -360,7 +360,7 @@ class gpu_block final : public block {
   array<std::int64_t> losses_;
   std::vector<std::int64_t> read_losses_;
   array<slice_terms> slices_;
-  array<std::int16_t> turns_;
+  array<std::int16_t> rope_table_;
   array<u32> factors_;
   array<std::int8_t> fitness_;
 };

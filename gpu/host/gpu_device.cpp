@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "egg/core/aligned_buffer.hpp"
+#include "gpu/host/gpu_batch_store.hpp"
 #include "gpu/host/gpu_block.hpp"
-#include "gpu/host/gpu_residence.hpp"
 
 namespace egg::detail::gpu {
 namespace {
@@ -63,10 +63,10 @@ class gpu_device final : public device {
     const auto guard = work_->lock();
     std::size_t room = work_->free_bytes();
     for (const tensor& each : shared_->tensors) {
-      room -= smaller(room,
-                      (each.info.rows * each.info.cols - each.votes.size()) * sizeof(std::int64_t));
+      room -= min(room,
+                  (each.info.rows * each.info.cols - each.gradient.size()) * sizeof(std::int64_t));
     }
-    room = smaller(room / 2, work_->largest_allocation());
+    room = min(room / 2, work_->largest_allocation());
     return std::make_unique<gpu_block>(shared_, shape_for(request, room));
   }
 
@@ -74,10 +74,10 @@ class gpu_device final : public device {
       const residence_plan& plan, const resident_text& text) const override {
     const auto guard = work_->lock();
     // A device that cannot hold the votes says so now, and not at the end of the first step.
-    for (tensor& each : shared_->tensors) shared_->votes_of(each);
-    const std::size_t room = smaller(work_->free_bytes() / 2, work_->largest_allocation());
-    if (gpu_residence::bytes_for(plan, text) > room) return nullptr;
-    return std::make_shared<gpu_residence>(shared_, plan, text);
+    for (tensor& each : shared_->tensors) shared_->gradient_of(each);
+    const std::size_t room = min(work_->free_bytes() / 2, work_->largest_allocation());
+    if (gpu_batch_store::bytes_for(plan, text) > room) return nullptr;
+    return std::make_shared<gpu_batch_store>(shared_, plan, text);
   }
 
   /// This noise is for the host, which makes it sooner than it could fetch it.
@@ -87,17 +87,18 @@ class gpu_device final : public device {
   }
 
   void update(std::span<const parameter_update> updates, std::span<const std::int8_t> fitness,
-              vote_pool pool) override {
+              gradient_sums pool) override {
     const auto guard = work_->lock();
     shared_->update(updates, fitness_.assign(*work_, fitness), fitness.size(), pool);
     work_->flush();
   }
 
-  void take_votes(std::span<const parameter_update> updates, std::span<const std::int8_t> fitness,
-                  std::uint64_t first_pair, vote_pool pool) override {
+  void take_gradient(std::span<const parameter_update> updates,
+                     std::span<const std::int8_t> fitness, std::uint64_t first_pair,
+                     gradient_sums pool) override {
     const auto guard = work_->lock();
-    shared_->take_votes(updates, fitness_.assign(*work_, fitness), {first_pair, fitness.size()},
-                        pool);
+    shared_->take_gradient(updates, fitness_.assign(*work_, fitness), {first_pair, fitness.size()},
+                           pool);
   }
 
  private:
@@ -109,8 +110,8 @@ class gpu_device final : public device {
 
   /// The size of the fewest equal shares of `total` that are within `most`; at least one.
   static std::size_t even_share(std::size_t total, std::size_t most) {
-    total = larger<std::size_t>(total, 1);
-    return divide_up(total, divide_up(total, larger<std::size_t>(most, 1)));
+    total = max<std::size_t>(total, 1);
+    return ceil_div(total, ceil_div(total, max<std::size_t>(most, 1)));
   }
 
   [[nodiscard]] block_shape shape_for(const block_request& request, std::size_t room) const {
@@ -119,19 +120,19 @@ class gpu_device final : public device {
     // A fused kernel makes its noise once for a run, so long runs come before many members.
     const std::size_t fused =
         fuses ? even_share(request.positions,
-                           smaller(longest_fused_run, room / (2 * tile_size * request.fused_width)))
+                           min(longest_fused_run, room / (2 * tile_size * request.fused_width)))
               : 0;
     const std::size_t member_bytes = request.member_bytes + fused * request.fused_width;
-    const auto position_bytes = larger<std::size_t>(request.position_bytes, 1);
+    const auto position_bytes = max<std::size_t>(request.position_bytes, 1);
     const std::size_t most =
-        fuses ? smaller(limits_.fused_members, limits_.fused_rows / fused) : limits_.members;
+        fuses ? min(limits_.fused_members, limits_.fused_rows / fused) : limits_.members;
     const std::size_t members =
-        tile_size * even_share(divide_up(request.members, tile_size),
-                               smaller(most, room / (member_bytes + position_bytes)) / tile_size);
-    const std::size_t spare = room / members - smaller(room / members, member_bytes);
+        tile_size * even_share(ceil_div(request.members, tile_size),
+                               min(most, room / (member_bytes + position_bytes)) / tile_size);
+    const std::size_t spare = room / members - min(room / members, member_bytes);
     const std::size_t together =
-        even_share(request.positions, smaller(limits_.rows / members, spare / position_bytes));
-    return {members, together, larger(fused, together), may_fuse_};
+        even_share(request.positions, min(limits_.rows / members, spare / position_bytes));
+    return {members, together, max(fused, together), may_fuse_};
   }
 
   /// Making the noise takes about as long as two positions.

@@ -5,7 +5,7 @@
 #include <memory>
 #include <ostream>
 
-#include "egg/backend/backend.hpp"
+#include "egg/runtime/backend.hpp"
 #include "gpu/host/runtime.hpp"
 
 namespace egg::detail::gpu {
@@ -29,7 +29,7 @@ const char* name_of(atom_kind atom);
 
 /// The best atom that passes the known-answer check. Each that fails gets a line of warning, and
 /// the last one's failure is thrown.
-atom_kind sound_atom(const platform& toolkit, int device, std::ostream& warnings);
+atom_kind tested_atom(const platform& toolkit, int device, std::ostream& warnings);
 
 /// The platform must outlive it.
 backend make_backend(const platform& toolkit, int device, atom_kind atom, block_limits limits = {});

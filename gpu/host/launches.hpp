@@ -16,35 +16,35 @@ inline row_shape shape_of(std::size_t rows, std::size_t members, std::size_t fea
 }
 
 inline u64 unit_threads(const row_shape& shape) {
-  return shape.rows * divide_up(shape.features, unit);
+  return shape.rows * ceil_div(shape.features, unit);
 }
 inline u64 team_threads(const row_shape& shape) { return shape.rows * lanes_for(shape.features); }
 
 /// x wᵀ, as one position.
-inline product_task plain_product(rows_in x, rows_in w, std::size_t rows, std::size_t cols,
-                                  std::size_t depth) {
+inline matmul_task plain_matmul(rows_in x, rows_in w, std::size_t rows, std::size_t cols,
+                                std::size_t depth) {
   return {.x = x,
           .w = w,
           .rows = narrow(rows),
           .cols = narrow(cols),
           .depth = narrow(depth),
-          .members = narrow(divide_up(rows, std::size_t{tile_size})) * tile_size,
+          .members = narrow(ceil_div(rows, std::size_t{tile_size})) * tile_size,
           .split_depth = narrow(depth)};
 }
 
-inline void set_activation(product_task& task, activation function) {
+inline void set_activation(matmul_task& task, activation function) {
   task.floor = activation_floor(function);
   task.gelu = function == activation::gelu ? 1 : 0;
 }
 
-inline u64 tiles_of(const product_task& task, u32 side) {
-  return divide_up(task.rows, side) * divide_up(task.cols, side) *
-         divide_up(task.depth, task.split_depth);
+inline u64 tiles_of(const matmul_task& task, u32 side) {
+  return ceil_div(task.rows, side) * ceil_div(task.cols, side) *
+         ceil_div(task.depth, task.split_depth);
 }
 
-inline launch product_launch(atom_kind atom, const product_task& task) {
+inline launch matmul_launch(atom_kind atom, const matmul_task& task) {
   launch made =
-      launch_of(product_with<atom_kind::dot>{task}, tiles_of(task, tile_size) * group_threads);
+      launch_of(matmul_with<atom_kind::dot>{task}, tiles_of(task, tile_size) * group_threads);
   made.kernel = static_cast<u32>(atom);
   return made;
 }

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "egg/backend/block_checks.hpp"
 #include "egg/reference/projection.hpp"
+#include "egg/runtime/block_checks.hpp"
 #include "gpu/host/parameters.hpp"
 
 namespace egg::detail::gpu {
@@ -96,13 +96,13 @@ class block_observer {
   }
 
   void see_rows(parameter_id id, const u32* tokens, std::size_t positions) {
-    if (!wants(id, credit_kind::rows)) return;
+    if (!wants(id, gradient_source::rows)) return;
     queue& work = shared_->work;
     record& seen = records_[id.index];
     const std::size_t before = 2 * pairs_ * seen.look_ups;
     const std::size_t added = 2 * pairs_ * positions;
     if (before + added > seen.tokens.size()) {
-      array<u32> longer(work, larger(2 * before, before + added));
+      array<u32> longer(work, max(2 * before, before + added));
       work.copy<u32>(longer.data(), seen.tokens.data(), before);
       seen.tokens = std::move(longer);
     }
@@ -111,16 +111,16 @@ class block_observer {
   }
 
   void see_inputs(parameter_id id, rows_in in, std::size_t positions) {
-    if (!wants(id, credit_kind::inputs)) return;
+    if (!wants(id, gradient_source::inputs)) return;
     queue& work = shared_->work;
     record& seen = records_[id.index];
     const tensor& matrix = shared_->tensors[id.index];
     const std::size_t stride = round_up(matrix.info.cols, unit);
     const std::size_t rank = noise_->spec(id).rank;
     const auto together =
-        larger<std::size_t>(projections_together / (rank * divide_up(stride, 16 * unit)), 1);
+        max<std::size_t>(projections_together / (rank * ceil_div(stride, 16 * unit)), 1);
     for (std::size_t done = 0; done < positions; done += together) {
-      const std::size_t count = smaller(together, positions - done);
+      const std::size_t count = min(together, positions - done);
       const bool is_sampled =
           seen.inputs == 0 && noise_->source(id).first_pair < reference::sampled_pairs;
       work.add(
@@ -142,29 +142,30 @@ class block_observer {
   }
 
   /// `fitness` is on the device.
-  void vote(const std::int8_t* fitness, std::size_t pairs) {
+  void accumulate(const std::int8_t* fitness, std::size_t pairs) {
     for (std::size_t i = 0; i < records_.size(); ++i) {
       const record& seen = records_[i];
-      tensor& voted = shared_->tensors[i];
+      tensor& target = shared_->tensors[i];
       const noise_source source = noise_->source({i});
-      const int weight = voted.info.credit == credit_kind::both ? tied_row_weight : 1;
+      const int weight = target.info.source == gradient_source::both ? tied_row_weight : 1;
       for (std::size_t first = 0; first < seen.look_ups; first += look_ups_together) {
-        const std::size_t end = smaller(first + look_ups_together, seen.look_ups);
-        shared_->work.add(
-            row_vote_task{source, seen.tokens.data(), fitness, shared_->votes_of(voted),
-                          narrow(first), narrow(end), narrow(2 * pairs_), narrow(pairs), weight},
-            (end - first) * 2 * pairs * unit);
+        const std::size_t end = min(first + look_ups_together, seen.look_ups);
+        shared_->work.add(row_gradient_task{source, seen.tokens.data(), fitness,
+                                            shared_->gradient_of(target), narrow(first),
+                                            narrow(end), narrow(2 * pairs_), narrow(pairs), weight},
+                          (end - first) * 2 * pairs * unit);
       }
       if (seen.inputs == 0) continue;
-      shared_->cast_votes(voted, {source, noise_->spec({i}).rank, pairs, fitness, seen.sums.data(),
-                                  reference::credit_scale(seen.inputs, voted.info.cols)});
+      shared_->add_gradient(target,
+                            {source, noise_->spec({i}).rank, pairs, fitness, seen.sums.data(),
+                             reference::projection_scale(seen.inputs, target.info.cols)});
       if (source.first_pair >= reference::sampled_pairs) continue;
-      const u32 sampled = narrow(smaller<u64>(pairs, reference::sampled_pairs - source.first_pair));
-      shared_->work.add(
-          sample_task{seen.sample.data(), voted.input_sums.reserve(shared_->work, voted.info.cols),
-                      sampled, narrow(voted.info.cols)},
-          voted.info.cols);
-      voted.inputs += sampled;
+      const u32 sampled = narrow(min<u64>(pairs, reference::sampled_pairs - source.first_pair));
+      shared_->work.add(sample_task{seen.sample.data(),
+                                    target.input_sums.reserve(shared_->work, target.info.cols),
+                                    sampled, narrow(target.info.cols)},
+                        target.info.cols);
+      target.inputs += sampled;
     }
   }
 
@@ -183,8 +184,8 @@ class block_observer {
     std::size_t look_ups = 0;
   };
 
-  [[nodiscard]] bool wants(parameter_id id, credit_kind use) const {
-    return noise_->is_on() && is_credited(shared_->tensors[id.index].info.credit, use);
+  [[nodiscard]] bool wants(parameter_id id, gradient_source use) const {
+    return noise_->is_on() && is_observed(shared_->tensors[id.index].info.source, use);
   }
 
   parameters* shared_;

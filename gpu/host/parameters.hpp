@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "egg/backend/device.hpp"
+#include "egg/runtime/device.hpp"
 #include "gpu/host/queue.hpp"
 
 namespace egg::detail::gpu {
@@ -19,7 +19,7 @@ namespace egg::detail::gpu {
 struct tensor {
   tensor_info info;
   std::array<array<std::byte>, all_slots.size()> slots{};
-  array<std::int64_t> votes{};  ///< empty until a run or a vote needs them
+  array<std::int64_t> gradient{};  ///< empty until a run or a vote needs them
   array<std::int32_t> input_sums{};
   u32 inputs = 0;  ///< in those sums
 
@@ -31,13 +31,13 @@ struct tensor {
 };
 
 /// Some consecutive pairs, as they vote on one parameter.
-struct voters {
+struct weighted_pairs {
   noise_source source;
   std::size_t rank;
   std::size_t pairs;
   const std::int8_t* fitness;
   const std::int16_t* projections = nullptr;  ///< b̃, for the projected estimator
-  std::int16_t credit_scale = 0;
+  std::int16_t projection_scale = 0;
 };
 
 /// Shared by a device and its blocks, any of which may be the last to go.
@@ -49,37 +49,37 @@ class parameters {
   std::deque<tensor> tensors;
   std::uint64_t updates_made = 0;
 
-  std::int64_t* votes_of(tensor& voted) {
-    return voted.votes.reserve(work, voted.info.rows * voted.info.cols);
+  std::int64_t* gradient_of(tensor& target) {
+    return target.gradient.reserve(work, target.info.rows * target.info.cols);
   }
 
   /// Adds Σ credit · bᵀ, as a product whose depth is the pairs and their terms.
-  void cast_votes(tensor& voted, const voters& all) {
-    const std::size_t rows = smaller(larger(voted.info.rows, voted.info.cols), ballot_rows);
-    const std::size_t most = ballot_bytes / rows / all.rank / unit * unit;
+  void add_gradient(tensor& target, const weighted_pairs& all) {
+    const std::size_t rows = min(max(target.info.rows, target.info.cols), staging_rows);
+    const std::size_t most = staging_bytes / rows / all.rank / unit * unit;
     for (std::size_t done = 0; done < all.pairs; done += most) {
-      voters some = all;
+      weighted_pairs some = all;
       some.source.first_pair += done;
-      some.pairs = smaller(most, all.pairs - done);
+      some.pairs = min(most, all.pairs - done);
       some.fitness += done;
       if (all.projections != nullptr) {
-        some.projections += done * all.rank * round_up(voted.info.cols, unit);
+        some.projections += done * all.rank * round_up(target.info.cols, unit);
       }
-      cast_ballots(voted, some);
+      multiply_staged(target, some);
     }
   }
 
   /// `fitness` is on the device.
   void update(std::span<const parameter_update> updates, const std::int8_t* fitness,
-              std::size_t pairs, vote_pool pool) {
+              std::size_t pairs, gradient_sums pool) {
     const parameter_update* sent = updates_.assign(work, updates);
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       tensor& moved = tensors[i];
       const tensor_info& info = moved.info;
       if (const std::span<const std::int64_t> pooled = pool.next(info); !pooled.empty()) {
-        give_votes(moved, pooled);
-      } else if (info.credit == credit_kind::noise) {
-        cast_votes(moved, {{&sent[i].noise, 0}, updates[i].noise.rank, pairs, fitness});
+        upload_gradient(moved, pooled);
+      } else if (info.source == gradient_source::noise) {
+        add_gradient(moved, {{&sent[i].noise, 0}, updates[i].noise.rank, pairs, fitness});
       }
       if (moved.inputs > 0) {
         work.add(input_mean_task{&sent[i].step, moved.input_sums.data(),
@@ -87,98 +87,101 @@ class parameters {
                                  std::exchange(moved.inputs, 0), narrow(info.cols)},
                  info.cols);
       }
-      work.add(move_task{&sent[i].step, info.rows * info.cols, votes_of(moved), moved.weights(),
-                         moved.values<std::int16_t>(slot::fractions),
-                         moved.values<std::int32_t>(slot::momentum),
-                         moved.values<std::int32_t>(slot::variance),
-                         moved.values<std::int32_t>(slot::average)},
+      work.add(apply_task{&sent[i].step, info.rows * info.cols, gradient_of(moved), moved.weights(),
+                          moved.values<std::int16_t>(slot::master_bits),
+                          moved.values<std::int32_t>(slot::momentum),
+                          moved.values<std::int32_t>(slot::variance),
+                          moved.values<std::int32_t>(slot::average)},
                info.rows * info.cols);
     }
     ++updates_made;
   }
 
-  /// As `device::take_votes`. `fitness` is on the device.
-  void take_votes(std::span<const parameter_update> updates, const std::int8_t* fitness,
-                  member_range pairs, vote_pool pool) {
+  /// As `device::take_gradient`. `fitness` is on the device.
+  void take_gradient(std::span<const parameter_update> updates, const std::int8_t* fitness,
+                     member_range pairs, gradient_sums pool) {
     const parameter_update* sent = updates_.assign(work, updates);
     for (std::size_t i = 0; pool.with_noise && i < tensors.size(); ++i) {
-      if (tensors[i].info.credit != credit_kind::noise) continue;
-      cast_votes(tensors[i],
-                 {{&sent[i].noise, pairs.first}, updates[i].noise.rank, pairs.count, fitness});
+      if (tensors[i].info.source != gradient_source::noise) continue;
+      add_gradient(tensors[i],
+                   {{&sent[i].noise, pairs.first}, updates[i].noise.rank, pairs.count, fitness});
     }
-    for (tensor& voted : tensors) {
-      const std::span<std::int64_t> pooled = pool.next(voted.info);
+    for (tensor& target : tensors) {
+      const std::span<std::int64_t> pooled = pool.next(target.info);
       if (pooled.empty()) continue;
-      const std::size_t size = voted.info.rows * voted.info.cols;
-      work.read<std::int64_t>(pooled.first(size), votes_of(voted));
-      work.clear(voted.votes.data(), size);
+      const std::size_t size = target.info.rows * target.info.cols;
+      work.read<std::int64_t>(pooled.first(size), gradient_of(target));
+      work.clear(target.gradient.data(), size);
       if (pooled.size() == size) continue;
-      std::vector<std::int32_t> sums(voted.info.cols);
-      work.read<std::int32_t>(sums, voted.input_sums.reserve(work, sums.size()));
-      work.clear(voted.input_sums.data(), sums.size());
+      std::vector<std::int32_t> sums(target.info.cols);
+      work.read<std::int32_t>(sums, target.input_sums.reserve(work, sums.size()));
+      work.clear(target.input_sums.data(), sums.size());
       std::ranges::copy(sums, pooled.subspan(size).begin());
-      pooled.back() = std::exchange(voted.inputs, 0);
+      pooled.back() = std::exchange(target.inputs, 0);
     }
   }
 
  private:
-  void give_votes(tensor& voted, std::span<const std::int64_t> pooled) {
-    const std::size_t size = voted.info.rows * voted.info.cols;
-    work.write(votes_of(voted), pooled.first(size));
+  void upload_gradient(tensor& target, std::span<const std::int64_t> pooled) {
+    const std::size_t size = target.info.rows * target.info.cols;
+    work.write(gradient_of(target), pooled.first(size));
     if (pooled.size() == size) return;
-    std::vector<std::int32_t> sums(voted.info.cols);
+    std::vector<std::int32_t> sums(target.info.cols);
     for (std::size_t k = 0; k < sums.size(); ++k)
       sums[k] = static_cast<std::int32_t>(pooled[size + k]);
-    voted.input_sums.assign(work, sums);
-    voted.inputs = static_cast<u32>(pooled.back());
+    target.input_sums.assign(work, sums);
+    target.inputs = static_cast<u32>(pooled.back());
   }
 
-  static constexpr std::size_t ballot_bytes = std::size_t{64} << 20;
-  static constexpr std::size_t ballot_rows = 2048;
+  static constexpr std::size_t staging_bytes = std::size_t{64} << 20;
+  static constexpr std::size_t staging_rows = 2048;
 
-  static std::size_t depth_of(const voters& some) { return some.rank * round_up(some.pairs, unit); }
+  static std::size_t depth_of(const weighted_pairs& some) {
+    return some.rank * round_up(some.pairs, unit);
+  }
 
   /// The fitness goes with a, or with b̃ if there is one.
-  const std::int8_t* fill_ballot(const voters& some, factor side, std::size_t start,
-                                 std::size_t count) {
-    const bool is_credit = (side == factor::b) == (some.projections != nullptr);
+  const std::int8_t* stage(const weighted_pairs& some, factor side, std::size_t start,
+                           std::size_t count) {
+    const bool is_weighted = (side == factor::b) == (some.projections != nullptr);
     std::int8_t* out =
-        ballots_[static_cast<std::size_t>(side)].reserve(work, count * depth_of(some));
-    work.add(ballot_task{some.source, is_credit ? some.fitness : nullptr,
-                         is_credit ? some.projections : nullptr, out, narrow(some.pairs),
-                         static_cast<u32>(side), narrow(start), narrow(count), some.credit_scale},
-             divide_up(count, unit) * (depth_of(some) / 4));
+        staging_[static_cast<std::size_t>(side)].reserve(work, count * depth_of(some));
+    work.add(
+        stage_task{some.source, is_weighted ? some.fitness : nullptr,
+                   is_weighted ? some.projections : nullptr, out, narrow(some.pairs),
+                   static_cast<u32>(side), narrow(start), narrow(count), some.projection_scale},
+        ceil_div(count, unit) * (depth_of(some) / 4));
     return out;
   }
 
-  void cast_ballots(tensor& voted, const voters& some) {
-    const tensor_info& info = voted.info;
+  void multiply_staged(tensor& target, const weighted_pairs& some) {
+    const tensor_info& info = target.info;
     const std::size_t depth = depth_of(some);
-    for (std::size_t col = 0; col < info.cols; col += ballot_rows) {
-      const std::size_t cols = smaller(ballot_rows, info.cols - col);
-      const std::int8_t* b = fill_ballot(some, factor::b, col, cols);
-      std::int64_t* votes = votes_of(voted) + col;
+    for (std::size_t col = 0; col < info.cols; col += staging_rows) {
+      const std::size_t cols = min(staging_rows, info.cols - col);
+      const std::int8_t* b = stage(some, factor::b, col, cols);
+      std::int64_t* gradient = gradient_of(target) + col;
       if (info.is_vector) {
-        const vector_vote_task task{fill_ballot(some, factor::a, col, cols), b, votes, narrow(cols),
-                                    narrow(depth)};
+        const vector_gradient_task task{stage(some, factor::a, col, cols), b, gradient,
+                                        narrow(cols), narrow(depth)};
         work.add(task, cols * task.parts() * lanes_for(task.depth));
         continue;
       }
-      for (std::size_t row = 0; row < info.rows; row += ballot_rows) {
-        const std::size_t rows = smaller(ballot_rows, info.rows - row);
-        product_task task = plain_product({fill_ballot(some, factor::a, row, rows), depth},
-                                          {b, depth}, rows, cols, depth);
+      for (std::size_t row = 0; row < info.rows; row += staging_rows) {
+        const std::size_t rows = min(staging_rows, info.rows - row);
+        matmul_task task =
+            plain_matmul({stage(some, factor::a, row, rows), depth}, {b, depth}, rows, cols, depth);
         // Most matrices are only a few tiles, so groups share the depth as well.
-        task.split_depth = vote_part;
-        task.output = product_output::votes;
-        task.out = votes + row * info.cols;
+        task.split_depth = gradient_part;
+        task.output = matmul_output::gradient;
+        task.out = gradient + row * info.cols;
         task.out_stride = info.cols;
         work.multiply(task);
       }
     }
   }
 
-  std::array<array<std::int8_t>, 2> ballots_;
+  std::array<array<std::int8_t>, 2> staging_;
   array<parameter_update> updates_;
 };
 

@@ -46,10 +46,10 @@ class queue {
     add(launch_of(task, threads));
   }
 
-  void multiply(const product_task& task) { add(product_launch(atom_, task)); }
+  void multiply(const matmul_task& task) { add(matmul_launch(atom_, task)); }
 
   void copy(rows_out to, rows_in from, u64 rows, u64 bytes) {
-    add(copy_task{to, from, rows, bytes}, rows * divide_up(bytes, unit));
+    add(copy_task{to, from, rows, bytes}, rows * ceil_div(bytes, unit));
   }
 
   template <class T>

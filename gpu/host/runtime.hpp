@@ -18,7 +18,7 @@ namespace egg::detail::gpu {
 struct launch {
   u32 kernel = 0;  ///< its task's place in `all_tasks`
   u32 groups = 0;
-  alignas(8) std::byte task[sizeof(product_task)]{};
+  alignas(8) std::byte task[sizeof(matmul_task)]{};
 };
 
 template <class Task>
@@ -28,7 +28,7 @@ launch launch_of(const Task& task, u64 threads) {
   // HIP counts a grid's threads in 32 bits.
   require(threads <= UINT32_MAX - group_threads,
           "one operation is too large for a GPU: lower the width, or pass fewer rows at a time");
-  launch made{all_tasks::index_of<Task>(), static_cast<u32>(divide_up(threads, group_threads))};
+  launch made{all_tasks::index_of<Task>(), static_cast<u32>(ceil_div(threads, group_threads))};
   std::memcpy(made.task, &task, sizeof(Task));
   return made;
 }

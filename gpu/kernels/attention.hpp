@@ -10,21 +10,21 @@ EGG_DEVICE void run(const rope_task& task) {
   const place at = unit_place(task.shape.features);
   if (at.row >= task.shape.rows) return;
   const auto size = static_cast<u32>(task.head_size);
-  const std::int16_t* turns = task.turns + split_index(at.row, task.shape.members).row * size;
+  const std::int16_t* angles = task.angles + split_index(at.row, task.shape.members).row * size;
   std::int8_t* values = task.values.row(at.row) + at.col;
   const packed<4> x = load(values);
-  int turned[unit];
+  int rotated[unit];
   unrolled<unit / head_unit>([&](u32 part) {
-    const packed<4> angles = load(turns + (at.col + part * head_unit) % size);
+    const packed<4> angles = load(angles + (at.col + part * head_unit) % size);
     unrolled<head_unit / 2>([&](u32 i) {
       const u32 k = part * u32{head_unit} + 2 * i;
       const int cosine = angles.half(2 * i);
       const int sine = angles.half(2 * i + 1);
-      turned[k] = reference::turned(x.byte(k), -x.byte(k + 1), cosine, sine);
-      turned[k + 1] = reference::turned(x.byte(k + 1), x.byte(k), cosine, sine);
+      rotated[k] = reference::rotated(x.byte(k), -x.byte(k + 1), cosine, sine);
+      rotated[k + 1] = reference::rotated(x.byte(k + 1), x.byte(k), cosine, sine);
     });
   });
-  store_bytes(values, [&](u32 i) { return turned[i]; });
+  store_bytes(values, [&](u32 i) { return rotated[i]; });
 }
 
 EGG_DEVICE void run(const cache_task& task) {
@@ -85,7 +85,7 @@ EGG_DEVICE void run(const attend_in_parts<Part>& given) {
   };
 
   int top = INT32_MIN;
-  for (u32 position = 0; position < count; ++position) top = larger(top, score(position));
+  for (u32 position = 0; position < count; ++position) top = max(top, score(position));
   top = reference::rescale(top, task.divisor);
 
   int mixed[Part] = {};

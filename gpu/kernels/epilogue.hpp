@@ -30,7 +30,7 @@ EGG_RARELY int wide_low_rank_term(const int* projections, const std::int8_t* a, 
   return static_cast<int>(clip((term * multiplier) >> shift, low_rank_limit));
 }
 
-EGG_DEVICE void add_low_rank(const product_task& task, strip& at, const std::int8_t* a,
+EGG_DEVICE void add_low_rank(const matmul_task& task, strip& at, const std::int8_t* a,
                              const packed<4>& first_a) {
   std::int64_t size = magnitude(at.projections[0]);
   EGG_KEEP_LOOP
@@ -55,14 +55,14 @@ EGG_DEVICE void add_low_rank(const product_task& task, strip& at, const std::int
 }
 
 /// Leaves values of int16, or values that clip to the same bytes.
-EGG_DEVICE void divide(const product_task& task, strip& at) {
+EGG_DEVICE void divide(const matmul_task& task, strip& at) {
   const scale divisor = task.divisor;
   if (task.sum_bias != nullptr) {
     unrolled([&](u32 i) {
       at.values[i] =
           reference::rescale(std::int64_t{at.values[i]} + task.sum_bias[at.col + i], divisor);
     });
-  } else if (divisor.multiplier != q15_one || task.output == product_output::words) {
+  } else if (divisor.multiplier != q15_one || task.output == matmul_output::words) {
     unrolled([&](u32 i) { at.values[i] = reference::rescale(at.values[i], divisor); });
   } else {
     unrolled([&](u32 i) { at.values[i] >>= divisor.shift; });
@@ -76,7 +76,7 @@ EGG_TABLE auto gelu_table = [] {
   return result;
 }();
 
-EGG_DEVICE void follow_with_gru(const product_task& task, const strip& at, std::size_t offset) {
+EGG_DEVICE void follow_with_gru(const matmul_task& task, const strip& at, std::size_t offset) {
   const packed<4> state = load(task.state + offset);
   if (task.gated != nullptr) {
     store_bytes(task.gated + offset,
@@ -94,9 +94,9 @@ EGG_DEVICE void follow_with_gru(const product_task& task, const strip& at, std::
   store_bytes(task.residual + offset, [&](u32 i) { return clip8(residual.byte(i, next[i])); });
 }
 
-EGG_DEVICE void finish_strip(const product_task& task, strip& at) {
+EGG_DEVICE void finish_strip(const matmul_task& task, strip& at) {
   const std::size_t offset = u64{at.row} * static_cast<u32>(task.out_stride) + at.col;
-  if (task.output == product_output::votes) {
+  if (task.output == matmul_output::gradient) {
     unrolled([&](u32 i) {
       if (at.col + i >= task.cols) return;
       atomic_add(static_cast<std::int64_t*>(task.out) + offset + i, at.values[i]);
@@ -113,14 +113,14 @@ EGG_DEVICE void finish_strip(const product_task& task, strip& at) {
       task.bias.data != nullptr ? load(row_of(task.bias, at.member) + at.col) : packed<4>{};
 
   if (a != nullptr) add_low_rank(task, at, a, first_a);
-  if (task.output == product_output::sums) {
+  if (task.output == matmul_output::sums) {
     packed<unit> sums;
     unrolled([&](u32 i) { sums.words[i] = static_cast<u32>(at.values[i]); });
     store(static_cast<std::int32_t*>(task.out) + offset, sums);
     return;
   }
   divide(task, at);
-  if (task.output == product_output::words) {
+  if (task.output == matmul_output::words) {
     store_halves(static_cast<std::int16_t*>(task.out) + offset, [&](u32 i) {
       return saturate16(saturate16(addend.byte(i, at.values[i])) + bias.byte(i));
     });
@@ -134,7 +134,7 @@ EGG_DEVICE void finish_strip(const product_task& task, strip& at) {
     if (task.bias.data != nullptr)
       unrolled([&](u32 i) { at.values[i] = bias.byte(i, at.values[i]); });
   }
-  unrolled([&](u32 i) { at.values[i] = smaller(larger(at.values[i], task.floor), int8_limit); });
+  unrolled([&](u32 i) { at.values[i] = min(max(at.values[i], task.floor), int8_limit); });
   if (task.gelu != 0)
     unrolled(
         [&](u32 i) { at.values[i] = gelu_table.at[static_cast<u32>(at.values[i] + int8_limit)]; });

@@ -16,7 +16,7 @@ EGG_DEVICE void run(const total_task& task) {
   if (first >= task.pairs) return;
   std::int64_t losses = 0;
   std::int64_t differences = 0;
-  for (u64 pair = first; pair < smaller(first + pairs_per_total, task.pairs); ++pair) {
+  for (u64 pair = first; pair < min(first + pairs_per_total, task.pairs); ++pair) {
     losses += task.losses[2 * pair] + task.losses[2 * pair + 1];
     differences += magnitude(task.losses[2 * pair] - task.losses[2 * pair + 1]);
   }
@@ -42,8 +42,8 @@ EGG_DEVICE void run(const sort_task& task) {
   if (upper <= lower || upper >= task.count) return;
   const std::int64_t first = task.values[lower];
   const std::int64_t second = task.values[upper];
-  task.values[lower] = smaller(first, second);
-  task.values[upper] = larger(first, second);
+  task.values[lower] = min(first, second);
+  task.values[upper] = max(first, second);
 }
 
 EGG_DEVICE u64 count_below(const std::int64_t* sorted, u64 count, std::int64_t value) {

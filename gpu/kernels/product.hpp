@@ -16,7 +16,7 @@ struct tile_place {
 
 /// Neighbouring groups share their rows of x, and then their members' noise, while those are in the
 /// cache.
-EGG_DEVICE tile_place place_tile(const product_task& task) {
+EGG_DEVICE tile_place place_tile(const matmul_task& task) {
   const u32 col_tiles = (task.cols + tile_size - 1) / tile_size;
   const u32 positions = (task.rows + task.members - 1) / task.members;
   const u32 member_tiles = task.members / tile_size;
@@ -25,12 +25,12 @@ EGG_DEVICE tile_place place_tile(const product_task& task) {
   const u32 first_term = row_tile / positions / member_tiles * task.split_depth;
   return {row_tile % positions * task.members + member, member,
           group_index() % col_tiles * tile_size, first_term,
-          smaller(first_term + task.split_depth, task.depth)};
+          min(first_term + task.split_depth, task.depth)};
 }
 
 /// Rows past the edge repeat the last one, and terms past the end are zero.
 template <atom_kind Kind>
-EGG_DEVICE void fill_stage(const product_task& task, const tile_place& tile, u32 first_term,
+EGG_DEVICE void fill_stage(const matmul_task& task, const tile_place& tile, u32 first_term,
                            std::int8_t* stage) {
   const u32 index = thread_index() % row_units;
   const bool is_inside = first_term + index * unit < tile.end_term;
@@ -42,11 +42,11 @@ EGG_DEVICE void fill_stage(const product_task& task, const tile_place& tile, u32
     const u32 row = first_row + pass * pass_rows;
     std::int8_t* to = first + pass * pass_rows * tile_size;
     atom<Kind>::copy(
-        to, row_of({task.x.data + term, task.x.stride}, smaller(tile.row + row, task.rows - 1)),
+        to, row_of({task.x.data + term, task.x.stride}, min(tile.row + row, task.rows - 1)),
         is_inside);
     atom<Kind>::copy(to + weights_offset,
                      row_of({task.w.data + term, task.w.stride},
-                            smaller(tile.col + atom<Kind>::weight_row(row), task.cols - 1)),
+                            min(tile.col + atom<Kind>::weight_row(row), task.cols - 1)),
                      is_inside);
   });
 }
@@ -58,17 +58,17 @@ struct projector {
   const std::int8_t* b;
 };
 
-EGG_DEVICE projector projector_for(const product_task& task, const tile_place& tile) {
+EGG_DEVICE projector projector_for(const matmul_task& task, const tile_place& tile) {
   const u32 row = thread_index() / 2;
-  const u32 member = tile.member + smaller(row, task.rows - 1 - tile.row);
+  const u32 member = tile.member + min(row, task.rows - 1 - tile.row);
   return {row, thread_index() % 2, row_of(task.b, member >> task.paired)};
 }
 
 /// Leaves every term's x·b in shared memory, given this thread's part of the first.
-EGG_DEVICE void share_projections(const product_task& task, const tile_place& tile, int part,
+EGG_DEVICE void share_projections(const matmul_task& task, const tile_place& tile, int part,
                                   int* projections) {
   const projector own = projector_for(task, tile);
-  const std::int8_t* x = task.x.row(smaller(tile.row + own.row, task.rows - 1));
+  const std::int8_t* x = task.x.row(min(tile.row + own.row, task.rows - 1));
   EGG_KEEP_LOOP
   for (u32 r = 0; r < task.rank; ++r, part = 0) {
     EGG_KEEP_LOOP
@@ -82,7 +82,7 @@ EGG_DEVICE void share_projections(const product_task& task, const tile_place& ti
 }
 
 /// Asks for the epilogue's operands now, so that they have left main memory when it starts.
-EGG_DEVICE void prefetch_operands(const product_task& task, const tile_place& tile) {
+EGG_DEVICE void prefetch_operands(const matmul_task& task, const tile_place& tile) {
   const u32 row = thread_index() % tile_size;
   if (tile.row + row >= task.rows) return;
   const std::size_t offset = (tile.row + row) * task.out_stride + tile.col;
@@ -99,7 +99,7 @@ EGG_DEVICE void prefetch_operands(const product_task& task, const tile_place& ti
 
 /// Returns this thread's part of the first term's x·b, which is taken from the stages as they pass.
 template <atom_kind Kind>
-EGG_DEVICE int multiply_tile(const product_task& task, const tile_place& tile, tile_sums& sums) {
+EGG_DEVICE int multiply_tile(const matmul_task& task, const tile_place& tile, tile_sums& sums) {
   constexpr u32 stages = stages_of(Kind);
   std::int8_t* const memory = shared_memory();
   const auto request = [&](u32 chunk) {
@@ -130,7 +130,7 @@ EGG_DEVICE int multiply_tile(const product_task& task, const tile_place& tile, t
     barrier();
     request(chunk + stages - 1);
     const std::int8_t* stage = memory + chunk % stages * stage_bytes;
-    atom<Kind>::multiply(sums, stage, smaller(row_units, (tile.end_term - term) / unit), [&] {
+    atom<Kind>::multiply(sums, stage, min(row_units, (tile.end_term - term) / unit), [&] {
       unrolled<own_units>([&](u32 i) {
         projection =
             dot(load(stage + staged_at(own.row, own.half * own_units + i)), b[i], projection);
@@ -144,9 +144,9 @@ EGG_DEVICE int multiply_tile(const product_task& task, const tile_place& tile, t
 }
 
 template <atom_kind Kind>
-EGG_DEVICE void run(const product_with<Kind>& given) {
+EGG_DEVICE void run(const matmul_with<Kind>& given) {
   if constexpr ((compiled_atoms & bit_of(Kind)) != 0) {
-    const product_task& task = given.task;
+    const matmul_task& task = given.task;
     const tile_place tile = place_tile(task);
     tile_sums sums = {};
     const int projection = multiply_tile<Kind>(task, tile, sums);

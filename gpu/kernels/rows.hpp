@@ -56,7 +56,7 @@ EGG_DEVICE void run(const rescale_task& task) {
   int largest = 0;
   team.each_unit([&](u32 k) {
     const auto x = load<unit / 2>(task.in.row(team.row) + k);
-    unrolled([&](u32 i) { largest = larger(largest, magnitude(x.half(i))); });
+    unrolled([&](u32 i) { largest = max(largest, magnitude(x.half(i))); });
   });
   const int factor = peak_factor(team.largest(largest), static_cast<int>(task.peak));
   team.each_unit([&](u32 k) {
@@ -109,7 +109,7 @@ EGG_DEVICE void run(const softmax_task<Logit>& task) {
     });
   };
   int top = INT16_MIN;
-  each_logit([&](int logit) { top = larger(top, logit); });
+  each_logit([&](int logit) { top = max(top, logit); });
   top = team.largest(top);
   u64 own = 0;
   each_logit([&](int logit) { own += reference::softmax_term(top - logit); });

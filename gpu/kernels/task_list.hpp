@@ -29,16 +29,16 @@ struct task_list {
 
 /// The products come first, in the order of `atom_kind`.
 using all_tasks =
-    task_list<product_with<atom_kind::wgmma>, product_with<atom_kind::mma>,
-              product_with<atom_kind::mfma>, product_with<atom_kind::dot>, copy_task, noise_task,
+    task_list<matmul_with<atom_kind::wgmma>, matmul_with<atom_kind::mma>,
+              matmul_with<atom_kind::mfma>, matmul_with<atom_kind::dot>, copy_task, noise_task,
               given_noise_task, look_up_task, vector_task, embed_task, normalize_task, rescale_task,
               add_task, reset_task, share_task, softmax_task<std::int8_t>,
               softmax_task<std::int16_t>, rope_task, cache_task, attend_in_parts<8>,
               attend_in_parts<16>, attend_in_parts<64>, token_task, project_task, sample_task,
-              input_mean_task, ballot_task, vector_vote_task, row_vote_task, move_task, deal_task,
-              total_task, mean_task, shape_task, sort_task, rank_task, pack_task, fused_gru<64>,
-              fused_gru<128>, fused_gru<256>, fused_mlp<64>, fused_mlp<128>, fused_mlp<256>,
-              fused_head<64>, fused_head<128>, fused_head<256>>;
+              input_mean_task, stage_task, vector_gradient_task, row_gradient_task, apply_task,
+              load_task, total_task, mean_task, shape_task, sort_task, rank_task, pack_task,
+              fused_gru<64>, fused_gru<128>, fused_gru<256>, fused_mlp<64>, fused_mlp<128>,
+              fused_mlp<256>, fused_head<64>, fused_head<128>, fused_head<256>>;
 
 struct kernel_needs {
   u32 shared_bytes = 0;
@@ -49,8 +49,8 @@ template <class Task>
 inline constexpr kernel_needs needs_of_task{};
 
 template <atom_kind Atom>
-inline constexpr kernel_needs needs_of_task<product_with<Atom>>{stages_of(Atom) * stage_bytes,
-                                                                bit_of(Atom)};
+inline constexpr kernel_needs needs_of_task<matmul_with<Atom>>{stages_of(Atom) * stage_bytes,
+                                                               bit_of(Atom)};
 
 template <template <u32> class Fused, u32 Width>
   requires requires { Fused<Width>::layout; }

@@ -39,15 +39,15 @@ constexpr u32 bit_of(atom_kind atom) { return 1U << static_cast<u32>(atom); }
 constexpr u32 stages_of(atom_kind atom) { return atom <= atom_kind::mma ? 3 : 2; }
 inline constexpr u32 stage_bytes = 2 * tile_size * tile_size;
 
-enum class product_output : u32 {  // NOLINT(performance-enum-size): tasks have no padding
-  sums,                            ///< int32
-  votes,                           ///< added to int64; any number of columns
-  words,                           ///< int16, as `keep_int16` gives
+enum class matmul_output : u32 {  // NOLINT(performance-enum-size): tasks have no padding
+  sums,                           ///< int32
+  gradient,                       ///< added to int64; any number of columns
+  words,                          ///< int16, as `keep_int16` gives
   bytes
 };
 
-/// x wᵀ and all that follows it; see `product_options`. Operands that are absent are null.
-struct product_task {
+/// x wᵀ and all that follows it; see `matmul_options`. Operands that are absent are null.
+struct matmul_task {
   rows_in x{};
   rows_in w{};
   u32 rows = 0;
@@ -55,7 +55,7 @@ struct product_task {
   u32 depth = 0;
   u32 members = 0;      ///< the rows of a position: a multiple of `tile_size`
   u32 split_depth = 0;  ///< a group's share of the depth: all of it, but for votes
-  product_output output = product_output::bytes;
+  matmul_output output = matmul_output::bytes;
   void* out = nullptr;
   std::size_t out_stride = 0;  ///< also that of `addend`, `gated`, `state`, `residual` and `forget`
 
@@ -79,8 +79,8 @@ struct product_task {
 };
 
 template <atom_kind Atom>
-struct product_with {
-  product_task task;
+struct matmul_with {
+  matmul_task task;
 };
 
 /// A thread for each unit of each row. Any alignment works.
@@ -216,7 +216,7 @@ struct softmax_task {
 struct rope_task {
   row_shape shape;  ///< of the features that turn
   rows_out values;
-  const std::int16_t* turns;  ///< a row for each position
+  const std::int16_t* angles;  ///< a row for each position
   u64 head_size;
 };
 
@@ -320,7 +320,7 @@ struct input_mean_task {
 
 /// One operand of the votes' product: a row for each of `count` elements from `start`, and a column
 /// for each term of each pair, the pairs padded with zeros to whole units.
-struct ballot_task {
+struct stage_task {
   noise_source source;
   const std::int8_t* fitness;  ///< or null for the noise itself
   const std::int16_t* sums;    ///< b̃ in place of the noise, or null
@@ -329,30 +329,30 @@ struct ballot_task {
   u32 side;
   u32 start;
   u32 count;
-  std::int64_t credit_scale;
+  std::int64_t projection_scale;
 };
 
 /// The depth of votes that one group or team adds up in int32, before it adds them to the int64
 /// ones.
-inline constexpr u32 vote_part = 2048;
+inline constexpr u32 gradient_part = 2048;
 
 /// A vector's votes: the dot product of each row of two ballots.
-struct vector_vote_task {
-  const std::int8_t* credits;
+struct vector_gradient_task {
+  const std::int8_t* weighted;
   const std::int8_t* b;
-  std::int64_t* votes;
+  std::int64_t* gradient;
   u32 count;
   u32 depth;
 
-  [[nodiscard]] constexpr u32 parts() const { return (depth + vote_part - 1) / vote_part; }
+  [[nodiscard]] constexpr u32 parts() const { return (depth + gradient_part - 1) / gradient_part; }
 };
 
 /// Credits each row of a table that a pair read, once.
-struct row_vote_task {
+struct row_gradient_task {
   noise_source source;
   const u32* tokens;  ///< look-ups × members
   const std::int8_t* fitness;
-  std::int64_t* votes;
+  std::int64_t* gradient;
   u32 first;  ///< of the look-ups that this launch credits
   u32 end;
   u32 members;
@@ -361,12 +361,12 @@ struct row_vote_task {
 };
 
 /// Moves the weights, and clears their votes.
-struct move_task {
+struct apply_task {
   const update_step* step;
   u64 count;
-  std::int64_t* votes;
+  std::int64_t* gradient;
   std::int8_t* weights;
-  std::int16_t* fractions;
+  std::int16_t* master_bits;
   std::int32_t* momentum;
   std::int32_t* variance;
   std::int32_t* average;
@@ -381,7 +381,7 @@ struct text_view {
 };
 
 /// Gives a block's members their text.
-struct deal_task {
+struct load_task {
   text_view text;
   const data_order* order;
   u32* inputs;

@@ -129,7 +129,7 @@ struct row_team {
   }
 
   [[nodiscard]] EGG_MEMBER int largest(int value) const {
-    for (u32 mask = lanes / 2; mask > 0; mask /= 2) value = larger(value, shuffle_xor(value, mask));
+    for (u32 mask = lanes / 2; mask > 0; mask /= 2) value = max(value, shuffle_xor(value, mask));
     return value;
   }
 };

@@ -23,7 +23,7 @@ EGG_DEVICE u32 token_at(const text_view& text, u64 position) {
 }
 
 /// Members past the population's end read zeros.
-EGG_DEVICE void run(const deal_task& task) {
+EGG_DEVICE void run(const load_task& task) {
   const u64 member = global_thread();
   if (member >= task.members) return;
   const text_view& text = task.text;

@@ -26,7 +26,7 @@ namespace egg::detail::gpu::EGG_TOOLKIT {
 template <class Task>
 inline constexpr int resident_groups = 1;
 template <atom_kind Kind>
-inline constexpr int resident_groups<product_with<Kind>> = 2;
+inline constexpr int resident_groups<matmul_with<Kind>> = 2;
 
 template <class Task>
 __global__ void EGG_BOUNDS(resident_groups<Task>) kernel(const EGG_IN_PLACE Task task) {

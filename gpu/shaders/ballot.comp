@@ -14,16 +14,16 @@ TASK {
   uint side;
   uint start;
   uint count;
-  int64_t credit_scale;
+  int64_t projection_scale;
 }
 task;
 
-void ballot_unit(noise_spec spec, uint pair, uint term, uint first, out int values[unit]) {
+void staged_unit(noise_spec spec, uint pair, uint term, uint first, out int values[unit]) {
   if (task.sums != 0) {
     load_halves(
         row_of(task.sums, 2 * whole_units(spec.b_size), pair * spec.rank + term) + 2 * first,
         values);
-    const int factor = load_byte(task.fitness, pair) * int(task.credit_scale);
+    const int factor = load_byte(task.fitness, pair) * int(task.projection_scale);
     UNROLLED(i, unit) values[i] = clip8((factor * values[i] + (1 << 14)) >> 15);
     return;
   }
@@ -47,7 +47,7 @@ void run() {
   UNROLLED(i, unit) words[i] = 0;
   for (uint p = 0; p < 4 && pair.col + p < task.pairs; ++p) {
     int values[unit];
-    ballot_unit(spec, pair.col + p, pair.row, task.start + first, values);
+    staged_unit(spec, pair.col + p, pair.row, task.start + first, values);
     UNROLLED(i, unit) words[i] |= (uint(values[i]) & 255) << (8 * p);
   }
   UNROLLED(i, unit) {

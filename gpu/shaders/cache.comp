@@ -17,7 +17,7 @@ void run() {
   const cache_view cache = task.cache;
   const place word = split_index(global_thread(), cache.size / 4);
   const place quartet =
-      split_index(word.row, divide_up(task.first + task.count, 4) - task.first / 4);
+      split_index(word.row, ceil_div(task.first + task.count, 4) - task.first / 4);
   const place head = split_index(quartet.row, cache.heads);
   if (head.row >= cache.sequences) return;
   const uint first = (task.first / 4 + quartet.col) * 4;

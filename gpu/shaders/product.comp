@@ -65,10 +65,9 @@ struct tile_place {
 
 /// Neighbouring groups share their rows of x, and then their members' noise.
 tile_place place_tile() {
-  const place col = split_index(group_index(), divide_up(task.cols, tile_size));
-  const place position = split_index(col.row, divide_up(task.rows, task.members));
-  const place member =
-      split_index(position.row, divide_up(min(task.rows, task.members), tile_size));
+  const place col = split_index(group_index(), ceil_div(task.cols, tile_size));
+  const place position = split_index(col.row, ceil_div(task.rows, task.members));
+  const place member = split_index(position.row, ceil_div(min(task.rows, task.members), tile_size));
   const uint first_term = member.row * task.split_depth;
   return tile_place(position.col * task.members + member.col * tile_size, member.col * tile_size,
                     col.col * tile_size, first_term,
@@ -137,7 +136,7 @@ void run() {
     int values[unit];
     UNROLLED(i, unit) values[i] = sums[i];
     UNROLLED(i, (bands - 1) * unit) sums[i] = sums[i + unit];
-    if (output_kind != votes_output && task.rank > 0) add_low_rank(at, values);
+    if (output_kind != gradient_output && task.rank > 0) add_low_rank(at, values);
     if (is_inside(at)) finish_strip(at, values);
   }
 }

@@ -7,12 +7,12 @@
 TASK {
   row_shape shape;
   strided values;
-  address turns;
+  address angles;
   uint64_t head_size;
 }
 task;
 
-int turned(int along, int across, uint turn) {
+int rotated(int along, int across, uint turn) {
   return clip8((along * half_in(turn, 0) + across * half_in(turn, 1) + (1 << 13)) >> 14);
 }
 
@@ -20,16 +20,16 @@ void run() {
   const place at = unit_place(task.shape.features);
   if (at.row >= task.shape.rows) return;
   const uint size = uint(task.head_size);
-  const address turns = row_of(task.turns, 2 * size, at.row / task.shape.members);
+  const address angles = row_of(task.angles, 2 * size, at.row / task.shape.members);
   const address own = row_of(task.values, at.row) + at.col;
   const uvec4 x = load_unit(own);
   int values[unit];
   UNROLLED(part, 2) {
-    const uvec4 angles = load_unit(turns + 2 * ((at.col + 8 * part) % size));
+    const uvec4 angles = load_unit(angles + 2 * ((at.col + 8 * part) % size));
     UNROLLED(i, 4) {
       const uint k = 8 * part + 2 * i;
-      values[k] = turned(byte_of(x, k), -byte_of(x, k + 1), angles[i]);
-      values[k + 1] = turned(byte_of(x, k + 1), byte_of(x, k), angles[i]);
+      values[k] = rotated(byte_of(x, k), -byte_of(x, k + 1), angles[i]);
+      values[k + 1] = rotated(byte_of(x, k + 1), byte_of(x, k), angles[i]);
     }
   }
   store_bytes(own, values);

@@ -9,7 +9,7 @@ TASK {
   noise_source source;
   address tokens;
   address fitness;
-  address votes;
+  address gradient;
   uint first;
   uint end;
   uint members;
@@ -36,12 +36,12 @@ void run() {
   }
   const noise_spec spec = spec_of(task.source);
   const pair_noise noise = noise_of(spec.kind, spec.stream, task.source.first_pair + pair);
-  const int credit = load_byte(task.fitness, pair) * int(task.weight);
-  for (uint k = lane.col; credit != 0 && k < spec.b_size; k += unit) {
+  const int weighted_noise = load_byte(task.fitness, pair) * int(task.weight);
+  for (uint k = lane.col; weighted_noise != 0 && k < spec.b_size; k += unit) {
     int sum = 0;
     for (uint r = 0; r < spec.rank; ++r) {
       sum += noise_element(noise, factor_a, r, row) * noise_element(noise, factor_b, r, k);
     }
-    atomic_add(row_of(task.votes, 8 * spec.b_size, row), k, credit * sum);
+    atomic_add(row_of(task.gradient, 8 * spec.b_size, row), k, weighted_noise * sum);
   }
 }

@@ -55,7 +55,7 @@ class adapter {
     read_features(calls);
 
     const VkPhysicalDeviceLimits& limits = properties.limits;
-    if (smaller(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]) <
+    if (min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]) <
         group_threads)
       lack("groups of 256 threads");
     if (limits.maxComputeSharedMemorySize < shader_shared_bytes) lack("16 KiB of shared memory");
@@ -107,7 +107,7 @@ class adapter {
     auto all = blank<VkPhysicalDeviceProperties2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2);
     all.pNext = &of_memory;
     calls.vkGetPhysicalDeviceProperties2(handle, &all);
-    largest_allocation = smaller(of_memory.maxMemoryAllocationSize, of_buffer.maxBufferSize);
+    largest_allocation = min(of_memory.maxMemoryAllocationSize, of_buffer.maxBufferSize);
   }
 
   void read_features(const instance& calls) {

@@ -55,8 +55,8 @@ class gpt2_model {
           "it has " + std::to_string(tokenizer.vocab().size()) + " tokens, and the model only " +
               std::to_string(file.config().vocabulary) + ": use the model's own");
     }
-    const detail::product_engine engine(kernels.rows, kernels.floats,
-                                        options.precision == gpt2_precision::int8, where.threads());
+    const detail::matmul_engine engine(kernels.rows, kernels.floats,
+                                       options.precision == gpt2_precision::int8, where.threads());
     detail::gpt2_network network(std::move(file), engine, options.batch, probe_for(tokenizer));
     return {std::move(network), std::move(tokenizer), folder};
   }
@@ -119,7 +119,7 @@ class gpt2_model {
       std::size_t unread = drawn == 0 ? prompt_size : 1;
       if (position_ == context()) {
         rewind();
-        unread = detail::divide_up(context(), 2);
+        unread = detail::ceil_div(context(), 2);
       }
       to_scores(read(std::span(text).last(unread)).first(classes), scores);
       const std::uint32_t token = chooser.draw(scores, drawn);

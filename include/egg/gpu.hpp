@@ -71,7 +71,7 @@ class gpu_stream {
   void rescale(matrix_view<const std::int16_t> x, output out, int peak = 127) const;
 
   /// `turns` is a copy of rows of a `rope_table`, one for each row of x.
-  void rope(output x, matrix_view<const std::int16_t> turns) const;
+  void rope(output x, matrix_view<const std::int16_t> angles) const;
 
   /// `workspace` has `attention_bytes(k, options)` or more. `out` may not be q.
   void attention(input q, input k, input v, output out, std::span<std::byte> workspace,

@@ -12,9 +12,9 @@
 #include <thread>
 #include <utility>
 
-#include "egg/team/driver.hpp"
-#include "egg/team/launcher.hpp"
-#include "egg/team/mpi_transport.hpp"
+#include "egg/distributed/driver.hpp"
+#include "egg/distributed/launcher.hpp"
+#include "egg/distributed/mpi_transport.hpp"
 
 namespace egg {
 namespace detail::inline EGG_TARGET {
@@ -79,7 +79,7 @@ EGG_PER_TARGET inline int run_on_ranks(const rank_main& body, const team_options
                 "built with, or `srun --mpi=pmix`, or set EGG_DISABLE_MPI=1 for separate runs");
   });
   std::fflush(nullptr);
-  detail::roster& present = detail::team_access::of(ranks).ranks;
+  detail::membership& present = detail::team_access::of(ranks).ranks;
   // The launcher would wait for a silent rank for ever.
   if (!present.is_dismissed() && ranks.leads() && present.has_stragglers()) {
     MPI_Abort(MPI_COMM_WORLD, status);

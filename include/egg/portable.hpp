@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "egg/backend/variant.hpp"
 #include "egg/egg.hpp"
+#include "egg/runtime/variant.hpp"
 
 namespace egg {
 

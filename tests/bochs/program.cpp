@@ -7,7 +7,7 @@
 #include <new>
 #include <string_view>
 
-#include "egg/backend/known_answer_rows.hpp"
+#include "egg/runtime/known_answer_rows.hpp"
 #include "portable/registry.hpp"
 
 namespace egg::detail::variants {

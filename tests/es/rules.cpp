@@ -62,21 +62,21 @@ TEST_CASE("the rate warms up and decays as documented") {
 
 TEST_CASE("sgd keeps fractions, and weights stop at 127") {
   std::int8_t weights[] = {0, 126, -127};
-  std::int16_t fractions[] = {0, 0, 0};
-  const std::int64_t votes[] = {1, 9, -9};
+  std::int16_t master_bits[] = {0, 0, 0};
+  const std::int64_t gradient[] = {1, 9, -9};
   const detail::update_task quarter_unit{
       {.rule = update_rule::sgd, .per_deviation = std::int64_t{1} << 40, .rate = 1 << 22},
-      votes,
+      gradient,
       3,
       weights,
-      fractions};
+      master_bits};
   detail::reference::update(quarter_unit);
   CHECK(int8s(weights, weights + 3) == int8s{0, 127, -127});
-  CHECK(fractions[0] == 16'384);
-  CHECK(fractions[1] == 0);
+  CHECK(master_bits[0] == 16'384);
+  CHECK(master_bits[1] == 0);
   detail::reference::update(quarter_unit);
   CHECK(weights[0] == 1);
-  CHECK(fractions[0] == -32'768);
+  CHECK(master_bits[0] == -32'768);
 }
 
 /// One weight under the textbook formulas.
@@ -86,11 +86,11 @@ struct real_weight {
   double square = 0;
   double average = 40;
 
-  void step(const optimizer_options& options, int number, double vote) {
+  void step(const optimizer_options& options, int number, double accumulate) {
     const double plain_mean = 1.0 / (number + 1);
-    mean += (vote - mean) * std::max(1 - options.beta1, plain_mean);
-    square += (vote * vote - square) * std::max(1 - options.beta2, plain_mean);
-    double direction = options.rule == update_rule::sgd ? vote : mean;
+    mean += (accumulate - mean) * std::max(1 - options.beta1, plain_mean);
+    square += (accumulate * accumulate - square) * std::max(1 - options.beta2, plain_mean);
+    double direction = options.rule == update_rule::sgd ? accumulate : mean;
     if (options.rule == update_rule::adamw) direction /= std::sqrt(square + 1.0 / 1024);
     value += options.lr * (direction - options.weight_decay / 256 * value);
     average += (value - average) / (1 + options.average * number);
@@ -112,10 +112,11 @@ TEST_CASE("the integer rules follow their real-valued formulas") {
     real_weight expected;
     random_source random(1);
     for (int step = 0; step < 400; ++step) {
-      const std::int64_t vote = random.between(-200, step < 200 ? 100 : 300);
+      const std::int64_t accumulate = random.between(-200, step < 200 ? 100 : 300);
       detail::reference::update({detail::step_for(options, static_cast<std::uint64_t>(step), {}),
-                                 &vote, 1, &weight, &fraction, running, running + 1, running + 2});
-      expected.step(options, step, static_cast<double>(vote) / 32);
+                                 &accumulate, 1, &weight, &fraction, running, running + 1,
+                                 running + 2});
+      expected.step(options, step, static_cast<double>(accumulate) / 32);
       REQUIRE(std::abs(weight + std::ldexp(fraction, -16) - expected.value) < 0.05);
       REQUIRE(std::abs(std::ldexp(running[2], -24) - expected.average) < 0.05);
     }

@@ -137,10 +137,10 @@ TEST_CASE("the row kernels on device memory match the reference") {
     CHECK(x.agrees());
 
     const rope_table table(24, rows);
-    const twin<std::int16_t> turns(*on.shared->stream, rows, 24,
-                                   {table.at(0).data(), table.at(0).data() + rows * 24}, 0);
+    const twin<std::int16_t> angles(*on.shared->stream, rows, 24,
+                                    {table.at(0).data(), table.at(0).data() + rows * 24}, 0);
     rope<scalar>(x.host, table);
-    on.stream.rope(x.device, turns.device);
+    on.stream.rope(x.device, angles.device);
     CHECK(x.agrees());
 
     const std::size_t classes = cols - on.random.below(20);

@@ -80,8 +80,7 @@ TEST_CASE("both tiles give the reference's bits as Metal source") {
 
 TEST_CASE("a plan runs every group once and in order, within both limits") {
   const auto product = [](std::size_t size) {
-    return gpu::product_launch(gpu::atom_kind::dot,
-                               gpu::plain_product({}, {}, 131'072, size, size));
+    return gpu::matmul_launch(gpu::atom_kind::dot, gpu::plain_matmul({}, {}, 131'072, size, size));
   };
   const std::vector launches{product(64), product(4096), gpu::launch_of(gpu::add_task{}, 1 << 25),
                              product(64)};
@@ -109,10 +108,10 @@ TEST_CASE("a plan runs every group once and in order, within both limits") {
 TEST_CASE("a product takes the small tile where the large one would be half empty") {
   const auto choice = [](std::size_t rows, std::size_t cols) {
     const gpu::launch one =
-        gpu::product_launch(gpu::atom_kind::dot, gpu::plain_product({}, {}, rows, cols, 256));
+        gpu::matmul_launch(gpu::atom_kind::dot, gpu::plain_matmul({}, {}, rows, cols, 256));
     const gpu::dispatch made =
         gpu::plan_dispatches({&one, 1}, {65'535, UINT64_MAX}, 0).submissions.at(0).at(0);
-    return std::pair(made.shader.constant - static_cast<gpu::u32>(gpu::product_output::bytes),
+    return std::pair(made.shader.constant - static_cast<gpu::u32>(gpu::matmul_output::bytes),
                      made.groups);
   };
   CHECK(choice(1, 16) == std::pair(64U, 1U));

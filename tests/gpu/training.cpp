@@ -75,8 +75,8 @@ TEST_CASE("rows that a long step reads are credited once, across launches") {
 }
 
 TEST_CASE("a vector's votes are exact where several teams share their depth") {
-  // 48 padded pairs of 64 terms are one and a half of `vote_part`. A checked device throws at the
-  // first difference from the reference.
+  // 48 padded pairs of 64 terms are one and a half of `gradient_part`. A checked device throws at
+  // the first difference from the reference.
   const gpu_case gpu = all_gpus().back();
   detail::checked_device checked(detail::gpu::make_device(gpu.toolkit->open(0), gpu.atom));
   checked.add({"gain", 1, 24, true, update_rule::sgd});
@@ -149,7 +149,7 @@ TEST_CASE("an atom that fails its check is passed over, and at last the GPU is")
   executor::card faulty = hopper();
   faulty.faulty_atoms = bit_of(atom_kind::wgmma);
   std::ostringstream warnings;
-  CHECK(detail::gpu::sound_atom(executor(faulty), 0, warnings) == atom_kind::mma);
+  CHECK(detail::gpu::tested_atom(executor(faulty), 0, warnings) == atom_kind::mma);
   CHECK(mentions(warnings.str(), "with wgmma failed its known-answer check"));
 
   faulty = instinct();

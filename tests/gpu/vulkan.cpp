@@ -218,7 +218,7 @@ TEST_CASE("many positions of a high rank are projected within a software driver'
   constexpr std::size_t cols = 144;
   constexpr std::size_t positions = 30;
   const parameter_id matrix = checked.add(
-      {"matrix", 16, cols, false, update_rule::sgd, false, detail::credit_kind::inputs});
+      {"matrix", 16, cols, false, update_rule::sgd, false, detail::gradient_source::inputs});
   const detail::parameter_update update{{1, noise_kind::sign, 64, 16, cols, 3, 0},
                                         {update_rule::sgd, 0, 0, 1 << 24, 1 << 24}};
   const auto members = checked.make_block({});
@@ -229,7 +229,7 @@ TEST_CASE("many positions of a high rank are projected within a software driver'
     members->write(x.at(t), {rows.data(), members->members(), cols});
   }
   members->observe(matrix, x);
-  members->vote(detail::scrambled_bytes(0, 5));
+  members->accumulate(detail::scrambled_bytes(0, 5));
   CHECK_NOTHROW(checked.update({&update, 1}, {}, {}));
 }
 

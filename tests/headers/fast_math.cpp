@@ -9,7 +9,7 @@
 
 #include "egg/es/fitness.hpp"
 #include "egg/es/options.hpp"
-#include "egg/kernels/scaled_gemm.hpp"
+#include "egg/ops/scaled_gemm.hpp"
 
 namespace egg::test {
 namespace {

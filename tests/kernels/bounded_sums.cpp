@@ -45,11 +45,11 @@ void check_gemm(const row_kernels& kernels, const_bytes rows, const_bytes lanes)
 /// Whether a block's product takes the 16-bit path, where the last output has the weights `row` and
 /// the last member the activations `x`, and all else is zero. Every result must be exact.
 bool takes_bounded_path(const variant& tested, const bytes& row, const bytes& x) {
-  static bool (*product)(const product_task&) = nullptr;
+  static bool (*product)(const matmul_task&) = nullptr;
   static bool bounded = false;
   product = tested.blocks.product;
   kernel_table watched = tested.blocks;
-  watched.product = [](const product_task& task) { return bounded = product(task); };
+  watched.product = [](const matmul_task& task) { return bounded = product(task); };
 
   const std::size_t members = 2 * watched.block_pairs;
   const std::size_t depth = row.size();

@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include "egg/team/launcher.hpp"
+#include "egg/distributed/launcher.hpp"
 
 namespace egg::test {
 

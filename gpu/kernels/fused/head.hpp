@@ -60,7 +60,7 @@ class head_thread {
     for (u32 mask = 1; mask < 4; mask *= 2) {
       tops = max_halves(tops, static_cast<u32>(shuffle_xor(static_cast<int>(tops), mask)));
     }
-    const int top = larger(dot_halves(tops, 0x0001, 0), dot_halves(tops, 0x0100, 0));
+    const int top = max(dot_halves(tops, 0x0001, 0), dot_halves(tops, 0x0100, 0));
 
     // The target's place among this thread's logits, if it is there.
     const u32 place = target % panel_size / unit == thread_index() % 4
@@ -71,7 +71,7 @@ class head_thread {
     unrolled<class_count * unit>([&](u32 i) {
       const int distance = dot_halves(logits[i / 2], 0xffU << (8 * (i % 2)), 0, top);
       const auto bits = static_cast<u32>(distance);
-      total += first_terms()[bits % 16] >> smaller(bits / 16, 31U);
+      total += first_terms()[bits % 16] >> min(bits / 16, 31U);
       if (i == place) of_target = distance;
     });
     return {(static_cast<u64>(sum_over_pair(static_cast<int>(total >> 16))) << 16) +

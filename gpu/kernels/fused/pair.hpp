@@ -169,7 +169,7 @@ struct position_share {
     const u32 tiles = run.members / panel_size;
     member = group_index() % tiles * panel_size + thread_index() % warpgroup_threads / 4 * 2;
     first = group_index() / tiles * share;
-    end = smaller(first + share, run.positions);
+    end = min(first + share, run.positions);
   }
 
   /// Of the busier warpgroup.

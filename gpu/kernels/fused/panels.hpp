@@ -65,7 +65,7 @@ class weight_ring {
       *returns(slot) = 0;
     }
     publish_shared();
-    for (u32 stage = 0; stage < smaller(+slots, total_); ++stage) fill(stage);
+    for (u32 stage = 0; stage < min(+slots, total_); ++stage) fill(stage);
   }
 
   /// Waits for the next stage, and returns its first panel's descriptor.

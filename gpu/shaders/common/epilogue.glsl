@@ -1,4 +1,4 @@
-// All that happens to 16 sums between the product and memory; see `product_options`.
+// All that happens to 16 sums between the product and memory; see `matmul_options`.
 // It comes after the product's `task` and `output_kind`.
 #ifndef EGG_EPILOGUE_GLSL
 #define EGG_EPILOGUE_GLSL
@@ -6,7 +6,7 @@
 #include "fixed_point.glsl"
 
 const uint sums_output = 0;
-const uint votes_output = 1;
+const uint gradient_output = 1;
 const uint words_output = 2;
 
 struct strip {
@@ -85,7 +85,7 @@ void follow_with_gru(uint64_t offset, int values[unit]) {
 
 void finish_strip(strip at, int values[unit]) {
   const uint64_t offset = task.to_stride * at.row + at.col;
-  if (output_kind == votes_output) {
+  if (output_kind == gradient_output) {
     UNROLLED(i, unit) {
       if (at.col + i < task.cols) atomic_add(task.to + 8 * offset, i, values[i]);
     }

@@ -33,8 +33,8 @@ uint thread_index() { return gl_LocalInvocationIndex; }
 uint group_index() { return dispatch.first_group + gl_WorkGroupID.x; }
 uint global_thread() { return group_index() * group_threads + thread_index(); }
 
-uint divide_up(uint value, uint divisor) { return (value + divisor - 1) / divisor; }
-uint whole_units(uint size) { return divide_up(size, unit) * unit; }
+uint ceil_div(uint value, uint divisor) { return (value + divisor - 1) / divisor; }
+uint whole_units(uint size) { return ceil_div(size, unit) * unit; }
 
 /// A thread's number as two coordinates.
 struct place {
@@ -46,7 +46,7 @@ place split_index(uint index, uint cols) { return place(index / cols, index % co
 
 /// The row of this thread's unit, and its first feature.
 place unit_place(uint features) {
-  const place at = split_index(global_thread(), divide_up(features, unit));
+  const place at = split_index(global_thread(), ceil_div(features, unit));
   return place(at.row, at.col * unit);
 }
 

@@ -21,14 +21,14 @@ struct amx_products : Vnni {
   static constexpr std::size_t strip_depth = 64;
 
   /// Tiles are configured for one product and then released, so no thread is left holding them.
-  class product_scope {
+  class matmul_scope {
    public:
-    EGG_INLINE explicit product_scope(std::size_t depth) : used_(depth >= strip_depth) {
+    EGG_INLINE explicit matmul_scope(std::size_t depth) : used_(depth >= strip_depth) {
       renew(depth);
     }
-    product_scope(const product_scope&) = delete;
-    product_scope& operator=(const product_scope&) = delete;
-    EGG_INLINE ~product_scope() {
+    matmul_scope(const matmul_scope&) = delete;
+    matmul_scope& operator=(const matmul_scope&) = delete;
+    EGG_INLINE ~matmul_scope() {
       if (used_) Tiles::release();
     }
 

@@ -71,8 +71,8 @@ struct batches {
   static constexpr bool bounded_atom = false;
   static constexpr bool masks_bytes = false;
 
-  struct product_scope {
-    EGG_INLINE explicit product_scope(std::size_t /*depth*/) {}
+  struct matmul_scope {
+    EGG_INLINE explicit matmul_scope(std::size_t /*depth*/) {}
     EGG_INLINE static void renew(std::size_t /*depth*/) {}
   };
 

@@ -62,12 +62,12 @@ EGG_INLINE floats<Arch> repeated(float value) {
 }
 
 template <class Vector>
-EGG_INLINE Vector larger_lanes(Vector first, Vector second) {
+EGG_INLINE Vector max_lanes(Vector first, Vector second) {
   return first > second ? first : second;
 }
 
 template <class Vector>
-EGG_INLINE Vector smaller_lanes(Vector first, Vector second) {
+EGG_INLINE Vector min_lanes(Vector first, Vector second) {
   return first < second ? first : second;
 }
 
@@ -137,9 +137,8 @@ EGG_INLINE auto sum_to_four(const Vector (&values)[Count]) {
 template <class Vector, std::size_t Count>
 EGG_INLINE float largest_float(const Vector (&values)[Count]) {
   const auto four = fold_to_four<float>(
-      values, [](auto low, auto high) EGG_INLINE_LAMBDA { return larger_lanes(low, high); });
-  return larger_lanes<float>(larger_lanes<float>(four[0], four[1]),
-                             larger_lanes<float>(four[2], four[3]));
+      values, [](auto low, auto high) EGG_INLINE_LAMBDA { return max_lanes(low, high); });
+  return max_lanes<float>(max_lanes<float>(four[0], four[1]), max_lanes<float>(four[2], four[3]));
 }
 
 }  // namespace egg::detail::inline EGG_ISA_NAMESPACE

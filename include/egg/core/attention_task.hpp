@@ -29,7 +29,7 @@ inline constexpr int rope_bits = 14;
 constexpr scale attention_scale(std::size_t head_size) {
   constexpr std::uint64_t sixteen_ln_2 = 726'817;
   const scale of_q16 = scale_for_divisor((sixteen_ln_2 * integer_sqrt(head_size << 32)) >> 16);
-  return {of_q16.shift - 16, smaller(of_q16.multiplier, 32'512)};
+  return {of_q16.shift - 16, min(of_q16.multiplier, 32'512)};
 }
 
 /// 2³¹ over the sum of a query's weights, to the nearest: from 128 to 2¹⁹.

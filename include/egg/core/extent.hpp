@@ -35,12 +35,12 @@ constexpr bool extents_agree(std::size_t first, std::size_t second) {
   return first == dynamic || second == dynamic || first == second;
 }
 
-EGG_INLINE constexpr std::size_t divide_up(std::size_t size, std::size_t unit) {
+EGG_INLINE constexpr std::size_t ceil_div(std::size_t size, std::size_t unit) {
   return (size + unit - 1) / unit;
 }
 
 EGG_INLINE constexpr std::size_t round_up(std::size_t size, std::size_t unit) {
-  return divide_up(size, unit) * unit;
+  return ceil_div(size, unit) * unit;
 }
 
 }  // namespace detail::inline EGG_TARGET

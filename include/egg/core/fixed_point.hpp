@@ -18,12 +18,12 @@ inline constexpr std::int32_t q16_one = 1 << 16;
 
 // std::min and std::max could be emitted out of line with one instruction set's flags.
 template <class T>
-EGG_INLINE constexpr T smaller(T first, T second) {
+EGG_INLINE constexpr T min(T first, T second) {
   return second < first ? second : first;
 }
 
 template <class T>
-EGG_INLINE constexpr T larger(T first, T second) {
+EGG_INLINE constexpr T max(T first, T second) {
   return first < second ? second : first;
 }
 
@@ -35,7 +35,7 @@ EGG_INLINE constexpr T magnitude(T value) {
 /// Clamps to ±limit.
 template <class T>
 EGG_INLINE constexpr T clip(T value, T limit) {
-  return smaller(larger(value, static_cast<T>(-limit)), limit);
+  return min(max(value, static_cast<T>(-limit)), limit);
 }
 
 /// In the value's own type, since 64 bits would double a GPU's work.
@@ -51,7 +51,7 @@ EGG_INLINE constexpr std::int8_t from_q23(std::int32_t value) {
 
 template <class T>
 EGG_INLINE constexpr std::int16_t saturate16(T value) {
-  return static_cast<std::int16_t>(smaller<T>(larger<T>(value, INT16_MIN), INT16_MAX));
+  return static_cast<std::int16_t>(min<T>(max<T>(value, INT16_MIN), INT16_MAX));
 }
 
 /// ⌊√value⌋, one bit at a time.
@@ -99,7 +99,7 @@ EGG_INLINE constexpr std::int16_t reciprocal_mean(std::uint32_t total, std::size
 
 /// peak / largest in Q23, for a peak of at most 127. A row of zeros stays as it is.
 EGG_INLINE constexpr std::int32_t peak_factor(std::int32_t largest, int peak) {
-  return (peak << 23) / larger(largest, 1);
+  return (peak << 23) / max(largest, 1);
 }
 
 }  // namespace egg::detail::inline EGG_TARGET

@@ -28,7 +28,7 @@ struct scaled_block {
 };
 
 EGG_INLINE constexpr std::size_t blocks_in(std::size_t depth) {
-  return divide_up(depth, scaled_block_size);
+  return ceil_div(depth, scaled_block_size);
 }
 
 /// A packed block of weights keeps the upper 16 bits of its scale, which are all that is set.

@@ -42,7 +42,7 @@ struct row_kernels {
   void (*gru_gate)(const gru_rows& rows);
   void (*gru_blend)(const gru_rows& rows);
   void (*attention)(const attention_task& task);
-  void (*rope)(const byte_rows& x, const std::int16_t* turns, std::size_t head_size);
+  void (*rope)(const byte_rows& x, const std::int16_t* angles, std::size_t head_size);
   void (*cross_entropy)(const matrix_view<const std::int16_t>& logits, const std::uint32_t* targets,
                         std::int32_t* losses);
 };

@@ -1,5 +1,5 @@
-// What a product with unsigned panels must know of its rows. kernels/bounded_sums.hpp gives the
-// reasons, and kernels/row_summaries.hpp fills it in.
+// What a product with unsigned panels must know of its rows. gemm/bounded_sums.hpp gives the
+// reasons, and gemm/row_summaries.hpp fills it in.
 #pragma once
 
 #include <cstddef>
@@ -35,7 +35,7 @@ struct row_summary {
 };
 
 EGG_INLINE constexpr std::size_t summary_chunks(std::size_t rows, std::size_t depth) {
-  return divide_up(rows, group_rows) * divide_up(depth, chunk_depth);
+  return ceil_div(rows, group_rows) * ceil_div(depth, chunk_depth);
 }
 
 }  // namespace egg::detail::inline EGG_TARGET

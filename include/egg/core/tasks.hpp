@@ -31,8 +31,8 @@ struct block_weights {
   const std::int8_t* noise;  ///< null where the block runs unperturbed
 };
 
-/// See `product_options` for the formula.
-struct product_task {
+/// See `matmul_options` for the formula.
+struct matmul_task {
   std::int16_t* out;
   const std::int16_t* in;
   const block_weights* weights;
@@ -73,37 +73,39 @@ inline constexpr int magnitude_fitness_unit = 32;
 
 /// A pair's credit is fitness · a, shifted by this with rounding so that it stays in int8 and the
 /// votes are an int8 product. Sign fitness loses nothing.
-EGG_INLINE constexpr int credit_shift(noise_kind kind) { return kind == noise_kind::sign ? 0 : 6; }
+EGG_INLINE constexpr int weighting_shift(noise_kind kind) {
+  return kind == noise_kind::sign ? 0 : 6;
+}
 
 /// A vote task covers at most this many rows, columns and pairs. The bound on pairs keeps int32
 /// exact: 4,096 pairs · rank 64 · 93 · 47 < 2³¹.
-inline constexpr std::size_t vote_tile_size = 256;
-inline constexpr std::size_t vote_task_pairs = 4096;
+inline constexpr std::size_t gradient_tile_size = 256;
+inline constexpr std::size_t gradient_task_pairs = 4096;
 /// Pairs whose noise is in cache at once.
-inline constexpr std::size_t vote_chunk_pairs = 128;
+inline constexpr std::size_t gradient_chunk_pairs = 128;
 
 /// The stride of a tile of votes: whole vectors on every instruction set.
-EGG_INLINE constexpr std::size_t vote_stride(std::size_t cols) { return round_up(cols, 32); }
+EGG_INLINE constexpr std::size_t gradient_stride(std::size_t cols) { return round_up(cols, 32); }
 
-struct vote_scratch {
-  alignas(64) std::int8_t credits[vote_tile_size * vote_chunk_pairs];
-  alignas(64) std::int8_t panels[vote_tile_size * vote_chunk_pairs];
+struct gradient_scratch {
+  alignas(64) std::int8_t weighted[gradient_tile_size * gradient_chunk_pairs];
+  alignas(64) std::int8_t panels[gradient_tile_size * gradient_chunk_pairs];
 };
 
 /// Sets one tile of Σ credit · bᵀ over some pairs. A vector is one row, whose element i takes
 /// Σ credit[i] · b[i].
-struct vote_task {
+struct gradient_task {
   noise_spec spec;
   bool is_vector;
   const std::int8_t* fitness;  ///< of `first_pair` onwards
   std::uint64_t first_pair;
   std::size_t pairs;
-  std::size_t first_row;  ///< a multiple of vote_tile_size, as is first_col
+  std::size_t first_row;  ///< a multiple of gradient_tile_size, as is first_col
   std::size_t rows;
   std::size_t first_col;
   std::size_t cols;
-  std::int32_t* votes;  ///< rows × vote_stride(cols); the padding is undefined
-  vote_scratch* scratch;
+  std::int32_t* gradient;  ///< rows × gradient_stride(cols); the padding is undefined
+  gradient_scratch* scratch;
 };
 
 /// Adds one input's term to each pair's b̃; see reference/projection.hpp.
@@ -118,17 +120,17 @@ struct projection_task {
 };
 
 /// Adds Σ credit · aᵀ over up to a chunk of pairs, which need not be consecutive.
-struct credited_vote_task {
+struct projected_gradient_task {
   noise_spec spec;
   const std::uint64_t* pairs;
   std::size_t count;
-  const std::int8_t* credits;  ///< rank · b_size × vote_chunk_pairs
-  std::int32_t* votes;         ///< b_size × vote_stride(a_size); the padding is undefined
-  std::int8_t* panels;         ///< vote_tile_size · vote_chunk_pairs bytes of scratch
+  const std::int8_t* weighted;  ///< rank · b_size × gradient_chunk_pairs
+  std::int32_t* gradient;       ///< b_size × gradient_stride(a_size); the padding is undefined
+  std::int8_t* panels;          ///< gradient_tile_size · gradient_chunk_pairs bytes of scratch
 };
 
 /// A row of an embedding that a pair read.
-struct row_credit {
+struct row_read {
   std::uint64_t pair;
   std::uint32_t row;
   std::int8_t fitness;
@@ -150,10 +152,10 @@ struct update_step {
 /// Moves `count` weights by their votes. Arrays that the parameter lacks are null.
 struct update_task {
   update_step step;
-  const std::int64_t* votes;
+  const std::int64_t* gradient;
   std::size_t count;
   std::int8_t* weights;
-  std::int16_t* fractions = nullptr;
+  std::int16_t* master_bits = nullptr;
   std::int32_t* momentum = nullptr;
   std::int32_t* variance = nullptr;
   std::int32_t* average = nullptr;

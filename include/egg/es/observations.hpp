@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <span>
 
-#include "egg/backend/device.hpp"
 #include "egg/core/error.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/es/recorded_reads.hpp"
+#include "egg/runtime/device.hpp"
 
 namespace egg {
 
@@ -24,7 +24,7 @@ class observations {
   EGG_PER_TARGET void inputs(parameter_id matrix, matrix_view<const std::int8_t> x) {
     const detail::tensor_info& info = info_of(matrix);
     detail::require_shape("observations: x", x, count_, info.cols);
-    if (!detail::is_credited(info.credit, detail::credit_kind::inputs)) return;
+    if (!detail::is_observed(info.source, detail::gradient_source::inputs)) return;
     reads_.add_inputs(matrix, x);
   }
 
@@ -34,7 +34,7 @@ class observations {
     detail::require(tokens.size() == count_, "observations: give one token for each member");
     detail::require(std::ranges::all_of(tokens, [&](std::uint32_t row) { return row < info.rows; }),
                     "observations: a token is not a row of the embedding");
-    if (!detail::is_credited(info.credit, detail::credit_kind::rows)) return;
+    if (!detail::is_observed(info.source, detail::gradient_source::rows)) return;
     reads_.add_rows(embedding, tokens);
   }
 

@@ -11,10 +11,6 @@
 #include <utility>
 #include <vector>
 
-#include "egg/backend/backend.hpp"
-#include "egg/backend/device.hpp"
-#include "egg/backend/native.hpp"
-#include "egg/backend/residence.hpp"
 #include "egg/core/aligned_buffer.hpp"
 #include "egg/core/digest.hpp"
 #include "egg/es/fitness.hpp"
@@ -28,6 +24,10 @@
 #include "egg/es/shaping.hpp"
 #include "egg/reference/noise.hpp"
 #include "egg/reference/update.hpp"
+#include "egg/runtime/backend.hpp"
+#include "egg/runtime/batch_store.hpp"
+#include "egg/runtime/device.hpp"
+#include "egg/runtime/native.hpp"
 
 namespace egg {
 
@@ -113,7 +113,7 @@ class optimizer {
     require_count(std::ranges::size(fitness), seen.count_);
     const auto entered = fitness_.enter(seen.origin_.first, fitness);
     if (options_.estimator == estimator_kind::plain) return;
-    seen.reads_.vote(seen.origin_, ask().specs_, shaped(entered));
+    seen.reads_.accumulate(seen.origin_, ask().specs_, shaped(entered));
   }
 
   /// The same for the first members of a block, which records their reads itself.
@@ -124,7 +124,7 @@ class optimizer {
         std::ranges::size(fitness) % 2 == 0 && std::ranges::size(fitness) <= block.members(),
         "tell: give the fitness of whole pairs, and no more than the block holds");
     const auto entered = fitness_.enter(block.origin.first, fitness);
-    if (options_.estimator != estimator_kind::plain) block.vote(shaped(entered));
+    if (options_.estimator != estimator_kind::plain) block.accumulate(shaped(entered));
   }
 
   /// Once every member has been told, moves the weights toward those of higher fitness.
@@ -260,7 +260,7 @@ class optimizer {
     return detail::shape_step(differences, options_, detail::fitness_scale::unpacked(scale_));
   }
 
-  EGG_PER_TARGET void apply(const detail::shaped_step& step, detail::vote_pool pool) {
+  EGG_PER_TARGET void apply(const detail::shaped_step& step, detail::gradient_sums pool) {
     device_->update(updates(step.gain), step.weights, pool);
     end_step(step.scale.packed());
   }
@@ -277,7 +277,7 @@ class optimizer {
                                   std::span<const std::int64_t> scores) {
     require_current(block.origin);
     scores_.enter(block.origin.first, scores);
-    if (options_.estimator != estimator_kind::plain) block.vote(shaped(scores));
+    if (options_.estimator != estimator_kind::plain) block.accumulate(shaped(scores));
   }
 
   EGG_PER_TARGET void finish_scored_step() {
@@ -329,10 +329,10 @@ class optimizer {
     using detail::operator+;
     require_current(seen.origin_);
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
-      const detail::credit_kind credit = device_->info({i}).credit;
-      if (credit == detail::credit_kind::noise || seen.reads_.covers({i})) continue;
+      const detail::gradient_source source = device_->info({i}).source;
+      if (source == detail::gradient_source::noise || seen.reads_.covers({i})) continue;
       throw error("tell: parameter '" + parameters_[i].name + "' was not observed: call `" +
-                  (credit == detail::credit_kind::rows
+                  (source == detail::gradient_source::rows
                        ? "rows` for each use of it"
                        : "inputs` for each use of it, or once with zeros if there is none"));
     }

@@ -7,12 +7,12 @@
 #include <utility>
 #include <vector>
 
-#include "egg/backend/device.hpp"
 #include "egg/core/error.hpp"
 #include "egg/core/operands.hpp"
 #include "egg/core/seed_law.hpp"
 #include "egg/es/observations.hpp"
 #include "egg/es/options.hpp"
+#include "egg/runtime/device.hpp"
 
 namespace egg {
 

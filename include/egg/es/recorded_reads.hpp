@@ -9,11 +9,11 @@
 #include <span>
 #include <vector>
 
-#include "egg/backend/device.hpp"
 #include "egg/core/extent.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/tasks.hpp"
 #include "egg/reference/projection.hpp"
+#include "egg/runtime/device.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -48,8 +48,8 @@ class recorded_reads {
   }
 
   /// Shows a block what was recorded, as if its members had read it there, and has them vote.
-  void vote(const member_origin& origin, std::span<const noise_spec> noise,
-            std::span<const std::int8_t> weights) const {
+  void accumulate(const member_origin& origin, std::span<const noise_spec> noise,
+                  std::span<const std::int8_t> weights) const {
     const auto members = origin.owner->make_block({.members = 2 * pairs_});
     const token_rows tokens = members->allocate_tokens(1);
     const std::size_t first_pair = origin.first / 2;
@@ -59,7 +59,7 @@ class recorded_reads {
         some = next_pairs(group, first_pair, some.end(), members->members() / 2);
         members->begin(noise, first_pair + some.first);
         if (shows_rows) show_rows(*members, tokens, some);
-        vote_by_count(*members, group, some, weights.subspan(some.first, some.count));
+        accumulate_by_count(*members, group, some, weights.subspan(some.first, some.count));
       }
       shows_rows = false;
     }
@@ -115,8 +115,8 @@ class recorded_reads {
 
   /// A block scales its votes by the inputs that it has seen. So each pair votes as soon as its own
   /// are through, and has a weight of 0 in the block's other votes.
-  void vote_by_count(block& members, const matrix_group& group, member_range pairs,
-                     std::span<const std::int8_t> weights) const {
+  void accumulate_by_count(block& members, const matrix_group& group, member_range pairs,
+                           std::span<const std::int8_t> weights) const {
     const auto counts = std::span(group.counts).subspan(pairs.first, pairs.count);
     const std::size_t longest = std::ranges::max(counts);
     std::vector<std::int8_t> due(pairs.count);
@@ -124,7 +124,7 @@ class recorded_reads {
       if (std::ranges::count(counts, seen) != 0) {
         for (std::size_t p = 0; p < due.size(); ++p)
           due[p] = counts[p] == seen ? weights[p] : std::int8_t{0};
-        members.vote(due);
+        members.accumulate(due);
       }
       if (seen == longest) return;
       for (const auto& [index, staging] : group.staging) {

@@ -40,7 +40,7 @@ struct fitness_scale {
     const int128 significand = magnitude(d) & ((std::int64_t{1} << difference_bits) - 1);
     const std::int64_t shift =
         std::clamp<std::int64_t>(exponent_of(magnitude(d)) - exponent, -difference_bits, 40);
-    return shift >= 0 ? significand << shift : larger<int128>(significand >> -shift, 1);
+    return shift >= 0 ? significand << shift : max<int128>(significand >> -shift, 1);
   }
 };
 

@@ -4,13 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "egg/backend/tensor_info.hpp"
 #include "egg/core/fixed_point.hpp"
 #include "egg/core/seed_law.hpp"
 #include "egg/core/tables.hpp"
 #include "egg/core/tasks.hpp"
 #include "egg/es/options.hpp"
 #include "egg/es/shaping.hpp"
+#include "egg/runtime/tensor_info.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -25,7 +25,7 @@ inline noise_spec noise_for(const optimizer_options& options, std::uint64_t step
                             const parameter& spec) {
   const std::int64_t sigma = (to_q16(options.sigma) * to_q16(spec.sigma_scale)) >> 16;
   const std::int64_t root = sqrt_q16(options.rank);
-  auto multiplier = larger<std::int64_t>((sigma * q4_one + root / 2) / root, sigma > 0 ? 1 : 0);
+  auto multiplier = max<std::int64_t>((sigma * q4_one + root / 2) / root, sigma > 0 ? 1 : 0);
   int shift = 4 + 2 * noise_bits(options.noise);
   for (; shift > 0 && multiplier % 2 == 0; --shift) multiplier /= 2;
   return {.stream = random_stream(options.seed, purpose::noise, step, index),
@@ -38,15 +38,15 @@ inline noise_spec noise_for(const optimizer_options& options, std::uint64_t step
 }
 
 inline tensor_info tensor_for(const optimizer_options& options, const parameter& spec) {
-  credit_kind credit = credit_kind::noise;
+  gradient_source source = gradient_source::noise;
   if (spec.kind == parameter_kind::embedding && options.estimator != estimator_kind::plain) {
-    credit = credit_kind::rows;
+    source = gradient_source::rows;
   }
   if (spec.kind == parameter_kind::matrix && options.estimator == estimator_kind::projected) {
-    credit = credit_kind::inputs;
+    source = gradient_source::inputs;
   }
   if (spec.kind == parameter_kind::tied && options.estimator == estimator_kind::projected) {
-    credit = credit_kind::both;
+    source = gradient_source::both;
   }
   const bool is_frozen = spec.sigma_scale == 0;
   return {spec.name,
@@ -55,30 +55,29 @@ inline tensor_info tensor_for(const optimizer_options& options, const parameter&
           spec.kind == parameter_kind::vector,
           options.rule,
           options.average > 0,
-          is_frozen ? credit_kind::noise : credit};
+          is_frozen ? gradient_source::noise : source};
 }
 
 /// The nominal deviation, in Q16, of a vote on a weight that fitness does not depend on. A
 /// projected credit is halved. A row that is credited only when read is taken to be read by one
 /// pair in `rows`, or in 256 if there are more, so that one `lr` suits every estimator.
-inline std::int64_t vote_deviation(const optimizer_options& options, const tensor_info& info) {
+inline std::int64_t gradient_deviation(const optimizer_options& options, const tensor_info& info) {
   const std::int64_t unit = fitness_unit(options.fitness);
   const std::int64_t plain =
-      ((unit << (2 * noise_bits(options.noise))) >> credit_shift(options.noise)) *
+      ((unit << (2 * noise_bits(options.noise))) >> weighting_shift(options.noise)) *
       sqrt_q16(options.population / 2 * options.rank);
-  if (info.credit == credit_kind::rows)
-    return (plain << 16) / sqrt_q16(smaller<std::size_t>(info.rows, 256));
-  return has_credit(info.credit, credit_kind::inputs) ? plain / 2 : plain;
+  if (info.source == gradient_source::rows)
+    return (plain << 16) / sqrt_q16(min<std::size_t>(info.rows, 256));
+  return has_source(info.source, gradient_source::inputs) ? plain / 2 : plain;
 }
 
 /// ⌈deviation · z⌉, with z the normal quantile at 1 − α/2.
-inline std::int64_t vote_threshold(const optimizer_options& options, std::uint64_t step,
-                                   std::int64_t deviation) {
+inline std::int64_t gradient_threshold(const optimizer_options& options, std::uint64_t step,
+                                       std::int64_t deviation) {
   // 1 / (0.015 · step + 1) = 200 / (3 · step + 200)
   const std::int64_t z =
-      options.alpha > 0
-          ? two_sided_quantile(larger<std::int64_t>(to_q16(options.alpha), 1), q16_one)
-          : two_sided_quantile(200, 3 * static_cast<std::int64_t>(step) + 200);
+      options.alpha > 0 ? two_sided_quantile(max<std::int64_t>(to_q16(options.alpha), 1), q16_one)
+                        : two_sided_quantile(200, 3 * static_cast<std::int64_t>(step) + 200);
   return (deviation * z + UINT32_MAX) >> 32;
 }
 
@@ -88,9 +87,9 @@ inline std::int64_t step_rate(const optimizer_options& options, std::uint64_t st
   int128 rate = (int128{to_q16(options.lr)} * to_q16(lr_scale)) >> 8;
   const int128 steps = options.decay_steps;
   if (steps != 0 && options.schedule == lr_schedule::linear) {
-    rate = rate * (20 * steps - 19 * smaller<int128>(step, steps)) / (20 * steps);
+    rate = rate * (20 * steps - 19 * min<int128>(step, steps)) / (20 * steps);
   } else if (steps != 0) {
-    const auto square = smaller<int128>(((step + steps) << 32) / steps, UINT64_MAX);
+    const auto square = min<int128>(((step + steps) << 32) / steps, UINT64_MAX);
     rate = (rate << 16) / integer_sqrt(static_cast<std::uint64_t>(square));
   }
   if (step < options.warmup_steps) rate = rate * (step + 1) / options.warmup_steps;
@@ -102,31 +101,31 @@ inline constexpr std::int64_t q24_one = 1 << 24;
 /// 1 − beta, in Q24. While 1 / (step + 1) is more, the running mean is a plain one, and so it needs
 /// no correction for its start at zero.
 inline std::int64_t running_share(double beta, std::uint64_t step) {
-  return larger(q24_one - (to_q16(beta) << 8), q24_one / static_cast<std::int64_t>(step + 1));
+  return max(q24_one - (to_q16(beta) << 8), q24_one / static_cast<std::int64_t>(step + 1));
 }
 
 /// `gain`, in Q16, multiplies the votes that were cast before the step's end.
 inline update_step step_for(const optimizer_options& options, std::uint64_t step,
                             const parameter& spec, std::int64_t gain = q16_one) {
   const tensor_info info = tensor_for(options, spec);
-  std::int64_t deviation = vote_deviation(options, info);
-  if (info.credit != credit_kind::noise) deviation = deviation * q16_one / gain;
+  std::int64_t deviation = gradient_deviation(options, info);
+  if (info.source != gradient_source::noise) deviation = deviation * q16_one / gain;
   // The votes on a parameter that is not perturbed are pure noise.
   const double lr_scale = spec.sigma_scale == 0 ? 0 : spec.lr_scale;
   update_step result{.rule = options.rule, .number = step};
   if (options.average > 0) {
     // 1 / (1 + average · step), so that the window grows with the run.
     const int128 window = q16_one + int128{to_q16(options.average)} * step;
-    result.average_share = static_cast<std::int64_t>(larger<int128>((int128{1} << 40) / window, 1));
+    result.average_share = static_cast<std::int64_t>(max<int128>((int128{1} << 40) / window, 1));
   }
   if (options.rule == update_rule::threshold) {
-    result.threshold = lr_scale == 0 ? INT64_MAX : vote_threshold(options, step, deviation);
+    result.threshold = lr_scale == 0 ? INT64_MAX : gradient_threshold(options, step, deviation);
     return result;
   }
   result.per_deviation = (std::int64_t{1} << 56) / deviation;
   result.rate = step_rate(options, step, lr_scale);
   const int128 decay = int128{to_q16(options.weight_decay)} * to_q16(spec.decay_scale);
-  result.shrink = static_cast<std::int64_t>(smaller((result.rate * decay) >> 32, int128{1} << 32));
+  result.shrink = static_cast<std::int64_t>(min((result.rate * decay) >> 32, int128{1} << 32));
   result.momentum_share = running_share(options.beta1, step);
   result.variance_share = running_share(options.beta2, step);
   return result;

@@ -33,7 +33,7 @@ EGG_PER_TARGET inline value_statistics statistics_of(std::span<const std::int8_t
     result.entropy += share * std::log2(1 / share);
     if (detail::magnitude(value) >= detail::int8_limit) result.saturation += share;
   }
-  result.deviation = std::sqrt(detail::larger(squares - result.mean * result.mean, 0.0));
+  result.deviation = std::sqrt(detail::max(squares - result.mean * result.mean, 0.0));
   return result;
 }
 

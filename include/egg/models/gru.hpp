@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "egg/backend/device.hpp"
 #include "egg/models/layers.hpp"
 #include "egg/models/network.hpp"
+#include "egg/runtime/device.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -76,8 +76,8 @@ class gru_model final : public network {
         : model_(&model),
           members_(&members),
           together_(members.positions_together()),
-          stream_(members.allocate_run(
-              model.options_.width, larger(run_length(model.options_), members.positions_fused()))),
+          stream_(members.allocate_run(model.options_.width,
+                                       max(run_length(model.options_), members.positions_fused()))),
           normed_(members.allocate_run(model.options_.width, together_)),
           forget_(members.allocate_run(model.options_.width, together_)),
           candidate_(members.allocate_run(model.options_.width, together_)),

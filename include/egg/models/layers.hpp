@@ -10,11 +10,11 @@
 #include <string>
 #include <utility>
 
-#include "egg/backend/device.hpp"
 #include "egg/core/extent.hpp"
 #include "egg/core/fixed_point.hpp"
 #include "egg/es/options.hpp"
 #include "egg/models/options.hpp"
+#include "egg/runtime/device.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -26,7 +26,7 @@ struct model_plan {
   std::size_t classes = 256;
   std::size_t window = 1;            ///< the tokens that a transformer sees at once
   bool zero_starts_document = true;  ///< whether token 0 resets a recurrent state
-  bool credits_rows = false;         ///< whether the estimator credits only rows that were read
+  bool uses_rows_estimator = false;  ///< whether the estimator credits only rows that were read
   double sigma = 1;                  ///< the optimiser's
   std::span<const std::int8_t> head_bias{};  ///< its first values, one for each of `rows`; or none
 
@@ -58,7 +58,7 @@ struct linear_layer {
   std::optional<parameter_id> bias{};
 
   void operator()(block& members, activations out, activations in,
-                  product_options options = {}) const {
+                  matmul_options options = {}) const {
     options.divisor = divisor;
     options.bias = bias;
     members.product(out, in, weights, options);
@@ -185,8 +185,8 @@ class output_head {
 
   /// The most that a member's activations take at one position, the layers' included.
   [[nodiscard]] std::size_t position_bytes() const {
-    return 20 * width_ + 4 * smaller(classes_, class_slice) +
-           divide_up(classes_, class_slice) * sizeof(slice_terms);
+    return 20 * width_ + 4 * min(classes_, class_slice) +
+           ceil_div(classes_, class_slice) * sizeof(slice_terms);
   }
 
   [[nodiscard]] workspace allocate(block& members) const {

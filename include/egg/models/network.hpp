@@ -7,8 +7,8 @@
 #include <memory>
 #include <span>
 
-#include "egg/backend/device.hpp"
 #include "egg/models/layers.hpp"
+#include "egg/runtime/device.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 

@@ -11,11 +11,11 @@
 #include <string>
 #include <vector>
 
-#include "egg/backend/device.hpp"
 #include "egg/core/rope_table.hpp"
 #include "egg/models/layers.hpp"
 #include "egg/models/network.hpp"
 #include "egg/models/token_transform.hpp"
+#include "egg/runtime/device.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -35,11 +35,11 @@ class transformer_model final : public network {
     embedding_ = make.table("embedding", plan.rows(), q4_one,
                             options_.tied_head ? parameter_kind::tied : parameter_kind::embedding);
     if (options_.positions == position_kind::rope) {
-      turns_.emplace(width / options_.heads, window_, options_.rope_base);
+      rope_table_.emplace(width / options_.heads, window_, options_.rope_base);
     } else {
       // A credited row's step is sized for one reader in `rows`, and every pair reads these.
       const std::uint64_t slowdown =
-          plan.credits_rows ? integer_sqrt(smaller<std::size_t>(window_, 256)) : 1;
+          plan.uses_rows_estimator ? integer_sqrt(min<std::size_t>(window_, 256)) : 1;
       positions_ = make.table("positions", window_, q4_one, parameter_kind::embedding,
                               {.lr = static_cast<double>(slowdown)});
     }
@@ -47,7 +47,7 @@ class transformer_model final : public network {
     // their sigma stays 1 or more: less is floored to a move of 0 or −1, a bias that they would add
     // up.
     const auto tables = static_cast<double>(transform_.tables());
-    const double quieting = smaller(tables / 2, larger(plan.sigma * options_.embedding_scale, 1.0));
+    const double quieting = min(tables / 2, max(plan.sigma * options_.embedding_scale, 1.0));
     for (std::size_t i = 0; i < transform_.tables(); ++i) {
       transform_tables_.push_back(make.table("transform." + std::to_string(i), transform_rows, 0,
                                              parameter_kind::embedding, {quieting, tables}));
@@ -88,9 +88,9 @@ class transformer_model final : public network {
         : model_(&model),
           members_(&members),
           together_(members.positions_together()),
-          attending_(larger(smaller(run_length(model.options_), attending_positions), together_)),
+          attending_(max(min(run_length(model.options_), attending_positions), together_)),
           stream_(members.allocate_run(model.options_.width,
-                                       larger(run_length(model.options_), together_))),
+                                       max(run_length(model.options_), together_))),
           normed_(members.allocate_run(model.options_.width, attending_)),
           qkv_(members.allocate_run(3 * model.options_.width, attending_)),
           hidden_(members.allocate_run(mlp_ratio * model.options_.width, together_)),
@@ -111,7 +111,7 @@ class transformer_model final : public network {
         for (std::size_t at = 0; at < seen_;)
           at += forward(window_.part(at, seen_ - at), {}).positions;
       }
-      const token_rows next = window_.part(seen_, smaller(tokens.positions, stream_.positions));
+      const token_rows next = window_.part(seen_, min(tokens.positions, stream_.positions));
       members_->copy(next, tokens.part(0, next.positions));
       seen_ += next.positions;
       return forward(next, watch);
@@ -173,7 +173,7 @@ class transformer_model final : public network {
       weights.norm(members, normed, x);
       weights.qkv(members, qkv, normed, {.keep_int16 = options.rescale_qkv});
       if (options.rescale_qkv) members.rescale(qkv, options.width, qkv_peak);
-      if (const auto& turns = model_->turns_) members.rope(qkv, *turns, position);
+      if (const auto& angles = model_->rope_table_) members.rope(qkv, *angles, position);
       const activations mixed = normed;
       members.attend(mixed, qkv, cache, position, options.heads);
       add_branch(x, weights.out, mixed);
@@ -213,7 +213,7 @@ class transformer_model final : public network {
   token_transform transform_;
   parameter_id embedding_;
   std::optional<parameter_id> positions_;
-  std::optional<rope_table> turns_;
+  std::optional<rope_table> rope_table_;
   std::vector<parameter_id> transform_tables_;
   std::optional<mlp_layer> embedding_mlp_;
   std::vector<layer> layers_;

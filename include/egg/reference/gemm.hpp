@@ -69,7 +69,7 @@ EGG_INLINE constexpr int rescale(Sum sum, scale divisor) {
 /// Of a value in ±127.
 EGG_INLINE constexpr int gelu(int value) {
   const int size = magnitude(value);
-  int result = larger(value, 0);
+  int result = max(value, 0);
   for (const gelu_band band : gelu_bands.at)
     result -= size >= band.first && size <= band.last ? 1 : 0;
   return result;

@@ -25,7 +25,7 @@ void layernorm(const T* x, const T* gain, const T* bias, std::size_t features, T
 template <class Out>
 void rescale_to_peak(const std::int16_t* x, std::size_t features, int peak, Out* out) {
   std::int32_t largest = 0;
-  for (std::size_t k = 0; k < features; ++k) largest = larger(largest, magnitude<int>(x[k]));
+  for (std::size_t k = 0; k < features; ++k) largest = max(largest, magnitude<int>(x[k]));
   const std::int32_t factor = peak_factor(largest, peak);
   for (std::size_t k = 0; k < features; ++k) out[k] = from_q23(x[k] * factor);
 }

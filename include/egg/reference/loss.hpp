@@ -12,7 +12,7 @@ namespace egg::detail::inline EGG_TARGET::reference {
 /// 2²⁵ · 2^(−distance/16), for a logit that lies `distance` below the largest.
 EGG_INLINE constexpr std::uint32_t softmax_term(int distance) {
   const auto mantissa = static_cast<std::uint32_t>(exp2_top - exp2_drop_table.at[distance % 16]);
-  return (mantissa << 16) >> smaller(distance / 16, 31);
+  return (mantissa << 16) >> min(distance / 16, 31);
 }
 
 /// Σ softmax_term over some logits, below their own largest.
@@ -38,7 +38,7 @@ constexpr std::int32_t loss_from_slices(const slice_terms* slices, std::size_t c
   const int logit = slices[target / class_slice * stride].target;
   if (count == 1) return loss_from_terms(slices->total, slices->top - logit);
   int top = INT16_MIN;
-  for (std::size_t i = 0; i < count; ++i) top = larger<int>(top, slices[i * stride].top);
+  for (std::size_t i = 0; i < count; ++i) top = max<int>(top, slices[i * stride].top);
   std::uint64_t total = 0;
   for (std::size_t i = 0; i < count; ++i) {
     const slice_terms& slice = slices[i * stride];

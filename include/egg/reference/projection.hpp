@@ -20,7 +20,7 @@ inline constexpr std::uint64_t sampled_pairs = 32;
 /// Moves it a sixteenth of the way, or more in the first steps, to the mean of `count` inputs.
 constexpr std::int16_t next_input_mean(std::int16_t mean, std::int32_t sum, std::int32_t count,
                                        std::uint64_t step) {
-  const auto window = static_cast<std::int32_t>(smaller<std::uint64_t>(step + 1, 16));
+  const auto window = static_cast<std::int32_t>(min<std::uint64_t>(step + 1, 16));
   return static_cast<std::int16_t>(mean + (sum * 256 / count - mean) / window);
 }
 
@@ -53,14 +53,14 @@ constexpr std::int16_t projected_sum(std::int16_t sum, int factor, int centred) 
 
 /// After T inputs in unrelated directions, b̃ has deviation √(T · (K + T − 1) / K). This is 256 over
 /// that, and at least 1.
-constexpr std::int16_t credit_scale(std::uint64_t inputs, std::size_t depth) {
-  const auto count = smaller<std::uint64_t>(larger<std::uint64_t>(inputs, 1), 1 << 16);
+constexpr std::int16_t projection_scale(std::uint64_t inputs, std::size_t depth) {
+  const auto count = min<std::uint64_t>(max<std::uint64_t>(inputs, 1), 1 << 16);
   const std::uint64_t square = (std::uint64_t{depth} << 16) / (count * (depth + count - 1));
-  return static_cast<std::int16_t>(larger<std::uint64_t>(integer_sqrt(square), 1));
+  return static_cast<std::int16_t>(max<std::uint64_t>(integer_sqrt(square), 1));
 }
 
-/// Half of fitness · b̃ at deviation one, where `factor` is fitness · `credit_scale`.
-constexpr std::int8_t projected_credit(int factor, int sum) {
+/// Half of fitness · b̃ at deviation one, where `factor` is fitness · `projection_scale`.
+constexpr std::int8_t weighted_projection(int factor, int sum) {
   return clip8((factor * sum + (1 << 14)) >> 15);
 }
 

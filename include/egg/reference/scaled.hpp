@@ -24,10 +24,9 @@ template <scaled_side Side>
 EGG_INLINE float block_scale(float peak, const float (&squares)[4]) {
   const float total = (squares[0] + squares[1]) + (squares[2] + squares[3]);
   if (magnitude_bits(total) >= __builtin_bit_cast(std::uint32_t, 0x1p80F)) return quiet_nan();
-  const float norm =
-      __builtin_sqrtf(larger(larger(squares[0], squares[1]), larger(squares[2], squares[3])));
+  const float norm = __builtin_sqrtf(max(max(squares[0], squares[1]), max(squares[2], squares[3])));
   constexpr float per_norm = 1 / (Side == scaled_side::inputs ? 150.5F : 213.5F);
-  const float least = larger(larger(peak * (1 / 127.0F), norm * per_norm), 0x1p-40F);
+  const float least = max(max(peak * (1 / 127.0F), norm * per_norm), 0x1p-40F);
   constexpr std::uint32_t dropped = 0xffff;
   return __builtin_bit_cast(float, (__builtin_bit_cast(std::uint32_t, least) + dropped) & ~dropped);
 }
@@ -38,8 +37,8 @@ template <scaled_side Side>
 scaled_block quantize_block(const float* x) {
   float peak = 0;
   for (std::size_t k = 0; k < scaled_block_size; ++k) {
-    peak = larger(peak, __builtin_fabsf(x[k]));
-    if (Side == scaled_side::inputs) peak = larger(peak, __builtin_fabsf(x[k] + x[k ^ 1]));
+    peak = max(peak, __builtin_fabsf(x[k]));
+    if (Side == scaled_side::inputs) peak = max(peak, __builtin_fabsf(x[k] + x[k ^ 1]));
   }
   const auto square = [&](std::size_t k) { return unfused(x[k] * x[k]); };
   const auto column = [&](std::size_t k) {
@@ -84,7 +83,7 @@ inline float scaled_sum(const scaled_block* x, const std::int8_t* w, std::size_t
   return total;
 }
 
-inline void scaled_product(const scaled_task& task) {
+inline void scaled_matmul(const scaled_task& task) {
   const float_result& out = task.result;
   const std::size_t blocks = blocks_in(task.depth);
   for (std::size_t n = 0; n < out.cols; ++n) {

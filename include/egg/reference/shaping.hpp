@@ -51,7 +51,7 @@ class fitness_shaper {
   constexpr std::int8_t operator()(int128 d) const {
     std::int64_t size = magnitude(d) > dead_ ? unit_ : 0;
     if (reciprocal_ != 0) {
-      const int128 scaled = smaller(magnitude(d), largest_) * reciprocal_;
+      const int128 scaled = min(magnitude(d), largest_) * reciprocal_;
       size = static_cast<std::int64_t>((scaled + (int128{1} << (bits - 1))) >> bits);
     }
     return clip8(size * (1 - 2 * static_cast<int>(d < 0)));

@@ -26,9 +26,9 @@ EGG_INLINE constexpr std::int32_t toward(std::int32_t mean, std::int64_t value,
 /// A weight moves one unit along its vote where |vote| ≥ threshold.
 EGG_INLINE constexpr void threshold_update(const update_task task) {
   for (std::size_t i = 0; i < task.count; ++i) {
-    const std::int64_t vote = task.votes[i];
+    const std::int64_t accumulate = task.gradient[i];
     const std::int64_t move =
-        magnitude(vote) >= task.step.threshold ? clip<std::int64_t>(vote, 1) : 0;
+        magnitude(accumulate) >= task.step.threshold ? clip<std::int64_t>(accumulate, 1) : 0;
     task.weights[i] = clip8(task.weights[i] + move);
   }
 }
@@ -44,29 +44,29 @@ EGG_INLINE constexpr void fractional_update(const update_task task) {
   constexpr std::int64_t limit = int8_limit * q16_one;
   const update_step& step = task.step;
   for (std::size_t i = 0; i < task.count; ++i) {
-    const std::int64_t g = clip(rounded_shift(task.votes[i] * step.per_deviation, 24), limit);
+    const std::int64_t g = clip(rounded_shift(task.gradient[i] * step.per_deviation, 24), limit);
     std::int64_t direction = g;
     if constexpr (Rule != update_rule::sgd) {
       direction = task.momentum[i] = toward(task.momentum[i], g, step.momentum_share);
     }
     if constexpr (Rule == update_rule::adamw) {
       task.variance[i] = toward(task.variance[i], rounded_shift(g * g, 16), step.variance_share);
-      const auto variance = static_cast<std::uint32_t>(larger(task.variance[i], 0));
+      const auto variance = static_cast<std::uint32_t>(max(task.variance[i], 0));
       direction = clip(divide_by_root(direction, variance + least_variance), limit);
     }
-    std::int64_t hidden = task.weights[i] * q16_one + task.fractions[i];
+    std::int64_t hidden = task.weights[i] * q16_one + task.master_bits[i];
     hidden += rounded_shift(direction * step.rate - ((hidden * step.shrink) >> 8), 24);
     hidden = clip(hidden, limit);
     const std::int64_t nearest = rounded_shift(hidden, 16);
     task.weights[i] = static_cast<std::int8_t>(nearest);
-    task.fractions[i] = static_cast<std::int16_t>(hidden - nearest * q16_one);
+    task.master_bits[i] = static_cast<std::int16_t>(hidden - nearest * q16_one);
   }
 }
 
 /// The average follows the hidden weight, in Q24.
 EGG_INLINE constexpr void average_update(const update_task task) {
   for (std::size_t i = 0; i < task.count; ++i) {
-    const std::int64_t fraction = task.fractions != nullptr ? task.fractions[i] : 0;
+    const std::int64_t fraction = task.master_bits != nullptr ? task.master_bits[i] : 0;
     task.average[i] = toward(task.average[i], (task.weights[i] * q16_one + fraction) * 256,
                              task.step.average_share);
   }

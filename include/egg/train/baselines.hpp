@@ -13,7 +13,7 @@
 #include "egg/core/tables.hpp"
 #include "egg/core/tasks.hpp"
 #include "egg/io/corpus.hpp"
-#include "egg/train/stretches.hpp"
+#include "egg/train/evaluation_chunks.hpp"
 #include "egg/train/text_length.hpp"
 
 namespace egg {
@@ -29,9 +29,9 @@ inline constexpr std::uint64_t hashed_tokens = std::uint64_t{1} << 22;
 /// Calls `visit(token before, token)` for each token that `stretches` picks.
 template <class Visit>
 void for_each_bigram(const corpus& text, std::uint64_t max_tokens, Visit visit) {
-  const stretches sample(text.size(), max_tokens);
-  std::array<std::uint32_t, stretches::full_length> before{};
-  std::array<std::uint32_t, stretches::full_length> after{};
+  const evaluation_chunks sample(text.size(), max_tokens);
+  std::array<std::uint32_t, evaluation_chunks::full_length> before{};
+  std::array<std::uint32_t, evaluation_chunks::full_length> after{};
   for (std::size_t index = 0; index < sample.count(); ++index) {
     const std::size_t length = sample.length(index);
     text.read(sample.start(index), std::span(before).first(length), std::span(after).first(length));
@@ -123,7 +123,7 @@ EGG_PER_TARGET inline baselines score_baselines(const corpus& training, const co
     bytes += static_cast<double>(held_out.vocab().text(token).size());
   });
   detail::require(bytes > 0, "the held-out tokens stand for no text: check the vocabulary");
-  const detail::stretches sample(held_out.size(), max_tokens);
+  const detail::evaluation_chunks sample(held_out.size(), max_tokens);
   if (!detail::has_known_length(held_out, sample)) bytes = detail::unknown_score;
   const auto tokens = static_cast<double>(sample.tokens());
   return {bits.unigram / bytes, bits.bigram / bytes, bits.unigram / tokens, bits.bigram / tokens};

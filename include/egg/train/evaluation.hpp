@@ -7,8 +7,8 @@
 #include <mutex>
 
 #include "egg/io/corpus.hpp"
+#include "egg/train/evaluation_chunks.hpp"
 #include "egg/train/model_runner.hpp"
-#include "egg/train/stretches.hpp"
 #include "egg/train/text_length.hpp"
 
 namespace egg {
@@ -30,9 +30,9 @@ namespace detail::inline EGG_TARGET {
 inline constexpr std::size_t positions_per_report = 256;
 
 /// The unperturbed model's cross-entropy on some stretches. Each is one member's text, read afresh.
-inline reading_totals score_stretches(const network& model, const optimizer& weights,
-                                      const corpus& text, const stretches& sample,
-                                      member_range some, const progress_callback& progress) {
+inline reading_totals score_chunks(const network& model, const optimizer& weights,
+                                   const corpus& text, const evaluation_chunks& sample,
+                                   member_range some, const progress_callback& progress) {
   require(text.size() > 0, "evaluate: the text is empty");
   std::uint64_t total = 0;
   for (std::size_t m = 0; m < some.count; ++m) total += sample.length(some.first + m);
@@ -69,7 +69,7 @@ inline reading_totals score_stretches(const network& model, const optimizer& wei
 }
 
 inline evaluation evaluation_of(const reading_totals& totals, const corpus& text,
-                                const stretches& sample) {
+                                const evaluation_chunks& sample) {
   if (!has_known_length(text, sample)) {
     return {unknown_score, 0, totals.bits_per(sample.tokens()), sample.tokens()};
   }

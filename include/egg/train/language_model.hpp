@@ -12,9 +12,9 @@
 #include <utility>
 #include <vector>
 
-#include "egg/backend/native.hpp"
 #include "egg/es/optimizer.hpp"
 #include "egg/io/corpus.hpp"
+#include "egg/runtime/native.hpp"
 #include "egg/train/activity.hpp"
 #include "egg/train/checkpoint.hpp"
 #include "egg/train/evaluation.hpp"
@@ -55,7 +55,7 @@ class language_model {
   [[nodiscard]] EGG_PER_TARGET evaluation evaluate(const corpus& text,
                                                    std::uint64_t max_tokens = whole_text,
                                                    const progress_callback& progress = {}) const {
-    const detail::stretches sample(text.size(), max_tokens);
+    const detail::evaluation_chunks sample(text.size(), max_tokens);
     return detail::evaluation_of(score(text, sample, {0, sample.count()}, progress), text, sample);
   }
 
@@ -142,10 +142,10 @@ class language_model {
   }
 
   [[nodiscard]] EGG_PER_TARGET detail::reading_totals score(
-      const corpus& text, const detail::stretches& sample, detail::member_range some,
+      const corpus& text, const detail::evaluation_chunks& sample, detail::member_range some,
       const progress_callback& progress) const {
     require_own_vocabulary(text);
-    return detail::score_stretches(*network_, *evaluated(), text, sample, some, progress);
+    return detail::score_chunks(*network_, *evaluated(), text, sample, some, progress);
   }
 
   /// The optimiser itself, or one that holds only a copy of its averaged weights.

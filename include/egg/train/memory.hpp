@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "egg/backend/cpu_device.hpp"
 #include "egg/core/error.hpp"
 #include "egg/es/schedule.hpp"
 #include "egg/io/system.hpp"
+#include "egg/runtime/cpu_device.hpp"
 #include "egg/train/networks.hpp"
 #include "egg/train/options.hpp"
 
@@ -30,19 +30,21 @@ inline std::uint64_t parameter_bytes(const train_options& options, std::span<con
 }
 
 /// The tallies, and each thread's ballot and projections, of an estimator that votes by block.
-inline std::uint64_t ballot_bytes(const train_options& options, std::span<const parameter> all,
-                                  int threads) {
+inline std::uint64_t estimator_bytes(const train_options& options, std::span<const parameter> all,
+                                     int threads) {
   if (options.optimizer.estimator == estimator_kind::plain) return 0;
-  std::uint64_t tallies = 0;
-  std::uint64_t ballot = 0;
+  std::uint64_t accumulators = 0;
+  std::uint64_t staging_buffer = 0;
   for (const parameter& spec : all) {
     const tensor_info info = tensor_for(options.optimizer, spec);
-    tallies += 4 * (tally_size(info, credit_kind::rows) + tally_size(info, credit_kind::inputs));
-    if (has_credit(info.credit, credit_kind::inputs))
-      ballot += 192 * options.optimizer.rank * spec.cols;
-    if (has_credit(info.credit, credit_kind::rows)) ballot += 4096 * options.tokens;
+    accumulators += 4 * (accumulator_size(info, gradient_source::rows) +
+                         accumulator_size(info, gradient_source::inputs));
+    if (has_source(info.source, gradient_source::inputs))
+      staging_buffer += 192 * options.optimizer.rank * spec.cols;
+    if (has_source(info.source, gradient_source::rows)) staging_buffer += 4096 * options.tokens;
   }
-  return tallies + own_tally_bytes + static_cast<std::uint64_t>(threads) * ballot;
+  return accumulators + own_accumulator_bytes +
+         static_cast<std::uint64_t>(threads) * staging_buffer;
 }
 
 /// The layers whose state a member carries between steps.
@@ -88,11 +90,11 @@ inline std::uint64_t training_bytes(const train_options& options, const vocabula
       widest_block / 2 * options.optimizer.rank * noise + reading_bytes(options, all);
   const std::uint64_t fitness = (options.optimizer.fitness == fitness_shaping::rank ? 22 : 10) *
                                 std::uint64_t{options.optimizer.population};
-  const std::uint64_t votes = 1 << 24;
+  const std::uint64_t gradient = 1 << 24;
   const std::uint64_t summaries = weight_count(all) / 2;
   const std::uint64_t averaged = options.optimizer.average > 0 ? 3 * summaries : 0;
-  return parameter_bytes(options, all) + ballot_bytes(options, all, threads) + averaged +
-         summaries + state_bytes(options) + fitness + votes + kept_noise_bytes +
+  return parameter_bytes(options, all) + estimator_bytes(options, all, threads) + averaged +
+         summaries + state_bytes(options) + fitness + gradient + kept_noise_bytes +
          static_cast<std::uint64_t>(threads) * block;
 }
 

@@ -8,12 +8,12 @@
 #include <utility>
 #include <vector>
 
-#include "egg/backend/parallel.hpp"
 #include "egg/core/aligned_buffer.hpp"
 #include "egg/core/reading_totals.hpp"
 #include "egg/es/optimizer.hpp"
 #include "egg/io/corpus.hpp"
 #include "egg/models/network.hpp"
+#include "egg/runtime/parallel.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -177,11 +177,10 @@ class runner_pool {
   void cover(member_range all, const Work& work) {
     if (all.count == 0) return;
     const std::size_t unit = of(0).size();
-    parallel_for(weights_->threads(), divide_up(all.count, unit),
-                 [&](std::size_t index, std::size_t thread) {
-                   work(of(thread), all.first + index * unit,
-                        std::min(unit, all.count - index * unit));
-                 });
+    parallel_for(
+        weights_->threads(), ceil_div(all.count, unit), [&](std::size_t index, std::size_t thread) {
+          work(of(thread), all.first + index * unit, std::min(unit, all.count - index * unit));
+        });
   }
 
   /// Over all runners, since the last call.

@@ -22,7 +22,7 @@ inline std::unique_ptr<network> make_network(const train_options& options, const
                         .classes = vocab.size(),
                         .window = options.tokens,
                         .zero_starts_document = vocab.text(0) == std::string_view("\0", 1),
-                        .credits_rows = options.optimizer.estimator != estimator_kind::plain,
+                        .uses_rows_estimator = options.optimizer.estimator != estimator_kind::plain,
                         .sigma = options.optimizer.sigma,
                         .head_bias = head_bias};
   if (options.model.kind == model_kind::gru) return std::make_unique<gru_model>(plan, add);

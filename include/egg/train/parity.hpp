@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "egg/backend/backend.hpp"
 #include "egg/core/mix.hpp"
 #include "egg/io/corpus.hpp"
+#include "egg/runtime/backend.hpp"
 #include "egg/train/trainer.hpp"
 
 namespace egg::detail::inline EGG_TARGET {

@@ -9,7 +9,7 @@
 #include <string>
 #include <utility>
 
-#include "egg/team/driver.hpp"
+#include "egg/distributed/driver.hpp"
 #include "egg/train/trainer.hpp"
 
 namespace egg {
@@ -62,18 +62,19 @@ class team_trainer {
                                                    std::uint64_t max_tokens = whole_text,
                                                    const progress_callback& progress = {}) {
     if (!driver_) return run_->evaluate(text, max_tokens, progress);
-    const detail::stretches sample(text.size(), max_tokens);
-    detail::crew& crew = detail::team_access::of(ranks_);
+    const detail::evaluation_chunks sample(text.size(), max_tokens);
+    detail::session& session = detail::team_access::of(ranks_);
     detail::reading_totals all;
-    crew.reliably([&] {
-      detail::compare(crew.ranks,
+    session.reliably([&] {
+      detail::compare(session.ranks,
                       {{"a text of length", std::to_string(text.size())},
                        {"a token limit of", std::to_string(max_tokens)}},
                       "evaluate the same on every rank");
       const detail::reading_totals own =
           model().score(text, sample, driver_->part_of(sample.count()), progress);
       all = {};
-      for (const detail::reading_totals& each : detail::gather_values(crew.ranks, own)) all += each;
+      for (const detail::reading_totals& each : detail::gather_values(session.ranks, own))
+        all += each;
     });
     return detail::evaluation_of(all, text, sample);
   }
@@ -122,13 +123,14 @@ class team_trainer {
   /// A rank that started alone just trains.
   EGG_PER_TARGET void start(const team_driver_options& sharing, detail::first_states origin,
                             const std::string& checkpoint = "none") {
-    detail::crew& crew = detail::team_access::of(ranks_);
-    if (crew.ranks.first_size() == 1) return;
-    detail::facts own = {{"numerics version", std::to_string(detail::numerics_version)}};
+    detail::session& session = detail::team_access::of(ranks_);
+    if (session.ranks.first_size() == 1) return;
+    detail::fingerprint_fields own = {
+        {"numerics version", std::to_string(detail::numerics_version)}};
     detail::for_each_option(detail::listing_in(own), model().options());
     own.emplace_back("corpus fingerprint", run_->fingerprint_);
     own.emplace_back("checkpoint", checkpoint);
-    crew.require_same(own, "give every rank the same options and files");
+    session.require_same(own, "give every rank the same options and files");
     driver_ =
         std::make_unique<detail::driver>(*run_->model_.optimizer_, ranks_, sharing,
                                          detail::state_size(model().options()), std::move(origin));

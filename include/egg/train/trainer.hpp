@@ -12,12 +12,12 @@
 #include <utility>
 #include <vector>
 
-#include "egg/backend/native.hpp"
 #include "egg/core/aligned_buffer.hpp"
 #include "egg/core/data_order.hpp"
 #include "egg/io/atomic_file.hpp"
 #include "egg/io/corpus.hpp"
 #include "egg/io/file_access.hpp"
+#include "egg/runtime/native.hpp"
 #include "egg/train/baselines.hpp"
 #include "egg/train/checkpoint.hpp"
 #include "egg/train/language_model.hpp"
@@ -122,7 +122,7 @@ class trainer {
          .shares_states = options.shared_state,
          .shaping = detail::shaping_of(options.optimizer),
          .ranks = options.optimizer.fitness == fitness_shaping::rank,
-         .votes_by_block = options.optimizer.estimator != estimator_kind::plain},
+         .accumulates_by_block = options.optimizer.estimator != estimator_kind::plain},
         {text.size(), lengths, std::bind_front(&corpus::read, &text)});
   }
 

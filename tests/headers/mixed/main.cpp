@@ -11,7 +11,7 @@ int main(int count, char** /*arguments*/) try {
   using namespace mixed;
   const auto result = [](decltype(plain::make)& make, decltype(plain::use)& use) {
     objects made = make();
-    return use(made.search, made.turns, made.packed);
+    return use(made.search, made.angles, made.packed);
   };
   const std::string expected = result(plain::make, plain::use);
   if (count == 1) return 0;

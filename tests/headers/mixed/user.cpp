@@ -14,7 +14,7 @@ namespace {
 constexpr std::size_t side = 16;
 using bytes = egg::matrix_view<std::int8_t>;
 
-std::string use_kernels(bytes x, const egg::perturbation& noise, const egg::rope_table& turns,
+std::string use_kernels(bytes x, const egg::perturbation& noise, const egg::rope_table& angles,
                         const weights& given) {
   std::int8_t room[4 * side * side] = {};
   const bytes out(room, side, side);
@@ -30,7 +30,7 @@ std::string use_kernels(bytes x, const egg::perturbation& noise, const egg::rope
   egg::perturb_vector(x.block(0, 0, 1, side), noise, out);
   egg::layernorm(out, x, out);
   egg::activate(out, egg::activation::gelu);
-  egg::rope(out, turns);
+  egg::rope(out, angles);
   egg::attention(out, x, x, out);
   result.append(room, room + side * side);
   const std::int16_t logits[side * side] = {1, 2, 3};
@@ -52,11 +52,11 @@ objects make() {
   return {egg::optimizer::restore(search.save()), egg::rope_table(side, side), std::move(packed)};
 }
 
-std::string use(egg::optimizer& search, const egg::rope_table& turns, const weights& packed) {
+std::string use(egg::optimizer& search, const egg::rope_table& angles, const weights& packed) {
   const egg::population members = search.ask();
   std::vector<std::int8_t> x = search.averaged_weights({0});
   const egg::noise_slice noise = members.noise({0}, 0, side);
-  const std::string result = use_kernels({x.data(), side, side}, noise.view(), turns, packed);
+  const std::string result = use_kernels({x.data(), side, side}, noise.view(), angles, packed);
   std::vector<double> fitness(side);
   for (std::size_t i = 0; i < side; ++i) fitness[i] = members.weights<double>({0}, i)[0];
   search.tell(fitness);

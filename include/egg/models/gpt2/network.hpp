@@ -30,7 +30,7 @@ class gpt2_network {
   static constexpr std::size_t logit_rows = 48;
 
   /// `probe` is the tokens of some ordinary text.
-  gpt2_network(gpt2_checkpoint file, const product_engine& engine, std::size_t batch,
+  gpt2_network(gpt2_checkpoint file, const matmul_engine& engine, std::size_t batch,
                std::span<const std::uint32_t> probe)
       : engine_(engine),
         file_(std::move(file)),
@@ -47,7 +47,7 @@ class gpt2_network {
 
   [[nodiscard]] const gpt2_config& config() const { return file_.config(); }
   [[nodiscard]] const gpt2_checkpoint& file() const { return file_; }
-  [[nodiscard]] const product_engine& engine() const { return engine_; }
+  [[nodiscard]] const matmul_engine& engine() const { return engine_; }
   [[nodiscard]] std::size_t weight_bytes() const { return weights_.bytes(); }
   [[nodiscard]] std::size_t batch() const { return batch_; }
 
@@ -153,7 +153,7 @@ class gpt2_network {
       if (rows.count == 1) {
         // Three streams at once come from memory sooner than one after another.
         for (std::size_t at = 0; at < config().width * sizeof(float); at += cache_line) {
-          for (const auto* each : {&norm.gain, &norm.bias, &next.balance.input_factors})
+          for (const auto* each : {&norm.gain, &norm.bias, &next.smoothing.input_factors})
             prefetch(each->data(), at, 1);
         }
       }
@@ -176,7 +176,7 @@ class gpt2_network {
         engine_.floats().remember(cache_of(layer, head), position + row, key, key + width);
       }
     };
-    const std::size_t chunks = divide_up(rows.count, query_chunk);
+    const std::size_t chunks = ceil_div(rows.count, query_chunk);
     if (chunks != 1) parallel_for(engine_.threads(), config().heads, remember_head);
     parallel_for(
         engine_.threads(), config().heads * chunks, [&](std::size_t index, std::size_t worker) {
@@ -194,7 +194,7 @@ class gpt2_network {
         });
   }
 
-  product_engine engine_;
+  matmul_engine engine_;
   gpt2_checkpoint file_;
   gpt2_weights weights_;
   std::size_t batch_;

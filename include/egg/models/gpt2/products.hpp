@@ -8,13 +8,13 @@
 #include <vector>
 
 #include "egg/arch/floats.hpp"
-#include "egg/backend/parallel.hpp"
+#include "egg/arch/lanes.hpp"
 #include "egg/core/aligned_buffer.hpp"
 #include "egg/core/float_kernels.hpp"
 #include "egg/core/row_kernels.hpp"
 #include "egg/io/float_tensor.hpp"
-#include "egg/kernels/lanes.hpp"
-#include "egg/models/gpt2/balance.hpp"
+#include "egg/models/gpt2/smoothing.hpp"
+#include "egg/runtime/parallel.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -54,12 +54,12 @@ struct gpt2_linear {
   /// Each band has its outliers' panels, and then the rest.
   std::byte* packed = nullptr;
   bool is_packed = false;
-  feature_balance balance{};
+  feature_smoothing smoothing{};
 };
 
-class product_engine {
+class matmul_engine {
  public:
-  product_engine(const row_kernels& rows, const float_kernels& floats, bool is_int8, int threads)
+  matmul_engine(const row_kernels& rows, const float_kernels& floats, bool is_int8, int threads)
       : rows_(&rows), floats_(&floats), is_int8_(is_int8), threads_(threads) {}
 
   [[nodiscard]] const float_kernels& floats() const { return *floats_; }
@@ -74,7 +74,7 @@ class product_engine {
   /// `release()` is called after each 16 MiB of floats that are read.
   template <class Release>
   void pack(gpt2_linear& layer, matrix_view<const float> typical, const Release& release) const {
-    if (is_int8_) layer.balance = feature_balance(typical, layer.outliers);
+    if (is_int8_) layer.smoothing = feature_smoothing(typical, layer.outliers);
     constexpr std::size_t squares_at_once = 4096;
     const std::size_t squares = blocks_in(layer.outputs) * blocks_in(layer.inputs);
     for (std::size_t first = 0; first < squares; first += squares_at_once) {
@@ -92,11 +92,11 @@ class product_engine {
                std::size_t count = SIZE_MAX) const {
     if (!is_int8_ || !layer.is_packed) return;
     count = std::min(count, x.cols - col);
-    const float* const factors = &layer.balance.input_factors[col];
+    const float* const factors = &layer.smoothing.input_factors[col];
     for (std::size_t row = rows.first; row < rows.first + rows.count; ++row) {
       float* const values = x.from(row, col).data;
       for (std::size_t i = 0; i < layer.outliers; ++i) {
-        const std::size_t k = layer.balance.outliers[i] - col;
+        const std::size_t k = layer.smoothing.outliers[i] - col;
         if (k < count) x.outliers[row * most_outliers + i] = to_twelve_bits(values[k]);
       }
       for (std::size_t k = 0; k < count; ++k) values[k] *= factors[k];
@@ -174,7 +174,7 @@ class product_engine {
     read_square(layer, band, square);
     std::byte* const out = layer.packed + band * band_bytes(layer);
     if (is_int8_) {
-      pack_balanced(layer, square, out);
+      pack_smoothed(layer, square, out);
       return;
     }
     for (std::size_t k = 0; k < scaled_block_size; ++k) {
@@ -183,15 +183,15 @@ class product_engine {
     }
   }
 
-  void pack_balanced(const gpt2_linear& layer, weight_square& square, std::byte* band) const {
+  void pack_smoothed(const gpt2_linear& layer, weight_square& square, std::byte* band) const {
     const std::size_t first = square.block * scaled_block_size;
     for (std::size_t i = 0; i < layer.outliers; ++i) {
-      const std::size_t k = layer.balance.outliers[i] - first;
+      const std::size_t k = layer.smoothing.outliers[i] - first;
       if (k >= scaled_block_size) continue;
       for (auto& row : square.values) row[k] = to_twelve_bits(row[k]);
       floats_->pack(square, k, reinterpret_cast<float*>(band), i, layer.outliers);
     }
-    const float* const factors = &layer.balance.weight_factors[first];
+    const float* const factors = &layer.smoothing.weight_factors[first];
     for (auto& row : square.values) {
       for (std::size_t k = 0; k < scaled_block_size; ++k) row[k] *= factors[k];
     }
@@ -203,11 +203,11 @@ class product_engine {
       layer.stored.read_square(layer.inputs, band, square.block, square.values);
       return;
     }
-    float turned[scaled_block_size][scaled_block_size];
-    layer.stored.read_square(layer.outputs, square.block, band, turned);
+    float rotated[scaled_block_size][scaled_block_size];
+    layer.stored.read_square(layer.outputs, square.block, band, rotated);
     for (std::size_t n = 0; n < scaled_block_size; n += 4) {
       for (std::size_t k = 0; k < scaled_block_size; k += 4)
-        transpose_four({&turned[k][n], scaled_block_size},
+        transpose_four({&rotated[k][n], scaled_block_size},
                        {&square.values[n][k], scaled_block_size});
     }
   }

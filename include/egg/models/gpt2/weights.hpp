@@ -31,7 +31,7 @@ class gpt2_weights {
  public:
   /// They refer to `file`, which must outlive them. Every shape is checked, and each layer has
   /// its room, but none is packed yet.
-  gpt2_weights(const gpt2_checkpoint& file, const product_engine& engine)
+  gpt2_weights(const gpt2_checkpoint& file, const matmul_engine& engine)
       : embedding(file.embedding()),
         positions(file.tensor("wpe.weight", {file.config().context, file.config().width})),
         layers(find_layers(file)),
@@ -97,7 +97,7 @@ class gpt2_weights {
     return all;
   }
 
-  std::size_t packed_bytes(const product_engine& engine) {
+  std::size_t packed_bytes(const matmul_engine& engine) {
     std::size_t total = 0;
     for (const gpt2_linear* each : linear_layers()) total += engine.packed_bytes(*each);
     if (total > usable_memory()) {

@@ -1,0 +1,123 @@
+// Products in 16-bit sums, at twice the widening rate, where bounds prove it exact.
+//
+// The atom multiplies a panel's unsigned bytes u = p + 128 by a row's signed bytes r, adds
+// neighbouring products with saturation, and adds that to a wrapping 16-bit sum. Of every four
+// terms, the first two go to one sum and the last two to another. Both are widened after each
+// segment of the depth. Two things could go wrong:
+//
+//  - A pair could saturate. It cannot while |r₀ + r₁| ≤ 128, since u ≤ 255. The few segments that
+//    hold a larger pair take their even and odd terms in turn, and one product alone always fits.
+//  - A sum could wrap. It starts at −128 · Σr, so modulo 2¹⁶ it ends as Σ p·r, and by
+//    Cauchy–Schwarz that fits while ‖p‖² · ‖r‖² < 2³⁰ over the sum's own terms.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "egg/arch/lanes.hpp"
+#include "egg/arch/steps.hpp"
+#include "egg/core/matrix_view.hpp"
+#include "egg/core/row_summary.hpp"
+
+namespace egg::detail::inline EGG_TARGET {
+
+template <class Arch>
+concept has_bounded_atom = Arch::bounded_atom;
+
+/// A norm here is Σ ⌈(x₀² + x₁²) / 32⌉ over pairs. It is kept negative, so that even 64 terms of
+/// −128 fit 16 bits.
+inline constexpr int norm_shift = 5;
+inline constexpr std::int32_t largest_norm_product = (1 << (30 - 2 * norm_shift)) - 1;
+inline constexpr int largest_safe_pair = 128;
+/// Stands for a level where no segment is short enough.
+inline constexpr std::size_t no_level = segment_levels;
+
+template <class Arch>
+EGG_INLINE i16<Arch> minus_pair_norms(i8<Arch> terms) {
+  const i8<Arch> magnitudes = xsimd::abs(terms);
+  return Arch::dot_bytes(magnitudes, i8<Arch>(0) - magnitudes) >> norm_shift;
+}
+
+/// Minus the largest norms in some panels, for each length of segment.
+template <class Arch>
+struct panel_norms {
+  i16<Arch> least[segment_levels] = {splat<Arch>(0), splat<Arch>(0), splat<Arch>(0),
+                                     splat<Arch>(0)};
+
+  /// The level of the longest segments whose sums with these rows cannot wrap.
+  template <std::size_t Levels = segment_levels>
+  [[nodiscard]] EGG_INLINE std::size_t safe_level(const row_summary& rows) const {
+    if constexpr (has_bounded_atom<Arch>) {
+      for (std::size_t level = Levels; level-- > 0;) {
+        if (xsimd::all(least[level] >= splat<Arch>(-rows.norm_limits[level]))) return level;
+      }
+    }
+    return no_level;
+  }
+};
+
+/// Adds `size` terms to the 16-bit sums of a tile, and moves `rows` and `panel` past them.
+template <class Arch, std::size_t Rows>
+EGG_INLINE void accumulate_segment(i16<Arch> (&partial)[Rows][2], strided<const std::int8_t>& rows,
+                                   const std::int8_t*& panel, std::size_t size, bool oversized) {
+  const auto add = [&](std::size_t k, const i16<Arch>(&step)[2]) EGG_INLINE_LAMBDA {
+    for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      Arch::multiply_add_bytes(partial[i], rows.row(i) + k, step);
+    });
+  };
+  const std::int8_t* const end = rows.data + size;
+  if (!oversized) [[likely]] {
+    do {
+      for_each_step_of_unit<Arch>(0, [&](std::size_t k) EGG_INLINE_LAMBDA {
+        i16<Arch> step[2];
+        load_step<Arch>(step, panel, k);
+        add(k, step);
+      });
+      panel += depth_unit * Arch::lanes;
+    } while ((rows.data += depth_unit) != end);
+    return;
+  }
+  keep_loads_in_branch();
+  do {
+    for_each_row<2>([&](std::size_t odd) EGG_INLINE_LAMBDA {
+      const auto one_term = [&](std::size_t half) EGG_INLINE_LAMBDA {
+        return reinterpret_lanes<i16<Arch>>(
+                   i8<Arch>::load_unaligned(panel + half * i8<Arch>::size)) &
+               splat<Arch>(0xff << 8 * odd);
+      };
+      add(0, {one_term(0), one_term(1)});
+    });
+    panel += Arch::step_depth * Arch::lanes;
+  } while ((rows.data += Arch::step_depth) != end);
+}
+
+/// Adds a tile's products to `sums`. The tile starts at row `in_group` of the group that `chunk`
+/// starts to describe.
+template <class Arch, std::size_t Rows>
+EGG_INLINE void accumulate_bounded(wide<Arch> (&sums)[Rows], strided<const std::int8_t> rows,
+                                   const chunk_summary* chunk, std::size_t in_group,
+                                   const std::int8_t* panel, std::size_t depth, std::size_t level) {
+  const std::size_t segment = depth_unit << level;
+  const std::size_t first_index = segment_index(level, 0);
+  const std::size_t end_index = segment_index(level, chunk_units);
+  for (std::size_t index = first_index; depth > 0; ++index) {
+    if (index == end_index) {
+      index = first_index;
+      ++chunk;
+    }
+    i16<Arch> partial[Rows][2];
+    for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      const i32<Arch> both(Arch::word_at(chunk->starts[index] + 2 * (in_group + i)));
+      partial[i][0] = partial[i][1] = reinterpret_lanes<i16<Arch>>(both);
+    });
+    const std::size_t size = level == 0 ? depth_unit : min(segment, depth);
+    accumulate_segment<Arch>(partial, rows, panel, size, chunk->oversized[index]);
+    depth -= size;
+    for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      sums[i] = sums[i] + wide<Arch>{Arch::dot_pairs(partial[i][0], splat<Arch>(1)),
+                                     Arch::dot_pairs(partial[i][1], splat<Arch>(1))};
+    });
+  }
+}
+
+}  // namespace egg::detail::inline EGG_TARGET

@@ -1,0 +1,73 @@
+// Rows of floats by panels of floats or of 16-bit floats. Each sum takes its terms in order, so it
+// does not depend on the tile that it falls in.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "egg/arch/floats.hpp"
+#include "egg/core/float_kernels.hpp"
+#include "egg/gemm/float_tiles.hpp"
+
+namespace egg::detail::inline EGG_TARGET {
+
+/// Where term `k` of an output lies among panels of `Stored`.
+template <class Arch, class Stored>
+EGG_INLINE std::size_t panel_position(std::size_t output, std::size_t k, std::size_t panel_depth) {
+  constexpr std::size_t lanes = 2 * float_lanes<Arch>;
+  const std::size_t lane = output % lanes;
+  return (output - lane) * panel_depth + k * lanes +
+         (sizeof(Stored) == 2 ? short_float_position<Arch>(lane) : lane);
+}
+
+template <class Arch>
+EGG_KERNEL void pack_floats(const weight_square& square, std::size_t column, float* band,
+                            std::size_t k, std::size_t depth) {
+#pragma GCC unroll 32
+  for (std::size_t n = 0; n < scaled_block_size; ++n) {
+    const std::size_t at = panel_position<Arch, float>(n, k, depth);
+    band[at] = square.values[n][column];
+  }
+}
+
+/// Terms are summed in runs of this many. One long sum would err several times as much.
+inline constexpr std::size_t float_run = 64;
+
+template <class Arch, class Stored, std::size_t Rows>
+EGG_INLINE void add_float_terms(floats<Arch> (&totals)[Rows][2], strided<const float> x,
+                                const Stored* panel, std::size_t depth) {
+  constexpr std::size_t lanes = float_lanes<Arch>;
+  floats<Arch> sums[2 * Rows];
+  for_each_row<2 * Rows>([&](std::size_t i) EGG_INLINE_LAMBDA { sums[i] = floats<Arch>{}; });
+  for (std::size_t k = 0; k < depth; ++k, panel += 2 * lanes) {
+    prefetch_ahead<2 * lanes * sizeof(Stored)>(panel);
+    floats<Arch> step[2];
+    if constexpr (sizeof(Stored) == 2) {
+      load_short_floats<Arch>(step, panel);
+    } else {
+      step[0] = load_vector<floats<Arch>>(panel);
+      step[1] = load_vector<floats<Arch>>(panel + lanes);
+    }
+    for_each_row<2 * Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      sums[i] = multiply_add_floats(repeated<Arch>(x.row(i / 2)[k]), step[i % 2], sums[i]);
+    });
+  }
+  for_each_row<2 * Rows>([&](std::size_t i) EGG_INLINE_LAMBDA { totals[i / 2][i % 2] += sums[i]; });
+}
+
+template <class Arch, class Stored>
+EGG_KERNEL void float_matmul(const float_task& given) {
+  const float_task task = given;
+  for_each_float_tile<Arch, float_tile_rows<Arch>>(
+      task.result, [&](auto& totals, std::size_t row, std::size_t panel) EGG_INLINE_LAMBDA {
+        constexpr std::size_t lanes = 2 * float_lanes<Arch>;
+        const Stored* terms =
+            static_cast<const Stored*>(task.panels) + panel * task.panel_depth * lanes;
+        for (std::size_t k = 0; k < task.depth; k += float_run) {
+          add_float_terms<Arch>(totals, {task.x.row(row) + k, task.x.stride}, terms + k * lanes,
+                                min(float_run, task.depth - k));
+        }
+      });
+}
+
+}  // namespace egg::detail::inline EGG_TARGET

@@ -1,0 +1,228 @@
+// The one matrix product. One operand is plain int8 rows, whose values are broadcast. The other
+// is packed in panels. Which is which depends on the caller:
+//
+//                        rows          panels
+//   gemm                 activations   weights
+//   block product        weights       activations, a member to a lane
+//   attention's scores   keys          queries
+//   votes                credits       the noise factor b
+//   projected votes      credits       the noise factor a
+//
+// A *tile* is a few rows by one panel, in registers. A *strip* is some dozens of rows by one panel,
+// and a *patch* a few strips side by side, which an epilogue takes while they are in the nearest
+// cache. Each `wide` of sums lies there as it lay in its registers.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "egg/arch/lanes.hpp"
+#include "egg/arch/steps.hpp"
+#include "egg/core/config.hpp"
+#include "egg/core/extent.hpp"
+#include "egg/core/gemm_task.hpp"
+#include "egg/core/matrix_view.hpp"
+#include "egg/gemm/bounded_sums.hpp"
+#include "egg/gemm/panels.hpp"
+#include "egg/gemm/staged_rows.hpp"
+
+namespace egg::detail::inline EGG_TARGET {
+
+inline constexpr std::size_t patch_sums = 2048;
+
+/// The widening atom takes rows of int16, and half of a panel's lanes. A single row has registers
+/// to spare for both halves at once.
+template <class Arch, std::size_t Rows>
+EGG_INLINE void accumulate_widened(wide<Arch> (&sums)[Rows], strided<const std::int8_t> rows,
+                                   const std::int8_t* panel, std::size_t depth) {
+  constexpr std::size_t halves = Rows == 1 ? 2 : 1;
+  for_each_row<2 / halves>([&](std::size_t pass) EGG_INLINE_LAMBDA {
+    wide<Arch> partial[halves * Rows];
+    for_each_row<halves * Rows>([&](std::size_t i)
+                                    EGG_INLINE_LAMBDA { partial[i] = Arch::zero(); });
+    for_each_step<Arch>(depth, [&](std::size_t k) EGG_INLINE_LAMBDA {
+      for_each_row<halves>([&](std::size_t half) EGG_INLINE_LAMBDA {
+        const std::int8_t* bytes = panel + (k + 2 * (pass + half)) * Arch::lanes;
+        const i16<Arch> step[2] = {Arch::load_unsigned(bytes),
+                                   Arch::load_unsigned(bytes + Arch::lanes)};
+        for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+          Arch::multiply_add_words(partial[half + i], rows.row(i) + 2 * k, step);
+        });
+      });
+    });
+    for_each_row<halves * Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      wide<Arch>& row = sums[i % Rows];
+      (pass + i / Rows == 0 ? row.low : row.high) += Arch::add_neighbouring_sums(partial[i]);
+    });
+  });
+}
+
+/// Sets `sums` to the tile from `row`.
+template <class Arch, bool Bounded, std::size_t Rows>
+EGG_INLINE void tile_sums(wide<Arch> (&sums)[Rows], const ready_rows& rows, std::size_t row,
+                          const std::int8_t* panel, std::size_t depth) {
+  const strided<const std::int8_t> tile{rows.values.row(row), rows.values.stride};
+  for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+    const i32<Arch> start(Arch::unsigned_panels && !Bounded ? rows.corrections[row + i] : 0);
+    sums[i] = {start, start};
+  });
+  if constexpr (Bounded) {
+    const auto at_level = [&](std::size_t level) EGG_INLINE_LAMBDA {
+      accumulate_bounded<Arch>(
+          sums, tile, rows.chunks + summary_chunks(row - row % group_rows, depth),
+          Rows == group_rows ? 0 : row % group_rows, panel, round_up(depth, depth_unit), level);
+    };
+    // Trained weights often need the shortest segments, which gain most from a loop of their own.
+    if (Rows > 1 && rows.level == 0) {
+      at_level(0);
+    } else {
+      at_level(rows.level);
+    }
+  } else if constexpr (has_bounded_atom<Arch>) {
+    accumulate_widened<Arch>(sums, tile, panel, depth);
+  } else if constexpr (Arch::multiplies_tiles) {
+    Arch::multiply_tile(sums, tile, panel, round_up(depth, depth_unit));
+  } else {
+    accumulate_steps<Arch>(sums, tile, panel, depth);
+  }
+}
+
+/// Calls `run(sums, row)` with tiles that cover `count` rows: whole ones, then fours, then ones.
+template <class Arch, std::size_t TileRows, class Run>
+EGG_INLINE void for_each_tile(std::size_t count, Run run) {
+  std::size_t row = 0;
+  if constexpr (TileRows > 4) {
+    // Two fours are faster than a six and two ones.
+    for (; row + TileRows <= count && (TileRows != 6 || count - row != 8); row += TileRows) {
+      wide<Arch> sums[TileRows];
+      run(sums, row);
+    }
+  }
+  for (; row + 4 <= count; row += 4) {
+    wide<Arch> sums[4];
+    run(sums, row);
+  }
+  for (; row < count; ++row) {
+    wide<Arch> sums[1];
+    run(sums, row);
+  }
+}
+
+template <bool Bounded>
+EGG_INLINE void prefetch_tile(const ready_rows& rows, std::size_t row, std::size_t count,
+                              std::size_t depth) {
+  prefetch(rows.values.data, row * rows.values.stride, count * rows.values.stride);
+  if constexpr (Bounded) {
+    prefetch(rows.chunks, summary_chunks(row, depth) * sizeof(chunk_summary),
+             summary_chunks(count, depth) * sizeof(chunk_summary));
+  }
+}
+
+/// Where a strip's sums go. They replace what is there, or with `adds` are added to it.
+struct strip_output {
+  strided<std::int32_t> sums;
+  bool adds = false;
+};
+
+/// Out of line, so that no epilogue's constants crowd the sums out of the registers, and so that
+/// every caller shares one copy.
+template <class Arch, bool Bounded, std::size_t Depth>
+EGG_KERNEL void strip_sums_on(const ready_rows& given, const std::size_t count,
+                              const std::int8_t* const panel, const extent<Depth> depth,
+                              const strip_output& destination) {
+  const ready_rows rows = given;
+  const strip_output out = destination;
+  constexpr std::size_t tile_rows = Bounded ? group_rows : Arch::tile_rows;
+  for_each_tile<Arch, tile_rows>(
+      count, [&]<std::size_t Rows>(wide<Arch>(&sums)[Rows], std::size_t row) EGG_INLINE_LAMBDA {
+        if (rows.are_far) prefetch_tile<Bounded>(rows, row + Rows, Rows, depth.size());
+        tile_sums<Arch, Bounded>(sums, rows, row, panel, depth.size());
+        if (out.adds) [[unlikely]] {
+          for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+            sums[i] = sums[i] + load<Arch>(out.sums.row(row + i));
+          });
+        }
+        for_each_row<Rows>([&](std::size_t i)
+                               EGG_INLINE_LAMBDA { store<Arch>(out.sums.row(row + i), sums[i]); });
+      });
+}
+
+/// For an atom that adds to sums in memory. Tiles in registers go first, with the corrections and
+/// the terms that do not fill that atom, and then take the rows that do not fill it.
+template <class Arch, std::size_t Depth>
+EGG_KERNEL void strip_sums_in_memory(const ready_rows& rows, const std::size_t count,
+                                     const std::int8_t* const panel, const extent<Depth> depth,
+                                     const strip_output& out) {
+  const std::size_t whole_rows = count - count % Arch::strip_rows;
+  const std::size_t whole_depth = depth.size() - depth.size() % Arch::strip_depth;
+  ready_rows last_terms = rows;
+  last_terms.values.data += whole_depth;
+  last_terms.are_far = false;
+  strip_sums_on<Arch, false>(last_terms, whole_rows, panel + whole_depth * Arch::lanes,
+                             extent<>(depth.size() - whole_depth), out);
+  Arch::add_strip(out.sums, rows.values, whole_rows, panel, whole_depth);
+  if (whole_rows == count) return;
+  strip_sums_on<Arch, false>(rows.from(whole_rows, depth.size()), count - whole_rows, panel, depth,
+                             {{out.sums.row(whole_rows), out.sums.stride}, out.adds});
+}
+
+template <class Arch, std::size_t Depth>
+EGG_INLINE void strip_sums(const ready_rows& rows, std::size_t count, const std::int8_t* panel,
+                           extent<Depth> depth, const strip_output& out) {
+  if constexpr (has_bounded_atom<Arch>) {
+    if (rows.level != no_level) return strip_sums_on<Arch, true>(rows, count, panel, depth, out);
+  } else if constexpr (Arch::adds_strips) {
+    if (count >= Arch::strip_rows && depth.size() >= Arch::strip_depth) {
+      return strip_sums_in_memory<Arch>(rows, count, panel, depth, out);
+    }
+  }
+  strip_sums_on<Arch, false>(rows, count, panel, depth, out);
+}
+
+/// A depth that is taken in pieces is not static within them.
+template <std::size_t Depth>
+inline constexpr std::size_t piece_extent = Depth > staging_depth ? dynamic : Depth;
+
+/// Multiplies `row_count` rows by the panels that hold `cols` lanes, and calls `finish(patch)` for
+/// each part of the product, in row order. Patches of whole panels are written straight to `direct`
+/// unless it is null.
+template <class Arch, std::size_t Depth, class Finish>
+void multiply(const strided<const std::int8_t> rows, const std::size_t row_count,
+              const extent<Depth> depth_extent, const std::int8_t* const panels,
+              const std::size_t cols, const panel_norms<Arch>& norms,
+              const strided<std::int32_t> direct, Finish&& finish) {
+  const std::size_t depth = depth_extent.size();
+  const std::size_t block_rows = staged_row_count(depth);
+  const std::size_t whole_cols = cols - cols % Arch::lanes;
+  const std::size_t patch_cols =
+      patch_sums / min(block_rows, max<std::size_t>(row_count, 1)) / Arch::lanes * Arch::lanes;
+  [[maybe_unused]] const typename Arch::matmul_scope scope(round_up(depth, depth_unit));
+  alignas(64) std::int32_t buffer[patch_sums];
+  staged_rows<Arch> staged;
+
+  for (std::size_t row = 0; row < row_count; row += block_rows) {
+    const std::size_t count = min(block_rows, row_count - row);
+    for (std::size_t col = 0; col < cols;) {
+      const bool is_direct = direct.data != nullptr && col < whole_cols;
+      const patch part{row, col, count, min(patch_cols, (is_direct ? whole_cols : cols) - col),
+                       is_direct ? strided<std::int32_t>{direct.row(row) + col, direct.stride}
+                                 : strided<std::int32_t>{buffer, patch_cols}};
+      for (std::size_t k = 0; k < max<std::size_t>(depth, 1); k += staging_depth) {
+        const std::size_t piece = min(depth - k, staging_depth);
+        if (col == 0 || depth > staging_depth) {
+          staged.stage({rows.row(row) + k, rows.stride}, count, piece, cols, norms);
+        }
+        for (std::size_t lane = 0; lane < part.cols; lane += Arch::lanes) {
+          strip_sums<Arch>(staged.ready(), count,
+                           panels + (col + lane) * round_up(depth, depth_unit) + k * Arch::lanes,
+                           extent<piece_extent<Depth>>(piece),
+                           {{part.sums.data + lane, part.sums.stride}, k > 0});
+        }
+      }
+      finish(part);
+      col += part.cols;
+    }
+  }
+}
+
+}  // namespace egg::detail::inline EGG_TARGET

@@ -1,0 +1,169 @@
+// reference::votes. Noise is remade from the seed, a chunk of pairs at a time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "egg/arch/lanes.hpp"
+#include "egg/core/tasks.hpp"
+#include "egg/gemm/tiling.hpp"
+#include "egg/ops/noise.hpp"
+
+namespace egg::detail::inline EGG_TARGET {
+
+/// reference::credit for a vector of pairs. Pairs past the task's end have no fitness, so no
+/// credit.
+template <class Arch>
+class weighted_noise_lanes {
+ public:
+  EGG_INLINE weighted_noise_lanes(const gradient_task& task, std::size_t pair)
+      : fitness_(load_first<Arch>(task.fitness + pair, task.pairs - pair)),
+        shifted_(weighting_shift(task.spec.kind) != 0) {}
+
+  EGG_INLINE i16<Arch> operator()(i16<Arch> a) const {
+    constexpr int shift = weighting_shift(noise_kind::gaussian);
+    return shifted_ ? (fitness_ * a + splat<Arch>(1 << (shift - 1))) >> shift : fitness_ * a;
+  }
+
+ private:
+  i16<Arch> fitness_;
+  bool shifted_;
+};
+
+/// One factor of the noise of a chunk of pairs, from element `first` on.
+struct chunk_noise {
+  noise_kind kind;
+  const noise_key* keys;
+  std::size_t pairs;
+  std::uint32_t counter;
+  std::size_t first;
+  std::size_t count;
+};
+
+/// Adds Σ credit · noiseᵀ over a chunk. `credits` has `rows` rows, with a byte for each pair.
+template <class Arch>
+EGG_KERNEL void add_chunk_gradient(const std::int8_t* weighted, std::size_t rows,
+                                   const chunk_noise noise, std::int8_t* panels,
+                                   const strided<std::int32_t> gradient) {
+  const std::size_t depth = round_up(noise.pairs, depth_unit);
+  panel_norms<Arch> norms;
+  for (std::size_t col = 0; col < noise.count; col += Arch::lanes) {
+    i16<Arch> values[gradient_chunk_pairs];
+    for (std::size_t pair = 0; pair < depth; ++pair) {
+      values[pair] = pair < noise.pairs ? element_noise<Arch>(noise.kind, noise.keys[pair],
+                                                              noise.counter, noise.first + col)
+                                        : splat<Arch>(0);
+    }
+    pack_panel<Arch>(
+        noise.pairs, [&](std::size_t pair) EGG_INLINE_LAMBDA { return values[pair]; },
+        panels + col * depth, norms);
+  }
+  multiply<Arch>({weighted, gradient_chunk_pairs}, rows, extent<>(noise.pairs), panels, noise.count,
+                 norms, {}, [gradient](const patch part) {
+                   for (std::size_t i = 0; i < part.rows; ++i) {
+                     for (std::size_t j = 0; j < part.cols; j += Arch::lanes) {
+                       std::int32_t* out = gradient.row(part.row + i) + part.col + j;
+                       store<Arch>(out, load<Arch>(out) + Arch::to_memory_order(
+                                                              load<Arch>(part.sums.row(i) + j)));
+                     }
+                   }
+                 });
+}
+
+/// Adds the votes of one rank-1 term of the pairs from `first` to the chunk's end.
+template <class Arch>
+EGG_KERNEL void add_matrix_gradient(const gradient_task& task, std::size_t first,
+                                    std::size_t term) {
+  const std::size_t pairs = min(gradient_chunk_pairs, task.pairs - first);
+  std::int8_t* const weighted = task.scratch->weighted;
+  for (std::size_t pair = 0; pair < pairs; pair += Arch::lanes) {
+    const weighted_noise_lanes<Arch> weighted_noise(task, first + pair);
+    pair_noise<Arch>(task.spec, task.first_pair + first + pair)
+        .generate(factor::a, term, task.first_row, task.rows,
+                  [=](std::size_t row, i16<Arch> a) EGG_INLINE_LAMBDA {
+                    store<Arch>(weighted + row * gradient_chunk_pairs + pair, weighted_noise(a));
+                  });
+  }
+  noise_key keys[gradient_chunk_pairs];
+  for (std::size_t pair = 0; pair < pairs; ++pair) {
+    keys[pair] = pair_key(task.spec.stream, task.first_pair + first + pair);
+  }
+  add_chunk_gradient<Arch>(
+      weighted, task.rows,
+      {task.spec.kind, keys, pairs, first_counter(factor::b, term), task.first_col, task.cols},
+      task.scratch->panels, {task.gradient, gradient_stride(task.cols)});
+}
+
+template <class Arch>
+void projected_gradient(const projected_gradient_task& task) {
+  const noise_spec& spec = task.spec;
+  noise_key keys[gradient_chunk_pairs];
+  for (std::size_t i = 0; i < task.count; ++i) keys[i] = pair_key(spec.stream, task.pairs[i]);
+  for (std::size_t term = 0; term < spec.rank; ++term) {
+    for (std::size_t first = 0; first < spec.a_size; first += gradient_tile_size) {
+      add_chunk_gradient<Arch>(task.weighted + term * spec.b_size * gradient_chunk_pairs,
+                               spec.b_size,
+                               {spec.kind, keys, task.count, first_counter(factor::a, term), first,
+                                min(gradient_tile_size, spec.a_size - first)},
+                               task.panels, {task.gradient + first, gradient_stride(spec.a_size)});
+    }
+  }
+}
+
+template <class Arch>
+EGG_KERNEL void row_gradient(const noise_spec& given, const row_read* rows, std::size_t count,
+                             std::int32_t* gradient) {
+  const noise_spec spec = given;
+  for (const row_read* read = rows; read != rows + count; ++read) {
+    const noise_key key = pair_key(spec.stream, read->pair);
+    std::int32_t* const row = gradient + read->row * gradient_stride(spec.b_size);
+    for (std::size_t term = 0; term < spec.rank; ++term) {
+      const std::uint32_t signs = noise_word(key, first_counter(factor::a, term) + read->row / 32);
+      const auto is_negative = static_cast<int>((signs >> ((read->row % 32) ^ 15)) & 1);
+      const i16<Arch> weighted_noise = splat<Arch>(read->fitness * (1 - 2 * is_negative));
+      for (std::size_t k = 0; k < spec.b_size; k += Arch::lanes) {
+        const i16<Arch> b =
+            element_noise<Arch>(noise_kind::sign, key, first_counter(factor::b, term), k);
+        store<Arch>(row + k,
+                    load<Arch>(row + k) + Arch::to_memory_order(Arch::widen(weighted_noise * b)));
+      }
+    }
+  }
+}
+
+/// Each lane sums its own pairs, and the lanes are added once at the end.
+template <class Arch>
+EGG_KERNEL void vector_gradient(const gradient_task& task) {
+  wide<Arch> sums[gradient_tile_size];
+  i16<Arch> weighted[gradient_tile_size];
+  for (std::size_t i = 0; i < task.cols; ++i) sums[i] = Arch::zero();
+  for (std::size_t pair = 0; pair < task.pairs; pair += Arch::lanes) {
+    const weighted_noise_lanes<Arch> weighted_noise(task, pair);
+    const pair_noise<Arch> noise(task.spec, task.first_pair + pair);
+    for (std::size_t term = 0; term < task.spec.rank; ++term) {
+      noise.generate(factor::a, term, task.first_col, task.cols,
+                     [&](std::size_t i, i16<Arch> a)
+                         EGG_INLINE_LAMBDA { weighted[i] = weighted_noise(a); });
+      noise.generate(factor::b, term, task.first_col, task.cols,
+                     [&](std::size_t i, i16<Arch> b)
+                         EGG_INLINE_LAMBDA { sums[i] = sums[i] + Arch::widen(weighted[i] * b); });
+    }
+  }
+  for (std::size_t i = 0; i < task.cols; ++i) task.gradient[i] = sum_of<Arch>(sums[i]);
+}
+
+template <class Arch>
+void gradient(const gradient_task& task) {
+  if (task.is_vector) {
+    vector_gradient<Arch>(task);
+    return;
+  }
+  __builtin_memset(task.gradient, 0, task.rows * gradient_stride(task.cols) * sizeof(std::int32_t));
+  for (std::size_t first = 0; first < task.pairs; first += gradient_chunk_pairs) {
+    for (std::size_t term = 0; term < task.spec.rank; ++term) {
+      add_matrix_gradient<Arch>(task, first, term);
+    }
+  }
+}
+
+}  // namespace egg::detail::inline EGG_TARGET

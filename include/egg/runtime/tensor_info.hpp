@@ -1,0 +1,103 @@
+// What a device keeps for one parameter.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "egg/core/error.hpp"
+#include "egg/core/operands.hpp"
+
+namespace egg::detail::inline EGG_TARGET {
+
+/// Where a parameter's votes come from: the noise alone, remade when the step ends, or the rows or
+/// inputs that blocks saw, or both of those, summed as each block votes.
+enum class gradient_source : std::uint8_t { noise, rows, inputs, both };
+
+/// With `both`, a row's votes count this many times: the ratio of their nominal deviations.
+inline constexpr int tied_row_weight = 8;
+
+/// Whether a parameter's votes depend on a use of it: a look-up (`rows`) or a product (`inputs`).
+constexpr bool has_source(gradient_source parameter, gradient_source use) {
+  return parameter == use || parameter == gradient_source::both;
+}
+
+/// The same, for a use that is being made. One that would get no credit is refused.
+inline bool is_observed(gradient_source parameter, gradient_source use) {
+  require(parameter == gradient_source::noise || has_source(parameter, use),
+          "this estimator credits an embedding for look-ups and a matrix for products: for weights "
+          "that serve as both, choose the kind tied");
+  return has_source(parameter, use);
+}
+
+struct tensor_info {
+  std::string name;
+  std::size_t rows = 0;
+  std::size_t cols = 0;
+  bool is_vector = false;
+  update_rule rule = update_rule::threshold;
+  bool is_averaged = false;
+  gradient_source source = gradient_source::noise;
+};
+
+/// The arrays of a parameter. reference/update.hpp and reference/projection.hpp give their units.
+enum class slot : std::uint8_t { weights, master_bits, momentum, variance, average, input_mean };
+
+inline constexpr std::array all_slots = {slot::weights,  slot::master_bits, slot::momentum,
+                                         slot::variance, slot::average,     slot::input_mean};
+
+struct slot_traits {
+  const char* prefix;  ///< of the parameter's name, where it is stored
+  std::size_t element_size;
+};
+
+inline const slot_traits& traits_of(slot part) {
+  static constexpr std::array<slot_traits, all_slots.size()> traits = {
+      {{"", 1},
+       {"optimizer.fraction.", 2},
+       {"optimizer.momentum.", 4},
+       {"optimizer.variance.", 4},
+       {"optimizer.average.", 4},
+       {"optimizer.input_mean.", 2}}};
+  return traits[static_cast<std::size_t>(part)];
+}
+
+inline bool has_slot(const tensor_info& info, slot part) {
+  switch (part) {
+    case slot::master_bits:
+      return info.rule != update_rule::threshold;
+    case slot::momentum:
+      return info.rule == update_rule::momentum || info.rule == update_rule::adamw;
+    case slot::variance:
+      return info.rule == update_rule::adamw;
+    case slot::average:
+      return info.is_averaged;
+    case slot::input_mean:
+      return has_source(info.source, gradient_source::inputs);
+    default:
+      return true;
+  }
+}
+
+inline std::vector<std::uint64_t> slot_shape(const tensor_info& info, slot part) {
+  if (info.is_vector || part == slot::input_mean) return {info.cols};
+  return {info.rows, info.cols};
+}
+
+/// Zero where the parameter has no such array.
+inline std::size_t slot_bytes(const tensor_info& info, slot part) {
+  if (!has_slot(info, part)) return 0;
+  return (part == slot::input_mean ? 1 : info.rows) * info.cols * traits_of(part).element_size;
+}
+
+/// The int64 sums that devices which share a population add up for a parameter: a vote for each
+/// weight, then the sums of the sampled inputs, and their count. Votes that come from the noise
+/// alone are pooled only `with_noise`, since any device can make them from the fitness.
+inline std::size_t pooled_size(const tensor_info& info, bool with_noise) {
+  if (info.source == gradient_source::noise && !with_noise) return 0;
+  return info.rows * info.cols + (has_slot(info, slot::input_mean) ? info.cols + 1 : 0);
+}
+
+}  // namespace egg::detail::inline EGG_TARGET

@@ -1,0 +1,351 @@
+// Every block operation of every vector back end and GPU, with the reference beside it. A checked
+// device throws at the first difference.
+
+#include <doctest/doctest.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "egg/runtime/backend.hpp"
+#include "egg/runtime/known_answer_floats.hpp"
+#include "portable/registry.hpp"
+#include "support/backends.hpp"
+#include "support/gpus.hpp"
+#include "support/random_data.hpp"
+
+namespace egg::test {
+namespace {
+
+using namespace detail;
+
+class checked_case {
+ public:
+  checked_case(const backend& where, std::uint64_t seed)
+      : random(seed), tested(backend_access::open(where), [this](const std::string& /*operation*/) {
+          ++compared;
+        }) {}
+
+  parameter_id add(std::size_t rows, std::size_t cols, bool is_vector = false,
+                   gradient_source source = gradient_source::noise) {
+    const parameter_id id = tested.add({"tensor", rows, cols, is_vector,
+                                        random.one_of({update_rule::threshold, update_rule::sgd,
+                                                       update_rule::momentum, update_rule::adamw}),
+                                        random.coin(), source});
+    tested.assign_weights(id, random.bytes(rows * cols, some_pattern(), -127));
+    noise.push_back({random.bits(),
+                     random.one_of({noise_kind::sign, noise_kind::uniform, noise_kind::gaussian}),
+                     random.one_of<std::size_t>({1, 1, 1, 3}), is_vector ? cols : rows, cols,
+                     random.one_of({1, 3, 3, 1024}), random.one_of({0, 0, 4, 8, 12, 14, 15})});
+    if (source != gradient_source::noise) noise.back().kind = noise_kind::sign;
+    return id;
+  }
+
+  void begin() {
+    members = tested.make_block({});
+    members->begin(random.below(5) == 0 ? std::vector<noise_spec>{} : noise, random.below(1 << 22));
+  }
+
+  activations filled(std::size_t features, std::size_t positions = 1) {
+    const activations handle = members->allocate_run(features, positions);
+    for (std::size_t t = 0; t < positions; ++t) {
+      const auto rows = random.bytes(members->members() * features, some_pattern(), -127);
+      members->write(handle.at(t), {rows.data(), members->members(), features});
+    }
+    return handle;
+  }
+
+  /// Half the time the members of a pair share their token, as they do in training.
+  token_rows tokens(std::size_t end, std::size_t positions = 1) {
+    std::vector<std::uint32_t> drawn = random.indices(positions * members->members(), end);
+    const bool shared = random.coin();
+    for (std::size_t m = 0; shared && m < drawn.size(); m += 2) drawn[m + 1] = drawn[m];
+    const token_rows handle = members->allocate_tokens(positions);
+    members->write(handle, drawn);
+    return handle;
+  }
+
+  /// Small values often, since only they take the 16-bit path.
+  pattern some_pattern() { return random.coin() ? pattern::small : random.any_pattern(); }
+
+  std::size_t width() { return 16 * random.one_of<std::size_t>({1, 1, 2, 3, 4, 9, 17}); }
+
+  random_source random;
+  std::size_t compared = 0;
+  checked_device tested;
+  std::vector<noise_spec> noise;
+  std::unique_ptr<block> members;
+};
+
+/// The GPU's atoms take the seeds in turn.
+template <class Check>
+void for_each_backend(std::uint64_t seeds, Check check) {
+  const auto run = [&](const backend& where, const std::string& name, std::uint64_t seed) {
+    INFO(name, ", seed ", seed);
+    checked_case in(where.with_threads(1 + static_cast<int>(seed % 3)), seed);
+    REQUIRE_NOTHROW(check(in));
+    REQUIRE(in.compared > 0);
+  };
+  for (const backend& where : all_backends()) {
+    for (std::uint64_t seed = 0; seed < seeds && where.name() != "reference"; ++seed) {
+      run(where, where.name(), seed);
+    }
+  }
+  const std::vector<gpu_case> gpus = all_gpus();
+  for (std::uint64_t seed = 0; seed < seeds && !gpus.empty(); ++seed) {
+    run(gpus[seed % gpus.size()].open(), gpus[seed % gpus.size()].name, seed);
+  }
+}
+
+void check_product(checked_case& in, std::size_t outputs, std::size_t depth) {
+  const parameter_id weights = in.add(outputs, depth);
+  const parameter_id bias = in.add(1, outputs, true);
+  in.begin();
+  const activations x = in.filled(depth);
+  const activations y = in.filled(outputs);
+  matmul_options options{scale_for_divisor(in.random.one_of<std::uint64_t>({1, 64, 80, 256, 5000})),
+                         in.random.one_of({activation::clip, activation::relu, activation::gelu}),
+                         in.random.coin()};
+  if (in.random.coin()) options.addend = y;
+  if (in.random.coin()) options.bias = bias;
+  in.members->product(y, x, weights, options);
+  const std::size_t classes = outputs - in.random.below(feature_unit);
+  in.members->cross_entropy(y, {0, classes, classes}, in.tokens(classes));
+}
+
+TEST_CASE("block products and losses match the reference" * doctest::skip(!has_vector_backend())) {
+  for_each_backend(150, [](checked_case& in) {
+    const std::size_t outputs = in.width();
+    check_product(in, outputs, in.width());
+  });
+  for_each_backend(8, [](checked_case& in) { check_product(in, 16, 8208); });
+}
+
+TEST_CASE("the other block operations match the reference" * doctest::skip(!has_vector_backend())) {
+  for_each_backend(100, [](checked_case& in) {
+    const std::size_t width = in.width();
+    const std::size_t vocabulary = 1 + in.random.below(70);
+    const parameter_id table = in.add(vocabulary, width);
+    const parameter_id gain = in.add(1, width, true);
+    const parameter_id matrix = in.add(width, 16);
+    in.begin();
+    const activations state = in.filled(width);
+    const activations forget = in.filled(width);
+    const activations x = in.filled(width);
+    const activations y = in.filled(width);
+    const activations narrow = in.filled(16);
+    in.members->product(y, narrow, matrix,
+                        {.divisor = {9}, .addend = y, .blend = {{state, x, forget}}});
+    in.members->product(forget, narrow, matrix,
+                        {.divisor = {9}, .addend = forget, .gate = {{y, state}}});
+    in.members->normalize(y, in.filled(width), gain, {});
+    in.members->normalize(y, y, gain, gain);
+    in.members->add(x, y);
+    in.members->reset(state, in.tokens(4));
+    in.members->embed(x, table, in.tokens(vocabulary));
+  });
+}
+
+TEST_CASE("a block's attention matches the reference" * doctest::skip(!has_vector_backend())) {
+  for_each_backend(30, [](checked_case& in) {
+    const auto size = in.random.one_of<std::size_t>({8, 16, 24, 64});
+    const std::size_t width = 2 * size;
+    const parameter_id weights = in.add(3 * width, 16);
+    in.begin();
+    const std::size_t window = 1 + in.random.below(14);
+    const rope_table angles(size, window);
+    const kv_cache cache = in.members->allocate_cache(window, width);
+    // The second window finds the first one's keys and values in the cache.
+    for (std::size_t t = 0, count = 0; t < window + 3; t += count) {
+      count = 1 + in.random.below(std::min<std::size_t>(window - t % window, 9));
+      const activations qkv = in.filled(3 * width, count);
+      if (in.random.below(4) == 0) {
+        in.members->product(qkv, in.filled(16, count), weights, {.keep_int16 = true});
+        in.members->rescale(qkv, width, in.random.between(1, 127));
+      }
+      if (in.random.coin()) in.members->rope(qkv, angles, t % window);
+      in.members->attend(in.members->allocate_run(width, count), qkv, cache, t % window, 2);
+    }
+  });
+}
+
+TEST_CASE("a slice of a product is those rows of the whole, noise and bias included") {
+  for (const backend& where : all_backends()) {
+    for (std::uint64_t seed = 0; seed < 12; ++seed) {
+      INFO(where.name(), ", seed ", seed);
+      checked_case in(where, seed);
+      const std::size_t depth = in.width();
+      const parameter_id weights = in.add(112, depth);
+      matmul_options options{.divisor = {8}, .keep_int16 = true, .bias = in.add(1, 112, true)};
+      in.begin();
+      const activations x = in.filled(depth);
+      const auto last_rows = [&](std::size_t first) {
+        const activations out = in.members->allocate(112 - first);
+        options.first_row = first;
+        in.members->product(out, x, weights, options);
+        std::vector<std::int16_t> rows(2 * (112 - first));
+        in.members->read(out, matrix_view<std::int16_t>(rows.data(), 2, 112 - first));
+        return std::vector(rows.end() - 48, rows.end());
+      };
+      const auto slice = last_rows(64);
+      CHECK(slice == last_rows(0));
+      CHECK(slice == last_rows(32));
+    }
+  }
+}
+
+void check_update(checked_case& in, std::size_t pairs) {
+  std::vector<parameter_update> updates;
+  for (std::size_t i = 0; i < in.noise.size(); ++i) {
+    // These add the votes themselves to the fractions, so that all their bits are compared.
+    constexpr std::int64_t one = 1 << 24;
+    updates.push_back({in.noise[i],
+                       {in.tested.info({i}).rule, 0, in.random.between(0, 3000), one, one,
+                        in.random.between(0, 9999), one, one / 3, one / 5}});
+  }
+  in.tested.update(updates, in.random.bytes(pairs, in.random.any_pattern(), -127), {});
+}
+
+TEST_CASE("votes, updates and members' noise match the reference" *
+          doctest::skip(!has_vector_backend())) {
+  for_each_backend(60, [](checked_case& in) {
+    const auto size = [&] { return in.random.one_of<std::size_t>({1, 3, 16, 17, 33, 70, 257}); };
+    const std::size_t rows = size();
+    in.add(rows, size());
+    in.add(1, size(), true);
+    check_update(in, in.random.one_of<std::size_t>({1, 2, 15, 16, 17, 129, 300}));
+
+    const noise_spec& spec = in.noise[0];
+    std::vector<std::int8_t> values(3 * spec.rank * (spec.a_size + spec.b_size));
+    in.tested.member_noise(spec, factor::a, in.random.below(9),
+                           {values.data(), 3, spec.rank * spec.a_size});
+    in.tested.member_noise(spec, factor::b, in.random.below(9),
+                           {values.data(), 3, spec.rank * spec.b_size});
+  });
+  for_each_backend(6, [](checked_case& in) {
+    in.add(3, 5);
+    in.add(1, 5, true);
+    check_update(in, 9001);
+  });
+}
+
+TEST_CASE("votes on what a block saw match the reference" * doctest::skip(!has_vector_backend())) {
+  for_each_backend(60, [](checked_case& in) {
+    const auto size = [&] { return in.random.one_of<std::size_t>({1, 3, 16, 17, 33, 70, 290}); };
+    const std::size_t rows = size();
+    const std::size_t cols = size();
+    const parameter_id matrix = in.add(rows, cols, false, gradient_source::inputs);
+    const parameter_id table = in.add(rows, cols, false, gradient_source::rows);
+    in.members = in.tested.make_block({});
+    // The second step centres its inputs by the first one's mean.
+    for (int step = 0; step < 2; ++step) {
+      for (std::size_t first = 0, end = in.random.one_of<std::size_t>({1, 40, 150}); first < end;) {
+        in.members->begin(in.noise, first);
+        for (std::size_t left = in.random.below(4); left > 0; --left) {
+          in.members->observe(matrix, in.filled(round_up(cols, feature_unit)));
+          in.members->observe(table, in.tokens(rows));
+        }
+        const std::size_t pairs = 1 + in.random.below(in.members->members() / 2);
+        in.members->accumulate(in.random.bytes(pairs, in.random.any_pattern(), -127));
+        first += pairs;
+      }
+      check_update(in, 1);
+    }
+  });
+}
+
+TEST_CASE("a product refuses rows that its matrix lacks") {
+  for (const backend& where : all_backends()) {
+    const std::unique_ptr<device> owner = backend_access::open(where);
+    const parameter_id matrix = owner->add({"matrix", 64, 16});
+    const parameter_id bias = owner->add({"bias", 1, 64, true});
+    const std::unique_ptr<block> members = owner->make_block({});
+    members->begin({}, 0);
+    const activations in = members->allocate(16);
+    const auto refusal = [&](std::size_t first, std::size_t count) {
+      return error_from([&] {
+        members->product(members->allocate(count), in, matrix, {.bias = bias, .first_row = first});
+      });
+    };
+    CHECK(mentions(refusal(32, 64), "no such rows"));
+    CHECK(mentions(refusal(64, 16), "no such rows"));
+    CHECK(mentions(refusal(16, 16), "no such rows"));
+  }
+}
+
+TEST_CASE("the known-answer check refuses kernels that are one unit off, and names them") {
+  CHECK(verified_backend(reference_table).name() == "reference");
+
+  kernel_table wrong_product = reference_table;
+  wrong_product.product = [](const matmul_task& task) {
+    reference_table.product(task);
+    task.out[5] ^= 1;
+    return false;
+  };
+  const std::string message = error_from([&] { verified_backend(wrong_product); });
+  CHECK(mentions(message, "known-answer check"));
+  CHECK(mentions(message, "product up differs from the reference at row 0, column 5"));
+
+  std::ostringstream warnings;
+  variant sound = find_variant("reference");
+  sound.blocks.name = "sound";
+  const variant wrong_blocks = {wrong_product, sound.rows, sound.floats};
+  variant wrong_rows = sound;
+  wrong_rows.rows.activate = [](const byte_rows& /*values*/, activation /*function*/) {};
+  const variant* const by_preference[] = {&wrong_blocks, &wrong_rows, &sound};
+  CHECK(&first_passing_variant(by_preference, warnings) == &sound);
+  CHECK(mentions(warnings.str(), message));
+  CHECK(mentions(warnings.str(), "activate differs from the reference"));
+
+  kernel_table wrong_gradient = reference_table;
+  wrong_gradient.gradient = [](const gradient_task& task) {
+    reference_table.gradient(task);
+    ++task.gradient[0];
+  };
+  CHECK(mentions(error_from([&] { verified_backend(wrong_gradient); }), "update"));
+
+  kernel_table wrong_projection = reference_table;
+  wrong_projection.project = [](const projection_task& /*task*/) {};
+  CHECK(mentions(error_from([&] { verified_backend(wrong_projection); }), "gentle"));
+}
+
+TEST_CASE("the known-answer check refuses float kernels that do nothing, and names them") {
+  const variant sound = find_variant("reference");
+  CHECK_NOTHROW(run_known_answer_check(sound.floats));
+  const auto refusal_without =
+      [&]<class... Arguments>(void (*float_kernels::*kernel)(Arguments...)) {
+        variant wrong = sound;
+        wrong.floats.*kernel = [](Arguments... /*ignored*/) {};
+        const variant* const only[] = {&wrong};
+        std::ostringstream warnings;
+        first_passing_variant(only, warnings);
+        return warnings.str();
+      };
+  CHECK(mentions(refusal_without(&float_kernels::layernorm), "float layernorm differs"));
+  CHECK(mentions(refusal_without(&float_kernels::product), "float product differs"));
+  CHECK(mentions(refusal_without(&float_kernels::attend), "float attention differs"));
+}
+
+TEST_CASE("an unknown back end is refused with the names that work") {
+  CHECK(mentions(error_from([] { find_backend("abacus"); }), "reference"));
+}
+
+TEST_CASE("parallel_for visits each index once, and passes an exception on") {
+  for (const int threads : {1, 2, 7}) {
+    std::vector<std::atomic<int>> visits(1000);
+    parallel_for(threads, visits.size(),
+                 [&](std::size_t index, std::size_t /*worker*/) { ++visits[index]; });
+    for (const std::atomic<int>& count : visits) REQUIRE(count == 1);
+    const auto fail = [](std::size_t index, std::size_t /*worker*/) {
+      require(index != 50, "fifty");
+    };
+    CHECK_THROWS_WITH(parallel_for(threads, 100, fail), "fifty");
+  }
+}
+
+}  // namespace
+}  // namespace egg::test
