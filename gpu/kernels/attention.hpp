@@ -15,11 +15,11 @@ EGG_DEVICE void run(const rope_task& task) {
   const packed<4> x = load(values);
   int rotated[unit];
   unrolled<unit / head_unit>([&](u32 part) {
-    const packed<4> angles = load(angles + (at.col + part * head_unit) % size);
+    const packed<4> own = load(angles + (at.col + part * head_unit) % size);
     unrolled<head_unit / 2>([&](u32 i) {
       const u32 k = part * u32{head_unit} + 2 * i;
-      const int cosine = angles.half(2 * i);
-      const int sine = angles.half(2 * i + 1);
+      const int cosine = own.half(2 * i);
+      const int sine = own.half(2 * i + 1);
       rotated[k] = reference::rotated(x.byte(k), -x.byte(k + 1), cosine, sine);
       rotated[k + 1] = reference::rotated(x.byte(k + 1), x.byte(k), cosine, sine);
     });

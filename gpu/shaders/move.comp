@@ -45,9 +45,9 @@ int64_t divide_by_root(int64_t value, uint square) {
   return (value * reciprocal_root_table(square >> (2 * half_shift))) >> (12 + half_shift);
 }
 
-int64_t moved_by_fractions(int64_t hidden, int64_t accumulate, uint i) {
+int64_t moved_by_fractions(int64_t hidden, int64_t estimate, uint i) {
   const int64_t limit = int8_limit * q16_one;
-  const int64_t g = clip(rounded_shift(accumulate * per_deviation(), 24), limit);
+  const int64_t g = clip(rounded_shift(estimate * per_deviation(), 24), limit);
   int64_t direction = g;
   if (rule() != sgd_rule) direction = toward(task.momentum, i, g, momentum_share());
   if (rule() == adamw_rule) {
@@ -60,16 +60,16 @@ int64_t moved_by_fractions(int64_t hidden, int64_t accumulate, uint i) {
 void run() {
   const uint i = global_thread();
   if (i >= task.count) return;
-  const int64_t accumulate = load_long(task.gradient, i);
+  const int64_t estimate = load_long(task.gradient, i);
   store_long(task.gradient, i, 0L);
   int weight = load_byte(task.weights, i);
   int fraction = task.master_bits != 0 ? load_half(task.master_bits, i) : 0;
   if (rule() == threshold_rule) {
-    weight = clip8(weight + (accumulate >= threshold() || -accumulate >= threshold()
-                                 ? int(clip(accumulate, 1L))
-                                 : 0));
+    weight =
+        clip8(weight +
+              (estimate >= threshold() || -estimate >= threshold() ? int(clip(estimate, 1L)) : 0));
   } else {
-    const int hidden = int(moved_by_fractions(weight * q16_one + fraction, accumulate, i));
+    const int hidden = int(moved_by_fractions(weight * q16_one + fraction, estimate, i));
     weight = (hidden + q16_one / 2) >> 16;
     fraction = hidden - weight * q16_one;
     store_half(task.master_bits, i, fraction);

@@ -25,11 +25,11 @@ void run() {
   const uvec4 x = load_unit(own);
   int values[unit];
   UNROLLED(part, 2) {
-    const uvec4 angles = load_unit(angles + 2 * ((at.col + 8 * part) % size));
+    const uvec4 own = load_unit(angles + 2 * ((at.col + 8 * part) % size));
     UNROLLED(i, 4) {
       const uint k = 8 * part + 2 * i;
-      values[k] = rotated(byte_of(x, k), -byte_of(x, k + 1), angles[i]);
-      values[k + 1] = rotated(byte_of(x, k + 1), byte_of(x, k), angles[i]);
+      values[k] = rotated(byte_of(x, k), -byte_of(x, k + 1), own[i]);
+      values[k + 1] = rotated(byte_of(x, k + 1), byte_of(x, k), own[i]);
     }
   }
   store_bytes(own, values);

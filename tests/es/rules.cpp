@@ -86,11 +86,11 @@ struct real_weight {
   double square = 0;
   double average = 40;
 
-  void step(const optimizer_options& options, int number, double accumulate) {
+  void step(const optimizer_options& options, int number, double estimate) {
     const double plain_mean = 1.0 / (number + 1);
-    mean += (accumulate - mean) * std::max(1 - options.beta1, plain_mean);
-    square += (accumulate * accumulate - square) * std::max(1 - options.beta2, plain_mean);
-    double direction = options.rule == update_rule::sgd ? accumulate : mean;
+    mean += (estimate - mean) * std::max(1 - options.beta1, plain_mean);
+    square += (estimate * estimate - square) * std::max(1 - options.beta2, plain_mean);
+    double direction = options.rule == update_rule::sgd ? estimate : mean;
     if (options.rule == update_rule::adamw) direction /= std::sqrt(square + 1.0 / 1024);
     value += options.lr * (direction - options.weight_decay / 256 * value);
     average += (value - average) / (1 + options.average * number);
@@ -112,11 +112,11 @@ TEST_CASE("the integer rules follow their real-valued formulas") {
     real_weight expected;
     random_source random(1);
     for (int step = 0; step < 400; ++step) {
-      const std::int64_t accumulate = random.between(-200, step < 200 ? 100 : 300);
+      const std::int64_t estimate = random.between(-200, step < 200 ? 100 : 300);
       detail::reference::update({detail::step_for(options, static_cast<std::uint64_t>(step), {}),
-                                 &accumulate, 1, &weight, &fraction, running, running + 1,
+                                 &estimate, 1, &weight, &fraction, running, running + 1,
                                  running + 2});
-      expected.step(options, step, static_cast<double>(accumulate) / 32);
+      expected.step(options, step, static_cast<double>(estimate) / 32);
       REQUIRE(std::abs(weight + std::ldexp(fraction, -16) - expected.value) < 0.05);
       REQUIRE(std::abs(std::ldexp(running[2], -24) - expected.average) < 0.05);
     }

@@ -26,9 +26,9 @@ EGG_INLINE constexpr std::int32_t toward(std::int32_t mean, std::int64_t value,
 /// A weight moves one unit along its vote where |vote| ≥ threshold.
 EGG_INLINE constexpr void threshold_update(const update_task task) {
   for (std::size_t i = 0; i < task.count; ++i) {
-    const std::int64_t accumulate = task.gradient[i];
+    const std::int64_t estimate = task.gradient[i];
     const std::int64_t move =
-        magnitude(accumulate) >= task.step.threshold ? clip<std::int64_t>(accumulate, 1) : 0;
+        magnitude(estimate) >= task.step.threshold ? clip<std::int64_t>(estimate, 1) : 0;
     task.weights[i] = clip8(task.weights[i] + move);
   }
 }
