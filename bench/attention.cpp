@@ -58,8 +58,8 @@ group row_group(const settings& chosen, attention_shape size) {
       return compared(given, run, 0);
     };
   };
-  for (const detail::variant* each : chosen.variants) {
-    result.cases.push_back({each->blocks.name, checked([each](attention_operands& in) {
+  for (const detail::kernel_table* each : chosen.variants) {
+    result.cases.push_back({each->name, checked([each](attention_operands& in) {
                               return chosen_variant::pinned(*each,
                                                             bind_attention<chosen_variant>(in));
                             })});
@@ -87,16 +87,16 @@ class block_window {
       : size_(size),
         device_(detail::backend_access::open(where)),
         members_(device_->make_block({})),
-        qkv_(members_->allocate(3 * size.width())),
-        out_(members_->allocate(size.width())),
-        cache_(members_->allocate_cache(size.keys, size.width())) {
-    members_->write(qkv_, random_matrix(members_->members(), 3 * size.width(), 1, 16).view());
+        qkv_(members_->make_activations(3 * size.width())),
+        attend_(detail::attend_op{members_->make_activations(size.width()), qkv_,
+                                  members_->make_cache(size.keys, size.width()), size.heads}) {
+    members_->write(qkv_, 0, random_matrix(members_->members(), 3 * size.width(), 1, 16).view());
   }
 
   void run() {
     for (std::size_t done = 0; done < size_.sequences; done += members_->members()) {
       for (std::size_t position = 0; position < size_.keys; ++position) {
-        members_->attend(out_, qkv_, cache_, position, size_.heads);
+        members_->run(attend_, {position, 1});
       }
     }
   }
@@ -104,11 +104,12 @@ class block_window {
   /// The first two members' last outputs, from inputs that differ at every position.
   std::vector<std::int8_t> sample() {
     for (std::size_t position = 0; position < size_.keys; ++position) {
-      members_->write(qkv_, random_matrix(2, 3 * size_.width(), position, 16).view());
-      members_->attend(out_, qkv_, cache_, position, size_.heads);
+      members_->write(qkv_, 0, random_matrix(2, 3 * size_.width(), position, 16).view());
+      members_->run(attend_, {position, 1});
     }
     std::vector<std::int8_t> rows(2 * size_.width());
-    members_->read(out_, matrix_view<std::int8_t>(rows.data(), 2, size_.width()));
+    members_->read({output_of(attend_)}, 0,
+                   matrix_view<std::int8_t>(rows.data(), 2, size_.width()));
     return rows;
   }
 
@@ -117,20 +118,19 @@ class block_window {
   std::unique_ptr<detail::device> device_;
   std::unique_ptr<detail::block> members_;
   detail::activations qkv_;
-  detail::activations out_;
-  detail::kv_cache cache_;
+  detail::operation attend_;
 };
 
 group block_group(const settings& chosen, attention_shape size) {
   group result{"attention-block", label_of(size), typical.name};
-  for (const detail::variant* each : chosen.variants) {
+  for (const detail::kernel_table* each : chosen.variants) {
     const auto prepare = [=]() -> ready_case {
       const auto window = std::make_shared<block_window>(size, backend_of(*each, 1));
       const bool is_right = window->sample() == block_window(size, reference_backend()).sample();
       return {[window] { window->run(); },
               {{"macs", size.macs()}, {"outputs", 1}, {"wrong", is_right ? 0 : 1}}};
     };
-    result.cases.push_back({each->blocks.name, prepare});
+    result.cases.push_back({each->name, prepare});
   }
   return result;
 }

@@ -34,12 +34,12 @@ struct kernel_row {
 
 /// Dispatches as arch::portable does, but to a variant that can change.
 struct chosen_variant {
-  static inline const detail::row_kernels* current = nullptr;
-  static const detail::row_kernels& kernels() { return *current; }
+  static inline const detail::kernel_table* current = nullptr;
+  static const detail::kernel_table& kernels() { return *current; }
 
-  static work pinned(const detail::variant& chosen, const work& run) {
+  static work pinned(const detail::kernel_table& chosen, const work& run) {
     return [&chosen, run] {
-      current = &chosen.rows;
+      current = &chosen;
       run();
     };
   }
@@ -183,7 +183,7 @@ work member_noise(operands& in, const backend& where) {
 
 /// Remaking the noise, the vote product and the update, for one square matrix.
 template <update_rule Rule>
-work votes_and_update(operands& in, const backend& where) {
+work gradient_and_update(operands& in, const backend& where) {
   return [&in, fitness = random_matrix<std::int64_t>(1, in.size.m, 7, 16),
           trained = square_optimizer(in, {.rule = Rule}, where)] {
     trained->tell(fitness.values);
@@ -214,14 +214,15 @@ std::vector<kernel_row> kernel_rows() {
                  {"cross-entropy", coverage::rows, 0, true, kernels::loss}});
   }
   if constexpr (N == dynamic) {
-    rows.insert(rows.end(),
-                {{"noise-sign", coverage::rows, 0, false, member_noise<noise_kind::sign>},
-                 {"noise-uniform", coverage::rows, 0, false, member_noise<noise_kind::uniform>},
-                 {"noise-gaussian", coverage::rows, 0, false, member_noise<noise_kind::gaussian>},
-                 {"update-sgd", coverage::rows, 0.5, false, votes_and_update<update_rule::sgd>},
-                 {"update-adamw", coverage::rows, 0.5, false, votes_and_update<update_rule::adamw>},
-                 {"update-threshold", coverage::rows, 0.5, false,
-                  votes_and_update<update_rule::threshold>}});
+    rows.insert(
+        rows.end(),
+        {{"noise-sign", coverage::rows, 0, false, member_noise<noise_kind::sign>},
+         {"noise-uniform", coverage::rows, 0, false, member_noise<noise_kind::uniform>},
+         {"noise-gaussian", coverage::rows, 0, false, member_noise<noise_kind::gaussian>},
+         {"update-sgd", coverage::rows, 0.5, false, gradient_and_update<update_rule::sgd>},
+         {"update-adamw", coverage::rows, 0.5, false, gradient_and_update<update_rule::adamw>},
+         {"update-threshold", coverage::rows, 0.5, false,
+          gradient_and_update<update_rule::threshold>}});
   }
   return rows;
 }

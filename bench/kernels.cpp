@@ -16,8 +16,9 @@
 namespace egg::bench {
 namespace {
 
-work bound_to(const detail::variant& chosen, const kernel_row& kernel, operands& in, int threads) {
-  chosen_variant::current = &chosen.rows;
+work bound_to(const detail::kernel_table& chosen, const kernel_row& kernel, operands& in,
+              int threads) {
+  chosen_variant::current = &chosen;
   return chosen_variant::pinned(chosen, kernel.bind(in, backend_of(chosen, threads)));
 }
 
@@ -25,7 +26,7 @@ work bound_to(const detail::variant& chosen, const kernel_row& kernel, operands&
 struct problem {
   problem(const kernel_row& row, shape size, input_kind inputs) : kernel(row), in(size, inputs) {
     in.reset_outputs();
-    bound_to(detail::find_variant("reference"), kernel, in, 1)();
+    bound_to(detail::find_kernels("reference"), kernel, in, 1)();
     expected = outputs();
   }
 
@@ -75,8 +76,8 @@ group kernel_group(const settings& chosen, std::size_t index, shape size, input_
   const shared_lazily<problem> shared(
       [=] { return std::make_shared<problem>(kernel, size, inputs); });
 
-  for (const detail::variant* each : chosen.variants) {
-    result.cases.push_back({each->blocks.name, [=] {
+  for (const detail::kernel_table* each : chosen.variants) {
+    result.cases.push_back({each->name, [=] {
                               const auto given = shared();
                               return checked(given, bound_to(*each, kernel, given->in, threads));
                             }});

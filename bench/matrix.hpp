@@ -21,7 +21,7 @@ namespace egg::bench {
 struct settings {
   bool quick = false;
   bool with_software_gpus = false;
-  std::vector<const detail::variant*> variants;  ///< best first
+  std::vector<const detail::kernel_table*> variants;  ///< best first
   bool with_native = true;
   std::vector<int> threads;
   std::string text;
@@ -73,8 +73,8 @@ class shared_lazily {
   std::shared_ptr<std::weak_ptr<T>> held_ = std::make_shared<std::weak_ptr<T>>();
 };
 
-inline backend backend_of(const detail::variant& chosen, int threads) {
-  return detail::backend_access::unchecked(chosen.blocks).with_threads(threads);
+inline backend backend_of(const detail::kernel_table& chosen, int threads) {
+  return detail::backend_access::unchecked(chosen).with_threads(threads);
 }
 
 /// What steps read.
@@ -90,6 +90,7 @@ void add_peak_groups(const settings& chosen, std::vector<group>& groups);
 void add_kernel_groups(const settings& chosen, std::vector<group>& groups);
 void add_scaled_groups(const settings& chosen, std::vector<group>& groups);
 void add_attention_groups(const settings& chosen, std::vector<group>& groups);
+void add_operation_groups(const settings& chosen, std::vector<group>& groups);
 void add_step_groups(const settings& chosen, std::vector<group>& groups);
 
 }  // namespace egg::bench

@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "egg/core/aligned_buffer.hpp"
+#include "egg/core/parallel.hpp"
 #include "egg/io/large_buffer.hpp"
-#include "egg/runtime/parallel.hpp"
 
 namespace egg::bench {
 

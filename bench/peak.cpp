@@ -97,9 +97,9 @@ constexpr std::array<sequence, 0> sequences{};
 void add_peak_groups(const settings& chosen, std::vector<group>& groups) {
   for (const std::string shape : {"registers", "registers-widening"}) {
     group peaks{"peak", shape, "typical"};
-    for (const detail::variant* variant : chosen.variants) {
+    for (const detail::kernel_table* variant : chosen.variants) {
       for (const sequence& each : sequences) {
-        if (each.backend != std::string(variant->blocks.name) || each.shape != shape) continue;
+        if (each.backend != std::string(variant->name) || each.shape != shape) continue;
         peaks.cases.push_back(
             {each.backend,
              [each] { return ready_case{each.run, {{"macs", 1.0 * rounds * sums * each.macs}}}; }});

@@ -67,14 +67,14 @@ group scaled_group(const settings& chosen, shape size, int threads) {
   group result{"gemm-scaled", size.label(), typical.name, threads};
   const shared_lazily<scaled_problem> shared(
       [=] { return std::make_shared<scaled_problem>(size); });
-  for (const detail::variant* each : chosen.variants) {
+  for (const detail::kernel_table* each : chosen.variants) {
     const auto prepare = [=] {
       const auto given = shared();
       chosen_variant::current = &each->rows;
       const work run = bind_scaled<chosen_variant>(given->x, given->w, given->y, threads);
       return scaled_case(given, chosen_variant::pinned(*each, run), 0);
     };
-    result.cases.push_back({each->blocks.name, prepare});
+    result.cases.push_back({each->name, prepare});
   }
   for (const float_peer& each : float_peers()) {
     const auto prepare = [=] {

@@ -80,16 +80,18 @@ struct model_case {
 
 /// The share of a step's dense multiplies that run in bounded 16-bit sums, over 128 members.
 double bounded_share(model_case model, const detail::kernel_table& kernels) {
-  static bool (*product)(const detail::matmul_task&) = nullptr;
+  static decltype(kernels.on_lanes<detail::linear_op>()) matmul = nullptr;
   static double multiplies[2];
-  product = kernels.product;
+  matmul = kernels.on_lanes<detail::linear_op>();
   multiplies[0] = multiplies[1] = 0;
   detail::kernel_table counting = kernels;
-  counting.product = [](const detail::matmul_task& task) {
-    const bool bounded = product(task);
-    multiplies[bounded ? 1 : 0] += static_cast<double>(task.weights->rows * task.weights->cols);
-    return bounded;
-  };
+  static_cast<detail::lane_entry<detail::linear_op>&>(counting).kernel =
+      [](detail::lane_values y, detail::lane_values x, const detail::block_weights& w,
+         auto... rest) {
+        const bool bounded = matmul(y, x, w, rest...);
+        multiplies[bounded ? 1 : 0] += static_cast<double>(w.rows * w.cols);
+        return bounded;
+      };
   model.options.optimizer.population = 128;
   model.start(detail::backend_access::unchecked(counting).with_threads(1))->step();
   return multiplies[1] / (multiplies[0] + multiplies[1]);
@@ -101,7 +103,7 @@ ready_case step_case(const model_case& model, const backend& where) {
 }
 
 ready_case inference_case(const model_case& model, const backend& where) {
-  // Evaluation gives each member a stretch, and 64 members fill the widest block.
+  // Evaluation gives each member a chunk, and 64 members fill the widest block.
   const std::size_t bytes =
       64 * detail::evaluation_chunks::full_length * static_cast<std::size_t>(where.threads());
   return {[run = model.start(where), text = first_bytes(model.text, bytes)] {
@@ -154,14 +156,13 @@ group model_group(const settings& chosen, const model_case& model, bool trains, 
     ready.counters["wrong"] = model.small_result(where) == *expected ? 0 : 1;
     return ready;
   };
-  for (const detail::variant* each : chosen.variants) {
+  for (const detail::kernel_table* each : chosen.variants) {
     const bool is_long = is_slow || model.options.optimizer.population > 8192;
-    if (is_long && each->blocks.name == reference_backend().name()) continue;
-    result.cases.push_back({each->blocks.name, [=] {
+    if (is_long && each->name == reference_backend().name()) continue;
+    result.cases.push_back({each->name, [=] {
                               ready_case ready = checked(backend_of(*each, threads));
-                              if (trains && threads == 1 && each->blocks.bounded_sums) {
-                                ready.counters["bounded_share"] =
-                                    bounded_share(model, each->blocks);
+                              if (trains && threads == 1 && each->bounded_sums) {
+                                ready.counters["bounded_share"] = bounded_share(model, *each);
                               }
                               return ready;
                             }});

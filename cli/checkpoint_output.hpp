@@ -154,9 +154,10 @@ class checkpoint_output {
   }
 
   static std::uint64_t checkpoint_bytes(const run_plan& plan) {
-    const std::vector<parameter> all = detail::parameters_of(plan.options, plan.vocab);
+    const detail::compiled_model model = detail::model_for(plan.options, plan.vocab);
+    const std::vector<parameter>& all = model.parameters;
     const std::uint64_t header_bytes = 8192 + 1024 * all.size();
-    return detail::parameter_bytes(plan.options, all) + detail::state_bytes(plan.options) +
+    return detail::parameter_bytes(plan.options, all) + detail::state_bytes(plan.options, model) +
            plan.vocab.stored().size() + header_bytes;
   }
 

@@ -413,7 +413,8 @@ int run(const train_request& request, const team& ranks) {
   refuse_standard_input(request, ranks);
   const run_plan plan = resolve_plan(request);
   const backend where = open_among(ranks, request.backend);
-  detail::require_memory(detail::training_bytes(plan.options, plan.vocab, where.threads()));
+  detail::require_memory(detail::training_bytes(
+      plan.options, detail::model_for(plan.options, plan.vocab), where.threads()));
   const texts inputs = text_loader(request, plan).load();
   const auto make_run = [&](bool at_checkpoint) {
     const team_driver_options sharing = {.exchange = request.exchange};

@@ -8,50 +8,45 @@
 
 #include "egg/arch/cpu.hpp"
 #include "egg/io/printable.hpp"
-#include "egg/ops/float_table.hpp"
 #include "egg/portable.hpp"
-#include "egg/runtime/known_answer_floats.hpp"
-#include "egg/runtime/known_answer_rows.hpp"
 #include "egg_variants.hpp"
 
 namespace egg {
 namespace detail {
 
 namespace variants {
-#define EGG_DECLARE(name) extern const variant name;
+#define EGG_DECLARE(name) extern const kernel_table name;
 EGG_FOR_EACH_VARIANT(EGG_DECLARE)
 }  // namespace variants
 
 namespace {
 
-constexpr variant reference_variant = {reference_table, row_table<arch::scalar>,
-                                       float_table<arch::scalar>};
+constexpr kernel_table reference_variant = make_kernel_table<arch::scalar, true>();
 
-void verify(const variant& tested) {
+void verify(const kernel_table& tested) {
   if (&tested == &reference_variant) return;
 #ifdef __x86_64__
   require(&tested != &variants::amx || cpu::request_tiles(),
           "Linux refused this process the AMX registers: use another back end");
 #endif
-  verified_backend(tested.blocks);
-  refuse_if_wrong(tested.blocks.name, [&] {
-    run_known_answer_check(tested.rows);
-    run_known_answer_check(tested.floats);
+  refuse_if_wrong(tested.name, [&] {
+    self_test(tested);
+    self_test_kernels<true>(tested, reference_variant);
   });
 }
 
-const variant& process_variant() {
-  static const variant* const chosen = [] {
+const kernel_table& process_variant() {
+  static const kernel_table* const chosen = [] {
     const char* name = std::getenv("EGG_BACKEND");
-    return &find_variant(name == nullptr || *name == '\0' ? "auto" : name);
+    return &find_kernels(name == nullptr || *name == '\0' ? "auto" : name);
   }();
   return *chosen;
 }
 
 }  // namespace
 
-std::vector<const variant*> usable_variants() {
-  std::vector<const variant*> usable;
+std::vector<const kernel_table*> usable_variants() {
+  std::vector<const kernel_table*> usable;
 #define EGG_ADD_IF_USABLE(name) \
   if (cpu::has_##name()) usable.push_back(&variants::name);
   EGG_FOR_EACH_VARIANT(EGG_ADD_IF_USABLE)
@@ -59,9 +54,9 @@ std::vector<const variant*> usable_variants() {
   return usable;
 }
 
-const variant& first_passing_variant(std::span<const variant* const> variants,
-                                     std::ostream& warnings) {
-  for (const variant* each : variants) {
+const kernel_table& first_passing_variant(std::span<const kernel_table* const> variants,
+                                          std::ostream& warnings) {
+  for (const kernel_table* each : variants) {
     try {
       verify(*each);
       return *each;
@@ -72,16 +67,16 @@ const variant& first_passing_variant(std::span<const variant* const> variants,
   return reference_variant;
 }
 
-const variant& find_variant(const std::string& name) {
-  const std::vector<const variant*> usable = usable_variants();
+const kernel_table& find_kernels(const std::string& name) {
+  const std::vector<const kernel_table*> usable = usable_variants();
   if (name == "auto") return first_passing_variant(usable, std::cerr);
   std::string choices = "auto";
-  for (const variant* each : usable) {
-    if (name == each->blocks.name) {
+  for (const kernel_table* each : usable) {
+    if (name == each->name) {
       verify(*each);
       return *each;
     }
-    choices += std::string(", ") + each->blocks.name;
+    choices += std::string(", ") + each->name;
   }
   throw option_error("back end '" + printable(name, false) +
                      "' cannot run here on the CPU: choose from " + choices);
@@ -91,19 +86,16 @@ const variant& find_variant(const std::string& name) {
 
 std::vector<std::string> usable_backends() {
   std::vector<std::string> names;
-  for (const detail::variant* each : detail::usable_variants())
-    names.emplace_back(each->blocks.name);
+  for (const detail::kernel_table* each : detail::usable_variants()) names.emplace_back(each->name);
   return names;
 }
 
 backend find_backend(const std::string& name) {
-  return detail::backend_access::unchecked(detail::find_variant(name).blocks);
+  return detail::backend_access::unchecked(detail::find_kernels(name));
 }
 
-backend portable_backend() {
-  return detail::backend_access::unchecked(detail::process_variant().blocks);
-}
+backend portable_backend() { return detail::backend_access::unchecked(detail::process_variant()); }
 
-const detail::row_kernels& arch::portable::kernels() { return detail::process_variant().rows; }
+const detail::kernel_table& arch::portable::kernels() { return detail::process_variant(); }
 
 }  // namespace egg

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "egg/ops/layernorm.hpp"
+#include "egg/ops/rescale.hpp"
 #include "gpu/host/gpu_device.hpp"
 #include "gpu/host/launches.hpp"
 
@@ -152,10 +153,8 @@ void gpu_stream::gemm(input x, input w, const gpu_perturbation& noise,
 
 gpu_perturbation gpu_stream::noise(const population& members, parameter_id id, std::size_t first,
                                    output a, output b) const {
-  require(id.index < members.specs_.size(), "noise: no such parameter");
   require(first % 2 == 0, "noise: start at an even member");
-  members.require_members(first, 2 * a.rows());
-  const noise_spec& spec = members.specs_[id.index];
+  const noise_spec& spec = population_access::noise_of(members, id, {first, 2 * a.rows()});
   const perturbation made{a, b, spec.rank, spec.multiplier, spec.shift};
   require_valid(made, a.rows(), spec.a_size, spec.b_size);
   require((spec.a_size | spec.b_size) % unit == 0,

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "gpu/host/fusion.hpp"
 #include "gpu/host/members.hpp"
 
 namespace egg::detail::gpu {
@@ -16,7 +17,7 @@ constexpr bool is_fused_width(std::size_t width) {
   return std::ranges::count(fused_widths, width) > 0;
 }
 
-/// The projected estimator reads a product's inputs, which a fused kernel never stores.
+/// The projected estimator reads a matmul's inputs, which a fused kernel never stores.
 inline bool needs_its_inputs(const tensor& matrix) {
   return has_source(matrix.info.source, gradient_source::inputs);
 }
@@ -35,63 +36,61 @@ class fused_launches {
   fused_launches(parameters& shared, block_noise& noise, std::size_t members, bool may_fuse)
       : shared_(&shared), noise_(&noise), members_(members), may_fuse_(may_fuse) {}
 
-  [[nodiscard]] bool add_gru(stream_run x, const gru_weights& weights, std::int8_t* state,
+  [[nodiscard]] bool add_gru(stream_run x, const gru_stage& gru, std::int8_t* state,
                              const u32* resets) {
     const std::size_t width = x.width();
-    const parameter_id matrices[] = {weights.forget_input, weights.forget_state,
-                                     weights.candidate_input, weights.candidate_state};
-    if (!std::ranges::all_of(matrices, [&](parameter_id id) { return fits(x, id, width, width); }))
+    if (!std::ranges::all_of(gru.layers,
+                             [&](const linear_op* each) { return fits(x, *each, width, width); }))
       return false;
     const std::size_t stage = width * panel_size;
-    gru_task task{run_of(x, weights.gain, 4 * width * width),
-                  state,
-                  resets,
-                  vector_of(weights.forget_bias, width),
-                  vector_of(weights.candidate_bias, width),
-                  {}};
+    gru_task task{
+        run_of(x, gru.gain, 4 * width * width), state, resets, vector_of(gru.layers[1]->bias),
+        vector_of(gru.layers[3]->bias),         {}};
     for (std::size_t i = 0; i < 4; ++i) {
-      pack(matrices[i], i / 2 * 2 * width * width + i % 2 * stage, 2 * stage, panel_bytes);
-      task.matrices[i] = noise_of(matrices[i]);
+      pack(*gru.layers[i], i / 2 * 2 * width * width + i % 2 * stage, 2 * stage, panel_bytes);
+      task.matrices[i] = noise_of(*gru.layers[i]);
     }
     add<fused_gru>(width, task, members_ / tile_size);
     return true;
   }
 
-  [[nodiscard]] bool add_mlp(stream_run x, const mlp_weights& weights) {
+  [[nodiscard]] bool add_mlp(stream_run x, const mlp_stage& mlp) {
     const std::size_t width = x.width();
-    if (weights.function == activation::gelu || !fits(x, weights.up, 4 * width, width) ||
-        !fits(x, weights.down, width, 4 * width)) {
+    if (mlp.up->function == activation::gelu || !fits(x, *mlp.up, 4 * width, width) ||
+        !fits(x, *mlp.down, width, 4 * width)) {
       return false;
     }
     const std::size_t stage = width * panel_size;
-    const mlp_task task{run_of(x, weights.gain, 8 * width * width), noise_of(weights.up),
-                        noise_of(weights.down), share_of(x), activation_floor(weights.function)};
-    pack(weights.up, 0, 2 * stage, panel_bytes);
-    pack(weights.down, stage, panel_bytes, 2 * stage);
+    const mlp_task task{run_of(x, mlp.norm->gain, 8 * width * width), noise_of(*mlp.up),
+                        noise_of(*mlp.down), share_of(x), activation_floor(mlp.up->function)};
+    pack(*mlp.up, 0, 2 * stage, panel_bytes);
+    pack(*mlp.down, stage, panel_bytes, 2 * stage);
     add<fused_mlp>(width, task, groups_for(x, task.share));
     return true;
   }
 
-  [[nodiscard]] bool add_head(stream_run x, const head_weights& weights, const u32* targets,
+  [[nodiscard]] bool add_head(stream_run x, const head_stage& head, const u32* targets,
                               std::int64_t* losses) {
     const std::size_t width = x.width();
-    if (weights.classes != fused_classes || !fits(x, weights.matrix, fused_classes, width))
+    if (head.loss->classes.total != fused_classes || !fits(x, *head.logits, fused_classes, width))
       return false;
-    const logits_task task{run_of(x, weights.gain, fused_classes * width),
-                           noise_of(weights.matrix),
-                           weights.bias ? vector_of(*weights.bias, fused_classes) : nullptr,
+    const logits_task task{run_of(x, head.norm->gain, fused_classes * width),
+                           noise_of(*head.logits),
+                           vector_of(head.logits->bias),
                            targets,
                            losses,
                            share_of(x),
-                           weights.keep_int16 ? INT16_MAX : int8_limit};
-    pack(weights.matrix, 0, width * panel_size, panel_bytes);
+                           head.logits->out.is_wide() ? INT16_MAX : int8_limit};
+    pack(*head.logits, 0, width * panel_size, panel_bytes);
     add<fused_head>(width, task, groups_for(x, task.share));
     return true;
   }
 
  private:
   /// Whether the kernels' arithmetic is exact for this matrix, whatever its weights and inputs.
-  [[nodiscard]] bool fits(stream_run x, parameter_id id, std::size_t rows, std::size_t cols) const {
+  [[nodiscard]] bool fits(stream_run x, const linear_op& layer, std::size_t rows,
+                          std::size_t cols) const {
+    const parameter_id id{layer.weights.parameter};
     const tensor& matrix = shared_->tensors[id.index];
     if (!may_fuse_ || !is_fused_width(x.width()) || matrix.info.rows != rows ||
         matrix.info.cols != cols) {
@@ -111,20 +110,19 @@ class fused_launches {
            (cols > x.width() || sum >> unit_variance(cols).shift < fused_product_limit);
   }
 
-  [[nodiscard]] fused_noise noise_of(parameter_id id) const {
+  [[nodiscard]] fused_noise noise_of(const linear_op& layer) const {
+    const parameter_id id{layer.weights.parameter};
     if (!noise_->is_on()) return {};
     return {noise_->source(id).spec, noise_->spec(id).multiplier, noise_->spec(id).shift};
   }
 
-  const std::int8_t* vector_of(parameter_id id, std::size_t size) {
-    return noise_->vector_of(id, 0, size).data;
-  }
+  const std::int8_t* vector_of(const vector_part& part) { return noise_->vector_of(part).data; }
 
-  fused_run run_of(stream_run x, parameter_id gain, std::size_t weights) {
+  fused_run run_of(stream_run x, const vector_part& gain, std::size_t weights) {
     return {x.rows.data,
-            vector_of(gain, x.width()),
+            vector_of(gain),
             panels_.reserve(shared_->work, weights),
-            noise_->source(gain).first_pair,
+            noise_->source({gain.parameter}).first_pair,
             narrow(members_),
             narrow(x.positions)};
   }
@@ -141,8 +139,9 @@ class fused_launches {
     return members_ / panel_size * ceil_div(x.positions, share);
   }
 
-  void pack(parameter_id id, std::size_t offset, std::size_t row_step, std::size_t col_step) {
-    const tensor& matrix = shared_->tensors[id.index];
+  void pack(const linear_op& layer, std::size_t offset, std::size_t row_step,
+            std::size_t col_step) {
+    const tensor& matrix = shared_->tensors[layer.weights.parameter];
     shared_->work.add(pack_task{matrix.weights(), panels_.data() + offset, narrow(matrix.info.rows),
                                 narrow(matrix.info.cols), narrow(row_step), narrow(col_step)},
                       matrix.info.rows * matrix.info.cols / panel_size);

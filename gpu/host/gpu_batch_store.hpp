@@ -1,127 +1,133 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <span>
+#include <optional>
 #include <utility>
 #include <vector>
 
-#include "egg/runtime/batch_store.hpp"
-#include "gpu/host/gpu_block.hpp"
+#include "egg/es/shaping.hpp"
+#include "gpu/host/gpu_executor.hpp"
 
 namespace egg::detail::gpu {
 
-class gpu_batch_store final : public residence {
+class gpu_batch_store final : public batch_store {
  public:
   /// All that it allocates, give or take a few bytes.
-  static std::uint64_t bytes_for(const residence_plan& plan, const resident_text& text) {
-    return text.size * token_bytes(text) + text.size / 8 +
-           plan.population * (plan.state_size + (plan.ranks ? 25 : 9));
+  static std::uint64_t bytes_for(const batch_plan& plan) {
+    return plan.text_size * token_bytes(plan) + plan.text_size / 8 +
+           plan.members * (plan.state_size + (plan.shaping.by_rank ? 25 : 9));
   }
 
-  gpu_batch_store(std::shared_ptr<parameters> shared, const residence_plan& plan,
-                  const resident_text& text)
+  gpu_batch_store(std::shared_ptr<parameters> shared, const batch_plan& plan)
       : shared_(std::move(shared)),
         work_(&shared_->work),
         plan_(plan),
-        token_bytes_(token_bytes(text)),
+        token_bytes_(token_bytes(plan)),
         report_(*work_, 1),
         mean_(*work_, 1) {
-    hold({0, plan.population});
-    send_text(text);
+    reserve({0, plan.members});
+    send_text();
   }
 
-  void hold(member_range share) override {
+  state_buffer& states() override {
     const auto guard = work_->lock();
-    first_ = share.first;
-    plan_.population = share.count;
-    states_.reserve(*work_, share.count * plan_.state_size);
-    losses_.reserve(*work_, share.count);
-    fitness_.reserve(*work_, share.count / 2);
+    host_states_.resize(shard_.count * plan_.state_size);
+    work_->read<std::int8_t>(host_states_, states_.data());
+    return host_states_;
   }
 
-  void start_step(const data_order& order, int128 scale) override {
+  void set_shard(member_range shard) override {
     const auto guard = work_->lock();
+    reserve(shard);
+    work_->write<std::int8_t>(states_.data(), std::exchange(host_states_, {}));
+  }
+
+  void begin_step(const data_order& order, int128 last_scale) override {
+    const auto guard = work_->lock();
+    last_scale_ = last_scale;
+    tokens_read_ = 0;
+    on_host_.reset();
     order_.assign(*work_, {&order, 1});
-    mean_.assign(*work_, {&scale, 1});
+    mean_.assign(*work_, {&last_scale, 1});
     work_->clear(report_.data(), 1);
   }
 
-  void deal(const seated_members& seated) override {
+  void load(const batch& part) override {
     const auto guard = work_->lock();
-    const auto& members = static_cast<gpu_block&>(*seated.members);
+    const gpu_executor& members = executor_of(part);
     work_->add(load_task{{tokens_.data(), token_bytes_, follows_zero_.data(), text_bytes_.data()},
                          order_.data(),
-                         members.data(seated.inputs),
-                         members.data(seated.targets),
+                         members.data<u32>(part.inputs),
+                         members.data<u32>(part.targets),
                          &report_.data()->bytes,
-                         narrow(seated.first),
-                         narrow(seated.count),
+                         narrow(part.members.first),
+                         narrow(part.members.count),
                          narrow(members.members()),
-                         narrow(seated.inputs.positions),
+                         narrow(part.inputs.positions),
                          plan_.group},
                members.members());
-    for_each_state(seated, [&](rows_out held, rows_out kept) {
-      work_->copy(held, {kept.data, kept.stride}, seated.count, held.stride);
+    tokens_read_ += part.members.count * part.inputs.positions;
+    for_each_state(part, [&](rows_out held, rows_out kept) {
+      work_->copy(held, kept, part.members.count, held.stride);
     });
   }
 
-  void collect(const seated_members& seated) override {
+  void save(const batch& part) override {
     const auto guard = work_->lock();
-    auto& members = static_cast<gpu_block&>(*seated.members);
-    const std::size_t first = seated.first - first_;
-    for_each_state(seated, [&](rows_out held, rows_out kept) {
-      work_->copy(kept, {held.data, held.stride}, seated.count, held.stride);
-    });
+    const std::size_t first = part.members.first - shard_.first;
+    const std::size_t count = part.members.count;
+    for_each_state(
+        part, [&](rows_out held, rows_out kept) { work_->copy(kept, held, count, held.stride); });
     if (plan_.shares_states) {
-      const row_shape shape = shape_of(seated.count, seated.count, plan_.state_size);
-      work_->add(share_task{shape, states_.data() + first * plan_.state_size},
-                 unit_threads(shape) / 2);
+      const row_shape rows = shape_of(count, count, plan_.state_size);
+      work_->add(share_task{rows, states_.data() + first * plan_.state_size},
+                 unit_threads(rows) / 2);
     }
-    work_->copy(losses_.data() + first, members.losses_on_device(), seated.count);
-    if (!plan_.accumulates_by_block) return;
-    shape_pairs(losses_.data(), first / 2, seated.count / 2);
-    members.accumulate_on_device(fitness_.data() + first / 2, seated.count / 2);
+    work_->copy(losses_.data() + first, executor_of(part).losses_on_device(), count);
   }
 
-  step_totals finish_step(std::span<const parameter_update> updates) override {
+  void accumulate(const batch& part) override {
+    if (!plan_.shaping.by_last_scale) return;
     const auto guard = work_->lock();
-    const std::size_t pairs = plan_.population / 2;
-    add_up(losses_.data(), &report_.data()->of_losses);
-    if (!plan_.accumulates_by_block) {
-      const std::int64_t* scores = plan_.ranks ? ranks() : losses_.data();
-      loss_totals* totals = plan_.ranks ? &report_.data()->of_ranks : &report_.data()->of_losses;
-      if (plan_.ranks) add_up(scores, totals);
-      work_->add(mean_task{totals, mean_.data(), pairs}, 1);
-      shape_pairs(scores, 0, pairs);
+    const std::size_t first = (part.members.first - shard_.first) / 2;
+    shape_on_device(losses_.data(), first, part.members.count / 2);
+    executor_of(part).accumulate_on_device(weights_.data() + first, part.members.count / 2);
+  }
+
+  /// Other processes can only be reached from the host.
+  pair_weights shape(reducer& others) override {
+    const auto guard = work_->lock();
+    if (!others.is_local()) {
+      const std::uint64_t bytes = totals().bytes;
+      std::vector<std::int64_t> scores(shard_.count);
+      work_->read<std::int64_t>(scores, losses_.data());
+      for (std::int64_t& score : scores) score = -score;
+      on_host_ = shape_scores(scores, bytes, plan_.shaping, last_scale_, others);
+      return {on_host_->weights, on_host_->first_pair};
     }
-    shared_->update(updates, fitness_.data(), pairs, {});
+    const std::size_t pairs = shard_.count / 2;
+    add_up(losses_.data(), &report_.data()->of_losses);
+    if (!plan_.shaping.by_last_scale) {
+      const bool by_rank = plan_.shaping.by_rank;
+      const std::int64_t* scores = by_rank ? ranks() : losses_.data();
+      loss_totals* sums = by_rank ? &report_.data()->of_ranks : &report_.data()->of_losses;
+      if (by_rank) add_up(scores, sums);
+      work_->add(mean_task{sums, mean_.data(), pairs}, 1);
+      shape_on_device(scores, 0, pairs);
+    }
+    return {{weights_.data(), pairs}, 0, true};
+  }
+
+  step_totals totals() override {
+    if (on_host_) return on_host_->totals;
+    const auto guard = work_->lock();
     work_->flush_as_graph();
     report told{};
     work_->read<report>({&told, 1}, report_.data());
     return {told.of_losses.losses.value(), told.of_losses.differences.value(),
-            static_cast<std::uint64_t>(told.bytes)};
-  }
-
-  std::uint64_t hand_over(std::span<std::int64_t> losses) override {
-    const auto guard = work_->lock();
-    work_->flush_as_graph();
-    work_->read<std::int64_t>(losses, losses_.data());
-    std::int64_t bytes = 0;
-    work_->read<std::int64_t>({&bytes, 1}, &report_.data()->bytes);
-    return static_cast<std::uint64_t>(bytes);
-  }
-
-  void read_states(std::span<std::int8_t> states) const override {
-    const auto guard = work_->lock();
-    work_->read(states, states_.data());
-  }
-
-  void write_states(std::span<const std::int8_t> states) override {
-    const auto guard = work_->lock();
-    work_->write(states_.data(), states);
+            token_bytes_ == 1 ? tokens_read_ : static_cast<std::uint64_t>(told.bytes)};
   }
 
  private:
@@ -132,19 +138,29 @@ class gpu_batch_store final : public residence {
     std::int64_t bytes;
   };
 
-  static std::size_t token_bytes(const resident_text& text) {
-    return text.token_lengths.empty() ? 1 : sizeof(u32);
+  static std::size_t token_bytes(const batch_plan& plan) {
+    return plan.token_lengths.empty() ? 1 : sizeof(u32);
+  }
+  static gpu_executor& executor_of(const batch& part) {
+    return static_cast<gpu_executor&>(*part.executor);
   }
 
-  void send_text(const resident_text& text) {
+  void reserve(member_range shard) {
+    shard_ = shard;
+    states_.reserve(*work_, shard.count * plan_.state_size);
+    losses_.reserve(*work_, shard.count);
+    weights_.reserve(*work_, shard.count / 2);
+  }
+
+  void send_text() {
     constexpr std::size_t piece = 1 << 20;
-    tokens_.reserve(*work_, text.size * token_bytes_);
-    follows_zero_.reserve(*work_, ceil_div(text.size, 32));
-    text_bytes_.assign(*work_, text.token_lengths);
-    for (std::uint64_t first = 0; first < text.size; first += piece) {
-      std::vector<u32> inputs(min<std::uint64_t>(piece, text.size - first));
+    tokens_.reserve(*work_, plan_.text_size * token_bytes_);
+    follows_zero_.reserve(*work_, ceil_div(plan_.text_size, 32));
+    text_bytes_.assign(*work_, plan_.token_lengths);
+    for (std::uint64_t first = 0; first < plan_.text_size; first += piece) {
+      std::vector<u32> inputs(min<std::uint64_t>(piece, plan_.text_size - first));
       std::vector<u32> targets(inputs.size());
-      text.read(first, inputs, targets);
+      plan_.read(first, inputs, targets);
       std::vector<u32> bits(ceil_div(inputs.size(), 32));
       for (std::size_t i = 0; i < inputs.size(); ++i)
         bits[i / 32] |= u32{inputs[i] == 0} << (i % 32);
@@ -161,29 +177,28 @@ class gpu_batch_store final : public residence {
 
   /// Calls `visit(a layer's state in the block, its place among the kept ones)`.
   template <class Visit>
-  void for_each_state(const seated_members& seated, const Visit& visit) const {
-    std::size_t at = (seated.first - first_) * plan_.state_size;
-    for (const activations layer : seated.states) {
-      const rows_out held = static_cast<gpu_block&>(*seated.members).bytes(layer);
-      visit(held, rows_out{states_.data() + at, plan_.state_size});
-      at += held.stride;
+  void for_each_state(const batch& part, const Visit& visit) const {
+    std::size_t at = (part.members.first - shard_.first) * plan_.state_size;
+    for (const activations& layer : part.states) {
+      visit(executor_of(part).bytes(layer), rows_out{states_.data() + at, plan_.state_size});
+      at += layer.features;
     }
   }
 
   void add_up(const std::int64_t* scores, loss_totals* totals) {
-    const std::size_t pairs = plan_.population / 2;
+    const std::size_t pairs = shard_.count / 2;
     work_->add(total_task{scores, totals, pairs}, ceil_div(pairs, pairs_per_total));
   }
 
-  void shape_pairs(const std::int64_t* scores, std::size_t first, std::size_t pairs) {
-    work_->add(
-        shape_task{plan_.shaping, mean_.data(), scores + 2 * first, fitness_.data() + first, pairs},
-        pairs);
+  void shape_on_device(const std::int64_t* scores, std::size_t first, std::size_t pairs) {
+    work_->add(shape_task{plan_.shaping.rule, mean_.data(), scores + 2 * first,
+                          weights_.data() + first, pairs},
+               pairs);
   }
 
   /// A bitonic merge of runs of `size` first meets each value with its mirror image.
   const std::int64_t* ranks() {
-    const std::size_t count = plan_.population;
+    const std::size_t count = shard_.count;
     std::int64_t* sorted = sorted_.reserve(*work_, count);
     work_->copy<std::int64_t>(sorted, losses_.data(), count);
     for (std::size_t size = 1; size < count; size *= 2) {
@@ -197,8 +212,8 @@ class gpu_batch_store final : public residence {
 
   std::shared_ptr<parameters> shared_;
   queue* work_;
-  residence_plan plan_;
-  std::size_t first_ = 0;  // of the members that are held
+  batch_plan plan_;
+  member_range shard_;
   std::size_t token_bytes_;
   array<std::uint8_t> tokens_;
   array<u32> follows_zero_;
@@ -207,10 +222,14 @@ class gpu_batch_store final : public residence {
   array<std::int64_t> losses_;
   array<std::int64_t> sorted_;
   array<std::int64_t> ranks_;
-  array<std::int8_t> fitness_;
+  array<std::int8_t> weights_;
   array<data_order> order_;
   array<report> report_;
   array<int128> mean_;
+  state_buffer host_states_;
+  int128 last_scale_ = 0;
+  std::uint64_t tokens_read_ = 0;
+  std::optional<shaped_scores> on_host_;
 };
 
 }  // namespace egg::detail::gpu

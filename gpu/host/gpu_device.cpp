@@ -8,7 +8,6 @@
 
 #include "egg/core/aligned_buffer.hpp"
 #include "gpu/host/gpu_batch_store.hpp"
-#include "gpu/host/gpu_block.hpp"
 
 namespace egg::detail::gpu {
 namespace {
@@ -58,7 +57,7 @@ class gpu_device final : public device {
   [[nodiscard]] int threads() const override { return 1; }
   [[nodiscard]] block_traits blocks() const override { return {tile_size, true}; }
 
-  /// It takes at most half of the memory that the votes leave free. The rest is for evaluation.
+  /// It takes at most half of the memory that the gradients leave free. The rest is for evaluation.
   [[nodiscard]] std::unique_ptr<block> make_block(const block_request& request) const override {
     const auto guard = work_->lock();
     std::size_t room = work_->free_bytes();
@@ -67,17 +66,17 @@ class gpu_device final : public device {
                   (each.info.rows * each.info.cols - each.gradient.size()) * sizeof(std::int64_t));
     }
     room = min(room / 2, work_->largest_allocation());
-    return std::make_unique<gpu_block>(shared_, shape_for(request, room));
+    return std::make_unique<gpu_executor>(shared_, shape_for(request, room));
   }
 
-  [[nodiscard]] std::shared_ptr<residence> make_residence(
-      const residence_plan& plan, const resident_text& text) const override {
+  [[nodiscard]] std::unique_ptr<batch_store> make_batch_store(
+      const batch_plan& plan) const override {
     const auto guard = work_->lock();
-    // A device that cannot hold the votes says so now, and not at the end of the first step.
+    // A device that cannot hold the gradients says so now, and not at the end of the first step.
     for (tensor& each : shared_->tensors) shared_->gradient_of(each);
     const std::size_t room = min(work_->free_bytes() / 2, work_->largest_allocation());
-    if (gpu_batch_store::bytes_for(plan, text) > room) return nullptr;
-    return std::make_shared<gpu_batch_store>(shared_, plan, text);
+    if (gpu_batch_store::bytes_for(plan) > room) return nullptr;
+    return std::make_unique<gpu_batch_store>(shared_, plan);
   }
 
   /// This noise is for the host, which makes it sooner than it could fetch it.
@@ -86,22 +85,26 @@ class gpu_device final : public device {
     reference::member_noise(spec, side, first_member, out);
   }
 
-  void update(std::span<const parameter_update> updates, std::span<const std::int8_t> fitness,
-              gradient_sums pool) override {
+  /// A batch store that has left the weights here sends the launches itself, with its own.
+  void update(std::span<const parameter_update> updates, const pair_weights& weights,
+              gradient_sums sums) override {
     const auto guard = work_->lock();
-    shared_->update(updates, fitness_.assign(*work_, fitness), fitness.size(), pool);
-    work_->flush();
+    shared_->update(updates, on_device(weights), weights.values.size(), sums);
+    if (!weights.are_on_device) work_->flush();
   }
 
-  void take_gradient(std::span<const parameter_update> updates,
-                     std::span<const std::int8_t> fitness, std::uint64_t first_pair,
-                     gradient_sums pool) override {
+  void take_gradient(std::span<const parameter_update> updates, const pair_weights& weights,
+                     gradient_sums sums) override {
     const auto guard = work_->lock();
-    shared_->take_gradient(updates, fitness_.assign(*work_, fitness), {first_pair, fitness.size()},
-                           pool);
+    shared_->take_gradient(updates, on_device(weights), {weights.first_pair, weights.values.size()},
+                           sums);
   }
 
  private:
+  const std::int8_t* on_device(const pair_weights& weights) {
+    return weights.are_on_device ? weights.values.data() : fitness_.assign(*work_, weights.values);
+  }
+
   /// The host's copy of an array, fetched when it is asked for.
   struct mirror {
     aligned_buffer<std::byte> bytes;
@@ -114,16 +117,21 @@ class gpu_device final : public device {
     return ceil_div(total, ceil_div(total, max<std::size_t>(most, 1)));
   }
 
+  /// Only a GRU runs fused from its first layer to its last.
+  static bool blends_a_fused_width(const operation& op) {
+    return std::holds_alternative<gru_blend_op>(op) && is_fused_width(output_of(op).features);
+  }
+
   [[nodiscard]] block_shape shape_for(const block_request& request, std::size_t room) const {
-    const bool fuses = may_fuse_ && is_fused_width(request.fused_width) &&
+    const bool fuses = may_fuse_ && std::ranges::any_of(request.ops, blends_a_fused_width) &&
                        std::ranges::none_of(shared_->tensors, needs_its_inputs);
     // A fused kernel makes its noise once for a run, so long runs come before many members.
     const std::size_t fused =
         fuses ? even_share(request.positions,
-                           min(longest_fused_run, room / (2 * tile_size * request.fused_width)))
+                           min(longest_fused_run, room / (2 * tile_size * request.run_bytes)))
               : 0;
-    const std::size_t member_bytes = request.member_bytes + fused * request.fused_width;
-    const auto position_bytes = max<std::size_t>(request.position_bytes, 1);
+    const std::size_t member_bytes = request.member_bytes + fused * request.run_bytes;
+    const auto position_bytes = max<std::size_t>(request.tile_bytes + request.run_bytes, 1);
     const std::size_t most =
         fuses ? min(limits_.fused_members, limits_.fused_rows / fused) : limits_.members;
     const std::size_t members =
@@ -132,7 +140,7 @@ class gpu_device final : public device {
     const std::size_t spare = room / members - min(room / members, member_bytes);
     const std::size_t together =
         even_share(request.positions, min(limits_.rows / members, spare / position_bytes));
-    return {members, together, max(fused, together), may_fuse_};
+    return {members, {max(fused, together), together, together}, may_fuse_};
   }
 
   /// Making the noise takes about as long as two positions.

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "egg/reference/projection.hpp"
-#include "egg/runtime/block_checks.hpp"
 #include "gpu/host/parameters.hpp"
 
 namespace egg::detail::gpu {
@@ -49,8 +48,12 @@ class block_noise {
     return {kept.bytes.data(), row};
   }
 
-  /// A row for each member.
-  rows_in vector_of(parameter_id id, std::size_t start, std::size_t size) {
+  /// A row for each member, or null for no vector.
+  rows_in vector_of(const vector_part& wanted) {
+    if (!wanted) return {};
+    const auto [index, size, start] = static_cast<parameter_part>(wanted);
+    const parameter_id id{index};
+    require_within(wanted, shared_->tensors[index].info.cols);
     part& kept = kept_[id.index][0];
     if (kept.becomes(start, size)) {
       shared_->work.add(vector_task{source(id), shared_->tensors[id.index].weights(),
@@ -85,7 +88,7 @@ class block_noise {
   std::uint64_t first_pair_ = 0;
 };
 
-/// What one block's pairs have read since it began, until they vote.
+/// What one block's pairs have read since it began, until their fitness is known.
 class block_observer {
  public:
   block_observer(parameters& shared, block_noise& noise, std::size_t pairs)

@@ -1,4 +1,4 @@
-// The parameters on a device, their votes, and their update.
+// The parameters on a device, their gradients, and their update.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +19,7 @@ namespace egg::detail::gpu {
 struct tensor {
   tensor_info info;
   std::array<array<std::byte>, all_slots.size()> slots{};
-  array<std::int64_t> gradient{};  ///< empty until a run or a vote needs them
+  array<std::int64_t> gradient{};  ///< empty until a run or an estimator needs it
   array<std::int32_t> input_sums{};
   u32 inputs = 0;  ///< in those sums
 
@@ -30,7 +30,7 @@ struct tensor {
   [[nodiscard]] std::int8_t* weights() const { return values<std::int8_t>(slot::weights); }
 };
 
-/// Some consecutive pairs, as they vote on one parameter.
+/// Some consecutive pairs, as they add to one parameter's gradient.
 struct weighted_pairs {
   noise_source source;
   std::size_t rank;
@@ -53,7 +53,7 @@ class parameters {
     return target.gradient.reserve(work, target.info.rows * target.info.cols);
   }
 
-  /// Adds Σ credit · bᵀ, as a product whose depth is the pairs and their terms.
+  /// Adds Σ (fitness · a) bᵀ, as a matmul whose depth is the pairs and their terms.
   void add_gradient(tensor& target, const weighted_pairs& all) {
     const std::size_t rows = min(max(target.info.rows, target.info.cols), staging_rows);
     const std::size_t most = staging_bytes / rows / all.rank / unit * unit;

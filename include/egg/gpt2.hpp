@@ -45,7 +45,7 @@ class gpt2_model {
                                         const gpt2_options& options = {},
                                         const backend& where = portable_backend()) {
     detail::require_in_range<std::size_t>("batch", options.batch, 1, 4096);
-    const detail::variant& kernels = detail::find_variant(where.name());
+    const detail::kernel_table& kernels = detail::find_kernels(where.name());
     detail::gpt2_checkpoint file(folder);
     gpt2_tokenizer tokenizer = gpt2_tokenizer::load(folder);
     if (tokenizer.vocab().size() > file.config().vocabulary) {
@@ -55,8 +55,8 @@ class gpt2_model {
           "it has " + std::to_string(tokenizer.vocab().size()) + " tokens, and the model only " +
               std::to_string(file.config().vocabulary) + ": use the model's own");
     }
-    const detail::matmul_engine engine(kernels.rows, kernels.floats,
-                                       options.precision == gpt2_precision::int8, where.threads());
+    const detail::matmul_engine engine(kernels, options.precision == gpt2_precision::int8,
+                                       where.threads());
     detail::gpt2_network network(std::move(file), engine, options.batch, probe_for(tokenizer));
     return {std::move(network), std::move(tokenizer), folder};
   }
@@ -211,7 +211,8 @@ class gpt2_model {
   }
 
   [[nodiscard]] EGG_PER_TARGET detail::softmax_total softmax(std::span<const float> logits) const {
-    const auto total = network_.engine().floats().softmax(logits.data(), logits.size());
+    const auto total =
+        network_.engine().kernel<detail::float_softmax_op>()(logits.data(), logits.size());
     if (!detail::is_finite(total.sum))
       network_.file().refuse("its weights give logits that are not finite");
     return total;

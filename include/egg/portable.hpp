@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "egg/egg.hpp"
-#include "egg/runtime/variant.hpp"
 
 namespace egg {
 
@@ -22,8 +21,8 @@ backend portable_backend();
 
 namespace detail {
 
-/// The one of that name, or the first sound one for "auto", once it has passed the check.
-const variant& find_variant(const std::string& name);
+/// The table of that name, once it has passed the check; for "auto", the first that passes.
+const kernel_table& find_kernels(const std::string& name);
 
 }  // namespace detail
 
@@ -32,7 +31,7 @@ namespace arch {
 /// The kernels of `portable_backend()`. Static dimensions are checked, but make no difference to
 /// the code that runs.
 struct portable {
-  static const detail::row_kernels& kernels();
+  static const detail::kernel_table& kernels();
 };
 
 }  // namespace arch

@@ -7,12 +7,12 @@
 #include <new>
 #include <string_view>
 
-#include "egg/runtime/known_answer_rows.hpp"
+#include "egg/runtime/self_test.hpp"
 #include "portable/registry.hpp"
 
 namespace egg::detail::variants {
-extern const variant avx512;
-extern const variant avx512_vnni;
+extern const kernel_table avx512;
+extern const kernel_table avx512_vnni;
 }  // namespace egg::detail::variants
 
 namespace {
@@ -87,10 +87,9 @@ int main() {  // NOLINT(bugprone-exception-escape): that is how a difference is 
   using namespace egg::detail;
   constexpr std::uint16_t console = 0xe9;
   constexpr std::uint16_t power = 0x8900;
-  for (const variant* each : {&variants::avx512, &variants::avx512_vnni}) {
-    run_known_answer_check(std::make_unique<cpu_device>(each->blocks, 1));
-    run_known_answer_check(each->rows);
-    send(console, each->blocks.name);
+  for (const kernel_table* each : {&variants::avx512, &variants::avx512_vnni}) {
+    self_test(*each);
+    send(console, each->name);
     send(console, " matches the reference\n");
   }
   send(power, "Shutdown");

@@ -60,7 +60,7 @@ class regression {
       for (std::size_t m = 0; m < count; ++m) {
         tokens[m] = static_cast<std::uint32_t>(detail::mix(read, (first + m) / 2) % vocabulary);
       }
-      detail::reference::embed(search.weights(table), tokens.data(), &of_table, x);
+      embed<arch::scalar>(search.weights(table), tokens, of_table, x);
       seen.rows(table, tokens);
       seen.inputs(matrix, x);
       for (std::size_t i = 0; i < count * outputs; ++i) {

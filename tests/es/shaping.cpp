@@ -11,7 +11,10 @@ namespace egg::test {
 namespace {
 
 int8s shaped_as(fitness_shaping shaping, const std::vector<std::int64_t>& fitness) {
-  return detail::shape_fitness(fitness, {.fitness = shaping, .dead_zone = 0.5});
+  detail::reducer alone(fitness.size());
+  return detail::shape_scores(
+             fitness, 0, detail::loss_shaping_of({.fitness = shaping, .dead_zone = 0.5}), 0, alone)
+      .weights;
 }
 
 TEST_CASE("fitness shaping gives the documented values, over all of int64") {

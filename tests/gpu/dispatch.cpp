@@ -47,19 +47,22 @@ struct empty_device final : gpu::shader_device {
     const parameter_id weights = checked.add({"tiles", outputs, depth, false, update_rule::sgd});
     checked.assign_weights(weights, detail::scrambled_bytes(0, outputs * depth));
     const auto members = checked.make_block({});
-    const detail::activations x = members->allocate(depth);
-    const detail::activations y = members->allocate(outputs);
+    const detail::activations x = members->make_activations(depth);
     const auto rows = detail::scrambled_bytes(1, members->members() * depth);
-    members->write(x, {rows.data(), members->members(), depth});
+    members->write(x, 0, {rows.data(), members->members(), depth});
     detail::noise_spec noise{2, noise_kind::gaussian, max_rank, outputs, depth, 1, 8};
     // Only the larger multiplier needs 64 bits.
     for (const int multiplier : {1, 1024}) {
       noise.multiplier = multiplier;
       members->begin({&noise, 1}, 0);
-      members->product(y, x, weights, {.divisor = {10}, .keep_int16 = multiplier > 1});
+      const auto kind = multiplier > 1 ? detail::buffer_kind::words : detail::buffer_kind::bytes;
+      members->run(
+          detail::linear_op{
+              members->make_activations(outputs, 1, kind), x, {{weights.index, outputs}}, {10}},
+          {});
     }
     const detail::parameter_update update{noise, {update_rule::sgd, 0, 0, 1 << 24, 1 << 24}};
-    checked.update({&update, 1}, detail::scrambled_bytes(3, 40), {});
+    checked.update({&update, 1}, {detail::scrambled_bytes(3, 40)}, {});
   }
 }
 

@@ -82,7 +82,7 @@ TEST_CASE("a vector's votes are exact where several teams share their depth") {
   checked.add({"gain", 1, 24, true, update_rule::sgd});
   const detail::parameter_update update{{2, noise_kind::gaussian, max_rank, 24, 24, 1, 8},
                                         {update_rule::sgd, 0, 0, 1 << 24, 1 << 24}};
-  CHECK_NOTHROW(checked.update({&update, 1}, detail::scrambled_bytes(3, 40), {}));
+  CHECK_NOTHROW(checked.update({&update, 1}, {detail::scrambled_bytes(3, 40)}, {}));
 }
 
 TEST_CASE("a checkpoint moves between GPU and CPU, and continues identically") {

@@ -223,12 +223,12 @@ TEST_CASE("many positions of a high rank are projected within a software driver'
                                         {update_rule::sgd, 0, 0, 1 << 24, 1 << 24}};
   const auto members = checked.make_block({});
   members->begin({&update.noise, 1}, 0);
-  const detail::activations x = members->allocate_run(cols, positions);
+  const detail::activations x = members->make_activations(cols, positions);
   for (std::size_t t = 0; t < positions; ++t) {
     const auto rows = detail::scrambled_bytes(t, members->members() * cols);
-    members->write(x.at(t), {rows.data(), members->members(), cols});
+    members->write(x, t, {rows.data(), members->members(), cols});
   }
-  members->observe(matrix, x);
+  members->observe(detail::matrix_part{{matrix.index, 16}}, x, {0, positions});
   members->accumulate(detail::scrambled_bytes(0, 5));
   CHECK_NOTHROW(checked.update({&update, 1}, {}, {}));
 }

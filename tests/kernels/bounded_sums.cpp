@@ -18,9 +18,9 @@ using bytes = std::vector<std::int8_t>;
 
 constexpr std::size_t outputs = 16;
 
-std::vector<const variant*> bounded_variants() {
-  std::vector<const variant*> found = usable_variants();
-  std::erase_if(found, [](const variant* each) { return !each->blocks.bounded_sums; });
+std::vector<const kernel_table*> bounded_variants() {
+  std::vector<const kernel_table*> found = usable_variants();
+  std::erase_if(found, [](const kernel_table* each) { return !each->bounded_sums; });
   return found;
 }
 
@@ -32,11 +32,12 @@ bytes repeated(const bytes& row, std::size_t times, const bytes& last) {
 }
 
 /// gemm with the roles that a block gives its operands: `rows` are broadcast, `lanes` packed.
-void check_gemm(const row_kernels& kernels, const_bytes rows, const_bytes lanes) {
-  aligned_buffer<std::int8_t> packed(kernels.packed_size(lanes.rows(), lanes.cols()));
-  kernels.pack(lanes, packed.data());
+void check_gemm(const kernel_table& kernels, const_bytes rows, const_bytes lanes) {
+  aligned_buffer<std::int8_t> packed(kernels.on_rows<packed_size_op>()(lanes.rows(), lanes.cols()));
+  kernels.on_rows<pack_op>()(lanes, packed.data());
   std::vector<std::int32_t> y(rows.rows() * lanes.rows());
-  kernels.gemm({rows, packed.data(), lanes.rows(), nullptr, {.sums = {y.data(), lanes.rows()}}});
+  kernels.on_rows<gemm_op>()(
+      {rows, packed.data(), lanes.rows(), nullptr, {.sums = {y.data(), lanes.rows()}}});
   for (std::size_t i = 0; i < y.size(); ++i) {
     REQUIRE(y[i] == exact_sum(rows, lanes, nullptr, i / lanes.rows(), i % lanes.rows()));
   }
@@ -44,38 +45,43 @@ void check_gemm(const row_kernels& kernels, const_bytes rows, const_bytes lanes)
 
 /// Whether a block's product takes the 16-bit path, where the last output has the weights `row` and
 /// the last member the activations `x`, and all else is zero. Every result must be exact.
-bool takes_bounded_path(const variant& tested, const bytes& row, const bytes& x) {
-  static bool (*product)(const matmul_task&) = nullptr;
+bool takes_bounded_path(const kernel_table& tested, const bytes& row, const bytes& x) {
+  static decltype(tested.on_lanes<linear_op>()) matmul = nullptr;
   static bool bounded = false;
-  product = tested.blocks.product;
-  kernel_table watched = tested.blocks;
-  watched.product = [](const matmul_task& task) { return bounded = product(task); };
+  matmul = tested.on_lanes<linear_op>();
+  kernel_table watched = tested;
+  watched.lane_entry<linear_op>::kernel = [](lane_values y, lane_values in, const block_weights& w,
+                                             auto... rest) {
+    return bounded = matmul(y, in, w, rest...);
+  };
 
-  const std::size_t members = 2 * watched.block_pairs;
+  const std::size_t members = 2 * watched.lanes;
   const std::size_t depth = row.size();
   const bytes weights = repeated(bytes(depth), outputs, row);
   const bytes all_x = repeated(bytes(depth), members, x);
   checked_device checked(std::make_unique<cpu_device>(watched, 1));
   checked.assign_weights(checked.add({"weights", outputs, depth}), weights);
   const auto members_block = checked.make_block({});
-  const activations in = members_block->allocate(depth);
+  const activations in = members_block->make_activations(depth);
   members_block->begin({}, 0);
-  members_block->write(in, {all_x.data(), members, depth});
-  members_block->product(members_block->allocate(outputs), in, {0},
-                         {.divisor = {3}, .keep_int16 = true});
+  members_block->write(in, 0, {all_x.data(), members, depth});
+  members_block->run(
+      linear_op{
+          members_block->make_activations(outputs, 1, buffer_kind::words), in, {{0, outputs}}, {3}},
+      {});
 
   // Enough lanes that gemm tries the bounds too.
   constexpr std::size_t lanes = least_bounded_multiplies / depth_unit;
   const bytes many_x = repeated(bytes(depth), lanes, x);
-  check_gemm(tested.rows, {weights.data(), outputs, depth}, {many_x.data(), lanes, depth});
-  check_gemm(tested.rows, {row.data(), 1, depth}, {many_x.data(), lanes, depth});
+  check_gemm(tested, {weights.data(), outputs, depth}, {many_x.data(), lanes, depth});
+  check_gemm(tested, {row.data(), 1, depth}, {many_x.data(), lanes, depth});
   return bounded;
 }
 
 TEST_CASE("a sum that could wrap takes the widening path" *
           doctest::skip(bounded_variants().empty())) {
-  for (const variant* each : bounded_variants()) {
-    CAPTURE(each->blocks.name);
+  for (const kernel_table* each : bounded_variants()) {
+    CAPTURE(each->name);
     for (const std::size_t depth : {16U, 48U}) {
       // Eight terms of 64 · 64 are 32,768, one more than 16 bits hold.
       const bytes sixty_fours(depth, 64);
@@ -94,10 +100,10 @@ TEST_CASE("segments shorten before their sums could wrap" *
           doctest::skip(bounded_variants().empty())) {
   // Equal terms make Cauchy–Schwarz tight. With weights of 32, sums of 64, 32, 16 and 8 terms reach
   // 32,768 at activations of 16, 32, 64 and 128.
-  for (const variant* each : bounded_variants()) {
+  for (const kernel_table* each : bounded_variants()) {
     for (const std::size_t depth : {128U, 208U}) {
       for (int value = -127; value <= 127; ++value) {
-        INFO(each->blocks.name, ", ", value);
+        INFO(each->name, ", ", value);
         CHECK(takes_bounded_path(*each, bytes(depth, 32),
                                  bytes(depth, static_cast<std::int8_t>(value))));
       }
@@ -107,11 +113,11 @@ TEST_CASE("segments shorten before their sums could wrap" *
 
 TEST_CASE("a pair that could saturate is split, wherever it lies" *
           doctest::skip(bounded_variants().empty())) {
-  for (const variant* each : bounded_variants()) {
+  for (const kernel_table* each : bounded_variants()) {
     // 255 · 128 fits 16 bits, and 255 · 129 does not.
     for (const int second : {64, 65, 127, -64, -65, -127}) {
       for (std::size_t k = 0; k < 144; k += 2) {
-        INFO(each->blocks.name, ", ", second, " at ", k);
+        INFO(each->name, ", ", second, " at ", k);
         bytes row(k < 16 ? 16 : 144);
         bytes x(row.size());
         row[k] = static_cast<std::int8_t>(second < 0 ? -64 : 64);

@@ -65,7 +65,7 @@ TEST_CASE("the portable kernels are those that EGG_BACKEND names") {
   const char* named = std::getenv("EGG_BACKEND");
   const std::string name = named != nullptr ? named : usable_backends().front();
   CHECK(portable_backend().name() == name);
-  CHECK(&arch::portable::kernels() == &detail::find_variant(name).rows);
+  CHECK(&arch::portable::kernels() == &detail::find_kernels(name));
 }
 
 TEST_CASE("gemm gives a result worked by hand") {

@@ -41,19 +41,18 @@ void print_members(const std::string& checkpoint, const std::string& path) {
   const egg::train_options& options = file.options();
   const egg::corpus text = egg::corpus::load({path});
   egg::optimizer weights(options.optimizer, egg::portable_backend());
-  const auto model = detail::make_network(options, {}, detail::adding_to(weights));
+  const detail::compiled_model model = detail::model_for(options);
+  for (const egg::parameter& spec : model.parameters) weights.add(spec);
   file.restore(weights);
 
   const egg::population members = weights.ask();
   const detail::data_order order(options.optimizer.seed, options.tokens, weights.steps(),
                                  text.size());
   const auto block = weights.make_block();
-  const auto reader = model->make_reader(*block);
-  const auto at = model->head().allocate(*block);
-  const auto held = block->allocate_tokens(2);
+  detail::program forward(model.steps, *detail::optimizer_access::of(weights).store, *block, 1);
   const std::size_t width = options.model.width;
-  std::vector<std::int8_t> stored_states(detail::state_bytes(options));
-  file.restore_states(stored_states.data(), {0, members.size()});
+  const detail::state_buffer stored_states =
+      file.states_of({0, members.size()}, model.state_size());
   const egg::matrix_view<const std::int8_t> states(stored_states.data(), members.size(),
                                                    options.model.layers * width);
   const std::size_t classes = detail::byte_values;
@@ -68,20 +67,17 @@ void print_members(const std::string& checkpoint, const std::string& path) {
     const std::size_t count = std::min(block->members(), members.size() - first);
     members.load(*block, first);
     for (std::size_t layer = 0; layer < options.model.layers; ++layer) {
-      block->write(reader->states()[layer], states.block(first, layer * width, count, width));
+      block->write(forward.states()[layer], 0, states.block(first, layer * width, count, width));
     }
     for (std::size_t t = 0; t < options.tokens; ++t) {
       for (std::size_t m = 0; m < count; ++m) {
         text.read(order.position((first + m) / options.group) + t, {&inputs[m], 1},
                   {&targets[m], 1});
       }
-      block->write(held.at(0), inputs);
-      block->write(held.at(1), targets);
-      model->head().for_each_slice(
-          *block, at, reader->read(held.at(0), {}), [&](auto all, auto range) {
-            block->read(all, rows.block(first, t * classes, count, classes));
-            block->cross_entropy(all, range, held.at(1));
-          });
+      block->write(forward.inputs(), {}, inputs);
+      block->write(forward.targets(), {}, targets);
+      forward.score({});
+      forward.predict(0, rows.block(first, t * classes, count, classes));
     }
     std::ranges::copy(block->losses().first(count), std::back_inserter(losses));
   }

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "egg/runtime/backend.hpp"
-#include "egg/runtime/known_answer_floats.hpp"
+#include "egg/runtime/host_fallback.hpp"
 #include "portable/registry.hpp"
 #include "support/backends.hpp"
 #include "support/gpus.hpp"
@@ -26,9 +26,8 @@ using namespace detail;
 class checked_case {
  public:
   checked_case(const backend& where, std::uint64_t seed)
-      : random(seed), tested(backend_access::open(where), [this](const std::string& /*operation*/) {
-          ++compared;
-        }) {}
+      : random(seed),
+        tested(backend_access::open(where), [this](const std::string& /*name*/) { ++compared; }) {}
 
   parameter_id add(std::size_t rows, std::size_t cols, bool is_vector = false,
                    gradient_source source = gradient_source::noise) {
@@ -45,16 +44,35 @@ class checked_case {
     return id;
   }
 
+  /// Unperturbed, a CPU runs half the cases on rows.
   void begin() {
-    members = tested.make_block({});
-    members->begin(random.below(5) == 0 ? std::vector<noise_spec>{} : noise, random.below(1 << 22));
+    const bool is_perturbed = random.below(4) != 0;
+    members = tested.make_block(
+        {.members = 1, .positions = 9, .is_perturbed = is_perturbed || random.coin()});
+    members->begin(is_perturbed ? noise : std::vector<noise_spec>{}, random.below(1 << 22));
+  }
+
+  [[nodiscard]] parameter_part whole(parameter_id id) const {
+    const tensor_info& info = tested.info(id);
+    return {id.index, info.is_vector ? info.cols : info.rows};
+  }
+
+  /// As a program does: fused where the block can, and on the host where it must.
+  void run(const std::vector<operation>& ops, position_range at = {}) const {
+    for (std::size_t next = members->run_fused(ops, at); next < ops.size(); ++next) {
+      if (members->supports(ops[next])) {
+        members->run(ops[next], at);
+      } else {
+        run_on_host(tested, *members, ops[next], at);
+      }
+    }
   }
 
   activations filled(std::size_t features, std::size_t positions = 1) {
-    const activations handle = members->allocate_run(features, positions);
+    const activations handle = members->make_activations(features, positions);
     for (std::size_t t = 0; t < positions; ++t) {
       const auto rows = random.bytes(members->members() * features, some_pattern(), -127);
-      members->write(handle.at(t), {rows.data(), members->members(), features});
+      members->write(handle, t, {rows.data(), members->members(), features});
     }
     return handle;
   }
@@ -63,9 +81,9 @@ class checked_case {
   token_rows tokens(std::size_t end, std::size_t positions = 1) {
     std::vector<std::uint32_t> drawn = random.indices(positions * members->members(), end);
     const bool shared = random.coin();
-    for (std::size_t m = 0; shared && m < drawn.size(); m += 2) drawn[m + 1] = drawn[m];
-    const token_rows handle = members->allocate_tokens(positions);
-    members->write(handle, drawn);
+    for (std::size_t m = 0; shared && m + 1 < drawn.size(); m += 2) drawn[m + 1] = drawn[m];
+    const token_rows handle = members->make_tokens(positions);
+    members->write(handle, {0, positions}, drawn);
     return handle;
   }
 
@@ -107,17 +125,19 @@ void check_product(checked_case& in, std::size_t outputs, std::size_t depth) {
   in.begin();
   const activations x = in.filled(depth);
   const activations y = in.filled(outputs);
-  matmul_options options{scale_for_divisor(in.random.one_of<std::uint64_t>({1, 64, 80, 256, 5000})),
-                         in.random.one_of({activation::clip, activation::relu, activation::gelu}),
-                         in.random.coin()};
-  if (in.random.coin()) options.addend = y;
-  if (in.random.coin()) options.bias = bias;
-  in.members->product(y, x, weights, options);
+  linear_op op{y,
+               x,
+               {in.whole(weights)},
+               scale_for_divisor(in.random.one_of<std::uint64_t>({1, 64, 80, 256, 5000})),
+               in.random.one_of({activation::clip, activation::relu, activation::gelu})};
+  if (in.random.coin()) op.out = in.members->make_activations(outputs, 1, buffer_kind::words);
+  if (in.random.coin()) op.addend = y;
+  if (in.random.coin()) op.bias = {in.whole(bias)};
   const std::size_t classes = outputs - in.random.below(feature_unit);
-  in.members->cross_entropy(y, {0, classes, classes}, in.tokens(classes));
+  in.run({op, cross_entropy_op{op.out, in.tokens(classes), {0, classes, classes}}});
 }
 
-TEST_CASE("block products and losses match the reference" * doctest::skip(!has_vector_backend())) {
+TEST_CASE("block matmuls and losses match the reference" * doctest::skip(!has_vector_backend())) {
   for_each_backend(150, [](checked_case& in) {
     const std::size_t outputs = in.width();
     check_product(in, outputs, in.width());
@@ -138,15 +158,16 @@ TEST_CASE("the other block operations match the reference" * doctest::skip(!has_
     const activations x = in.filled(width);
     const activations y = in.filled(width);
     const activations narrow = in.filled(16);
-    in.members->product(y, narrow, matrix,
-                        {.divisor = {9}, .addend = y, .blend = {{state, x, forget}}});
-    in.members->product(forget, narrow, matrix,
-                        {.divisor = {9}, .addend = forget, .gate = {{y, state}}});
-    in.members->normalize(y, in.filled(width), gain, {});
-    in.members->normalize(y, y, gain, gain);
-    in.members->add(x, y);
-    in.members->reset(state, in.tokens(4));
-    in.members->embed(x, table, in.tokens(vocabulary));
+    const matrix_part weights{in.whole(matrix)};
+    const vector_part vector{in.whole(gain)};
+    in.run({linear_op{y, narrow, weights, {9}, activation::clip, y},
+            gru_blend_op{state, {forget, y, state}}, add_op{x, {x, state}}});
+    in.run({linear_op{forget, narrow, weights, {9}, activation::clip, forget},
+            gru_gate_op{y, {forget, state}}});
+    in.run({layernorm_op{y, in.filled(width), vector}, layernorm_op{y, y, vector, vector}});
+    in.run({add_op{x, {x, y}}, add_op{y, {x, y}}, add_op{forget, {x, y}}, copy_op{x, {state}}});
+    if (in.members->supports(multiply_op{})) in.run({multiply_op{x, {forget, y}}});
+    in.run({reset_op{state, in.tokens(4)}, embed_op{x, {in.whole(table)}, in.tokens(vocabulary)}});
   });
 }
 
@@ -158,17 +179,21 @@ TEST_CASE("a block's attention matches the reference" * doctest::skip(!has_vecto
     in.begin();
     const std::size_t window = 1 + in.random.below(14);
     const rope_table angles(size, window);
-    const kv_cache cache = in.members->allocate_cache(window, width);
+    const kv_cache cache = in.members->make_cache(window, width);
     // The second window finds the first one's keys and values in the cache.
     for (std::size_t t = 0, count = 0; t < window + 3; t += count) {
       count = 1 + in.random.below(std::min<std::size_t>(window - t % window, 9));
-      const activations qkv = in.filled(3 * width, count);
+      const position_range at{t % window, count};
+      const activations qkv = in.filled(3 * width, at.end());
       if (in.random.below(4) == 0) {
-        in.members->product(qkv, in.filled(16, count), weights, {.keep_int16 = true});
-        in.members->rescale(qkv, width, in.random.between(1, 127));
+        const activations sums =
+            in.members->make_activations(3 * width, at.end(), buffer_kind::words);
+        in.run({linear_op{sums, in.filled(16, at.end()), {in.whole(weights)}},
+                rescale_op{qkv, sums, width, in.random.between(1, 127)}},
+               at);
       }
-      if (in.random.coin()) in.members->rope(qkv, angles, t % window);
-      in.members->attend(in.members->allocate_run(width, count), qkv, cache, t % window, 2);
+      if (in.random.coin()) in.run({rope_op{qkv, {angles.at(0).data(), size, 2 * width}}}, at);
+      in.run({attend_op{in.members->make_activations(width, at.end()), qkv, cache, 2}}, at);
     }
   });
 }
@@ -180,15 +205,22 @@ TEST_CASE("a slice of a product is those rows of the whole, noise and bias inclu
       checked_case in(where, seed);
       const std::size_t depth = in.width();
       const parameter_id weights = in.add(112, depth);
-      matmul_options options{.divisor = {8}, .keep_int16 = true, .bias = in.add(1, 112, true)};
+      const parameter_id bias = in.add(1, 112, true);
       in.begin();
       const activations x = in.filled(depth);
       const auto last_rows = [&](std::size_t first) {
-        const activations out = in.members->allocate(112 - first);
-        options.first_row = first;
-        in.members->product(out, x, weights, options);
-        std::vector<std::int16_t> rows(2 * (112 - first));
-        in.members->read(out, matrix_view<std::int16_t>(rows.data(), 2, 112 - first));
+        const std::size_t size = 112 - first;
+        const activations out = in.members->make_activations(size, 1, buffer_kind::words);
+        in.run({linear_op{out,
+                          x,
+                          {{weights.index, size, first}},
+                          {8},
+                          activation::clip,
+                          {},
+                          {{bias.index, size, first}}}});
+        const std::size_t members = min<std::size_t>(in.members->members(), 2);
+        std::vector<std::int16_t> rows(members * size);
+        in.members->read(out, 0, matrix_view<std::int16_t>(rows.data(), members, size));
         return std::vector(rows.end() - 48, rows.end());
       };
       const auto slice = last_rows(64);
@@ -201,16 +233,16 @@ TEST_CASE("a slice of a product is those rows of the whole, noise and bias inclu
 void check_update(checked_case& in, std::size_t pairs) {
   std::vector<parameter_update> updates;
   for (std::size_t i = 0; i < in.noise.size(); ++i) {
-    // These add the votes themselves to the fractions, so that all their bits are compared.
+    // These add the gradient itself to the master weights, so that all their bits are compared.
     constexpr std::int64_t one = 1 << 24;
     updates.push_back({in.noise[i],
                        {in.tested.info({i}).rule, 0, in.random.between(0, 3000), one, one,
                         in.random.between(0, 9999), one, one / 3, one / 5}});
   }
-  in.tested.update(updates, in.random.bytes(pairs, in.random.any_pattern(), -127), {});
+  in.tested.update(updates, {in.random.bytes(pairs, in.random.any_pattern(), -127)}, {});
 }
 
-TEST_CASE("votes, updates and members' noise match the reference" *
+TEST_CASE("gradients, updates and members' noise match the reference" *
           doctest::skip(!has_vector_backend())) {
   for_each_backend(60, [](checked_case& in) {
     const auto size = [&] { return in.random.one_of<std::size_t>({1, 3, 16, 17, 33, 70, 257}); };
@@ -233,7 +265,8 @@ TEST_CASE("votes, updates and members' noise match the reference" *
   });
 }
 
-TEST_CASE("votes on what a block saw match the reference" * doctest::skip(!has_vector_backend())) {
+TEST_CASE("gradients from what a block saw match the reference" *
+          doctest::skip(!has_vector_backend())) {
   for_each_backend(60, [](checked_case& in) {
     const auto size = [&] { return in.random.one_of<std::size_t>({1, 3, 16, 17, 33, 70, 290}); };
     const std::size_t rows = size();
@@ -246,8 +279,9 @@ TEST_CASE("votes on what a block saw match the reference" * doctest::skip(!has_v
       for (std::size_t first = 0, end = in.random.one_of<std::size_t>({1, 40, 150}); first < end;) {
         in.members->begin(in.noise, first);
         for (std::size_t left = in.random.below(4); left > 0; --left) {
-          in.members->observe(matrix, in.filled(round_up(cols, feature_unit)));
-          in.members->observe(table, in.tokens(rows));
+          in.members->observe(matrix_part{in.whole(matrix)},
+                              in.filled(round_up(cols, feature_unit)), {});
+          in.members->observe(table_part{in.whole(table)}, in.tokens(rows), {});
         }
         const std::size_t pairs = 1 + in.random.below(in.members->members() / 2);
         in.members->accumulate(in.random.bytes(pairs, in.random.any_pattern(), -127));
@@ -262,13 +296,13 @@ TEST_CASE("a product refuses rows that its matrix lacks") {
   for (const backend& where : all_backends()) {
     const std::unique_ptr<device> owner = backend_access::open(where);
     const parameter_id matrix = owner->add({"matrix", 64, 16});
-    const parameter_id bias = owner->add({"bias", 1, 64, true});
     const std::unique_ptr<block> members = owner->make_block({});
     members->begin({}, 0);
-    const activations in = members->allocate(16);
+    const activations in = members->make_activations(16);
     const auto refusal = [&](std::size_t first, std::size_t count) {
       return error_from([&] {
-        members->product(members->allocate(count), in, matrix, {.bias = bias, .first_row = first});
+        members->run(
+            linear_op{members->make_activations(count), in, {{matrix.index, count, first}}}, {});
       });
     };
     CHECK(mentions(refusal(32, 64), "no such rows"));
@@ -277,57 +311,64 @@ TEST_CASE("a product refuses rows that its matrix lacks") {
   }
 }
 
-TEST_CASE("the known-answer check refuses kernels that are one unit off, and names them") {
-  CHECK(verified_backend(reference_table).name() == "reference");
-
-  kernel_table wrong_product = reference_table;
-  wrong_product.product = [](const matmul_task& task) {
-    reference_table.product(task);
-    task.out[5] ^= 1;
-    return false;
-  };
-  const std::string message = error_from([&] { verified_backend(wrong_product); });
-  CHECK(mentions(message, "known-answer check"));
-  CHECK(mentions(message, "product up differs from the reference at row 0, column 5"));
-
-  std::ostringstream warnings;
-  variant sound = find_variant("reference");
-  sound.blocks.name = "sound";
-  const variant wrong_blocks = {wrong_product, sound.rows, sound.floats};
-  variant wrong_rows = sound;
-  wrong_rows.rows.activate = [](const byte_rows& /*values*/, activation /*function*/) {};
-  const variant* const by_preference[] = {&wrong_blocks, &wrong_rows, &sound};
-  CHECK(&first_passing_variant(by_preference, warnings) == &sound);
-  CHECK(mentions(warnings.str(), message));
-  CHECK(mentions(warnings.str(), "activate differs from the reference"));
-
-  kernel_table wrong_gradient = reference_table;
-  wrong_gradient.gradient = [](const gradient_task& task) {
-    reference_table.gradient(task);
-    ++task.gradient[0];
-  };
-  CHECK(mentions(error_from([&] { verified_backend(wrong_gradient); }), "update"));
-
-  kernel_table wrong_projection = reference_table;
-  wrong_projection.project = [](const projection_task& /*task*/) {};
-  CHECK(mentions(error_from([&] { verified_backend(wrong_projection); }), "gentle"));
+/// A copy of the table in which that kernel does nothing.
+template <class Entry>
+kernel_table without(const kernel_table& sound) {
+  kernel_table wrong = sound;
+  [&]<class Result, class... Arguments>(Result (*&kernel)(Arguments...)) {
+    kernel = [](Arguments... /*ignored*/) { return Result(); };
+  }(static_cast<Entry&>(wrong).kernel);
+  return wrong;
 }
 
-TEST_CASE("the known-answer check refuses float kernels that do nothing, and names them") {
-  const variant sound = find_variant("reference");
-  CHECK_NOTHROW(run_known_answer_check(sound.floats));
-  const auto refusal_without =
-      [&]<class... Arguments>(void (*float_kernels::*kernel)(Arguments...)) {
-        variant wrong = sound;
-        wrong.floats.*kernel = [](Arguments... /*ignored*/) {};
-        const variant* const only[] = {&wrong};
-        std::ostringstream warnings;
-        first_passing_variant(only, warnings);
-        return warnings.str();
+std::string refusal_of(const kernel_table& tested) {
+  const kernel_table* const only[] = {&tested};
+  std::ostringstream warnings;
+  first_passing_variant(only, warnings);
+  return warnings.str();
+}
+
+TEST_CASE(
+    "the known-answer check refuses a matmul that is one unit off, and takes the next table") {
+  kernel_table sound = find_kernels("reference");
+  sound.name = "sound";
+  CHECK(refusal_of(sound).empty());
+
+  kernel_table wrong = sound;
+  wrong.row_entry<linear_op>::kernel =
+      [](const any_rows& y, const const_rows& x, const row_weights& w, scale by, activation then,
+         const const_rows& addends, const const_rows& biases, void* scratch) {
+        linear_op::run<arch::scalar>(y, x, w, by, then, addends, biases, scratch);
+        static_cast<std::int8_t*>(y.data)[y.is_wide ? 10 : 5] ^= 1;
       };
-  CHECK(mentions(refusal_without(&float_kernels::layernorm), "float layernorm differs"));
-  CHECK(mentions(refusal_without(&float_kernels::product), "float product differs"));
-  CHECK(mentions(refusal_without(&float_kernels::attend), "float attention differs"));
+  const std::string message = error_from([&] { verified_backend(wrong); });
+  CHECK(mentions(message, "known-answer check"));
+  CHECK(mentions(message, "linear up differs from the reference at row 0, column 5"));
+
+  std::ostringstream warnings;
+  const kernel_table* const by_preference[] = {&wrong, &sound};
+  CHECK(&first_passing_variant(by_preference, warnings) == &sound);
+  CHECK(mentions(warnings.str(), message));
+}
+
+TEST_CASE("the known-answer check notices any kernel of the list that does nothing") {
+  const kernel_table& sound = find_kernels("auto");
+  all_ops::for_each([&]<class Op>(std::type_identity<Op> /*op*/) {
+    const std::string name = Op::name;
+    CAPTURE(name);
+    // Two are left out, without which other kernels would have no memory to work in.
+    if constexpr (has_row_kernel<Op> && !std::same_as<Op, packed_size_op>) {
+      const bool is_only_for_the_reference = std::same_as<Op, project_op> && sound.lanes != 0;
+      if (!is_only_for_the_reference)
+        CHECK(mentions(refusal_of(without<row_entry<Op>>(sound)), "differs"));
+    }
+    if constexpr (has_lane_kernel<Op> && !std::same_as<Op, summarize_op>) {
+      if (sound.lanes != 0) CHECK(mentions(refusal_of(without<lane_entry<Op>>(sound)), "differs"));
+    }
+  });
+  CHECK(mentions(refusal_of(without<row_entry<activate_op>>(sound)), "activate differs"));
+  CHECK(mentions(refusal_of(without<row_entry<float_attention_op>>(sound)),
+                 "float attention differs"));
 }
 
 TEST_CASE("an unknown back end is refused with the names that work") {

@@ -7,8 +7,8 @@
 #include <thread>
 #include <vector>
 
+#include "egg/core/parallel.hpp"
 #include "egg/es/optimizer.hpp"
-#include "egg/runtime/parallel.hpp"
 #include "es/helpers.hpp"
 #include "io/helpers.hpp"
 #include "support/backends.hpp"

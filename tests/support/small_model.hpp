@@ -7,7 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "egg/train/networks.hpp"
+#include "egg/es/optimizer.hpp"
+#include "egg/train/memory.hpp"
 
 namespace egg::test {
 
@@ -16,28 +17,25 @@ using experimental::transform_kind;
 /// A fresh model on bytes, and 64 members with sign noise.
 struct small_model {
   small_model(const train_options& options, const backend& where)
-      : weights({.population = 64, .sigma = 3}, where),
-        model(detail::make_network(options, {}, detail::adding_to(weights))) {}
+      : weights({.population = 64, .sigma = 3}, where), model(detail::model_for(options)) {
+    for (const parameter& spec : model.parameters) weights.add(spec);
+  }
 
   /// One member's 256 logits after each of `tokens`; without noise, the unperturbed model's.
   std::vector<std::int16_t> logits(const std::vector<std::uint32_t>& tokens,
                                    const population* noise = nullptr,
                                    std::size_t member = 0) const {
-    const auto members = weights.make_block();
-    const std::size_t size = members->members();
-    const auto text = model->make_reader(*members);
-    const auto at = model->head().allocate(*members);
-    const auto held = members->allocate_tokens(1);
-    members->begin({}, 0);
-    if (noise != nullptr) noise->load(*members, member / size * size);
+    const detail::device& store = *detail::optimizer_access::of(weights).store;
+    detail::model_runner runner(model, store, detail::request_for(model, {}));
+    const std::size_t size = runner.members().members();
+    runner.reset();
+    runner.members().origin.owner = &store;
+    if (noise != nullptr) noise->load(runner.members(), member / size * size);
     std::vector<std::int16_t> all(size * 256);
     std::vector<std::int16_t> own;
     for (const std::uint32_t token : tokens) {
-      members->write(held, std::vector<std::uint32_t>(size, token));
-      const auto x = text->read(held, {});
-      model->head().for_each_slice(*members, at, x, [&](auto slice, const auto& /*classes*/) {
-        members->read(slice, matrix_view<std::int16_t>(all.data(), size, 256));
-      });
+      runner.read_same({&token, 1});
+      runner.predict({all.data(), size, 256});
       const std::int16_t* row = &all[member % size * 256];
       own.insert(own.end(), row, row + 256);
     }
@@ -57,7 +55,7 @@ struct small_model {
   }
 
   optimizer weights;
-  std::unique_ptr<detail::network> model;
+  detail::compiled_model model;
 };
 
 /// A small transformer, and then the same with each of its options changed in turn.

@@ -120,15 +120,16 @@ TEST_CASE("a tensor larger than one piece of a checkpoint is checked and read wh
   train_options options = preset("small");
   options.model.width = 16;
   options.optimizer.population = 600'002;
-  const auto states = random_source(0).bytes(detail::state_bytes(options), pattern::small);
+  const auto states = random_source(0).bytes(
+      detail::state_bytes(options, detail::model_for(options)), pattern::small);
   detail::atomic_file file(folder / "model");
   detail::write_checkpoint(file, options, trained(options, best_backend(), 0).model().optimizer(),
                            states, "", {});
   file.commit();
-  std::vector<std::int8_t> loaded(states.size());
-  detail::checkpoint(folder / "model")
-      .restore_states(loaded.data(), {0, options.optimizer.population});
-  CHECK((loaded == states));
+  const detail::state_buffer loaded =
+      detail::checkpoint(folder / "model")
+          .states_of({0, options.optimizer.population}, options.model.width);
+  CHECK(std::ranges::equal(loaded, states));
 }
 
 TEST_CASE("every operation of a run matches the reference") {
@@ -220,7 +221,7 @@ TEST_CASE("a wide model scores runs of positions as it does one token at a time"
                                              .head_deviation = 16},
                                    .optimizer = {.population = 2},
                                    .tokens = 21};
-    REQUIRE(detail::run_length(options.model) > 1);
+    REQUIRE(detail::lane_tiling(detail::model_for(options).steps.ops).run > 1);
     const trainer run(options, salad(), best_backend());
     const double expected = bits_from_logits(run, text) / static_cast<double>(text.size());
     CHECK(expected > 8.2);  // far from even odds, which a wrong state would give too

@@ -190,7 +190,13 @@ EGG_INLINE constexpr std::size_t plane_offset(std::size_t sign, std::size_t feat
   return (sign * features + feature) * Arch::lanes;
 }
 
-/// Σ term(side, i) for i < count, in each lane of both sides. Runs of `Run` terms are added in 16
+/// Where a member's first feature is. Each further one is `lanes` on.
+template <class Arch>
+EGG_INLINE std::size_t member_offset(std::size_t member, std::size_t features) {
+  return plane_offset<Arch>(member % 2, features) + member / 2;
+}
+
+/// Σ term(sign, i) for i < count, in each lane of both planes. Runs of `Run` terms are added in 16
 /// bits, so the caller must know that they fit.
 template <class Arch, std::size_t Run, class Term>
 EGG_INLINE void widening_sums(wide<Arch> (&totals)[pair_signs], std::size_t count, Term term) {

@@ -75,6 +75,8 @@ constexpr std::int64_t to_q16(double value) {
 struct scale {
   int shift = 0;
   std::int32_t multiplier = q15_one;
+
+  constexpr bool operator==(const scale&) const = default;
 };
 
 /// The scale nearest to 1/divisor. It is floor division where the divisor is a power of two.

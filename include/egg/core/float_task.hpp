@@ -51,6 +51,14 @@ struct float_result {
   bool adds = false;
 };
 
+struct float_task {
+  strided<const float> x;
+  const void* panels;
+  std::size_t depth;
+  std::size_t panel_depth;  ///< the terms that each panel has room for
+  float_result result;
+};
+
 struct scaled_task {
   const scaled_block* x;
   const std::int8_t* packed;

@@ -26,6 +26,14 @@ struct gemm_result {
   void* callable = nullptr;
 };
 
+/// `finish(patch)` gets every sum once. It must outlive the call.
+template <class Finish>
+EGG_INLINE gemm_result handing_patches_to(Finish& finish) {
+  return {
+      .take = [](void* callable, const patch& part) { (*static_cast<Finish*>(callable))(part); },
+      .callable = &finish};
+}
+
 struct gemm_task {
   matrix_view<const std::int8_t> x;
   const std::int8_t* packed;

@@ -82,6 +82,11 @@ struct strided {
   [[nodiscard]] EGG_INLINE constexpr T* row(std::size_t index) const {
     return data + index * stride;
   }
+  EGG_INLINE constexpr operator strided<const T>() const
+    requires(!std::is_const_v<T>)
+  {
+    return {data, stride};
+  }
 };
 
 template <class View>

@@ -108,17 +108,6 @@ struct gradient_task {
   gradient_scratch* scratch;
 };
 
-/// Adds one input's term to each pair's b̃; see reference/projection.hpp.
-struct projection_task {
-  const std::int16_t* in;
-  std::size_t features;  ///< of `in`: the matrix's columns, and perhaps some padding
-  const block_weights* weights;
-  const std::int16_t* centre;
-  std::uint32_t root;
-  std::int16_t* sums;     ///< rank · cols × the block's pairs
-  std::int16_t* scratch;  ///< cols × the block's pairs
-};
-
 /// Adds Σ credit · aᵀ over up to a chunk of pairs, which need not be consecutive.
 struct projected_gradient_task {
   noise_spec spec;

@@ -31,34 +31,44 @@ struct team_driver_options {
 
 namespace detail::inline EGG_TARGET {
 
-class driver {
+/// What a driver shares out.
+struct shared_run {
+  /// One step. It is called again for steps that are replayed.
+  std::function<void(reducer&)> step;
+  /// These two are as in `batch_store`.
+  std::function<state_buffer&()> states;
+  std::function<void(member_range)> set_shard;
+};
+
+/// The reducer of a team. Around each step it balances the shards, takes snapshots, and goes back
+/// to one after a loss.
+class driver final : public reducer {
  public:
   /// The optimiser must stay where it is, and from now on only this may change it.
   driver(optimizer& search, team ranks, const team_driver_options& options, std::size_t state_size,
          first_states origin)
-      : search_(&search),
+      : reducer(search.options().population),
+        search_(&search),
         team_(std::move(ranks)),
         session_(&team_access::of(team_)),
         options_(options),
         state_size_(state_size),
         snapshots_(search, state_size, std::move(origin)),
         choice_(options.exchange),
-        epoch_(search.device_->epoch),
+        epoch_(optimizer_access::of(search).store->epoch),
         parameters_(search.parameters().size()) {
     require_in_range("snapshot_seconds", options.snapshot_seconds, 0.0, 1e9);
     session_->require_same(own_facts(), "start every rank alike");
   }
 
-  reading_totals step(const workload& work) {
-    reading_totals totals;
-    at_step(search_->steps() + 1, work, [&](const reading_totals& last) { totals = last; });
-    return totals;
+  void step(const shared_run& work) {
+    at_step(search_->steps() + 1, work, [] {});
   }
 
   /// Calls `use` on the first rank, with all members' states, once all ranks' weights agree.
-  void with_all_states(const workload& work,
+  void with_all_states(const shared_run& work,
                        const std::function<void(std::span<const std::int8_t>)>& use) {
-    at_step(search_->steps(), work, [&](const reading_totals& /*last*/) {
+    at_step(search_->steps(), work, [&] {
       compare_weights();
       const placement all = {0, {0, search_->options().population}};
       const state_span own = {share_, work.states()};
@@ -77,11 +87,11 @@ class driver {
     return apportion(guess.paces(), total)[ranks().place()].members;
   }
 
-  [[nodiscard]] member_range share() const { return share_; }
+  [[nodiscard]] member_range shard() const override { return share_; }
   [[nodiscard]] exchange_kind exchange() const {
     return choice_.pools_noise() ? exchange_kind::votes : exchange_kind::fitness;
   }
-  /// By this rank, for the fitness and the votes of the last step.
+  /// By this rank, for the fitness and the gradients of the last step.
   [[nodiscard]] std::uint64_t step_bytes() const { return step_bytes_; }
 
  private:
@@ -98,7 +108,8 @@ class driver {
   };
 
   [[nodiscard]] membership& ranks() const { return session_->ranks; }
-  [[nodiscard]] device& own_device() const { return *search_->device_; }
+  [[nodiscard]] optimizer_state& state() const { return optimizer_access::of(*search_); }
+  [[nodiscard]] device& own_device() const { return *state().store; }
 
   static std::uint64_t nanoseconds_since(steady_clock::time_point start) {
     return static_cast<std::uint64_t>(
@@ -121,32 +132,29 @@ class driver {
     return {blocks.unit, static_cast<std::uint64_t>(blocks.fits_request ? 0 : search_->threads())};
   }
 
-  void hold(const workload& work, state_piece piece) {
+  void hold(const shared_run& work, state_piece piece) {
     work.states() = std::move(piece.states);
     share_ = piece.members;
-    work.hold(share_);
+    work.set_shard(share_);
   }
 
   /// Brings all ranks to that step, from the last snapshot if they have regrouped.
-  void at_step(std::uint64_t step, const workload& work,
-               const std::function<void(const reading_totals&)>& then) {
+  void at_step(std::uint64_t step, const shared_run& work, const std::function<void()>& then) {
     require(epoch_ == own_device().epoch && parameters_ == search_->parameters().size(),
             "step: the optimiser has been changed since its driver was made: make a new driver");
     session_->reliably([&] {
       if (formed_ != ranks().generation()) form(work);
-      reading_totals last;
-      while (search_->steps() < step) last = advance(work);
-      then(last);
+      while (search_->steps() < step) advance(work);
+      then();
     });
     epoch_ = own_device().epoch;
   }
 
-  void form(const workload& work) {
+  void form(const shared_run& work) {
     formed_.reset();
     // What is left of a step that was given up.
-    search_->fitness_.clear();
-    search_->scores_.clear();
-    take_gradient({}, false);
+    state().fitness.clear();
+    take_gradient(state().updates(), {}, false);
     balancer_ = {gather_values(ranks(), own_capacity()), search_->options().population};
     hold(work, snapshots_.restore(ranks(), *search_, balancer_.shares()));
     choice_ = exchange_choice(options_.exchange);
@@ -157,56 +165,51 @@ class driver {
     formed_ = ranks().generation();
   }
 
-  reading_totals advance(const workload& work) {
+  void advance(const shared_run& work) {
     if (until_snapshot_ == 0) take_snapshot(work);
     if (steps_formed_++ > 0) rebalance(work);
-
-    const scored_share own = score(work);
-    share_ = own.members;
-    const std::uint64_t sent_before = ranks().bytes_sent();
-    report all;
-    if (search_->uses_integer_scores()) {
-      const auto scores = search_->scores_.take(share_.first, share_.count);
-      all = share_reports(report_of(own, total_difference(scores)));
-      update(scores, mean_in_q32(all.differences, search_->options().population / 2));
-    } else {
-      const auto fitness = search_->fitness_.take(share_.first, share_.count);
-      all = share_reports(report_of(own, 0));
-      update(shape_all(fitness));
-    }
-    step_bytes_ = ranks().bytes_sent() - sent_before;
-    return {all.loss, all.bytes};
+    running_ = &work;
+    work.step(*this);
+    step_bytes_ = ranks().bytes_sent() - sent_before_;
   }
 
-  scored_share score(const workload& work) {
+  [[nodiscard]] bool is_local() const override { return false; }
+
+  void for_each_part(const std::function<void(member_range)>& score) override {
+    const workload work{[&](member_range some) {
+                          score(some);
+                          return reading_totals{};
+                        },
+                        running_->states, running_->set_shard};
+    scored_share own = {share_};
     const std::size_t place = ranks().place();
     if (const auto partner = balancer_.partner(place, search_->steps())) {
       const std::span<const pace> paces = balancer_.paces();
-      return work_stealing(
-                 ranks(), work,
-                 {*partner, paces[place], std::max(paces[place].unit, paces[*partner].unit),
-                  own_capacity().threads, state_size_},
-                 share_)
-          .run();
+      own =
+          work_stealing(ranks(), work,
+                        {*partner, paces[place], std::max(paces[place].unit, paces[*partner].unit),
+                         own_capacity().threads, state_size_},
+                        share_)
+              .run();
+    } else {
+      own.score(work, share_);
     }
-    scored_share own = {share_};
-    own.score(work, share_);
-    return own;
+    share_ = own.members;
+    busy_ = static_cast<std::uint64_t>(own.busy.count() * 1e9);
+    scored_at_ = steady_clock::now();
+    sent_before_ = ranks().bytes_sent();
   }
 
-  [[nodiscard]] report report_of(const scored_share& own, int128 differences) const {
-    return {own.totals.loss,  differences,      own.totals.bytes,
-            share_.count,     search_->steps(), static_cast<std::uint64_t>(own.busy.count() * 1e9),
-            last_.recounting, last_.adding_up};
-  }
-
-  /// Returns the sums.
-  report share_reports(const report& own) {
+  step_totals sum(const step_totals& own) override {
+    // A GPU has only recorded its work until its losses are read, just before this.
+    const std::uint64_t scoring = busy_ + nanoseconds_since(scored_at_);
+    const std::vector<report> reports = gather_values(
+        ranks(), report{own.loss, own.differences, own.bytes, share_.count, search_->steps(),
+                        scoring, last_.recounting, last_.adding_up});
     report all = {.adding_up = UINT64_MAX};
-    const std::vector<report> reports = gather_values(ranks(), own);
     for (std::size_t place = 0; place < reports.size(); ++place) {
       const report& each = reports[place];
-      require_well_formed(each.step == own.step);
+      require_well_formed(each.step == search_->steps());
       balancer_.record(place, each.members, each.scoring);
       all.loss += each.loss;
       all.differences += each.differences;
@@ -217,67 +220,45 @@ class driver {
     }
     if (all.adding_up > 0) choice_.record(all.recounting, all.adding_up);
     until_snapshot_ -= std::min(until_snapshot_, all.scoring);
-    return all;
+    return {all.loss, all.differences, all.bytes};
   }
 
-  /// Every pair's weight, from this share's fitness. Ranks and outliers depend on all pairs.
-  shaped_step shape_all(std::span<const fitness_key> fitness) {
-    const fitness_shaping shaping = search_->options().fitness;
-    if (shaping == fitness_shaping::rank)
-      return {shape_ranks<fitness_key>(gather_members(fitness, 1))};
-    const std::vector<difference_key> own = pair_differences(fitness);
-    if (shaping == fitness_shaping::sign) return {gather_shaped(search_->shape_step(own).weights)};
-    return search_->shape_step(gather_members<difference_key>(own, 2));
-  }
-
-  void update(const shaped_step& step) {
-    const auto own = std::span(step.weights).subspan(share_.first / 2, share_.count / 2);
-    search_->apply(step, sum_gradient(own, choice_.pools_noise()));
-  }
-
-  void update(std::span<const std::int64_t> fitness, int128 mean) {
-    const optimizer_options& options = search_->options();
-    const bool is_plain = options.estimator == estimator_kind::plain;
-    const bool pools_noise = choice_.pools_noise();
-    std::vector<std::int8_t> all;
-    std::vector<std::int8_t> own;
-    if (options.fitness == fitness_shaping::rank) {
-      all = shape_fitness(gather_members(fitness, 1), options);
-      const auto mine = std::span(all).subspan(share_.first / 2, share_.count / 2);
-      own.assign(mine.begin(), mine.end());
-    } else {
-      own = is_plain ? shape_pairs(fitness, {shaping_of(options), mean}) : search_->shaped(fitness);
-      if (!pools_noise) all = gather_shaped(own);
+  void gather_bytes(std::span<const std::byte> own, std::span<std::byte> all) override {
+    for (const payload& part : all_gather(ranks(), {own.begin(), own.end()})) {
+      require_well_formed(part.size() <= all.size());
+      std::ranges::copy(part, all.begin());
+      all = all.subspan(part.size());
     }
-    const gradient_sums pool = sum_gradient(own, pools_noise);
-    own_device().update(search_->updates(), all, pool);
-    search_->end_step(is_plain ? 0 : mean);
   }
 
-  /// Every share's values end to end, where there is one for each `members_each` members.
-  template <class T>
-  std::vector<T> gather_members(std::span<const T> own, std::size_t members_each) {
-    payload bytes;
-    append(bytes, own);
-    return gather_shares<T>(std::move(bytes), members_each, copy_out<T>);
-  }
-
-  std::vector<std::int8_t> gather_shaped(std::span<const std::int8_t> own) {
-    if (fitness_unit(search_->options().fitness) != sign_fitness_unit)
-      return gather_members(own, 2);
-    return gather_shares<std::int8_t>(pack_signs(own), 2, unpack_signs);
-  }
-
-  template <class T>
-  std::vector<T> gather_shares(payload own, std::size_t members_each,
-                               void (*unpack)(std::span<const std::byte>, std::span<T>)) {
-    std::vector<T> all(search_->options().population / members_each);
-    const std::vector<payload> parts = all_gather(ranks(), std::move(own));
+  std::vector<std::int8_t> gather_signs(std::vector<std::int8_t> own) override {
+    std::vector<std::int8_t> all(population() / 2);
+    const std::vector<payload> parts = all_gather(ranks(), pack_signs(own));
     for (const auto& [place, members] : balancer_.shares()) {
-      unpack(parts[place],
-             std::span(all).subspan(members.first / members_each, members.count / members_each));
+      unpack_signs(parts[place], std::span(all).subspan(members.first / 2, members.count / 2));
     }
     return all;
+  }
+
+  [[nodiscard]] bool sums_every_gradient() const override { return choice_.pools_noise(); }
+
+  gradient_sums sum_gradient(std::span<const parameter_update> updates,
+                             const pair_weights& weights) override {
+    const bool with_noise = sums_every_gradient();
+    const auto start = steady_clock::now();
+    const gradient_sums pool = take_gradient(updates, weights, with_noise);
+    const std::uint64_t counting = nanoseconds_since(start);
+    all_reduce(ranks(), pool.sums);
+    last_ = {};
+    if (!with_noise || sums_.empty()) return pool;
+    const int128 adding_up = nanoseconds_since(start) - counting;
+    const int128 others = search_->options().population - share_.count;
+    last_.recounting =
+        static_cast<std::uint64_t>(counting * others / std::max<std::size_t>(share_.count, 2));
+    // The other gradients are added up either way.
+    last_.adding_up = 1 + static_cast<std::uint64_t>(adding_up * (sums_.size() - pool_size(false)) /
+                                                     sums_.size());
+    return pool;
   }
 
   [[nodiscard]] std::size_t pool_size(bool with_noise) const {
@@ -287,32 +268,15 @@ class driver {
     return size;
   }
 
-  gradient_sums take_gradient(std::span<const std::int8_t> fitness, bool with_noise) {
+  gradient_sums take_gradient(std::span<const parameter_update> updates,
+                              const pair_weights& weights, bool with_noise) {
     sums_.resize(pool_size(with_noise));
     const gradient_sums pool = {sums_, with_noise};
-    if (!sums_.empty())
-      own_device().take_gradient(search_->updates(), fitness, share_.first / 2, pool);
+    if (!sums_.empty()) own_device().take_gradient(updates, weights, pool);
     return pool;
   }
 
-  gradient_sums sum_gradient(std::span<const std::int8_t> fitness, bool with_noise) {
-    const auto start = steady_clock::now();
-    const gradient_sums pool = take_gradient(fitness, with_noise);
-    const std::uint64_t counting = nanoseconds_since(start);
-    all_reduce(ranks(), pool.sums);
-    last_ = {};
-    if (!with_noise || sums_.empty()) return pool;
-    const int128 adding_up = nanoseconds_since(start) - counting;
-    const int128 others = search_->options().population - share_.count;
-    last_.recounting =
-        static_cast<std::uint64_t>(counting * others / std::max<std::size_t>(share_.count, 2));
-    // The other votes are added up either way.
-    last_.adding_up = 1 + static_cast<std::uint64_t>(adding_up * (sums_.size() - pool_size(false)) /
-                                                     sums_.size());
-    return pool;
-  }
-
-  void rebalance(const workload& work) {
+  void rebalance(const shared_run& work) {
     const std::vector<placement> before = balancer_.shares();
     balancer_.rebalance();
     const member_range next = balancer_.shares()[ranks().place()].members;
@@ -329,7 +293,7 @@ class driver {
                 ", so check that rank with `egg parity`, and resume without it");
   }
 
-  void take_snapshot(const workload& work) {
+  void take_snapshot(const shared_run& work) {
     const auto start = steady_clock::now();
     compare_weights();
     snapshots_.take(ranks(), *search_, balancer_.shares(), {share_, work.states()});
@@ -355,6 +319,10 @@ class driver {
   member_range share_;
   report last_{};
   std::uint64_t until_snapshot_ = 0;  // nanoseconds of scoring
+  const shared_run* running_ = nullptr;
+  std::uint64_t busy_ = 0;  // nanoseconds of scoring in this step
+  steady_clock::time_point scored_at_;
+  std::uint64_t sent_before_ = 0;
   std::uint64_t step_bytes_ = 0;
   aligned_buffer<std::int64_t> sums_;
 };
@@ -376,11 +344,15 @@ class team_driver {
   /// steps again, so a fitness must depend on nothing but the member and `optimizer::steps`.
   EGG_PER_TARGET void step(const scorer& score) {
     detail::aligned_buffer<std::int8_t> no_states;
-    driver_.step({[&](detail::member_range some) {
-                    if (some.count > 0) score(search_->ask(), some.first, some.count);
-                    return detail::reading_totals{};
-                  },
-                  [&]() -> auto& { return no_states; }, [](detail::member_range /*share*/) {}});
+    const auto one_step = [&](detail::reducer& ranks) {
+      ranks.for_each_part([&](detail::member_range some) {
+        if (some.count > 0) score(search_->ask(), some.first, some.count);
+      });
+      detail::optimizer_state& state = detail::optimizer_access::of(*search_);
+      state.finish_step(state.fitness.take(ranks.shard().first, ranks.shard().count), ranks);
+    };
+    driver_.step(
+        {one_step, [&]() -> auto& { return no_states; }, [](detail::member_range /*share*/) {}});
   }
 
   // NOLINTNEXTLINE(performance-noexcept-move-constructor): as the compiler would declare it

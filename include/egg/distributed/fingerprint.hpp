@@ -14,7 +14,7 @@
 #include "egg/distributed/exchange.hpp"
 #include "egg/es/options.hpp"
 #include "egg/io/printable.hpp"
-#include "egg/models/options.hpp"
+#include "egg/models/registry.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 

@@ -109,14 +109,14 @@ class membership {
 
   /// After a `disruption`. Each rank gives the number of the operation that it is in, and gets the
   /// highest. A rank has until the timeout to answer, or `patience` if that is less.
-  std::uint64_t regroup(std::uint64_t operation, seconds patience) {
+  std::uint64_t regroup(std::uint64_t call, seconds patience) {
     unsettled_.clear();
     waited_ = std::max(waited_, timeout_ - patience);
     for (;; waited_ = timeout_ - std::min(timeout_, patience)) {
       require(++generation_ < largest_tag / kinds, "the ranks have regrouped too often: resume");
       std::vector<std::uint64_t> view(members_.begin(), members_.end());
-      view.push_back(operation);
-      if (call_roll(view, operation)) return operation;
+      view.push_back(call);
+      if (call_roll(view, call)) return call;
     }
   }
 
@@ -264,7 +264,7 @@ class membership {
   }
 
   /// Whether everyone answered with `view`, which is the members and then the operation.
-  bool call_roll(const std::vector<std::uint64_t>& view, std::uint64_t& operation) {
+  bool call_roll(const std::vector<std::uint64_t>& view, std::uint64_t& call) {
     payload own;
     append(own, std::span(view));
     for (const std::size_t peer : others()) post(peer, roll, own);
@@ -278,7 +278,7 @@ class membership {
       if (answer == own) continue;
       is_agreed = false;
       if (answer) {
-        adopt(*answer, operation);
+        adopt(*answer, call);
       } else if (is_member(peer)) {
         drop(peer);
       }
@@ -286,10 +286,10 @@ class membership {
     return is_agreed;
   }
 
-  void adopt(const payload& answer, std::uint64_t& operation) {
+  void adopt(const payload& answer, std::uint64_t& call) {
     std::vector<std::uint64_t> theirs(std::max<std::size_t>(answer.size() / 8, 1));
     copy_out(answer, std::span(theirs));
-    operation = std::max(operation, theirs.back());
+    call = std::max(call, theirs.back());
     theirs.pop_back();
     dead_ = link_->dead();
     for (const std::size_t peer : others()) {

@@ -10,6 +10,7 @@
 #include "egg/core/error.hpp"
 #include "egg/core/operands.hpp"
 #include "egg/core/seed_law.hpp"
+#include "egg/estimators/estimators.hpp"
 
 namespace egg {
 
@@ -19,13 +20,6 @@ enum class fitness_shaping : std::uint8_t {
   magnitude,  ///< the difference over the mean one
   dead_zone,  ///< the sign, or nothing for a small difference
   rank        ///< `magnitude`, of the members' ranks in the whole population
-};
-
-/// What a pair's fitness is credited to. All but `plain` need to see what the members read.
-enum class estimator_kind : std::uint8_t {
-  plain,     ///< its whole perturbation a bᵀ
-  rows,      ///< of an embedding, only the rows that it read
-  projected  ///< that, and of a matrix, only the part of b that lies along its inputs
 };
 
 /// How the rate falls with the step s, where N is `decay_steps`.
@@ -58,10 +52,6 @@ struct optimizer_options {
   double alpha = 0;                 ///< threshold: 0 means 1 / (0.015 · step + 1)
   double average = 0;  ///< the latest share of the run that averaged weights span; 0 keeps none
 };
-
-/// How a parameter is perturbed: a matrix or an embedding by a bᵀ, a vector by a · b element by
-/// element. `tied` is a matrix whose rows are looked up as well.
-enum class parameter_kind : std::uint8_t { matrix, embedding, vector, tied };
 
 struct parameter {
   std::string name{};  ///< unique; by default "parameter." and its number

@@ -16,8 +16,11 @@
 
 namespace egg {
 
-class gpu_stream;
 class optimizer;
+
+namespace detail::inline EGG_TARGET {
+struct population_access;
+}  // namespace detail::inline EGG_TARGET
 
 /// One parameter's noise for some members, in the form that the perturbed kernels take.
 class noise_slice {
@@ -123,7 +126,7 @@ class population {
   EGG_COPYABLE(population);
 
  private:
-  friend gpu_stream;
+  friend detail::population_access;
   friend optimizer;
 
   EGG_PER_TARGET population(const detail::device& device, const optimizer_options& options,
@@ -147,4 +150,16 @@ class population {
   std::vector<detail::noise_spec> specs_;
 };
 
+namespace detail::inline EGG_TARGET {
+
+struct population_access {
+  /// Throws unless the step is current and has those members.
+  static const noise_spec& noise_of(const population& members, parameter_id id, member_range some) {
+    require(id.index < members.specs_.size(), "population: no such parameter");
+    members.require_members(some.first, some.count);
+    return members.specs_[id.index];
+  }
+};
+
+}  // namespace detail::inline EGG_TARGET
 }  // namespace egg

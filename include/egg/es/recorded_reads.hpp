@@ -1,5 +1,5 @@
-// A copy of what some pairs read, and its replay through a block. Each pair's vote depends on its
-// own reads alone, so not on which pairs share its slice, nor on how many products they made.
+// A copy of what some pairs read, and its replay through a block. Each pair's gradient depends on
+// its own reads alone, so not on which pairs share its slice, nor on how many products they made.
 #pragma once
 
 #include <algorithm>
@@ -47,11 +47,12 @@ class recorded_reads {
     return inputs_.contains(id.index) || rows_.contains(id.index);
   }
 
-  /// Shows a block what was recorded, as if its members had read it there, and has them vote.
+  /// Shows a block what was recorded, as if its members had read it there, and accumulates their
+  /// gradient.
   void accumulate(const member_origin& origin, std::span<const noise_spec> noise,
                   std::span<const std::int8_t> weights) const {
     const auto members = origin.owner->make_block({.members = 2 * pairs_});
-    const token_rows tokens = members->allocate_tokens(1);
+    const token_rows tokens = members->make_tokens(1);
     const std::size_t first_pair = origin.first / 2;
     bool shows_rows = true;
     for (const matrix_group& group : groups(*members)) {
@@ -72,7 +73,8 @@ class recorded_reads {
     std::vector<std::vector<std::int8_t>> turns;  // each member's first input, its second, …
   };
 
-  /// Matrices for which each pair has equally many inputs, so that one vote serves them all.
+  /// Matrices for which each pair has equally many inputs, so that one `accumulate` serves them
+  /// all.
   struct matrix_group {
     std::vector<std::size_t> counts;
     std::map<std::size_t, activations> staging{};  // by parameter
@@ -85,14 +87,15 @@ class recorded_reads {
       const auto same = std::ranges::find(all, record.counts, &matrix_group::counts);
       matrix_group& group =
           same != all.end() ? *same : all.emplace_back(matrix_group{record.counts});
-      group.staging[index] = members.allocate(record.stride);
+      group.staging[index] = members.make_activations(record.stride);
     }
     if (all.empty()) all.push_back({std::vector<std::size_t>(pairs_)});
     return all;
   }
 
-  /// Every vote adds the sampled pairs' first inputs to the running mean, whatever their weights.
-  /// So a block that holds any of those may vote only once, and takes pairs of one count.
+  /// Every `accumulate` adds the sampled pairs' first inputs to the running mean, whatever their
+  /// weights. So a block that holds any of those may accumulate only once, and takes pairs of one
+  /// count.
   [[nodiscard]] member_range next_pairs(const matrix_group& group, std::size_t first_pair,
                                         std::size_t done, std::size_t most) const {
     const std::size_t limit = std::min(most, pairs_ - done);
@@ -107,14 +110,14 @@ class recorded_reads {
     for (const auto& [index, calls] : rows_) {
       for (const std::vector<std::uint32_t>& read : calls) {
         std::copy_n(&read[2 * pairs.first], 2 * pairs.count, tokens.begin());
-        members.write(held, tokens);
-        members.observe({index}, held);
+        members.write(held, {}, tokens);
+        members.observe(table_part{{index}}, held, {});
       }
     }
   }
 
-  /// A block scales its votes by the inputs that it has seen. So each pair votes as soon as its own
-  /// are through, and has a weight of 0 in the block's other votes.
+  /// A block scales its gradient by the count of inputs that it has seen. So each pair is
+  /// accumulated as soon as its own are through, and has a weight of 0 the other times.
   void accumulate_by_count(block& members, const matrix_group& group, member_range pairs,
                            std::span<const std::int8_t> weights) const {
     const auto counts = std::span(group.counts).subspan(pairs.first, pairs.count);
@@ -129,9 +132,10 @@ class recorded_reads {
       if (seen == longest) return;
       for (const auto& [index, staging] : group.staging) {
         const input_record& record = inputs_.at(index);
-        members.write(staging, {&record.turns[seen][2 * pairs.first * record.stride],
-                                2 * pairs.count, record.stride});
-        members.observe({index}, staging);
+        members.write(
+            staging, 0,
+            {&record.turns[seen][2 * pairs.first * record.stride], 2 * pairs.count, record.stride});
+        members.observe(matrix_part{{index, members.noise()[index].a_size}}, staging, {});
       }
     }
   }

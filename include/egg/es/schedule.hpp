@@ -38,16 +38,6 @@ inline noise_spec noise_for(const optimizer_options& options, std::uint64_t step
 }
 
 inline tensor_info tensor_for(const optimizer_options& options, const parameter& spec) {
-  gradient_source source = gradient_source::noise;
-  if (spec.kind == parameter_kind::embedding && options.estimator != estimator_kind::plain) {
-    source = gradient_source::rows;
-  }
-  if (spec.kind == parameter_kind::matrix && options.estimator == estimator_kind::projected) {
-    source = gradient_source::inputs;
-  }
-  if (spec.kind == parameter_kind::tied && options.estimator == estimator_kind::projected) {
-    source = gradient_source::both;
-  }
   const bool is_frozen = spec.sigma_scale == 0;
   return {spec.name,
           spec.rows,
@@ -55,7 +45,7 @@ inline tensor_info tensor_for(const optimizer_options& options, const parameter&
           spec.kind == parameter_kind::vector,
           options.rule,
           options.average > 0,
-          is_frozen ? gradient_source::noise : source};
+          is_frozen ? gradient_source::noise : source_for(options.estimator, spec.kind)};
 }
 
 /// The nominal deviation, in Q16, of a vote on a weight that fitness does not depend on. A

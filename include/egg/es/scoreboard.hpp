@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -15,18 +14,16 @@
 
 namespace egg::detail::inline EGG_TARGET {
 
-/// The fitnesses of a step, as they arrive: a `fitness_key` for each, or an int64 score as it is.
-/// Threads may enter slices that do not overlap.
-template <class Value>
+/// The fitnesses of a step, as they arrive. Threads may enter slices that do not overlap.
 class scoreboard {
  public:
   /// The values are left untouched until they are needed, so an idle optimiser takes little memory.
   explicit scoreboard(std::size_t members)
-      : values_(std::make_unique_for_overwrite<Value[]>(members)), told_(members) {}
+      : values_(std::make_unique_for_overwrite<fitness_key[]>(members)), told_(members) {}
 
   /// Returns the slice as it is stored. If it throws, no member counts as told.
   template <fitness_range Range>
-  std::span<const Value> enter(std::size_t first, const Range& fitness) {
+  std::span<const fitness_key> enter(std::size_t first, const Range& fitness) {
     const std::span given(fitness);
     if (first > told_.size() || given.size() > told_.size() - first) {
       throw error("tell: " + std::to_string(given.size()) + " fitnesses from member " +
@@ -38,22 +35,17 @@ class scoreboard {
       if (told[i] != 0) {
         throw error("tell: member " + std::to_string(first + i) + " was told already in this step");
       }
-      if constexpr (std::same_as<Value, fitness_key>) {
-        values_[first + i] = key_of(given[i], first + i);
-      } else {
-        values_[first + i] = given[i];
-      }
+      values_[first + i] = key_of(given[i], first + i);
     }
     std::ranges::fill(told, 1);
     *told_count_ += told.size();
     return {values_.get() + first, given.size()};
   }
 
-  [[nodiscard]] std::size_t size() const { return told_.size(); }
   [[nodiscard]] bool is_empty() const { return *told_count_ == 0; }
 
   /// Throws unless every member has been told.
-  [[nodiscard]] std::span<const Value> all() const {
+  [[nodiscard]] std::span<const fitness_key> all() const {
     const auto missing = std::ranges::find(told_, 0);
     if (missing != told_.end()) {
       throw error("finish_step: " + std::to_string(std::ranges::count(told_, 0)) +
@@ -64,7 +56,7 @@ class scoreboard {
   }
 
   /// Empties it, and gives a share's fitnesses. Throws unless just those members have been told.
-  std::span<const Value> take(std::size_t first, std::size_t count) {
+  std::span<const fitness_key> take(std::size_t first, std::size_t count) {
     const std::span told = std::span(told_).subspan(first, count);
     if (*told_count_ == count && std::ranges::count(told, 0) == 0) {
       std::ranges::fill(told, 0);
@@ -82,7 +74,7 @@ class scoreboard {
   }
 
  private:
-  std::unique_ptr<Value[]> values_;
+  std::unique_ptr<fitness_key[]> values_;
   std::vector<std::uint8_t> told_;
   std::unique_ptr<std::atomic<std::size_t>> told_count_ =
       std::make_unique<std::atomic<std::size_t>>(0);

@@ -7,12 +7,14 @@
 #include <cstdint>
 #include <numeric>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "egg/core/fixed_point.hpp"
 #include "egg/core/tasks.hpp"
 #include "egg/es/options.hpp"
 #include "egg/reference/shaping.hpp"
+#include "egg/runtime/batch_store.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -77,11 +79,34 @@ std::vector<std::int8_t> shape_ranks(std::span<const Value> fitness) {
   return shape_pairs(ranks, {{magnitude_fitness_unit, 0}, mean_difference(ranks)});
 }
 
-/// A whole population's scores, shaped by their own mean.
-inline std::vector<std::int8_t> shape_fitness(std::span<const std::int64_t> fitness,
-                                              const optimizer_options& options) {
-  if (options.fitness == fitness_shaping::rank) return shape_ranks(fitness);
-  return shape_pairs(fitness, {shaping_of(options), mean_difference(fitness)});
+inline loss_shaping loss_shaping_of(const optimizer_options& options) {
+  return {shaping_of(options), options.fitness == fitness_shaping::rank,
+          options.estimator != estimator_kind::plain};
+}
+
+struct shaped_scores {
+  std::vector<std::int8_t> weights;
+  std::uint64_t first_pair;
+  step_totals totals;  ///< over the whole population
+};
+
+/// The weights of all pairs, from the scores of this process's shard, which are minus its losses.
+/// They are only the shard's if that is all that `ranks` needs.
+inline shaped_scores shape_scores(std::span<const std::int64_t> scores, std::uint64_t bytes,
+                                  const loss_shaping& shaping, int128 last_scale, reducer& ranks) {
+  const step_totals totals = ranks.sum(
+      {-std::accumulate(scores.begin(), scores.end(), int128{0}), total_difference(scores), bytes});
+  if (shaping.by_rank) {
+    return {shape_ranks<std::int64_t>(ranks.gather(std::vector(scores.begin(), scores.end()), 1)),
+            0, totals};
+  }
+  const int128 mean = mean_in_q32(totals.differences, ranks.population() / 2);
+  std::vector<std::int8_t> own =
+      shape_pairs(scores, {shaping.rule, shaping.by_last_scale ? last_scale : mean});
+  if (ranks.sums_every_gradient()) return {std::move(own), ranks.shard().first / 2, totals};
+  return {shaping.rule.unit == sign_fitness_unit ? ranks.gather_signs(std::move(own))
+                                                 : ranks.gather(std::move(own), 2),
+          0, totals};
 }
 
 }  // namespace egg::detail::inline EGG_TARGET

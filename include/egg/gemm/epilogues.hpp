@@ -5,12 +5,12 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "egg/arch/formulas.hpp"
 #include "egg/arch/lanes.hpp"
 #include "egg/core/gemm_task.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
 #include "egg/gemm/staged_rows.hpp"
-#include "egg/ops/rules.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 

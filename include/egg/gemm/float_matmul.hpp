@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "egg/arch/floats.hpp"
-#include "egg/core/float_kernels.hpp"
+#include "egg/core/float_task.hpp"
 #include "egg/gemm/float_tiles.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
@@ -18,16 +18,6 @@ EGG_INLINE std::size_t panel_position(std::size_t output, std::size_t k, std::si
   const std::size_t lane = output % lanes;
   return (output - lane) * panel_depth + k * lanes +
          (sizeof(Stored) == 2 ? short_float_position<Arch>(lane) : lane);
-}
-
-template <class Arch>
-EGG_KERNEL void pack_floats(const weight_square& square, std::size_t column, float* band,
-                            std::size_t k, std::size_t depth) {
-#pragma GCC unroll 32
-  for (std::size_t n = 0; n < scaled_block_size; ++n) {
-    const std::size_t at = panel_position<Arch, float>(n, k, depth);
-    band[at] = square.values[n][column];
-  }
 }
 
 /// Terms are summed in runs of this many. One long sum would err several times as much.

@@ -5,12 +5,12 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "egg/arch/formulas.hpp"
 #include "egg/arch/lanes.hpp"
+#include "egg/arch/noise_lanes.hpp"
 #include "egg/core/extent.hpp"
 #include "egg/core/tasks.hpp"
 #include "egg/gemm/tiling.hpp"
-#include "egg/ops/noise.hpp"
-#include "egg/ops/rules.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 

@@ -16,8 +16,8 @@
 #include <string>
 #include <string_view>
 
+#include "egg/core/openmp.hpp"
 #include "egg/io/cgroup.hpp"
-#include "egg/io/openmp.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 

@@ -1,234 +1,165 @@
-// The parts that the language models share: norms, products, the MLP and the head.
+// The layers that models share. Making one adds its parameters to a graph, and calling it records
+// its operation.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <optional>
 #include <span>
 #include <string>
-#include <utility>
 
-#include "egg/core/extent.hpp"
-#include "egg/core/fixed_point.hpp"
-#include "egg/es/options.hpp"
-#include "egg/models/options.hpp"
-#include "egg/runtime/device.hpp"
+#include "egg/models/graph.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
-inline constexpr std::size_t mlp_ratio = 4;
-
-/// All that a model is made from.
-struct model_plan {
-  model_options options;
-  std::size_t classes = 256;
-  std::size_t window = 1;            ///< the tokens that a transformer sees at once
-  bool zero_starts_document = true;  ///< whether token 0 resets a recurrent state
-  bool uses_rows_estimator = false;  ///< whether the estimator credits only rows that were read
-  double sigma = 1;                  ///< the optimiser's
-  std::span<const std::int8_t> head_bias{};  ///< its first values, one for each of `rows`; or none
-
-  /// Of the embedding and the head. Those beyond the classes are padding.
-  [[nodiscard]] std::size_t rows() const { return round_up(classes, feature_unit); }
-};
-
-/// Takes a model's parameters, in order: an optimiser, or something that only counts them.
-using parameter_sink = std::function<parameter_id(const parameter&)>;
-
-/// Calls `visit(piece, its start)` for each `length` positions of a run.
-template <class Visit>
-void in_pieces(activations run, std::size_t length, const Visit& visit) {
-  for (std::size_t t = 0; t < run.positions; t += length) visit(run.part(t, length), t);
+/// Any elementwise operation, on tensors of one width.
+template <class Op, class... More>
+tensor elementwise(const tensor& first, const More&... more) {
+  require(((more.features() == first.features()) && ...),
+          "an elementwise operation needs tensors of one width");
+  const tensor out = first.owner->output(first.features());
+  first.owner->record(Op{out.values, {first.values, more.values...}});
+  return out;
 }
 
-struct norm_layer {
-  parameter_id gain;
-  std::optional<parameter_id> bias;
+inline tensor operator+(const tensor& a, const tensor& b) { return elementwise<add_op>(a, b); }
+inline tensor operator*(const tensor& a, const tensor& b) { return elementwise<multiply_op>(a, b); }
 
-  void operator()(block& members, activations out, activations in) const {
-    members.normalize(out, in, gain, bias);
-  }
-};
-
-struct linear_layer {
-  parameter_id weights;
-  scale divisor;
-  std::optional<parameter_id> bias{};
-
-  void operator()(block& members, activations out, activations in,
-                  matmul_options options = {}) const {
-    options.divisor = divisor;
-    options.bias = bias;
-    members.product(out, in, weights, options);
-  }
-};
-
-struct mlp_layer {
-  norm_layer norm;
-  linear_layer up;
-  linear_layer down;
-
-  /// x += down·function(up·norm(x)), if the block can do that in one kernel.
-  [[nodiscard]] bool run_fused(block& members, activations x, activation function) const {
-    return !norm.bias && !up.bias && !down.bias &&
-           members.fused_mlp(x, {norm.gain, up.weights, down.weights, function});
-  }
-};
-
-/// What a table's sigma and lr are divided by.
-struct damping {
-  double sigma = 1;
-  double lr = 1;
-};
-
-/// Makes layers, and adds their parameters. Braces evaluate in order, so a layer's fields do too.
-class layer_maker {
- public:
-  layer_maker(const model_options& options, parameter_sink add, bool biases)
-      : options_(options), add_(std::move(add)), biases_(biases) {}
-
-  [[nodiscard]] parameter_id vector(const std::string& name, std::size_t size, int value,
-                                    std::span<const std::int8_t> values = {}) const {
-    return add_({.name = name,
+/// A gain or a bias, of which every element starts at `value`, unless there are `values`.
+inline vector_part add_vector(graph& g, const std::string& name, std::size_t size, int value,
+                              std::span<const std::int8_t> values = {}) {
+  return {g.add({.name = name,
                  .kind = parameter_kind::vector,
                  .cols = size,
                  .values = values,
                  .mean = value,
                  .deviation = 0,
-                 .sigma_scale = options_.vector_scale,
-                 .lr_scale = options_.vector_scale,
-                 .decay_scale = 0});
-  }
+                 .sigma_scale = g.options().vector_scale,
+                 .lr_scale = g.options().vector_scale,
+                 .decay_scale = 0})};
+}
 
-  [[nodiscard]] parameter_id table(const std::string& name, std::size_t rows, double deviation,
-                                   parameter_kind kind = parameter_kind::embedding,
-                                   damping divisors = {}) const {
+struct embedding_options {
+  double deviation = q4_one;  ///< of the initial weights
+  bool is_tied = false;       ///< it is the head's matrix too
+  double sigma_divisor = 1;
+  double lr_divisor = 1;
+};
+
+/// `rows` vectors of the model's width.
+struct embedding_layer {
+  embedding_layer(graph& g, const std::string& name, std::size_t rows,
+                  const embedding_options& given = {})
+      : owner(&g) {
     // A tied table is mostly a head, and is perturbed as one.
-    const double speed = kind == parameter_kind::tied ? 1 : options_.embedding_scale;
-    return add_({.name = name,
-                 .kind = kind,
-                 .rows = rows,
-                 .cols = options_.width,
-                 .deviation = deviation,
-                 .sigma_scale = speed / divisors.sigma,
-                 .lr_scale = speed / divisors.lr,
-                 .decay_scale = 0});
+    const double speed = given.is_tied ? 1 : g.options().embedding_scale;
+    table = {g.add({.name = name,
+                    .kind = given.is_tied ? parameter_kind::tied : parameter_kind::embedding,
+                    .rows = rows,
+                    .cols = g.options().width,
+                    .deviation = given.deviation,
+                    .sigma_scale = speed / given.sigma_divisor,
+                    .lr_scale = speed / given.lr_divisor,
+                    .decay_scale = 0})};
   }
 
-  /// `speed` multiplies sigma and lr.
-  [[nodiscard]] linear_layer matrix(const std::string& name, std::size_t rows, std::size_t cols,
-                                    double deviation = q4_one, double speed = 1) const {
-    return {add_({.name = name,
-                  .rows = rows,
-                  .cols = cols,
-                  .deviation = deviation,
-                  .sigma_scale = speed,
-                  .lr_scale = speed}),
-            unit_variance(cols)};
+  tensor operator()(const token_ids& rows) const {
+    require(rows.end <= table.size, "an embedding needs a row for every id");
+    const tensor out = owner->output(owner->options().width);
+    owner->record(embed_op{out.values, table, rows.ids});
+    return out;
   }
 
-  [[nodiscard]] linear_layer linear(const std::string& name, std::size_t rows,
-                                    std::size_t cols) const {
-    linear_layer made = matrix(name, rows, cols);
-    made.bias = bias(name + "_bias", rows);
-    return made;
-  }
-
-  [[nodiscard]] norm_layer norm(const std::string& prefix, int gain = q4_one) const {
-    return {vector(prefix + "gain", options_.width, gain),
-            bias(prefix + "norm_bias", options_.width)};
-  }
-
-  [[nodiscard]] mlp_layer mlp(const std::string& prefix) const {
-    const std::size_t width = options_.width;
-    return {norm(prefix), linear(prefix + "up", mlp_ratio * width, width),
-            linear(prefix + "down", width, mlp_ratio * width)};
-  }
-
- private:
-  [[nodiscard]] std::optional<parameter_id> bias(const std::string& name, std::size_t size) const {
-    return biases_ ? std::optional(vector(name, size, 0)) : std::nullopt;
-  }
-
-  model_options options_;
-  parameter_sink add_;
-  bool biases_;
+  graph* owner;
+  table_part table;
 };
 
-/// From the last layer's output to logits, a slice of the classes at a time.
-class output_head {
- public:
-  struct workspace {
-    activations normed;
-    activations slice;
-    activations last_slice;
-  };
+/// The L1 layer norm, over the model's width.
+struct norm_layer {
+  norm_layer(graph& g, const std::string& prefix, bool has_bias = false, int initial_gain = q4_one)
+      : gain(add_vector(g, prefix + "gain", g.options().width, initial_gain)),
+        bias(has_bias ? add_vector(g, prefix + "norm_bias", gain.size, 0) : vector_part{}) {}
 
-  output_head() = default;
-
-  /// With `tied`, that table is the matrix, and the gain starts at `head_deviation` instead.
-  output_head(const model_plan& plan, const layer_maker& make, std::optional<parameter_id> tied)
-      : classes_(plan.classes),
-        width_(plan.options.width),
-        keeps_int16_(!plan.options.int8_logits) {
-    const double deviation = plan.options.head_deviation;
-    norm_ = make.norm("head.", tied ? static_cast<int>(deviation) : q4_one);
-    product_ = tied ? linear_layer{*tied, unit_variance(width_)}
-                    : make.matrix("head.weight", plan.rows(), width_, deviation);
-    if (plan.options.head_bias)
-      product_.bias = make.vector("head.bias", plan.rows(), 0, plan.head_bias);
+  tensor operator()(const tensor& x) const {
+    require(x.features() == gain.size, "a norm takes a tensor of the model's width");
+    const tensor out = x.owner->output(x.features());
+    x.owner->record(layernorm_op{out.values, x.values, gain, bias});
+    return out;
   }
 
-  [[nodiscard]] std::size_t classes() const { return classes_; }
-
-  /// The most that a member's activations take at one position, the layers' included.
-  [[nodiscard]] std::size_t position_bytes() const {
-    return 20 * width_ + 4 * min(classes_, class_slice) +
-           ceil_div(classes_, class_slice) * sizeof(slice_terms);
-  }
-
-  [[nodiscard]] workspace allocate(block& members) const {
-    const auto run = [&](std::size_t features) {
-      return members.allocate_run(features, members.positions_together());
-    };
-    return {run(width_), run(classes_ > class_slice ? class_slice : 0),
-            run(round_up((classes_ - 1) % class_slice + 1, feature_unit))};
-  }
-
-  /// Calls `take(logits, class_range)` for each slice. `x` has no more positions than the block
-  /// takes together.
-  template <class Take>
-  void for_each_slice(block& members, const workspace& at, activations x, Take take) const {
-    const activations normed = at.normed.part(0, x.positions);
-    norm_(members, normed, x);
-    for (std::size_t first = 0; first < classes_; first += class_slice) {
-      const class_range range{first, std::min(class_slice, classes_ - first), classes_};
-      const activations logits =
-          (first + range.count == classes_ ? at.last_slice : at.slice).part(0, x.positions);
-      product_(members, logits, normed, {.keep_int16 = keeps_int16_, .first_row = first});
-      take(logits, range);
-    }
-  }
-
-  /// Adds each member's cross-entropy at every position of `run` to its loss.
-  void add_losses(block& members, const workspace& at, activations run, token_rows targets) const {
-    const head_weights all{norm_.gain, product_.weights, product_.bias, classes_, keeps_int16_};
-    if (!norm_.bias && members.fused_head(run, all, targets)) return;
-    in_pieces(run, at.normed.positions, [&](activations x, std::size_t start) {
-      for_each_slice(members, at, x, [&](activations logits, const class_range& classes) {
-        members.cross_entropy(logits, classes, targets.part(start, x.positions));
-      });
-    });
-  }
-
- private:
-  std::size_t classes_ = 0;
-  std::size_t width_ = 0;
-  bool keeps_int16_ = true;
-  norm_layer norm_;
-  linear_layer product_;
+  vector_part gain;
+  vector_part bias;
 };
+
+struct linear_options {
+  bool has_bias = false;
+  double deviation = q4_one;  ///< of the initial weights
+  double speed = 1;           ///< multiplies sigma and lr
+};
+
+/// What follows a matmul, ahead of the one rounding to int8; see ops/linear.hpp.
+struct epilogue {
+  tensor plus{};
+  activation function = activation::clip;
+  bool keep_int16 = false;
+};
+
+/// W x + bias, divided so that initial weights of deviation 16 keep the variance of x.
+struct linear_layer {
+  linear_layer(graph& g, const std::string& name, std::size_t outputs, std::size_t inputs,
+               const linear_options& given = {})
+      : weights{g.add({.name = name,
+                       .rows = outputs,
+                       .cols = inputs,
+                       .deviation = given.deviation,
+                       .sigma_scale = given.speed,
+                       .lr_scale = given.speed})},
+        bias(given.has_bias ? add_vector(g, name + "_bias", outputs, 0) : vector_part{}) {}
+
+  explicit linear_layer(const embedding_layer& tied) : weights{tied.table} {}
+
+  tensor operator()(const tensor& x, const epilogue& then = {}) const {
+    require(x.features() == x.owner->cols_of(weights),
+            "a linear layer's input must be as wide as its matrix");
+    require(!then.plus.values || then.plus.features() == weights.size,
+            "a linear layer's addend must be as wide as its output");
+    const tensor out =
+        x.owner->output(weights.size, then.keep_int16 ? buffer_kind::words : buffer_kind::bytes);
+    x.owner->record(linear_op{out.values, x.values, weights, unit_variance(x.features()),
+                              then.function, then.plus.values, bias});
+    return out;
+  }
+
+  matrix_part weights;
+  vector_part bias{};
+};
+
+/// int16 values as int8, with the largest magnitude in each run of the model's width at `peak`.
+inline tensor rescaled(const tensor& x, int peak) {
+  const std::size_t width = x.owner->options().width;
+  require(x.values.is_wide() && x.features() % width == 0 && peak >= 1 && peak <= int8_limit,
+          "rescaled: give what `keep_int16` left, in whole widths, and a peak from 1 to 127");
+  const tensor out = x.owner->output(x.features());
+  x.owner->record(rescale_op{out.values, x.values, width, peak});
+  return out;
+}
+
+/// An MLP's hidden layer is this many times the model's width.
+inline constexpr std::size_t mlp_ratio = 4;
+
+/// The logits: a norm, and then a linear layer with the options of the head. Where its matrix is
+/// `tied`, the norm's gain starts at `head_deviation` in its place.
+inline tensor head(const tensor& x, const embedding_layer* tied = nullptr,
+                   bool has_norm_bias = false) {
+  graph& g = *x.owner;
+  const model_options& options = g.options();
+  const std::size_t rows = g.context().rows();
+  const norm_layer norm(g, "head.", has_norm_bias,
+                        tied != nullptr ? static_cast<int>(options.head_deviation) : q4_one);
+  linear_layer logits = tied != nullptr ? linear_layer(*tied)
+                                        : linear_layer(g, "head.weight", rows, options.width,
+                                                       {.deviation = options.head_deviation});
+  if (options.head_bias) logits.bias = add_vector(g, "head.bias", rows, 0, g.context().head_bias);
+  return logits(norm(x), {.keep_int16 = !options.int8_logits});
+}
 
 }  // namespace egg::detail::inline EGG_TARGET

@@ -1,4 +1,4 @@
-// Causal multi-head attention, and rotary positions.
+// Causal multi-head attention.
 #pragma once
 
 #include <cstddef>
@@ -7,12 +7,11 @@
 
 #include "egg/arch/native.hpp"
 #include "egg/core/attention_task.hpp"
-#include "egg/core/matrix_view.hpp"
 #include "egg/core/overlap.hpp"
-#include "egg/core/rope_table.hpp"
-#include "egg/core/row_kernels.hpp"
-#include "egg/ops/head_attention.hpp"
-#include "egg/ops/short_attention.hpp"
+#include "egg/ops/attention/heads.hpp"
+#include "egg/ops/attention/short_heads.hpp"
+#include "egg/ops/descriptor.hpp"
+#include "egg/ops/rope.hpp"
 #include "egg/reference/attention.hpp"
 
 namespace egg {
@@ -27,47 +26,91 @@ struct attention_options {
 
 namespace detail::inline EGG_TARGET {
 
-template <class Arch, std::size_t Size = dynamic>
-void attention_rows(const attention_task& task) {
-  if constexpr (is_scalar<Arch>) {
-    for (std::size_t i = 0; i < task.count(); ++i) reference::attention(task.head(i));
-  } else {
-    const std::size_t done = attend_short_heads<Arch>(task);
-    if (done < task.count()) attend_heads<Arch, Size>(task, done);
-  }
-}
+/// On whole arrays of queries, keys and values.
+struct attention_op {
+  static constexpr const char* name = "attention";
 
-/// Row i takes the turns that start `i · head_size` after `turns`.
-template <class Arch, std::size_t Size = dynamic>
-EGG_KERNEL void rope_rows(const byte_rows& x, const std::int16_t* angles, std::size_t head_size) {
-  const extent<Size> size(head_size);
-  const std::size_t cols = x.cols();
-  for (std::size_t i = 0; i < x.rows(); ++i, angles += size.size()) {
-    std::int8_t* const row = x.row(i);
+  template <class Arch, std::size_t Size = dynamic>
+  static void run(const attention_task& task) {
     if constexpr (is_scalar<Arch>) {
-      reference::rope(row, cols, angles, size.size());
+      for (std::size_t i = 0; i < task.count(); ++i) reference::attention(task.head(i));
     } else {
-      for (std::size_t k = 0; k < size.size(); k += Arch::lanes) {
-        const std::size_t count = size.size() - k;
-        const rotation<Arch> factors(load_first<Arch>(angles + k, count));
-        for (std::size_t at = k; at < cols; at += size.size()) {
-          const auto pairs = reinterpret_lanes<i32<Arch>>(load_first<Arch>(row + at, count));
-          const i32<Arch> both = (rotated<Arch>(pairs, factors.first) & i32<Arch>(0xffff)) |
-                                 (rotated<Arch>(pairs, factors.second) << 16);
-          store_first<Arch>(row + at, count, clip_lanes<Arch>(as_pairs<Arch>(both)));
-        }
-      }
+      const std::size_t done = attend_short_heads<Arch>(task);
+      if (done < task.count()) attend_heads<Arch, Size>(task, done);
     }
   }
-}
 
-template <std::size_t HeadSize>
-void require_static_head_size(std::size_t size) {
-  static_assert(HeadSize == dynamic || (HeadSize >= head_unit && HeadSize <= max_head_size &&
-                                        HeadSize % head_unit == 0),
-                "a head's size must be a multiple of 8, from 8 to 1024");
-  require(extents_agree(HeadSize, size), "the heads do not have the size that the template names");
-}
+  static void self_test(auto& t) {
+    constexpr std::size_t size = 40;
+    const auto rows = [](const auto& view) {
+      return strided<const std::int8_t>{view.data(), view.stride()};
+    };
+    const byte_rows out = t.output();
+    t.template call<attention_op>(attention_task{{rows(t.input()),
+                                                  rows(t.input(t.rows + 2)),
+                                                  rows(t.input(t.rows + 2)),
+                                                  {out.data(), out.stride()},
+                                                  t.rows,
+                                                  t.rows + 2,
+                                                  size,
+                                                  attention_scale(size)}});
+  }
+};
+
+/// A model's attention. It appends the keys and values of its positions to each member's KV cache,
+/// and each query sees that up to its own. Positions come in order, and may start again from zero.
+struct attend_op {
+  static constexpr const char* name = "attend";
+  /// On lanes too it takes several positions in one call, and so loads each key once for them.
+  static constexpr bool takes_positions_together = true;
+
+  activations out;
+  activations qkv;  ///< queries, keys and values, end to end
+  kv_cache cache;
+  std::size_t heads;
+  scale divisor = attention_scale(out.features / heads);
+
+  static void operands(auto& op, auto&& visit) {
+    visit(op.out, op.qkv, op.cache, op.cache.positions, op.heads, op.divisor, current_positions{},
+          scratch_bytes{attending_positions * op.cache.positions * sizeof(std::int16_t)});
+  }
+
+  /// A member's cache is a row for each position: its key, then its value.
+  template <class Arch>
+  static void run(const byte_rows& y, const const_rows& x, std::int8_t* kept, std::size_t window,
+                  std::size_t head_count, scale by, position_range at, void* /*scratch*/) {
+    const std::size_t width = y.cols();
+    for (std::size_t row = 0; row < x.rows(); ++row) {
+      const std::size_t place = row / at.count * window + at.first + row % at.count;
+      __builtin_memcpy(kept + place * 2 * width, x.row(row) + width, 2 * width);
+    }
+    const head_task first{{x.data(), x.stride()},
+                          {kept, 2 * width},
+                          {kept + width, 2 * width},
+                          {y.data(), y.stride()},
+                          at.count,
+                          at.end(),
+                          width / head_count,
+                          by};
+    attention_op::run<Arch>({first, head_count, x.rows() / at.count, window});
+  }
+
+  template <class Arch>
+  static void run_lanes(lane_values y, lane_values x, std::int8_t* kept, std::size_t window,
+                        std::size_t head_count, scale by, position_range at, void* scratch) {
+    block_attention<Arch>({y.data, x.data, kept, window, at.first, head_count,
+                           y.features / head_count, by, static_cast<std::int16_t*>(scratch),
+                           at.count});
+  }
+
+  static void self_test(auto& t) {
+    const kv_cache kept = t.cache(3, t.narrow);
+    for (std::size_t position = 0; position < 3; ++position) {
+      t.run(attend_op{t.output(t.narrow), t.input(3 * t.narrow), kept, t.narrow / head_unit},
+            {position, 1});
+    }
+  }
+};
 
 /// A cache's unfilled rows are never read, so `out` may lie there.
 inline void require_apart_from_cache(const char* message, const byte_rows& out,
@@ -130,28 +173,7 @@ EGG_PER_TARGET void attention(matrix_view<const std::int8_t> q, matrix_view<cons
   const detail::attention_task task = detail::checked_attention(q, k, v, out, options);
   detail::require_static_head_size<HeadSize>(task.first.size);
   if (task.first.queries == 0) return;
-  if constexpr (detail::is_dispatched<Arch>) {
-    Arch::kernels().attention(task);
-  } else {
-    detail::attention_rows<Arch, HeadSize>(task);
-  }
-}
-
-/// Turns every head of row i of x, in place, by the angles of position `first_position` + i.
-template <class Arch = arch::native, std::size_t HeadSize = dynamic>
-EGG_PER_TARGET void rope(matrix_view<std::int8_t> x, const rope_table& table,
-                         std::size_t first_position = 0) {
-  detail::require_static_head_size<HeadSize>(table.head_size());
-  detail::require(x.cols() % table.head_size() == 0, "rope: the head size must divide the width");
-  detail::require(
-      first_position <= table.positions() && x.rows() <= table.positions() - first_position,
-      "rope: the rows reach past the table's positions");
-  if (x.rows() == 0) return;
-  if constexpr (detail::is_dispatched<Arch>) {
-    Arch::kernels().rope(x, table.at(first_position).data(), table.head_size());
-  } else {
-    detail::rope_rows<Arch, HeadSize>(x, table.at(first_position).data(), table.head_size());
-  }
+  detail::run_kernel<detail::attention_op, Arch, HeadSize>(task);
 }
 
 }  // namespace egg

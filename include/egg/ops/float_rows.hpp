@@ -7,7 +7,8 @@
 #include <numbers>
 
 #include "egg/arch/floats.hpp"
-#include "egg/core/float_kernels.hpp"
+#include "egg/core/float_task.hpp"
+#include "egg/ops/descriptor.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -76,44 +77,76 @@ EGG_INLINE floats<Arch> softmax_terms_of(floats<Arch> logits, float top) {
   return below <= -40.0F ? floats<Arch>{} : exponential<Arch>(below);
 }
 
-template <class Arch>
-EGG_KERNEL softmax_total float_softmax(const float* logits, std::size_t count) {
-  const float top = largest_of<Arch>(logits, count);
-  return {top, sum_of_terms<Arch>(
-                   logits, count, -__builtin_inff(),
-                   [&](std::size_t /*first*/, floats<Arch> values)
-                       EGG_INLINE_LAMBDA { return softmax_terms_of<Arch>(values, top); })};
-}
+/// Σ exp(logit − top), where `top` is the largest.
+struct softmax_total {
+  float top;
+  float sum;
+};
+
+struct float_softmax_op : on_floats {
+  static constexpr const char* name = "float softmax";
+
+  template <class Arch>
+  EGG_KERNEL static softmax_total run(const float* logits, std::size_t count) {
+    const float top = largest_of<Arch>(logits, count);
+    return {top, sum_of_terms<Arch>(
+                     logits, count, -__builtin_inff(),
+                     [&](std::size_t /*first*/, floats<Arch> values)
+                         EGG_INLINE_LAMBDA { return softmax_terms_of<Arch>(values, top); })};
+  }
+
+  static void self_test(auto& t) {
+    *t.floats(1) = t.template call<float_softmax_op>(t.floats(t.cols), t.cols).sum;
+  }
+};
 
 /// (x − mean) / √(variance + epsilon) · gain + bias.
-template <class Arch>
-EGG_KERNEL void float_layernorm(const float* x, std::size_t size, const float* gain,
-                                const float* bias, float epsilon, float* out) {
-  const auto count = static_cast<float>(size);
-  const float mean = sum_of_terms<Arch>(x, size, 0,
-                                        [](std::size_t /*first*/, floats<Arch> values)
-                                            EGG_INLINE_LAMBDA { return values; }) /
-                     count;
-  const float squares = sum_of_terms<Arch>(
-      x, size, mean, [&](std::size_t /*first*/, floats<Arch> values) EGG_INLINE_LAMBDA {
-        return (values - mean) * (values - mean);
-      });
-  const float inverse = 1 / __builtin_sqrtf(squares / count + epsilon);
-  for (std::size_t k = 0; k < size; ++k) out[k] = (x[k] - mean) * inverse * gain[k] + bias[k];
-}
+struct float_layernorm_op : on_floats {
+  static constexpr const char* name = "float layernorm";
 
-/// x (1 + tanh u) / 2 = x / (1 + e⁻²ᵘ), with u = √(2/π) (x + 0.044715 x³).
-template <class Arch>
-EGG_KERNEL void float_gelu(strided<float> values, std::size_t rows) {
-  for (std::size_t row = 0; row < rows; ++row) {
-    for (std::size_t k = 0; k < scaled_block_size; k += float_lanes<Arch>) {
-      const auto x = load_vector<floats<Arch>>(values.row(row) + k);
-      const floats<Arch> power = x * (-1.59576912F - 0.0713548163F * (x * x));
-      const floats<Arch> bounded =
-          min_lanes(max_lanes(power, repeated<Arch>(-30)), repeated<Arch>(30));
-      store_vector(values.row(row) + k, x / (1.0F + exponential<Arch>(bounded)));
+  template <class Arch>
+  EGG_KERNEL static void run(const float* x, std::size_t size, const float* gain, const float* bias,
+                             float epsilon, float* out) {
+    const auto count = static_cast<float>(size);
+    const float mean = sum_of_terms<Arch>(x, size, 0,
+                                          [](std::size_t /*first*/, floats<Arch> values)
+                                              EGG_INLINE_LAMBDA { return values; }) /
+                       count;
+    const float squares = sum_of_terms<Arch>(
+        x, size, mean, [&](std::size_t /*first*/, floats<Arch> values) EGG_INLINE_LAMBDA {
+          return (values - mean) * (values - mean);
+        });
+    const float inverse = 1 / __builtin_sqrtf(squares / count + epsilon);
+    for (std::size_t k = 0; k < size; ++k) out[k] = (x[k] - mean) * inverse * gain[k] + bias[k];
+  }
+
+  static void self_test(auto& t) {
+    t.template call<float_layernorm_op>(t.floats(t.cols), t.cols, t.floats(t.cols),
+                                        t.floats(t.cols), 0.125F, t.floats(t.cols));
+  }
+};
+
+/// x (1 + tanh u) / 2 = x / (1 + e⁻²ᵘ), with u = √(2/π) (x + 0.044715 x³), on `scaled_block_size`
+/// values of each row.
+struct float_gelu_op : on_floats {
+  static constexpr const char* name = "float gelu";
+
+  template <class Arch>
+  EGG_KERNEL static void run(strided<float> values, std::size_t rows) {
+    for (std::size_t row = 0; row < rows; ++row) {
+      for (std::size_t k = 0; k < scaled_block_size; k += float_lanes<Arch>) {
+        const auto x = load_vector<floats<Arch>>(values.row(row) + k);
+        const floats<Arch> power = x * (-1.59576912F - 0.0713548163F * (x * x));
+        const floats<Arch> bounded =
+            min_lanes(max_lanes(power, repeated<Arch>(-30)), repeated<Arch>(30));
+        store_vector(values.row(row) + k, x / (1.0F + exponential<Arch>(bounded)));
+      }
     }
   }
-}
+
+  static void self_test(auto& t) {
+    t.template call<float_gelu_op>(strided<float>{t.floats(scaled_block_size), 0}, 1U);
+  }
+};
 
 }  // namespace egg::detail::inline EGG_TARGET

@@ -10,10 +10,29 @@
 #include "egg/core/operands.hpp"
 #include "egg/core/overlap.hpp"
 #include "egg/gemm/packed_matmul.hpp"
-#include "egg/gemm/packed_weights.hpp"
+#include "egg/ops/packed_weights.hpp"
 
 namespace egg {
 namespace detail::inline EGG_TARGET {
+
+struct gemm_op {
+  static constexpr const char* name = "gemm";
+
+  template <class Arch, std::size_t N = dynamic, std::size_t K = dynamic>
+  static void run(const gemm_task& task) {
+    packed_matmul<Arch, N, K>(task);
+  }
+
+  static void self_test(auto& t) {
+    aligned_buffer<std::int8_t> packed(t.template call<packed_size_op>(t.cols, t.cols));
+    t.template call<pack_op>(t.input(t.cols), packed.data());
+    t.template call<gemm_op>(
+        gemm_task{t.input(), packed.data(), t.cols, nullptr, {.sums = {t.sums().data(), t.cols}}});
+    const perturbation noise{t.input(), t.input(), 1, 3, 4};
+    const requantize rule{t.output(), 8};
+    t.template call<gemm_op>(gemm_task{t.input(), packed.data(), t.cols, &noise, {.rule = &rule}});
+  }
+};
 
 template <class Out, class X>
 void require_apart_from_operands(const Out& out, const X& x, const perturbation* noise) {
@@ -30,11 +49,7 @@ void checked_gemm(const X& x, const packed_weights<N, K, Arch>& weights, const p
   require_shape("gemm: x", x, x.rows(), weights.cols());
   const auto run = [&](const gemm_result& destination) {
     const gemm_task task{x, packed_access::values(weights), weights.rows(), noise, destination};
-    if constexpr (is_dispatched<Arch>) {
-      Arch::kernels().gemm(task);
-    } else {
-      packed_matmul<Arch, N, K>(task);
-    }
+    run_kernel<gemm_op, Arch, N, K>(task);
   };
   if constexpr (std::convertible_to<Result, matrix_view<std::int32_t>>) {
     static_assert(
@@ -56,9 +71,7 @@ void checked_gemm(const X& x, const packed_weights<N, K, Arch>& weights, const p
     auto hand_over = [&](const patch& part) {
       result(tile{part.row, part.col, {part.sums.data, part.rows, part.cols, part.sums.stride}});
     };
-    run({.take = [](void* callable,
-                    const patch& part) { (*static_cast<decltype(hand_over)*>(callable))(part); },
-         .callable = &hand_over});
+    run(handing_patches_to(hand_over));
   }
 }
 

@@ -1,18 +1,20 @@
-// reference::votes. Noise is remade from the seed, a chunk of pairs at a time.
+// The gradient estimate: each pair's noise, times its shaped fitness, summed over the pairs. The
+// noise is remade from the seed, a chunk of pairs at a time.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
-#include "egg/arch/lanes.hpp"
-#include "egg/core/tasks.hpp"
+#include "egg/arch/noise_lanes.hpp"
 #include "egg/gemm/tiling.hpp"
-#include "egg/ops/noise.hpp"
+#include "egg/ops/descriptor.hpp"
+#include "egg/reference/gradient.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
-/// reference::credit for a vector of pairs. Pairs past the task's end have no fitness, so no
-/// credit.
+/// reference::weighted_noise for a vector of pairs. Those past the task's end have a weight of
+/// zero.
 template <class Arch>
 class weighted_noise_lanes {
  public:
@@ -40,7 +42,8 @@ struct chunk_noise {
   std::size_t count;
 };
 
-/// Adds Σ credit · noiseᵀ over a chunk. `credits` has `rows` rows, with a byte for each pair.
+/// Adds Σ weighted · noiseᵀ over a chunk of pairs. `weighted` has `rows` rows, with a byte for each
+/// pair.
 template <class Arch>
 EGG_KERNEL void add_chunk_gradient(const std::int8_t* weighted, std::size_t rows,
                                    const chunk_noise noise, std::int8_t* panels,
@@ -70,7 +73,7 @@ EGG_KERNEL void add_chunk_gradient(const std::int8_t* weighted, std::size_t rows
                  });
 }
 
-/// Adds the votes of one rank-1 term of the pairs from `first` to the chunk's end.
+/// Adds the gradient of one rank-1 term of the pairs from `first` to the chunk's end.
 template <class Arch>
 EGG_KERNEL void add_matrix_gradient(const gradient_task& task, std::size_t first,
                                     std::size_t term) {
@@ -94,43 +97,6 @@ EGG_KERNEL void add_matrix_gradient(const gradient_task& task, std::size_t first
       task.scratch->panels, {task.gradient, gradient_stride(task.cols)});
 }
 
-template <class Arch>
-void projected_gradient(const projected_gradient_task& task) {
-  const noise_spec& spec = task.spec;
-  noise_key keys[gradient_chunk_pairs];
-  for (std::size_t i = 0; i < task.count; ++i) keys[i] = pair_key(spec.stream, task.pairs[i]);
-  for (std::size_t term = 0; term < spec.rank; ++term) {
-    for (std::size_t first = 0; first < spec.a_size; first += gradient_tile_size) {
-      add_chunk_gradient<Arch>(task.weighted + term * spec.b_size * gradient_chunk_pairs,
-                               spec.b_size,
-                               {spec.kind, keys, task.count, first_counter(factor::a, term), first,
-                                min(gradient_tile_size, spec.a_size - first)},
-                               task.panels, {task.gradient + first, gradient_stride(spec.a_size)});
-    }
-  }
-}
-
-template <class Arch>
-EGG_KERNEL void row_gradient(const noise_spec& given, const row_read* rows, std::size_t count,
-                             std::int32_t* gradient) {
-  const noise_spec spec = given;
-  for (const row_read* read = rows; read != rows + count; ++read) {
-    const noise_key key = pair_key(spec.stream, read->pair);
-    std::int32_t* const row = gradient + read->row * gradient_stride(spec.b_size);
-    for (std::size_t term = 0; term < spec.rank; ++term) {
-      const std::uint32_t signs = noise_word(key, first_counter(factor::a, term) + read->row / 32);
-      const auto is_negative = static_cast<int>((signs >> ((read->row % 32) ^ 15)) & 1);
-      const i16<Arch> weighted_noise = splat<Arch>(read->fitness * (1 - 2 * is_negative));
-      for (std::size_t k = 0; k < spec.b_size; k += Arch::lanes) {
-        const i16<Arch> b =
-            element_noise<Arch>(noise_kind::sign, key, first_counter(factor::b, term), k);
-        store<Arch>(row + k,
-                    load<Arch>(row + k) + Arch::to_memory_order(Arch::widen(weighted_noise * b)));
-      }
-    }
-  }
-}
-
 /// Each lane sums its own pairs, and the lanes are added once at the end.
 template <class Arch>
 EGG_KERNEL void vector_gradient(const gradient_task& task) {
@@ -152,18 +118,126 @@ EGG_KERNEL void vector_gradient(const gradient_task& task) {
   for (std::size_t i = 0; i < task.cols; ++i) task.gradient[i] = sum_of<Arch>(sums[i]);
 }
 
-template <class Arch>
-void gradient(const gradient_task& task) {
-  if (task.is_vector) {
-    vector_gradient<Arch>(task);
-    return;
-  }
-  __builtin_memset(task.gradient, 0, task.rows * gradient_stride(task.cols) * sizeof(std::int32_t));
-  for (std::size_t first = 0; first < task.pairs; first += gradient_chunk_pairs) {
-    for (std::size_t term = 0; term < task.spec.rank; ++term) {
-      add_matrix_gradient<Arch>(task, first, term);
+/// The `plain` estimator: Σ (fitness · a) bᵀ over the task's pairs and each of their rank-1 terms.
+struct gradient_op {
+  static constexpr const char* name = "gradient";
+
+  template <class Arch>
+  static void run(const gradient_task& task) {
+    if constexpr (is_scalar<Arch>) {
+      const noise_spec& spec = task.spec;
+      const std::size_t stride = gradient_stride(task.cols);
+      std::fill_n(task.gradient, task.rows * stride, 0);
+      for (std::size_t p = 0; p < task.pairs; ++p) {
+        const std::uint64_t pair = task.first_pair + p;
+        for (std::size_t r = 0; r < spec.rank; ++r) {
+          const auto weighted_at = [&](std::size_t i) {
+            return reference::weighted_noise(spec.kind, task.fitness[p],
+                                             reference::noise_element(spec, pair, factor::a, r, i));
+          };
+          int b[gradient_tile_size];
+          for (std::size_t k = 0; k < task.cols; ++k) {
+            b[k] = reference::noise_element(spec, pair, factor::b, r, task.first_col + k);
+          }
+          for (std::size_t n = 0; n < task.rows; ++n) {
+            const int of_row = weighted_at(task.first_row + n);
+            for (std::size_t k = 0; k < task.cols; ++k) {
+              task.gradient[n * stride + k] +=
+                  (task.is_vector ? weighted_at(task.first_col + k) : of_row) * b[k];
+            }
+          }
+        }
+      }
+    } else {
+      if (task.is_vector) {
+        vector_gradient<Arch>(task);
+        return;
+      }
+      __builtin_memset(task.gradient, 0,
+                       task.rows * gradient_stride(task.cols) * sizeof(std::int32_t));
+      for (std::size_t first = 0; first < task.pairs; first += gradient_chunk_pairs) {
+        for (std::size_t term = 0; term < task.spec.rank; ++term) {
+          add_matrix_gradient<Arch>(task, first, term);
+        }
+      }
     }
   }
-}
+};
+
+/// The `projected` estimator: adds Σ (fitness · b̃) aᵀ to the transposed gradient.
+struct projected_gradient_op {
+  static constexpr const char* name = "projected gradient";
+
+  template <class Arch>
+  static void run(const projected_gradient_task& task) {
+    if constexpr (is_scalar<Arch>) {
+      const noise_spec& spec = task.spec;
+      for (std::size_t p = 0; p < task.count; ++p) {
+        for (std::size_t r = 0; r < spec.rank; ++r) {
+          for (std::size_t n = 0; n < spec.a_size; ++n) {
+            const int a = reference::noise_element(spec, task.pairs[p], factor::a, r, n);
+            for (std::size_t k = 0; k < spec.b_size; ++k) {
+              task.gradient[k * gradient_stride(spec.a_size) + n] +=
+                  task.weighted[(r * spec.b_size + k) * gradient_chunk_pairs + p] * a;
+            }
+          }
+        }
+      }
+    } else {
+      const noise_spec& spec = task.spec;
+      noise_key keys[gradient_chunk_pairs];
+      for (std::size_t i = 0; i < task.count; ++i) keys[i] = pair_key(spec.stream, task.pairs[i]);
+      for (std::size_t term = 0; term < spec.rank; ++term) {
+        for (std::size_t first = 0; first < spec.a_size; first += gradient_tile_size) {
+          add_chunk_gradient<Arch>(
+              task.weighted + term * spec.b_size * gradient_chunk_pairs, spec.b_size,
+              {spec.kind, keys, task.count, first_counter(factor::a, term), first,
+               min(gradient_tile_size, spec.a_size - first)},
+              task.panels, {task.gradient + first, gradient_stride(spec.a_size)});
+        }
+      }
+    }
+  }
+};
+
+/// The `rows` estimator, for ±1 noise: adds fitness · a[row] · bᵀ to each row that a pair read.
+/// The gradient's rows are gradient_stride(b_size) apart.
+struct row_gradient_op {
+  static constexpr const char* name = "row gradient";
+
+  template <class Arch>
+  EGG_KERNEL static void run(const noise_spec& given, const row_read* rows, std::size_t count,
+                             std::int32_t* gradient) {
+    const noise_spec spec = given;
+    if constexpr (is_scalar<Arch>) {
+      for (const row_read* read = rows; read != rows + count; ++read) {
+        for (std::size_t r = 0; r < spec.rank; ++r) {
+          const int a = reference::noise_element(spec, read->pair, factor::a, r, read->row);
+          for (std::size_t k = 0; k < spec.b_size; ++k) {
+            gradient[read->row * gradient_stride(spec.b_size) + k] +=
+                read->fitness * a * reference::noise_element(spec, read->pair, factor::b, r, k);
+          }
+        }
+      }
+    } else {
+      for (const row_read* read = rows; read != rows + count; ++read) {
+        const noise_key key = pair_key(spec.stream, read->pair);
+        std::int32_t* const row = gradient + read->row * gradient_stride(spec.b_size);
+        for (std::size_t term = 0; term < spec.rank; ++term) {
+          const std::uint32_t signs =
+              noise_word(key, first_counter(factor::a, term) + read->row / 32);
+          const auto is_negative = static_cast<int>((signs >> ((read->row % 32) ^ 15)) & 1);
+          const i16<Arch> weighted_noise = splat<Arch>(read->fitness * (1 - 2 * is_negative));
+          for (std::size_t k = 0; k < spec.b_size; k += Arch::lanes) {
+            const i16<Arch> b =
+                element_noise<Arch>(noise_kind::sign, key, first_counter(factor::b, term), k);
+            store<Arch>(row + k, load<Arch>(row + k) +
+                                     Arch::to_memory_order(Arch::widen(weighted_noise * b)));
+          }
+        }
+      }
+    }
+  }
+};
 
 }  // namespace egg::detail::inline EGG_TARGET

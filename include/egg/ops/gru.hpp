@@ -1,62 +1,49 @@
+// The single-gate GRU between its matmuls, and a whole step of it. The gate is (f + 127) / 256.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <utility>
 
-#include "egg/core/matrix_view.hpp"
-#include "egg/core/operands.hpp"
-#include "egg/core/overlap.hpp"
-#include "egg/ops/elementwise.hpp"
+#include "egg/ops/add.hpp"
 #include "egg/ops/gemm.hpp"
-#include "egg/ops/rules.hpp"
+#include "egg/ops/linear.hpp"
 #include "egg/reference/gru.hpp"
 
 namespace egg {
 namespace detail::inline EGG_TARGET {
 
-template <class Arch, std::size_t N>
-void sum_gate(const byte_rows& out, const gru_rows& rows, std::size_t member) {
-  map_row<Arch>(
-      out.row(member), extent<N>(out.cols()), [](int p, int q, int b) { return clip8(p + q + b); },
-      []<class A = Arch>(auto p, auto q, auto b) { return clip_lanes<A>(p + q + b); },
-      rows.first.row(member), rows.second.row(member), shared_or_own_row(rows.bias, member));
-}
+/// (f, h): the part of the state that the candidate sees.
+struct gru_gate_rule {
+  static constexpr const char* name = "gru-gate";
+  static constexpr std::size_t inputs = 2;
 
-/// Sets `forget` to the gate, and `first` to the gated state.
-template <class Arch, std::size_t N = dynamic>
-EGG_KERNEL void gru_gate_rows(const gru_rows& rows) {
-  for (std::size_t m = 0; m < rows.state.rows(); ++m) {
-    sum_gate<Arch, N>(rows.forget, rows, m);
-    map_row<Arch>(
-        rows.first.row(m), extent<N>(rows.state.cols()),
-        [](auto f, auto h) { return reference::gated_state(f, h); },
-        []<class A = Arch>(auto f, auto h) { return gated_lanes<A>(f, h); }, rows.forget.row(m),
-        rows.state.row(m));
-  }
-}
+  static std::int8_t scalar(int f, int h) { return reference::gated_state(f, h); }
 
-/// Sets `first` to the candidate, and moves the state toward it.
-template <class Arch, std::size_t N = dynamic>
-EGG_KERNEL void gru_blend_rows(const gru_rows& rows) {
-  for (std::size_t m = 0; m < rows.state.rows(); ++m) {
-    sum_gate<Arch, N>(rows.first, rows, m);
-    map_row<Arch>(
-        rows.state.row(m), extent<N>(rows.state.cols()),
-        [](auto f, auto c, auto h) { return reference::blended_state(f, c, h); },
-        []<class A = Arch>(auto f, auto c, auto h) { return blended_lanes<A>(f, c, h); },
-        rows.forget.row(m), rows.first.row(m), rows.state.row(m));
+  /// The product is within 254 · 128, and its shift within ±127.
+  template <class Arch>
+  EGG_INLINE static i16<Arch> lanes(i16<Arch> f, i16<Arch> h) {
+    return ((f + splat<Arch>(int8_limit)) * h) >> 8;
   }
-}
+};
 
-template <class Arch, std::size_t N>
-auto gru_kernels() {
-  if constexpr (is_dispatched<Arch>) {
-    return std::pair(Arch::kernels().gru_gate, Arch::kernels().gru_blend);
-  } else {
-    return std::pair(&gru_gate_rows<Arch, N>, &gru_blend_rows<Arch, N>);
+/// (f, c, h): the state, moved toward the candidate.
+struct gru_blend_rule {
+  static constexpr const char* name = "gru-blend";
+  static constexpr std::size_t inputs = 3;
+
+  static std::int8_t scalar(int f, int c, int h) { return reference::blended_state(f, c, h); }
+
+  /// Scaling the factors by 2⁷ and 2 turns the shift by 8 into one by 16.
+  template <class Arch>
+  EGG_INLINE static i16<Arch> lanes(i16<Arch> f, i16<Arch> c, i16<Arch> h) {
+    const i16<Arch> change = c - h;
+    const i16<Arch> gate = (f + splat<Arch>(int8_limit)) << 7;
+    return clip_lanes<Arch>(h + Arch::multiply_high(gate, change + change));
   }
-}
+};
+
+using gru_gate_op = elementwise_op<gru_gate_rule>;
+using gru_blend_op = elementwise_op<gru_blend_rule>;
 
 template <class Weights>
 bool overlaps_noise(const byte_rows& written, const Weights& weights) {
@@ -121,18 +108,21 @@ EGG_PER_TARGET void gru_step(matrix_view<T, M, K> x, const gru_cell<Weights>& ce
   const matrix_view<std::int8_t> forget = workspace.block(0, 0, members, width);
   const matrix_view<std::int8_t> first = workspace.block(0, width, members, width);
   const matrix_view<std::int8_t> second = workspace.block(0, 2 * width, members, width);
-  const auto [gate, blend] = detail::gru_kernels<typename Weights::architecture, N>();
-
-  const auto product = [&](auto in, const Weights& weights, matrix_view<std::int8_t> out) {
+  using architecture = typename Weights::architecture;
+  const auto matmul = [&](auto in, const Weights& weights, matrix_view<std::int8_t> out) {
     gemm(in, weights, requantize{.out = out, .shift = cell.shift, .multiplier = cell.multiplier});
   };
 
-  product(x, cell.forget_input, first);
-  product(state, cell.forget_state, second);
-  gate({state, forget, first, second, cell.forget_bias});
-  product(first, cell.candidate_state, second);
-  product(x, cell.candidate_input, first);
-  blend({state, forget, first, second, cell.candidate_bias});
+  matmul(x, cell.forget_input, first);
+  matmul(state, cell.forget_state, second);
+  detail::run_kernel<detail::add_three_op, architecture, N>(forget, first, second,
+                                                            cell.forget_bias);
+  detail::run_kernel<detail::gru_gate_op, architecture, N>(first, forget, state);
+  matmul(first, cell.candidate_state, second);
+  matmul(x, cell.candidate_input, first);
+  detail::run_kernel<detail::add_three_op, architecture, N>(first, first, second,
+                                                            cell.candidate_bias);
+  detail::run_kernel<detail::gru_blend_op, architecture, N>(state, forget, first, state);
 }
 
 }  // namespace egg

@@ -1,20 +1,28 @@
-// Row kernels that scale a row by its mean magnitude, or by its largest.
+// The L1 norm of each row: clip(clip((x · gain · r) >> 15) + bias), with r = reciprocal_mean(Σ|x|).
+// The product is below 2¹⁴ · 2¹⁵.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-#include "egg/arch/lanes.hpp"
+#include "egg/arch/formulas.hpp"
 #include "egg/arch/native.hpp"
-#include "egg/core/matrix_view.hpp"
-#include "egg/core/operands.hpp"
 #include "egg/core/overlap.hpp"
-#include "egg/core/row_kernels.hpp"
-#include "egg/ops/rules.hpp"
-#include "egg/reference/layernorm.hpp"
+#include "egg/ops/descriptor.hpp"
 
 namespace egg {
 namespace detail::inline EGG_TARGET {
+
+/// 128 magnitudes of at most 128 fit a 16-bit lane.
+inline constexpr std::size_t magnitude_run = 128;
+
+/// The formula before its bias, given the reciprocal of the mean. Doubling turns the shift by 15
+/// into a shift by 16. It saturates only at −128 · −128, where the result clips either way.
+template <class Arch>
+EGG_INLINE i16<Arch> normalized_lanes(i16<Arch> x, i16<Arch> gain, i16<Arch> reciprocal) {
+  const i16<Arch> product = x * gain;
+  return clip_lanes<Arch>(Arch::multiply_high(Arch::add_saturating(product, product), reciprocal));
+}
 
 template <class Arch, std::size_t N>
 void normalize_row(const std::int8_t* x, const std::int8_t* gain, const std::int8_t* bias,
@@ -38,43 +46,99 @@ void normalize_row(const std::int8_t* x, const std::int8_t* gain, const std::int
   }
 }
 
-template <class Arch, std::size_t N = dynamic>
-EGG_KERNEL void layernorm_rows(const const_rows& x, const const_rows& gain, const const_rows& bias,
-                               const byte_rows& out) {
-  for (std::size_t row = 0; row < x.rows(); ++row) {
-    const std::int8_t* row_gain = shared_or_own_row(gain, row);
-    const std::int8_t* row_bias = bias.rows() == 0 ? nullptr : shared_or_own_row(bias, row);
-    if constexpr (is_scalar<Arch>) {
-      reference::layernorm<std::int8_t>(x.row(row), row_gain, row_bias, x.cols(), out.row(row));
-    } else {
-      normalize_row<Arch>(x.row(row), row_gain, row_bias, extent<N>(x.cols()), out.row(row));
+/// `reciprocal_mean` for every member. Where the totals fit 15 bits, long division in all lanes at
+/// once is faster than a divide instruction for each.
+template <class Arch>
+EGG_INLINE void reciprocal_means(const wide<Arch> (&totals)[pair_signs], std::size_t features,
+                                 i16<Arch> (&out)[pair_signs]) {
+  for (std::size_t sign = 0; sign < pair_signs; ++sign) {
+    if (features * 128 > INT16_MAX) {
+      std::int32_t lane_totals[Arch::lanes];
+      std::int16_t reciprocals[Arch::lanes];
+      store<Arch>(lane_totals, Arch::to_memory_order(totals[sign]));
+      for (std::size_t i = 0; i < Arch::lanes; ++i) {
+        reciprocals[i] = reciprocal_mean(static_cast<std::uint32_t>(lane_totals[i]), features);
+      }
+      out[sign] = load<Arch>(reciprocals);
+      continue;
     }
+    // A total no larger than the features gives fifteen ones, which is the rule's 32,767.
+    u16<Arch> remainder(static_cast<std::uint16_t>(features));
+    const u16<Arch> total =
+        xsimd::max(reinterpret_lanes<u16<Arch>>(Arch::narrow(totals[sign])), remainder);
+    i16<Arch> zeros = splat<Arch>(0);  // minus the quotient's complement
+    for_each_row<15>([&](std::size_t /*bit*/) EGG_INLINE_LAMBDA {
+      const u16<Arch> reduced = remainder + (remainder - total);
+      remainder = xsimd::min(remainder + remainder, reduced);
+      zeros += zeros + (reinterpret_lanes<i16<Arch>>(reduced) >> 15);
+    });
+    out[sign] = splat<Arch>(INT16_MAX) + zeros;
   }
 }
 
-template <class Arch, std::size_t N = dynamic>
-EGG_KERNEL void rescale_rows(const matrix_view<const std::int16_t>& x, int peak,
-                             const byte_rows& out) {
-  const std::size_t size = extent<N>(x.cols()).size();
-  for (std::size_t row = 0; row < x.rows(); ++row) {
-    const std::int16_t* from = x.row(row);
-    std::int8_t* to = out.row(row);
-    if constexpr (is_scalar<Arch>) {
-      reference::rescale_to_peak(from, size, peak, to);
-    } else {
-      u16<Arch> largest(std::uint16_t{0});
-      for (std::size_t k = 0; k < size; k += Arch::lanes) {
-        largest = xsimd::max(largest, magnitude_lanes<Arch>(load_first<Arch>(from + k, size - k)));
-      }
-      const i32<Arch> factor(peak_factor(largest_lane(largest), peak));
-      for (std::size_t k = 0; k < size; k += Arch::lanes) {
-        store_first<Arch>(
-            to + k, size - k,
-            from_q23_lanes<Arch>(Arch::widen(load_first<Arch>(from + k, size - k)) * factor));
+struct layernorm_op {
+  static constexpr const char* name = "layernorm";
+
+  activations out;
+  activations in;
+  vector_part gain;
+  vector_part bias{};
+
+  bool operator==(const layernorm_op&) const = default;
+  static void operands(auto& op, auto&& visit) { visit(op.out, op.in, op.gain, op.bias); }
+
+  template <class Arch, std::size_t N = dynamic>
+  EGG_KERNEL static void run(const byte_rows& y, const const_rows& x, const const_rows& gains,
+                             const const_rows& biases) {
+    for (std::size_t row = 0; row < x.rows(); ++row) {
+      const std::int8_t* g = shared_or_own_row(gains, row);
+      const std::int8_t* b = biases.rows() == 0 ? nullptr : shared_or_own_row(biases, row);
+      if constexpr (is_scalar<Arch>) {
+        std::uint32_t total = 0;
+        for (std::size_t k = 0; k < x.cols(); ++k) {
+          total += static_cast<std::uint32_t>(magnitude<int>(x(row, k)));
+        }
+        const int r = reciprocal_mean(total, x.cols());
+        for (std::size_t k = 0; k < x.cols(); ++k) {
+          y(row, k) = clip8(clip8((x(row, k) * g[k] * r) >> 15) + (b == nullptr ? 0 : b[k]));
+        }
+      } else {
+        normalize_row<Arch>(x.row(row), g, b, extent<N>(x.cols()), y.row(row));
       }
     }
   }
-}
+
+  template <class Arch>
+  EGG_KERNEL static void run_lanes(lane_values y, lane_values x, const std::int16_t* gains,
+                                   const std::int16_t* biases) {
+    const std::size_t features = x.features;
+    wide<Arch> totals[pair_signs];
+    widening_sums<Arch, magnitude_run>(
+        totals, features, [=](std::size_t sign, std::size_t k) EGG_INLINE_LAMBDA {
+          return xsimd::abs(load<Arch>(x.data + plane_offset<Arch>(sign, features, k)));
+        });
+    i16<Arch> reciprocals[pair_signs];
+    reciprocal_means<Arch>(totals, features, reciprocals);
+    for (std::size_t sign = 0; sign < pair_signs; ++sign) {
+      const i16<Arch> reciprocal = reciprocals[sign];
+#pragma GCC unroll 4
+      for (std::size_t k = 0; k < features; ++k) {
+        const std::size_t at = plane_offset<Arch>(sign, features, k);
+        store<Arch>(y.data + at, normalized_lanes<Arch>(load<Arch>(x.data + at),
+                                                        load<Arch>(gains + at), reciprocal));
+      }
+    }
+    const std::size_t size = biases == nullptr ? 0 : plane_offset<Arch>(pair_signs, features);
+    for (std::size_t at = 0; at < size; at += Arch::lanes) {
+      store<Arch>(y.data + at, clip_lanes<Arch>(load<Arch>(y.data + at) + load<Arch>(biases + at)));
+    }
+  }
+
+  static void self_test(auto& t) {
+    t.run(layernorm_op{t.output(t.narrow), t.input(t.narrow), t.vector, t.vector});
+    t.run(layernorm_op{t.output(t.narrow), t.input(t.narrow), t.vector});
+  }
+};
 
 inline void require_layernorm_operands(const const_rows& x, const const_rows& gain,
                                        const const_rows& bias, const byte_rows& out) {
@@ -86,17 +150,6 @@ inline void require_layernorm_operands(const const_rows& x, const const_rows& ga
           "layernorm: out overlaps x: it must be x itself, or lie apart from it");
   require(is_same_or_apart(out, gain) && !overlap(out, bias),
           "layernorm: out overlaps the gain or the bias: give it memory of its own");
-}
-
-inline void require_rescale_operands(const matrix_view<const std::int16_t>& x, const byte_rows& out,
-                                     int peak) {
-  require(peak >= 1 && peak <= int8_limit, "rescale: the peak must be 1 to 127");
-  require_shape("rescale: out", out, x.rows(), x.cols());
-  // From one start, the bytes that are written never pass the values that are still to be read.
-  const bool narrows_in_place = footprint_of(out).start == footprint_of(x).start &&
-                                footprint_of(out).stride <= footprint_of(x).stride;
-  require(narrows_in_place || !overlap(out, x),
-          "rescale: out overlaps x: give it memory of its own");
 }
 
 }  // namespace detail::inline EGG_TARGET
@@ -112,11 +165,7 @@ EGG_PER_TARGET void layernorm(matrix_view<T, M, N> x, matrix_view<const std::int
   static_assert(detail::extents_agree(M, OutM) && detail::extents_agree(N, OutN),
                 "layernorm: out must have the shape of x");
   detail::require_layernorm_operands(x, gain, bias, out);
-  if constexpr (detail::is_dispatched<Arch>) {
-    Arch::kernels().layernorm(x, gain, bias, out);
-  } else {
-    detail::layernorm_rows<Arch, N>(x, gain, bias, out);
-  }
+  detail::run_kernel<detail::layernorm_op, Arch, N>(out, x, gain, bias);
 }
 
 /// The same without a bias.
@@ -125,18 +174,6 @@ template <class Arch = arch::native, class T, std::size_t M, std::size_t N, std:
 EGG_PER_TARGET void layernorm(matrix_view<T, M, N> x, matrix_view<const std::int8_t> gain,
                               matrix_view<std::int8_t, OutM, OutN> out) {
   layernorm<Arch>(x, gain, {}, out);
-}
-
-/// Brings each row of int16 values into int8 without clipping: out = round(x · peak / max|x|). The
-/// quotient is floored to 23 fractional bits, and a row of zeros stays zero.
-template <class Arch = arch::native, class T, std::size_t M, std::size_t N>
-EGG_PER_TARGET void rescale(matrix_view<T, M, N> x, matrix_view<std::int8_t> out, int peak = 127) {
-  detail::require_rescale_operands(x, out, peak);
-  if constexpr (detail::is_dispatched<Arch>) {
-    Arch::kernels().rescale(x, peak, out);
-  } else {
-    detail::rescale_rows<Arch, N>(x, peak, out);
-  }
 }
 
 }  // namespace egg

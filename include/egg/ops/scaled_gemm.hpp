@@ -12,11 +12,58 @@
 #include "egg/core/error.hpp"
 #include "egg/core/float_task.hpp"
 #include "egg/core/overlap.hpp"
-#include "egg/core/row_kernels.hpp"
-#include "egg/gemm/packed_weights.hpp"
 #include "egg/gemm/scaled_matmul.hpp"
+#include "egg/ops/descriptor.hpp"
+#include "egg/ops/packed_weights.hpp"
 
 namespace egg {
+namespace detail::inline EGG_TARGET {
+
+struct quantize_op : on_floats {
+  static constexpr const char* name = "quantize";
+
+  template <class Arch>
+  static void run(const matrix_view<const float>& x, strided<scaled_block> out) {
+    quantize_rows<Arch>(x, out);
+  }
+};
+
+struct pack_scaled_op : on_floats {
+  static constexpr const char* name = "pack scaled";
+
+  template <class Arch>
+  static void run(const weight_square& square, std::int8_t* band) {
+    pack_scaled<Arch>(square, band);
+  }
+};
+
+struct scaled_gemm_op : on_floats {
+  static constexpr const char* name = "scaled gemm";
+
+  template <class Arch, std::size_t K = dynamic>
+  static void run(const scaled_task& task) {
+    scaled_matmul<Arch, K>(task);
+  }
+
+  static void self_test(auto& t) {
+    constexpr std::size_t side = scaled_block_size;
+    constexpr std::size_t rows = 9;
+    aligned_buffer<std::int8_t> band(2 * side * packed_block_bytes);
+    for (const std::size_t block : {0U, 1U}) {
+      weight_square square{{}, block, 2};
+      __builtin_memcpy(square.values, t.floats(side * side), sizeof(square.values));
+      t.template call<pack_scaled_op>(square, band.data());
+    }
+    scaled_block x[2 * rows];
+    t.template call<quantize_op>(
+        matrix_view<const float>(t.floats(2 * rows * side), rows, 2 * side),
+        strided<scaled_block>{x, 2});
+    t.template call<scaled_gemm_op>(
+        scaled_task{x, band.data(), 2 * side, {{t.floats(rows * side), side}, rows, side}});
+  }
+};
+
+}  // namespace detail::inline EGG_TARGET
 
 /// An N × K matrix of floats, quantised and packed as `Arch` multiplies it fastest.
 template <std::size_t N = dynamic, std::size_t K = dynamic, class Arch = arch::native>
@@ -35,11 +82,7 @@ class scaled_weights {
           std::copy_n(weights.row(n) + block * side, std::min(side, cols() - block * side),
                       square.values[n - first]);
         }
-        if constexpr (detail::is_dispatched<Arch>) {
-          Arch::kernels().pack_scaled(square, band);
-        } else {
-          detail::pack_scaled<Arch>(square, band);
-        }
+        detail::run_kernel<detail::pack_scaled_op, Arch>(square, band);
       }
     }
   }
@@ -79,11 +122,7 @@ class scaled_rows {
                     "scaled_rows: x must have as many columns, and rows that fit from first_row");
     const std::size_t blocks = detail::blocks_in(cols_);
     const detail::strided<detail::scaled_block> out{values_.data() + first_row * blocks, blocks};
-    if constexpr (detail::is_dispatched<Arch>) {
-      Arch::kernels().quantize(x, out);
-    } else {
-      detail::quantize_rows<Arch>(x, out);
-    }
+    detail::run_kernel<detail::quantize_op, Arch>(x, out);
   }
 
   [[nodiscard]] EGG_PER_TARGET std::size_t rows() const { return rows_; }
@@ -135,11 +174,7 @@ EGG_PER_TARGET void gemm(const scaled_rows<Arch>& x, const scaled_weights<N, K, 
        y.cols(),
        options.bias.empty() ? nullptr : options.bias.data() + col,
        options.accumulate}};
-  if constexpr (detail::is_dispatched<Arch>) {
-    Arch::kernels().scaled_gemm(task);
-  } else {
-    detail::scaled_matmul<Arch, K>(task);
-  }
+  detail::run_kernel<detail::scaled_gemm_op, Arch, K>(task);
 }
 
 }  // namespace egg

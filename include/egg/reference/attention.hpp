@@ -54,16 +54,4 @@ constexpr std::int8_t rotated(int along, int across, int cosine, int sine) {
   return clip8((along * cosine + across * sine + (1 << (rope_bits - 1))) >> rope_bits);
 }
 
-/// Turns each pair of features. `turns` has a cosine and a sine for each pair of a head.
-template <class T>
-void rope(T* x, std::size_t features, const std::int16_t* angles, std::size_t head_size) {
-  for (std::size_t k = 0; k < features; k += 2) {
-    const int cosine = angles[k % head_size];
-    const int sine = angles[k % head_size + 1];
-    const int first = x[k];
-    x[k] = rotated(first, -x[k + 1], cosine, sine);
-    x[k + 1] = rotated(x[k + 1], first, cosine, sine);
-  }
-}
-
 }  // namespace egg::detail::inline EGG_TARGET::reference

@@ -6,14 +6,13 @@
 #include <utility>
 
 #include "egg/core/error.hpp"
+#include "egg/core/parallel.hpp"
 #include "egg/io/system.hpp"
+#include "egg/ops/kernel_table.hpp"
 #include "egg/runtime/checked_device.hpp"
 #include "egg/runtime/cpu_device.hpp"
 #include "egg/runtime/device.hpp"
-#include "egg/runtime/kernel_table.hpp"
-#include "egg/runtime/known_answer.hpp"
-#include "egg/runtime/parallel.hpp"
-#include "egg/runtime/reference_table.hpp"
+#include "egg/runtime/self_test.hpp"
 
 namespace egg {
 
@@ -89,8 +88,7 @@ void refuse_if_wrong(const char* name, Check check) {
 
 /// A back end for kernels that pass the known-answer check. The table must outlive it.
 inline backend verified_backend(const kernel_table& kernels) {
-  refuse_if_wrong(kernels.name,
-                  [&] { run_known_answer_check(std::make_unique<cpu_device>(kernels, 1)); });
+  refuse_if_wrong(kernels.name, [&] { self_test(kernels); });
   return backend_access::unchecked(kernels);
 }
 
@@ -98,7 +96,7 @@ inline backend verified_backend(const kernel_table& kernels) {
 
 /// The plain loops that specify every result.
 EGG_PER_TARGET inline backend reference_backend() {
-  return detail::backend_access::unchecked(detail::reference_table);
+  return detail::backend_access::unchecked(detail::reference_kernels());
 }
 
 }  // namespace egg

@@ -7,10 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "egg/runtime/checked_block.hpp"
+#include "egg/runtime/checked_executor.hpp"
 #include "egg/runtime/cpu_device.hpp"
 #include "egg/runtime/device.hpp"
-#include "egg/runtime/reference_table.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -18,7 +17,9 @@ namespace egg::detail::inline EGG_TARGET {
 class checked_device final : public device {
  public:
   explicit checked_device(std::unique_ptr<device> tested, parity_observer observer = {})
-      : tested_(std::move(tested)), oracle_(reference_table, 1), observer_(std::move(observer)) {}
+      : tested_(std::move(tested)),
+        oracle_(reference_kernels(), 1),
+        observer_(std::move(observer)) {}
 
   parameter_id add(const tensor_info& info) override {
     tensors_.push_back(info);
@@ -44,11 +45,24 @@ class checked_device final : public device {
   [[nodiscard]] int threads() const override { return 1; }
   [[nodiscard]] block_traits blocks() const override { return tested_->blocks(); }
 
-  /// The reference needs a block for every four members, so there are few.
+  /// It has no more members than one block of the reference may.
   [[nodiscard]] std::unique_ptr<block> make_block(const block_request& request) const override {
     block_request few = request;
-    few.members = min<std::size_t>(request.members, 256);
-    return std::make_unique<checked_block>(tested_->make_block(few), oracle_, tensors_, observer_);
+    few.members = min(request.members, 2 * gradient_chunk_pairs);
+    return checked(tested_->make_block(few));
+  }
+
+  /// For a block of the device under test.
+  [[nodiscard]] std::unique_ptr<block> checked(std::unique_ptr<block> tested) const {
+    std::unique_ptr<block> oracle = oracle_.make_rows(tested->members());
+    return std::make_unique<checked_executor>(std::move(tested), std::move(oracle), *this,
+                                              observer_);
+  }
+
+  /// The reference must see the text, the states and the fitness, so they stay on the host.
+  [[nodiscard]] std::unique_ptr<batch_store> make_batch_store(
+      const batch_plan& /*plan*/) const override {
+    return nullptr;
   }
 
   void member_noise(const noise_spec& spec, factor side, std::uint64_t first_member,
@@ -63,10 +77,10 @@ class checked_device final : public device {
     require_same("noise", actual, expected, out.cols(), observer_);
   }
 
-  void update(std::span<const parameter_update> updates, std::span<const std::int8_t> fitness,
-              gradient_sums pool) override {
-    oracle_.update(updates, fitness, pool);
-    tested_->update(updates, fitness, pool);
+  void update(std::span<const parameter_update> updates, const pair_weights& weights,
+              gradient_sums sums) override {
+    oracle_.update(updates, weights, sums);
+    tested_->update(updates, weights, sums);
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
       for (const slot part : {slot::master_bits, slot::input_mean})
         compare<std::int16_t>({i}, part, {});
@@ -77,13 +91,12 @@ class checked_device final : public device {
     }
   }
 
-  void take_gradient(std::span<const parameter_update> updates,
-                     std::span<const std::int8_t> fitness, std::uint64_t first_pair,
-                     gradient_sums pool) override {
-    std::vector<std::int64_t> expected(pool.sums.size());
-    oracle_.take_gradient(updates, fitness, first_pair, {expected, pool.with_noise});
-    tested_->take_gradient(updates, fitness, first_pair, pool);
-    require_same("votes", pool.sums, std::span(expected), expected.size(), observer_);
+  void take_gradient(std::span<const parameter_update> updates, const pair_weights& weights,
+                     gradient_sums sums) override {
+    std::vector<std::int64_t> expected(sums.sums.size());
+    oracle_.take_gradient(updates, weights, {expected, sums.with_noise});
+    tested_->take_gradient(updates, weights, sums);
+    require_same("gradient", sums.sums, std::span(expected), expected.size(), observer_);
   }
 
  private:

@@ -4,41 +4,59 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <deque>
 #include <memory>
 #include <span>
-#include <utility>
-#include <vector>
+#include <variant>
 
-#include "egg/runtime/accumulators.hpp"
-#include "egg/runtime/cpu_block.hpp"
+#include "egg/runtime/batch_store.hpp"
+#include "egg/runtime/cpu_executor.hpp"
 #include "egg/runtime/cpu_updater.hpp"
-#include "egg/runtime/device.hpp"
-#include "egg/runtime/kernel_table.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
 /// All threads' blocks together keep at most this much noise.
 inline constexpr std::size_t kept_noise_bytes = std::size_t{24} << 20;
 
-/// Any kernel table as a device. Products read the row-major weights themselves, so an update
-/// is followed only by a summary of them, not by a packed copy.
+/// A model whose layers outgrow the near caches takes several positions through each before the
+/// next, so that its weights, keys and values are fetched once for all of them.
+inline tiling lane_tiling(std::span<const operation> ops) {
+  std::size_t weights = 0;
+  std::size_t of_head = 0;
+  for (const operation& op : ops) {
+    if (const auto* linear = std::get_if<linear_op>(&op)) {
+      weights += of_head = linear->out.features * linear->in.features;
+    } else if (std::holds_alternative<cross_entropy_op>(op)) {
+      weights -= of_head;
+    }
+  }
+  return weights < std::size_t{384} << 10 ? tiling{} : tiling{16, 1, attending_positions};
+}
+
+/// A kernel table as a device. Matmuls on lanes read the row-major weights themselves, so an update
+/// is followed only by a summary of them, not by a packed copy. The table must outlive it.
 class cpu_device final : public device {
  public:
   cpu_device(const kernel_table& kernels, int threads)
-      : kernels_(kernels),
+      : kernels_(&kernels),
         threads_(threads),
-        box_(std::make_shared<accumulator_pool>(kernels, threads)),
+        accumulators_(std::make_shared<accumulator_pool>(kernels, threads)),
         updater_(kernels, threads) {}
 
   parameter_id add(const tensor_info& info) override {
-    cpu_tensor tensor{info};
-    for (const slot part : all_slots) {
-      tensor.arrays[static_cast<std::size_t>(part)].resize(slot_bytes(info, part));
+    cpu_tensor& tensor = tensors_.emplace_back();
+    try {
+      tensor.info = info;
+      for (const slot part : all_slots) {
+        tensor.arrays[static_cast<std::size_t>(part)].resize(slot_bytes(info, part));
+      }
+      tensor.centre.resize(has_slot(info, slot::input_mean) ? info.cols : 0);
+      derive(tensor);
+    } catch (...) {
+      tensors_.pop_back();
+      throw;
     }
-    tensor.centre.resize(has_slot(info, slot::input_mean) ? info.cols : 0);
-    derive(tensor);
-    tensors_.push_back(std::move(tensor));
-    box_->add(info);
+    accumulators_->add({info.source, info.rows, info.cols, tensor.centre.data()});
     return {tensors_.size() - 1};
   }
 
@@ -59,51 +77,82 @@ class cpu_device final : public device {
   }
 
   [[nodiscard]] int threads() const override { return threads_; }
-  [[nodiscard]] block_traits blocks() const override { return {2 * kernels_.block_pairs, false}; }
+  [[nodiscard]] block_traits blocks() const override {
+    return {2 * max<std::size_t>(kernels_->lanes, 2), false};
+  }
 
-  [[nodiscard]] std::unique_ptr<block> make_block(const block_request& /*request*/) const override {
-    return std::make_unique<cpu_block>(kernels_, tensors_, box_,
-                                       kept_noise_bytes / static_cast<std::size_t>(threads_));
+  /// Unperturbed members that would leave most lanes idle each get a block of their own, on rows.
+  [[nodiscard]] std::unique_ptr<block> make_block(const block_request& request) const override {
+    if (!request.is_perturbed && request.members <= max<std::size_t>(kernels_->lanes / 4, 1) *
+                                                        static_cast<std::size_t>(threads_)) {
+      const auto together = min<std::size_t>(request.positions, 32);
+      return make<layout::rows>(1, {together, together, together});
+    }
+    if (kernels_->lanes == 0) return make_rows(blocks().unit);
+    return make<layout::lanes>(blocks().unit, lane_tiling(request.ops));
+  }
+
+  /// At most 2 · `gradient_chunk_pairs` members, if they are to accumulate a gradient.
+  [[nodiscard]] std::unique_ptr<block> make_rows(std::size_t members) const {
+    return make<layout::rows>(members, {});
+  }
+
+  [[nodiscard]] std::unique_ptr<batch_store> make_batch_store(
+      const batch_plan& /*plan*/) const override {
+    return nullptr;
   }
 
   void member_noise(const noise_spec& spec, factor side, std::uint64_t first_member,
-                    matrix_view<std::int8_t> out) const override {
-    kernels_.member_noise(spec, side, first_member, out.rows(), {out.data(), out.stride()});
+                    byte_rows out) const override {
+    kernels_->on_rows<noise_op>()(spec, side, first_member, out, 0);
   }
 
-  void update(std::span<const parameter_update> updates, std::span<const std::int8_t> fitness,
-              gradient_sums pool) override {
-    box_->count_all();
-    updater_.run(tensors_, *box_, updates, {fitness, 0, false}, pool);
+  void update(std::span<const parameter_update> updates, const pair_weights& weights,
+              gradient_sums sums) override {
+    accumulators_->flush_all();
+    updater_.run(tensors_, *accumulators_, updates, {weights.values, weights.first_pair, false},
+                 sums);
     parallel_for(threads_, tensors_.size(),
                  [&](std::size_t index, std::size_t /*thread*/) { derive(tensors_[index]); });
   }
 
-  void take_gradient(std::span<const parameter_update> updates,
-                     std::span<const std::int8_t> fitness, std::uint64_t first_pair,
-                     gradient_sums pool) override {
-    box_->count_all();
-    updater_.run(tensors_, *box_, updates, {fitness, first_pair, true}, pool);
+  void take_gradient(std::span<const parameter_update> updates, const pair_weights& weights,
+                     gradient_sums sums) override {
+    accumulators_->flush_all();
+    updater_.run(tensors_, *accumulators_, updates, {weights.values, weights.first_pair, true},
+                 sums);
   }
 
  private:
+  template <layout Layout>
+  [[nodiscard]] std::unique_ptr<block> make(std::size_t members, tiling tiles) const {
+    const std::size_t noise_bytes = kept_noise_bytes / static_cast<std::size_t>(threads_);
+    return std::make_unique<cpu_executor<Layout>>(
+        *kernels_, member_weights<Layout>(*kernels_, tensors_, members, noise_bytes), accumulators_,
+        members, tiles);
+  }
+
   void derive(cpu_tensor& tensor) const {
     const tensor_info& info = tensor.info;
     const std::span mean(tensor.values<std::int16_t>(slot::input_mean), tensor.centre.size());
     std::ranges::transform(mean, tensor.centre.begin(), reference::input_centre);
-    if (kernels_.summarize == nullptr || info.is_vector || info.cols % feature_unit != 0) return;
+    tensor.packed.clear();
+    if (!kernels_->needs_summaries || info.is_vector || info.cols % feature_unit != 0) return;
     tensor.corrections.resize(round_up(info.rows, group_rows));
-    if (kernels_.bounded_sums) tensor.chunks.resize(summary_chunks(info.rows, info.cols));
-    tensor.summary->corrections = tensor.corrections.data();
-    tensor.summary->chunks = tensor.chunks.data();
-    kernels_.summarize({tensor.weights(), info.cols}, info.rows, info.cols, *tensor.summary);
+    if (kernels_->bounded_sums) tensor.chunks.resize(summary_chunks(info.rows, info.cols));
+    tensor.summary.corrections = tensor.corrections.data();
+    tensor.summary.chunks = tensor.chunks.data();
+    kernels_->on_lanes<summarize_op>()({tensor.weights(), info.rows, info.cols}, tensor.summary);
   }
 
-  kernel_table kernels_;
+  const kernel_table* kernels_;
   int threads_;
-  std::vector<cpu_tensor> tensors_;
-  std::shared_ptr<accumulator_pool> box_;
+  std::deque<cpu_tensor> tensors_;
+  std::shared_ptr<accumulator_pool> accumulators_;
   cpu_updater updater_;
 };
+
+/// The scalar formulas, which specify every result.
+inline const kernel_table& reference_kernels() { return integer_kernels<arch::scalar>; }
 
 }  // namespace egg::detail::inline EGG_TARGET

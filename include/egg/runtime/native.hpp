@@ -2,7 +2,6 @@
 
 #include "egg/arch/native.hpp"
 #include "egg/runtime/backend.hpp"
-#include "egg/runtime/simd_table.hpp"
 
 namespace egg {
 
@@ -13,7 +12,7 @@ EGG_PER_TARGET backend native_backend() {
   if constexpr (detail::is_scalar<Arch>) {
     return reference_backend();
   } else {
-    static const backend verified = detail::verified_backend(detail::simd_table<Arch>);
+    static const backend verified = detail::verified_backend(detail::integer_kernels<Arch>);
     return verified;
   }
 }

@@ -7,30 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "egg/core/error.hpp"
 #include "egg/core/operands.hpp"
+#include "egg/estimators/estimators.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
-
-/// Where a parameter's votes come from: the noise alone, remade when the step ends, or the rows or
-/// inputs that blocks saw, or both of those, summed as each block votes.
-enum class gradient_source : std::uint8_t { noise, rows, inputs, both };
-
-/// With `both`, a row's votes count this many times: the ratio of their nominal deviations.
-inline constexpr int tied_row_weight = 8;
-
-/// Whether a parameter's votes depend on a use of it: a look-up (`rows`) or a product (`inputs`).
-constexpr bool has_source(gradient_source parameter, gradient_source use) {
-  return parameter == use || parameter == gradient_source::both;
-}
-
-/// The same, for a use that is being made. One that would get no credit is refused.
-inline bool is_observed(gradient_source parameter, gradient_source use) {
-  require(parameter == gradient_source::noise || has_source(parameter, use),
-          "this estimator credits an embedding for look-ups and a matrix for products: for weights "
-          "that serve as both, choose the kind tied");
-  return has_source(parameter, use);
-}
 
 struct tensor_info {
   std::string name;
@@ -92,9 +72,9 @@ inline std::size_t slot_bytes(const tensor_info& info, slot part) {
   return (part == slot::input_mean ? 1 : info.rows) * info.cols * traits_of(part).element_size;
 }
 
-/// The int64 sums that devices which share a population add up for a parameter: a vote for each
-/// weight, then the sums of the sampled inputs, and their count. Votes that come from the noise
-/// alone are pooled only `with_noise`, since any device can make them from the fitness.
+/// The int64 sums that ranks add up for a parameter: the gradient of each weight, then the sums of
+/// the sampled inputs, and their count. A gradient that comes from the noise alone is among them
+/// only `with_noise`, since any rank can make it from the fitness.
 inline std::size_t pooled_size(const tensor_info& info, bool with_noise) {
   if (info.source == gradient_source::noise && !with_noise) return 0;
   return info.rows * info.cols + (has_slot(info, slot::input_mean) ? info.cols + 1 : 0);

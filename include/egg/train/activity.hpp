@@ -50,14 +50,14 @@ inline std::vector<activity> measure_activity(model_runner& reader, const corpus
   std::vector<std::vector<std::int8_t>> seen;
   for (std::size_t t = 0; t < activity_tokens; ++t) {
     std::size_t next = 0;
-    reader.read_token(inputs[t], [&](std::size_t layer, const char* part, activations values,
-                                     std::size_t features) {
+    reader.read_same({&inputs[t], 1}, [&](const std::string& label, activations values,
+                                          std::size_t position) {
+      const std::size_t features = values.features;
       if (t == 0) {
-        found.push_back({"layers." + std::to_string(layer) + "." + part, {}});
+        found.push_back({label, {}});
         seen.emplace_back(activity_tokens * features);
       }
-      reader.members().read(values,
-                            matrix_view<std::int8_t>(&seen[next++][t * features], 1, features));
+      reader.members().read(values, position, byte_rows(&seen[next++][t * features], 1, features));
     });
   }
   for (std::size_t i = 0; i < found.size(); ++i) {

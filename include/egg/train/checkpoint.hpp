@@ -66,8 +66,9 @@ inline std::string integer_dtype(std::size_t element_size) {
   return std::string("I").append(std::to_string(8 * element_size));
 }
 
-inline std::vector<std::uint64_t> states_shape(const train_options& options) {
-  return {options.optimizer.population, options.model.layers, options.model.width};
+/// `size` is a member's bytes.
+inline std::vector<std::uint64_t> states_shape(const train_options& options, std::size_t size) {
+  return {options.optimizer.population, size / options.model.width, options.model.width};
 }
 
 /// Writes a run's present state into a file, which is left for the caller to commit.
@@ -77,8 +78,11 @@ inline void write_checkpoint(atomic_file& file, const train_options& options,
                              const optimizer& weights, std::span<const std::int8_t> states,
                              const std::string& fingerprint, const vocabulary& vocab) {
   std::vector<tensor_record> tensors;
-  if (!states.empty())
-    tensors.push_back({states_name, "I8", states_shape(options), std::as_bytes(states)});
+  if (!states.empty()) {
+    tensors.push_back({states_name, "I8",
+                       states_shape(options, states.size() / options.optimizer.population),
+                       std::as_bytes(states)});
+  }
   if (!vocab.is_bytes())
     tensors.push_back({vocabulary_name, "U8", {vocab.stored().size()}, vocab.stored()});
   for (const state_view& array : weights.state_views()) {
@@ -149,13 +153,15 @@ class checkpoint {
     weights.set_state(steps_, arrays);
   }
 
-  /// `states` has room for layers × width values for each of the members.
-  void restore_states(std::int8_t* states, member_range members) const {
-    auto* next = reinterpret_cast<std::byte*>(states);
-    const std::size_t size = options_.model.layers * options_.model.width;
-    file_.mapping().read_once(bytes_of(states_name, "I8", states_shape(options_))
-                                  .subspan(members.first * size, members.count * size),
+  /// The recurrent states of some members, which are `size` bytes each.
+  [[nodiscard]] state_buffer states_of(member_range members, std::size_t size) const {
+    state_buffer states(members.count * size);
+    if (states.empty()) return states;
+    auto* next = reinterpret_cast<std::byte*>(states.data());
+    file_.mapping().read_once(bytes_of(states_name, "I8", states_shape(options_, size))
+                                  .subspan(members.first * size, states.size()),
                               [&](auto piece) { next = std::ranges::copy(piece, next).out; });
+    return states;
   }
 
  private:

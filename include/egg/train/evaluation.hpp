@@ -6,8 +6,10 @@
 #include <functional>
 #include <mutex>
 
+#include "egg/core/reading_totals.hpp"
 #include "egg/io/corpus.hpp"
 #include "egg/train/evaluation_chunks.hpp"
+#include "egg/train/member_text.hpp"
 #include "egg/train/model_runner.hpp"
 #include "egg/train/text_length.hpp"
 
@@ -26,46 +28,49 @@ using progress_callback = std::function<void(double)>;
 
 namespace detail::inline EGG_TARGET {
 
-/// Positions between two reports of progress. A large model takes minutes over whole stretches.
-inline constexpr std::size_t positions_per_report = 256;
+/// The positions that are scored at once, and so between two reports of progress.
+inline constexpr std::size_t evaluated_together = 256;
 
-/// The unperturbed model's cross-entropy on some stretches. Each is one member's text, read afresh.
-inline reading_totals score_chunks(const network& model, const optimizer& weights,
+/// The unperturbed model's cross-entropy on some chunks. Each is one member's text, read afresh.
+inline reading_totals score_chunks(const compiled_model& model, const parameter_store& weights,
                                    const corpus& text, const evaluation_chunks& sample,
                                    member_range some, const progress_callback& progress) {
   require(text.size() > 0, "evaluate: the text is empty");
   std::uint64_t total = 0;
   for (std::size_t m = 0; m < some.count; ++m) total += sample.length(some.first + m);
   std::uint64_t done = 0;
-  std::mutex reporting;
-  const auto advance = [&](std::uint64_t tokens) {
-    if (!progress) return;
-    const std::scoped_lock lock(reporting);
-    done += tokens;
-    progress(static_cast<double>(done) / static_cast<double>(total));
-  };
+  reading_totals all;
+  std::mutex counting;
 
-  runner_pool runners(model, weights, some.count, sample.length(0));
-  runners.cover(some, [&](model_runner& runner, std::size_t first, std::size_t count) {
-    runner.members().begin({}, 0);
-    runner.forget();
-    for (std::size_t m = 0; m < count; ++m) {
-      runner.assign_text(m, 1, text, sample.start(first + m), sample.length(first + m));
-    }
-    runner.send_text();
-    // Only the text's last stretch can be short, so going backwards meets the lengths in order.
-    std::size_t read = 0;
-    for (std::size_t m = count; m-- > 0;) {
-      for (const std::size_t length = sample.length(first + m); read < length;) {
-        const std::size_t end = progress ? std::min(length, read + positions_per_report) : length;
-        runner.score_tokens(read, end);
-        advance((m + 1) * (end - read));
-        read = end;
+  const block_request request{some.count, min(sample.length(0), evaluated_together), false};
+  runner_pool runners(model, weights, request_for(model, request));
+  runners.cover(some, [&](model_runner& runner, member_range chunks) {
+    runner.reset();
+    reading_totals own;
+    // Only the text's last chunk can be short, so going backwards meets the lengths in order.
+    for (std::size_t read = 0, active = chunks.count; active > 0; --active) {
+      for (const std::size_t length = sample.length(chunks.first + active - 1); read < length;) {
+        const std::size_t count = min(length - read, evaluated_together);
+        member_text piece(runner.members().members(), count);
+        for (std::size_t m = 0; m < active; ++m) {
+          const auto targets = piece.assign({m, 1}, sample.start(chunks.first + m) + read,
+                                            std::bind_front(&corpus::read, &text));
+          for (const std::uint32_t token : targets)
+            own.bytes += text.vocab().is_bytes() ? 1 : text.vocab().text(token).size();
+        }
+        runner.read(piece.inputs(), piece.targets());
+        read += count;
+        if (!progress) continue;
+        const std::scoped_lock lock(counting);
+        done += active * count;
+        progress(static_cast<double>(done) / static_cast<double>(total));
       }
-      runner.count_loss(m);
+      own.loss += runner.members().losses()[active - 1];
     }
+    const std::scoped_lock lock(counting);
+    all += own;
   });
-  return runners.take_totals();
+  return all;
 }
 
 inline evaluation evaluation_of(const reading_totals& totals, const corpus& text,

@@ -1,23 +1,34 @@
 // How much memory a run takes, so that one that cannot fit is refused before it starts.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <span>
-#include <string>
-#include <vector>
+#include <string_view>
 
-#include "egg/core/error.hpp"
 #include "egg/es/schedule.hpp"
 #include "egg/io/system.hpp"
-#include "egg/runtime/cpu_device.hpp"
-#include "egg/train/networks.hpp"
+#include "egg/io/vocabulary.hpp"
+#include "egg/train/model_runner.hpp"
 #include "egg/train/options.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
-/// A thread's block is taken as this many members.
-inline constexpr std::uint64_t widest_block = 64;
+/// It allocates nothing for the weights. `head_bias` must last until they have been made.
+inline compiled_model model_for(const train_options& options, const vocabulary& vocab = {},
+                                std::span<const std::int8_t> head_bias = {}) {
+  return compile_model({.options = options.model,
+                        .classes = vocab.size(),
+                        .window = options.tokens,
+                        .zero_starts_document = vocab.text(0) == std::string_view("\0", 1),
+                        .optimizer = options.optimizer,
+                        .head_bias = head_bias});
+}
+
+inline std::uint64_t weight_count(std::span<const parameter> all) {
+  std::uint64_t count = 0;
+  for (const parameter& spec : all) count += spec.rows * spec.cols;
+  return count;
+}
 
 /// The weights and the optimiser's state for them.
 inline std::uint64_t parameter_bytes(const train_options& options, std::span<const parameter> all) {
@@ -29,73 +40,42 @@ inline std::uint64_t parameter_bytes(const train_options& options, std::span<con
   return bytes;
 }
 
-/// The tallies, and each thread's ballot and projections, of an estimator that votes by block.
-inline std::uint64_t estimator_bytes(const train_options& options, std::span<const parameter> all,
-                                     int threads) {
-  if (options.optimizer.estimator == estimator_kind::plain) return 0;
-  std::uint64_t accumulators = 0;
-  std::uint64_t staging_buffer = 0;
-  for (const parameter& spec : all) {
-    const tensor_info info = tensor_for(options.optimizer, spec);
-    accumulators += 4 * (accumulator_size(info, gradient_source::rows) +
-                         accumulator_size(info, gradient_source::inputs));
-    if (has_source(info.source, gradient_source::inputs))
-      staging_buffer += 192 * options.optimizer.rank * spec.cols;
-    if (has_source(info.source, gradient_source::rows)) staging_buffer += 4096 * options.tokens;
-  }
-  return accumulators + own_accumulator_bytes +
-         static_cast<std::uint64_t>(threads) * staging_buffer;
+/// Of all members.
+inline std::uint64_t state_bytes(const train_options& options, const compiled_model& model) {
+  return options.optimizer.population * model.state_size();
 }
 
-/// The layers whose state a member carries between steps.
-inline std::uint64_t state_layers(const train_options& options) {
-  return options.model.kind == model_kind::gru ? options.model.layers : 0;
+/// A block on the widest lanes, which has 64 members, and 16 bits for an int8 value.
+inline std::uint64_t block_bytes(const block_request& request) {
+  const tiling tiles = lane_tiling(request.ops);
+  return 64 * (request.member_bytes +
+               2 * (tiles.run * request.run_bytes + tiles.attention * request.tile_bytes));
 }
 
-/// Of one member.
-inline std::uint64_t state_size(const train_options& options) {
-  return state_layers(options) * options.model.width;
-}
-
-inline std::uint64_t state_bytes(const train_options& options) {
-  return options.optimizer.population * state_size(options);
-}
-
-/// A block's activations, its members' copies of the vectors, and its keys and values.
-inline std::uint64_t reading_bytes(const train_options& options, std::span<const parameter> all) {
-  const model_options& model = options.model;
-  std::uint64_t features =
-      (state_layers(options) + run_length(model) + 24) * model.width + 3 * class_slice;
-  for (const parameter& spec : all)
-    features += spec.kind == parameter_kind::vector && spec.name != "head.bias" ? spec.cols : 0;
-  const std::uint64_t caches = model.kind == model_kind::gru
-                                   ? 0
-                                   : model.layers * cache_bytes(options.tokens + 1, model.width);
-  return widest_block * (2 * features + caches + 24 * options.tokens) + (1 << 19);
-}
-
-/// What a loaded model takes to read text.
-inline std::uint64_t loaded_bytes(const train_options& options, const vocabulary& vocab) {
-  const std::vector<parameter> all = parameters_of(options, vocab);
-  return parameter_bytes(options, all) + reading_bytes(options, all);
+/// What a loaded model takes to read text: its arrays, their summaries or packed copies, and a
+/// block.
+inline std::uint64_t loaded_bytes(const train_options& options, const compiled_model& model) {
+  return parameter_bytes(options, model.parameters) + weight_count(model.parameters) +
+         block_bytes(request_for(model, {1, options.tokens, false}));
 }
 
 /// All but the corpus.
-inline std::uint64_t training_bytes(const train_options& options, const vocabulary& vocab,
+inline std::uint64_t training_bytes(const train_options& options, const compiled_model& model,
                                     int threads) {
-  const std::vector<parameter> all = parameters_of(options, vocab);
-  std::uint64_t noise = 0;  // of the largest tensor
-  for (const parameter& spec : all) noise = std::max<std::uint64_t>(noise, spec.rows + spec.cols);
-  const std::uint64_t block =
-      widest_block / 2 * options.optimizer.rank * noise + reading_bytes(options, all);
-  const std::uint64_t fitness = (options.optimizer.fitness == fitness_shaping::rank ? 22 : 10) *
-                                std::uint64_t{options.optimizer.population};
-  const std::uint64_t gradient = 1 << 24;
-  const std::uint64_t summaries = weight_count(all) / 2;
-  const std::uint64_t averaged = options.optimizer.average > 0 ? 3 * summaries : 0;
-  return parameter_bytes(options, all) + estimator_bytes(options, all, threads) + averaged +
-         summaries + state_bytes(options) + fitness + gradient + kept_noise_bytes +
-         static_cast<std::uint64_t>(threads) * block;
+  const optimizer_options& search = options.optimizer;
+  std::uint64_t shared = loaded_bytes(options, model) + state_bytes(options, model) +
+                         kept_noise_bytes + cpu_updater::most_bytes;
+  // Each member has a score and a flag, and is sorted for its rank. Averaged weights are copied.
+  shared += (search.fitness == fitness_shaping::rank ? 30 : 10) * search.population;
+  if (search.average > 0) shared += 2 * weight_count(model.parameters);
+  if (search.estimator != estimator_kind::plain) shared += own_accumulator_bytes;
+  std::uint64_t each = block_bytes(request_for(model, {0, options.tokens}, search.rank));
+  for (const parameter& spec : model.parameters) {
+    const observed_tensor seen{tensor_for(search, spec).source, spec.rows, spec.cols};
+    shared += accumulator_bytes(seen);
+    each += staged_bytes(seen, search.rank, options.tokens);
+  }
+  return shared + static_cast<std::uint64_t>(threads) * each;
 }
 
 inline void require_memory(std::uint64_t needed) {

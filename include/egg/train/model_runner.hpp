@@ -1,208 +1,172 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <utility>
+#include <variant>
 #include <vector>
 
-#include "egg/core/aligned_buffer.hpp"
-#include "egg/core/reading_totals.hpp"
-#include "egg/es/optimizer.hpp"
-#include "egg/io/corpus.hpp"
-#include "egg/models/network.hpp"
-#include "egg/runtime/parallel.hpp"
+#include "egg/core/parallel.hpp"
+#include "egg/models/graph.hpp"
+#include "egg/runtime/batch_store.hpp"
+#include "egg/runtime/program.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
-/// For `members` that each read `tokens`.
-inline block_request request_for(const network& model, const optimizer& weights,
-                                 std::size_t members, std::size_t tokens) {
-  // However few positions a block takes together, a reader keeps a run of its residual stream.
-  std::size_t bytes =
-      model.memory_bytes() + 2 * model.head().position_bytes() + 2 * tokens * sizeof(std::uint32_t);
-  for (const parameter& spec : weights.parameters()) {
-    // A pair has a, b and the int16 b̃; a member its copy of a vector, or the rows that it read.
-    const std::size_t rows =
-        spec.rows > class_slice && spec.rows == round_up(model.head().classes(), feature_unit)
-            ? class_slice
-            : spec.rows;
-    bytes += weights.options().rank * (rows + 3 * spec.cols) / 2;
-    if (spec.kind != parameter_kind::matrix && spec.kind != parameter_kind::vector) {
-      bytes += 2 * tokens * sizeof(std::uint32_t);
+/// Fills in what a request's `members` need to run a model, by counting its buffers and its noise.
+/// `rank` is that of their noise.
+inline block_request request_for(const compiled_model& model, block_request request,
+                                 std::size_t rank = 1) {
+  const plan& steps = model.steps;
+  if (model.window != 0) request.positions = model.window;
+  request.ops = steps.ops;
+  request.run_bytes = steps.bytes(lifetime::run);
+  request.tile_bytes = steps.bytes(lifetime::tile) + steps.bytes(lifetime::attention_tile) +
+                       ceil_div(steps.classes, class_slice) * sizeof(slice_terms);
+  request.member_bytes =
+      steps.bytes(lifetime::fixed) + request.positions * steps.bytes(lifetime::context);
+  // A member has a copy of each vector. For a matrix a pair has a, b and the int16 b̃, and for a
+  // table b and the rows that it read. Of a head, only one slice is held at a time.
+  for (const operation& op : steps.ops) {
+    for_each_operand<vector_part>(op, [&](const vector_part& part) {
+      request.member_bytes += part.first == 0 ? part.size : 0;
+    });
+    if (!request.is_perturbed) continue;
+    if (const auto* linear = std::get_if<linear_op>(&op);
+        linear != nullptr && linear->weights.first == 0) {
+      request.member_bytes += rank * (linear->out.features + 3 * linear->in.features) / 2;
+    } else if (const auto* embed = std::get_if<embed_op>(&op)) {
+      request.member_bytes +=
+          rank * embed->out.features / 2 + 2 * request.positions * sizeof(std::uint32_t);
     }
   }
-  return {members, tokens, bytes, model.head().position_bytes(), model.fused_width()};
+  return request;
 }
 
-/// One thread's block, with room for a model's activations and for the text that it reads.
+/// A model on one thread's block.
 class alignas(cache_line) model_runner {
  public:
-  model_runner(const network& model, const optimizer& weights, std::size_t members,
-               std::size_t tokens)
-      : head_(&model.head()),
-        block_(weights.make_block(request_for(model, weights, members, tokens))),
-        size_(block_->members()),
-        reader_(model.make_reader(*block_)),
-        at_(head_->allocate(*block_)),
-        held_inputs_(block_->allocate_tokens(tokens)),
-        held_targets_(block_->allocate_tokens(tokens)),
-        run_(2 * tokens),
-        fitness_(size_) {}
+  /// The model and the store must outlive it.
+  model_runner(const compiled_model& model, const parameter_store& store,
+               const block_request& request)
+      : has_window_(model.window != 0),
+        block_(store.make_block(request)),
+        program_(model.steps, store, *block_, request.positions) {}
 
   [[nodiscard]] block& members() { return *block_; }
-  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] program& forward() { return program_; }
 
-  [[nodiscard]] seated_members seated(std::size_t first, std::size_t count) {
-    return {block_.get(), first, count, held_inputs_, held_targets_, reader_->states()};
+  [[nodiscard]] batch batch_of(member_range some) {
+    return {block_.get(), some, program_.inputs(), program_.targets(), program_.states()};
   }
 
-  /// Gives the `count` members from `first` the `length` tokens from `position` on.
-  void assign_text(std::size_t first, std::size_t count, const corpus& text, std::uint64_t position,
-                   std::size_t length) {
-    // Only now, since a device that holds the text never needs them.
-    inputs_.resize(held_inputs_.positions * size_);
-    targets_.resize(inputs_.size());
-    const std::span<std::uint32_t> inputs = std::span(run_).first(length);
-    const std::span<std::uint32_t> targets = std::span(run_).last(length);
-    text.read(position, inputs, targets);
-    for (std::size_t t = 0; t < length; ++t) {
-      std::fill_n(&inputs_[t * size_ + first], count, inputs[t]);
-      std::fill_n(&targets_[t * size_ + first], count, targets[t]);
-    }
-    if (const vocabulary& vocab = text.vocab(); !vocab.is_bytes()) {
-      for (const std::uint32_t token : targets) totals_.bytes += count * vocab.text(token).size();
-    } else {
-      totals_.bytes += count * length;
+  /// Makes the members unperturbed, with no losses, at the start of a text.
+  void reset() {
+    block_->begin({}, 0);
+    seen_ = 0;
+    for (const activations& state : program_.states()) {
+      const std::vector<std::int8_t> zeros(block_->members() * state.features);
+      block_->write(state, 0, {zeros.data(), block_->members(), state.features});
     }
   }
 
-  /// Hands the block the text that was assigned.
-  void send_text() {
-    block_->write(held_inputs_, inputs_);
-    block_->write(held_targets_, targets_);
-  }
-
-  /// Every member reads its text's tokens from `first` to before `end`, and adds its loss on the
-  /// next after each.
-  void score_tokens(std::size_t first, std::size_t end) {
-    while (first < end) {
-      const activations run = reader_->read(held_inputs_.part(first, end - first), {});
-      head_->add_losses(*block_, at_, run, held_targets_.part(first, run.positions));
-      first += run.positions;
+  /// The members read on, any number of positions. Both are positions × members. Without `targets`
+  /// there are no losses.
+  void read(std::span<const std::uint32_t> inputs, std::span<const std::uint32_t> targets = {},
+            const value_watcher& watch = {}) {
+    const std::size_t size = block_->members();
+    const std::size_t context = program_.inputs().positions;
+    for (std::size_t done = 0; done < inputs.size();) {
+      if (seen_ == context) make_room();
+      const position_range at{seen_, min(context - seen_, (inputs.size() - done) / size)};
+      const auto next = inputs.subspan(done, at.count * size);
+      if (has_window_) {
+        window_.resize(seen_ * size);
+        window_.insert(window_.end(), next.begin(), next.end());
+      }
+      block_->write(program_.inputs(), at, next);
+      if (targets.empty()) {
+        program_.read(at, watch);
+      } else {
+        block_->write(program_.targets(), at, targets.subspan(done, next.size()));
+        program_.score(at);
+      }
+      seen_ = at.end();
+      done += next.size();
     }
   }
 
-  /// Minus the losses of the first `count` members, which also go toward `take_totals`.
-  std::span<const std::int64_t> fitness(std::size_t count) {
-    const std::span<const std::int64_t> losses = block_->losses();
-    for (std::size_t m = 0; m < count; ++m) {
-      fitness_[m] = -losses[m];
-      totals_.loss += losses[m];
-    }
-    return std::span(fitness_).first(count);
+  /// Every member reads these.
+  void read_same(std::span<const std::uint32_t> tokens, const value_watcher& watch = {}) {
+    if (block_->members() == 1) return read(tokens, {}, watch);
+    for (const std::uint32_t token : tokens) read(std::vector(block_->members(), token), {}, watch);
   }
 
-  void count_loss(std::size_t member) { totals_.loss += block_->losses()[member]; }
-  reading_totals take_totals() { return std::exchange(totals_, {}); }
-
-  /// The first member reads `token`.
-  void read_token(std::uint32_t token, const layer_watcher& watch = {}) {
-    inputs_.assign(size_, token);
-    block_->write(held_inputs_.at(0), inputs_);
-    output_ = reader_->read(held_inputs_.at(0), watch);
-  }
-
-  /// Its logits for the token after that, one for each class.
-  void predict(std::span<std::int16_t> logits) {
-    head_->for_each_slice(
-        *block_, at_, output_, [&](activations slice, const class_range& classes) {
-          std::int16_t padded[class_slice];
-          block_->read(slice,
-                       matrix_view<std::int16_t>(padded, 1, round_up(classes.count, feature_unit)));
-          std::copy_n(padded, classes.count, &logits[classes.first]);
-        });
-  }
-
-  /// `states` has a row for each of the first members, with its layers end to end.
-  void load_states(matrix_view<const std::int8_t> states) {
-    const std::span<const activations> layers = reader_->states();
-    for (std::size_t i = 0; i < layers.size(); ++i) block_->write(layers[i], layer_of(states, i));
-  }
-
-  void store_states(matrix_view<std::int8_t> states) {
-    const std::span<const activations> layers = reader_->states();
-    for (std::size_t i = 0; i < layers.size(); ++i) block_->read(layers[i], layer_of(states, i));
-  }
-
-  void forget() { reader_->forget(); }
+  /// The first members' logits for the next token, a row for each.
+  void predict(matrix_view<std::int16_t> logits) { program_.predict(seen_ - 1, logits); }
 
  private:
-  template <class T>
-  matrix_view<T> layer_of(matrix_view<T> states, std::size_t layer) const {
-    const std::size_t width = states.cols() / reader_->states().size();
-    return states.block(0, layer * width, states.rows(), width);
+  /// A full window starts again with its later half, so that every position sees what it would in
+  /// training, whichever way the model is told positions.
+  void make_room() {
+    seen_ = has_window_ ? seen_ / 2 : 0;
+    window_.erase(window_.begin(),
+                  window_.end() - static_cast<std::ptrdiff_t>(seen_ * block_->members()));
+    if (seen_ == 0) return;
+    block_->write(program_.inputs(), {0, seen_}, window_);
+    program_.read({0, seen_});
   }
 
-  const output_head* head_;
+  bool has_window_;
   std::unique_ptr<block> block_;
-  std::size_t size_;
-  std::unique_ptr<reader> reader_;
-  output_head::workspace at_;
-  activations output_;
-  token_rows held_inputs_;
-  token_rows held_targets_;
-  aligned_buffer<std::uint32_t> inputs_;  // tokens × members
-  aligned_buffer<std::uint32_t> targets_;
-  aligned_buffer<std::uint32_t> run_;
-  aligned_buffer<std::int64_t> fitness_;
-  reading_totals totals_;
+  program program_;
+  std::size_t seen_ = 0;               // the positions of `inputs` that have been read
+  std::vector<std::uint32_t> window_;  // their tokens, for a model that has a window
 };
 
-/// A runner for each of an optimiser's threads, each made when it is first needed.
+/// A runner for each of a store's threads, each made when it is first needed.
 class runner_pool {
  public:
-  runner_pool(const network& model, const optimizer& weights, std::size_t members,
-              std::size_t tokens)
+  runner_pool(const compiled_model& model, const parameter_store& store,
+              const block_request& request)
       : model_(&model),
-        weights_(&weights),
-        members_(members),
-        tokens_(tokens),
-        runners_(static_cast<std::size_t>(weights.threads())) {}
+        store_(&store),
+        request_(request),
+        runners_(static_cast<std::size_t>(store.threads())) {}
 
-  /// Calls `work(runner, first member, count)` until the members are covered, in parallel.
+  /// Calls `work(runner, some of the members)` until all are covered, in parallel.
   template <class Work>
   void cover(member_range all, const Work& work) {
     if (all.count == 0) return;
-    const std::size_t unit = of(0).size();
+    const std::size_t unit = of(0).members().members();
     parallel_for(
-        weights_->threads(), ceil_div(all.count, unit), [&](std::size_t index, std::size_t thread) {
-          work(of(thread), all.first + index * unit, std::min(unit, all.count - index * unit));
+        store_->threads(), ceil_div(all.count, unit), [&](std::size_t index, std::size_t thread) {
+          work(of(thread),
+               member_range{all.first + index * unit, min(unit, all.count - index * unit)});
         });
   }
 
-  /// Over all runners, since the last call.
-  reading_totals take_totals() {
-    reading_totals all;
-    for (const auto& runner : runners_) {
-      if (runner) all += runner->take_totals();
+  /// A GPU's block is as large as was asked for, so it is made again for another count of members.
+  void resize(std::size_t members) {
+    const block_traits blocks = store_->blocks();
+    if (blocks.fits_request &&
+        round_up(members, blocks.unit) != round_up(request_.members, blocks.unit)) {
+      for (auto& runner : runners_) runner.reset();
     }
-    return all;
+    request_.members = members;
   }
 
  private:
   model_runner& of(std::size_t thread) {
     if (!runners_[thread])
-      runners_[thread] = std::make_unique<model_runner>(*model_, *weights_, members_, tokens_);
+      runners_[thread] = std::make_unique<model_runner>(*model_, *store_, request_);
     return *runners_[thread];
   }
 
-  const network* model_;
-  const optimizer* weights_;
-  std::size_t members_;
-  std::size_t tokens_;
+  const compiled_model* model_;
+  const parameter_store* store_;
+  block_request request_;
   std::vector<std::unique_ptr<model_runner>> runners_;
 };
 

@@ -11,7 +11,7 @@
 #include "egg/core/error.hpp"
 #include "egg/es/options.hpp"
 #include "egg/io/printable.hpp"
-#include "egg/models/options.hpp"
+#include "egg/models/registry.hpp"
 
 namespace egg {
 
@@ -141,12 +141,14 @@ void for_each_option(Visit visit, Options&... all) {
   visit("activation", "The MLP's non-linearity", all.model.mlp_activation...);
   visit("head-bias", "Give the head a bias, started at token frequencies", all.model.head_bias...);
   visit("int8-logits", "Clip logits to int8", all.model.int8_logits...);
-  visit("head-deviation", "Deviation of the head's first weights", all.model.head_deviation...);
+  visit("head-deviation", "Standard deviation of the head's initial weights",
+        all.model.head_deviation...);
   visit("embedding-scale", "Multiplies sigma and lr for the embedding",
         all.model.embedding_scale...);
   visit("vector-scale", "Multiplies sigma and lr for gains and biases", all.model.vector_scale...);
-  for_each_gru_option(visit, all.model...);
-  for_each_transformer_option(visit, all.model...);
+  builtin_models::for_each([&]<class Model>(std::type_identity<Model> /*model*/) {
+    Model::for_each_option(visit, all.model...);
+  });
   visit("tokens", "Tokens that each member reads in a step; a transformer's window", all.tokens...);
   visit("group", "Members that share one stream of text, an even number", all.group...);
   visit("shared-state", "GRU: start each step with a pair's mean state in both members",

@@ -53,7 +53,8 @@ inline std::vector<train_options> parity_cases() {
                         .rescale_residual = true,
                         .transform = {transform_kind::ntt65537, 2}};
 
-  // An embedding that is credited for its rows, beside matrices that vote on their whole noise.
+  // An embedding whose gradient comes from the rows that were read, beside matrices whose gradient
+  // comes from their whole noise.
   cases.push_back(cases[0]);
   cases.back().model.width = 16;
   cases.back().model.layers = 1;
@@ -70,6 +71,7 @@ inline std::string check_parity(const backend& tested, const parity_observer& ob
   for (std::uint64_t i = 0; i < 4096; ++i) bytes += static_cast<char>(mix(1, i) % 64 * 4);
   const corpus text = corpus::from_bytes(bytes);
 
+  self_test_device(backend_access::open(tested), observer);
   digest all;
   for (const train_options& options : parity_cases()) {
     trainer run(options, text, backend_access::shadowed(tested, observer));

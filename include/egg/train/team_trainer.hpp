@@ -18,7 +18,7 @@ namespace experimental {
 /// A rank's part in the last step.
 struct rank_part {
   std::size_t members = 0;
-  std::uint64_t bytes_sent = 0;  ///< for fitness and votes
+  std::uint64_t bytes_sent = 0;  ///< for fitness and gradients
   exchange_kind exchange = exchange_kind::fitness;
 };
 
@@ -28,32 +28,37 @@ struct rank_part {
 /// same calls, and gets the same answers.
 class team_trainer {
  public:
-  EGG_PER_TARGET team_trainer(const train_options& options, corpus text, team ranks,
+  EGG_PER_TARGET team_trainer(const train_options& options, const corpus& text, team ranks,
                               const backend& where = native_backend(),
                               const team_driver_options& sharing = {})
-      : team_trainer(std::move(ranks), options, std::move(text), where) {
-    start(sharing, [size = detail::state_size(options)](detail::member_range members) {
-      return trainer::state_buffer(members.count * size);
+      : team_trainer(std::move(ranks), options, text, where) {
+    start(sharing, [size = state_size()](detail::member_range members) {
+      return detail::state_buffer(members.count * size);
     });
   }
 
   /// Every rank reads the file, which any number of ranks may have written.
-  EGG_PER_TARGET static team_trainer load(const std::filesystem::path& path, corpus text,
+  EGG_PER_TARGET static team_trainer load(const std::filesystem::path& path, const corpus& text,
                                           team ranks, const backend& where = native_backend(),
                                           const team_driver_options& sharing = {}) {
     const auto file = std::make_shared<const detail::checkpoint>(path);
-    team_trainer resumed(std::move(ranks), file->options(), std::move(text), where);
+    team_trainer resumed(std::move(ranks), file->options(), text, where);
     resumed.run_->restore_weights(*file, path);
     resumed.start(
         sharing,
-        [file](detail::member_range members) { return trainer::stored_states(*file, members); },
+        [file, size = resumed.state_size()](detail::member_range members) {
+          return file->states_of(members, size);
+        },
         file->checksum());
     if (!resumed.driver_) resumed.run_->restore_states(*file);
     return resumed;
   }
 
   EGG_PER_TARGET step_statistics step() {
-    return driver_ ? run_->statistics_of(driver_->step(work())) : run_->step();
+    detail::reducer alone(model().options().optimizer.population);
+    if (!driver_) return run_->step(alone);
+    driver_->step(work());
+    return last_step_;
   }
 
   /// Each rank scores a part of the text, which must be the same on all. `progress` hears of this
@@ -61,7 +66,7 @@ class team_trainer {
   [[nodiscard]] EGG_PER_TARGET evaluation evaluate(const corpus& text,
                                                    std::uint64_t max_tokens = whole_text,
                                                    const progress_callback& progress = {}) {
-    if (!driver_) return run_->evaluate(text, max_tokens, progress);
+    if (!driver_) return model().evaluate(text, max_tokens, progress);
     const detail::evaluation_chunks sample(text.size(), max_tokens);
     detail::session& session = detail::team_access::of(ranks_);
     detail::reading_totals all;
@@ -71,7 +76,7 @@ class team_trainer {
                        {"a token limit of", std::to_string(max_tokens)}},
                       "evaluate the same on every rank");
       const detail::reading_totals own =
-          model().score(text, sample, driver_->part_of(sample.count()), progress);
+          run_->state().score(text, sample, driver_->part_of(sample.count()), progress);
       all = {};
       for (const detail::reading_totals& each : detail::gather_values(session.ranks, own))
         all += each;
@@ -82,7 +87,7 @@ class team_trainer {
   /// The rank that leads writes it, and needs the memory for all members' states to do so.
   EGG_PER_TARGET void save(const std::filesystem::path& path) {
     with_checkpoint([&](const detail::checkpoint_writer& write) {
-      detail::atomic_file file(path, run_->source_access_);
+      detail::atomic_file file(path, run_->source_access());
       write(file);
       file.commit([&] { detail::team_access::of(ranks_).ranks.require_present(); });
     });
@@ -93,7 +98,7 @@ class team_trainer {
   EGG_PER_TARGET void with_checkpoint(
       const std::function<void(const detail::checkpoint_writer&)>& use) {
     if (!driver_) {
-      use([&](detail::atomic_file& file) { run_->write_to(file); });
+      use([&](detail::atomic_file& file) { run_->write_to(file, run_->states()); });
       return;
     }
     driver_->with_all_states(work(), [&](std::span<const std::int8_t> states) {
@@ -102,23 +107,25 @@ class team_trainer {
   }
 
   [[nodiscard]] EGG_PER_TARGET const language_model& model() const { return run_->model(); }
-  [[nodiscard]] EGG_PER_TARGET std::uint64_t steps() const { return run_->steps(); }
-  [[nodiscard]] EGG_PER_TARGET std::string weights_hash() const { return run_->weights_hash(); }
+  [[nodiscard]] EGG_PER_TARGET std::uint64_t steps() const { return model().optimizer().steps(); }
+  [[nodiscard]] EGG_PER_TARGET std::string weights_hash() const {
+    return model().optimizer().weights_hash();
+  }
 
   [[nodiscard]] EGG_PER_TARGET experimental::rank_part own_part() const {
-    if (!driver_) return {run_->share_.count};
-    return {driver_->share().count, driver_->step_bytes(), driver_->exchange()};
+    if (!driver_) return {model().options().optimizer.population};
+    return {driver_->shard().count, driver_->step_bytes(), driver_->exchange()};
   }
 
   EGG_MOVABLE(team_trainer);
 
  private:
-  EGG_PER_TARGET team_trainer(team ranks, const train_options& options, corpus text,
+  EGG_PER_TARGET team_trainer(team ranks, const train_options& options, const corpus& text,
                               const backend& where)
       : ranks_(std::move(ranks)),
-        run_(std::make_unique<trainer>(
-            trainer(options, std::move(text), where,
-                    detail::round_up(options.optimizer.population / ranks_.size(), 2)))) {}
+        run_(std::make_unique<detail::training_run>(
+            options, text, where,
+            detail::round_up(options.optimizer.population / ranks_.size(), 2))) {}
 
   /// A rank that started alone just trains.
   EGG_PER_TARGET void start(const team_driver_options& sharing, detail::first_states origin,
@@ -128,26 +135,26 @@ class team_trainer {
     detail::fingerprint_fields own = {
         {"numerics version", std::to_string(detail::numerics_version)}};
     detail::for_each_option(detail::listing_in(own), model().options());
-    own.emplace_back("corpus fingerprint", run_->fingerprint_);
+    own.emplace_back("corpus fingerprint", run_->fingerprint());
     own.emplace_back("checkpoint", checkpoint);
     session.require_same(own, "give every rank the same options and files");
-    driver_ =
-        std::make_unique<detail::driver>(*run_->model_.optimizer_, ranks_, sharing,
-                                         detail::state_size(model().options()), std::move(origin));
+    driver_ = std::make_unique<detail::driver>(run_->state().search, ranks_, sharing, state_size(),
+                                               std::move(origin));
   }
 
-  [[nodiscard]] EGG_PER_TARGET detail::workload work() const {
-    trainer* run = run_.get();
-    return {[run](detail::member_range some) {
-              run->read_text(some);
-              return run->finish_share();
-            },
-            [run]() -> auto& { return run->host_states(); },
-            [run](detail::member_range share) { run->hold(share); }};
+  [[nodiscard]] EGG_PER_TARGET std::size_t state_size() const {
+    return run_->state().model.state_size();
+  }
+
+  [[nodiscard]] EGG_PER_TARGET detail::shared_run work() {
+    return {[this](detail::reducer& ranks) { last_step_ = run_->step(ranks); },
+            [this]() -> auto& { return run_->states(); },
+            [this](detail::member_range shard) { run_->set_shard(shard); }};
   }
 
   team ranks_;
-  std::unique_ptr<trainer> run_;
+  std::unique_ptr<detail::training_run> run_;
+  step_statistics last_step_;
   std::unique_ptr<detail::driver> driver_;
 };
 

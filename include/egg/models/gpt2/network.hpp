@@ -71,7 +71,7 @@ class gpt2_network {
  private:
   static constexpr std::size_t probe_rows = 32;
 
-  /// int8 weights are balanced against their inputs. So a probe passes through the model, and each
+  /// int8 weights are smoothed against their inputs. So a probe passes through the model, and each
   /// layer is packed as it gets there. Its tokens are spread over the whole context.
   void pack(std::span<const std::uint32_t> probe) {
     const std::size_t rows =
@@ -111,7 +111,7 @@ class gpt2_network {
       normalize(layer.mlp_norm, rows, layer.mlp_in);
       engine_.multiply(operand_, rows, packed(layer.mlp_in, operand_, rows),
                        hidden_.from(rows.first), false, [&](std::size_t col) {
-                         engine_.floats().gelu(hidden_.from(rows.first, col), rows.count);
+                         engine_.kernel<float_gelu_op>()(hidden_.from(rows.first, col), rows.count);
                          engine_.prepare(hidden_, rows, layer.mlp_out, col, scaled_block_size);
                        });
       engine_.multiply(hidden_, rows, packed(layer.mlp_out, hidden_, rows),
@@ -157,8 +157,9 @@ class gpt2_network {
             prefetch(each->data(), at, 1);
         }
       }
-      engine_.floats().layernorm(residual_.from(row).data, config().width, norm.gain.data(),
-                                 norm.bias.data(), config().epsilon, operand_.from(row).data);
+      engine_.kernel<float_layernorm_op>()(residual_.from(row).data, config().width,
+                                           norm.gain.data(), norm.bias.data(), config().epsilon,
+                                           operand_.from(row).data);
       engine_.prepare(operand_, {row, 1}, next);
     });
   }
@@ -170,28 +171,29 @@ class gpt2_network {
     float scale = config().scales_by_head_size ? 1 / std::sqrt(static_cast<float>(size)) : 1;
     if (config().scales_by_layer) scale /= static_cast<float>(layer + 1);
 
-    const auto remember_head = [&](std::size_t head, std::size_t /*worker*/) {
+    const auto append_head = [&](std::size_t head, std::size_t /*worker*/) {
       for (std::size_t row = 0; row < count; ++row) {
         const float* key = projected_.from(row, width + head * size).data;
-        engine_.floats().remember(cache_of(layer, head), position + row, key, key + width);
+        engine_.kernel<append_kv_op>()(cache_of(layer, head), position + row, key, key + width);
       }
     };
     const std::size_t chunks = ceil_div(rows.count, query_chunk);
-    if (chunks != 1) parallel_for(engine_.threads(), config().heads, remember_head);
-    parallel_for(
-        engine_.threads(), config().heads * chunks, [&](std::size_t index, std::size_t worker) {
-          const std::size_t head = index / chunks;
-          const std::size_t first = rows.first + index % chunks * query_chunk;
-          if (chunks == 1) remember_head(head, worker);
-          scratch_[worker].resize(query_chunk * attention_scratch_stride(cache_shape()));
-          engine_.floats().attend({cache_of(layer, head),
-                                   {projected_.from(first, head * size).data, projected_.stride},
-                                   position + first,
-                                   std::min(query_chunk, rows.first + rows.count - first),
-                                   scale,
-                                   operand_.from(first, head * size),
-                                   scratch_[worker].data()});
-        });
+    if (chunks != 1) parallel_for(engine_.threads(), config().heads, append_head);
+    parallel_for(engine_.threads(), config().heads * chunks,
+                 [&](std::size_t index, std::size_t worker) {
+                   const std::size_t head = index / chunks;
+                   const std::size_t first = rows.first + index % chunks * query_chunk;
+                   if (chunks == 1) append_head(head, worker);
+                   scratch_[worker].resize(query_chunk * attention_scratch_stride(cache_shape()));
+                   engine_.kernel<float_attention_op>()(
+                       {cache_of(layer, head),
+                        {projected_.from(first, head * size).data, projected_.stride},
+                        position + first,
+                        std::min(query_chunk, rows.first + rows.count - first),
+                        scale,
+                        operand_.from(first, head * size),
+                        scratch_[worker].data()});
+                 });
   }
 
   matmul_engine engine_;

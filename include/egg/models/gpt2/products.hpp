@@ -10,11 +10,10 @@
 #include "egg/arch/floats.hpp"
 #include "egg/arch/lanes.hpp"
 #include "egg/core/aligned_buffer.hpp"
-#include "egg/core/float_kernels.hpp"
-#include "egg/core/row_kernels.hpp"
+#include "egg/core/parallel.hpp"
 #include "egg/io/float_tensor.hpp"
 #include "egg/models/gpt2/smoothing.hpp"
-#include "egg/runtime/parallel.hpp"
+#include "egg/ops/kernel_table.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -59,10 +58,13 @@ struct gpt2_linear {
 
 class matmul_engine {
  public:
-  matmul_engine(const row_kernels& rows, const float_kernels& floats, bool is_int8, int threads)
-      : rows_(&rows), floats_(&floats), is_int8_(is_int8), threads_(threads) {}
+  matmul_engine(const kernel_table& kernels, bool is_int8, int threads)
+      : kernels_(&kernels), is_int8_(is_int8), threads_(threads) {}
 
-  [[nodiscard]] const float_kernels& floats() const { return *floats_; }
+  template <class Op>
+  [[nodiscard]] auto kernel() const {
+    return kernels_->on_rows<Op>();
+  }
   [[nodiscard]] bool is_int8() const { return is_int8_; }
   [[nodiscard]] int threads() const { return threads_; }
 
@@ -102,8 +104,8 @@ class matmul_engine {
       for (std::size_t k = 0; k < count; ++k) values[k] *= factors[k];
     }
     const std::size_t blocks = blocks_in(x.cols);
-    rows_->quantize({x.from(rows.first, col).data, rows.count, count, x.stride},
-                    {&x.blocks[rows.first * blocks + col / scaled_block_size], blocks});
+    kernel<quantize_op>()({x.from(rows.first, col).data, rows.count, count, x.stride},
+                          {&x.blocks[rows.first * blocks + col / scaled_block_size], blocks});
   }
 
   /// y = x wᵀ + bias, or with `adds` that plus y. A thread takes all rows through a band, and then
@@ -125,23 +127,24 @@ class matmul_engine {
         prefetch(layer.bias.data(), col * sizeof(float), 3 * scaled_block_size * sizeof(float));
       if (is_int8_) {
         if (layer.outliers > 0) {
-          floats_->product({{&x.outliers[rows.first * most_outliers], most_outliers},
-                            packed,
-                            layer.outliers,
-                            layer.outliers,
-                            result});
+          kernel<float_gemm_op>()({{&x.outliers[rows.first * most_outliers], most_outliers},
+                                   packed,
+                                   layer.outliers,
+                                   layer.outliers,
+                                   result});
           result.bias = nullptr;
           result.adds = true;
         }
-        rows_->scaled_gemm({&x.blocks[rows.first * blocks],
-                            reinterpret_cast<const std::int8_t*>(packed + outlier_bytes(layer)),
-                            layer.inputs, result});
+        kernel<scaled_gemm_op>()(
+            {&x.blocks[rows.first * blocks],
+             reinterpret_cast<const std::int8_t*>(packed + outlier_bytes(layer)), layer.inputs,
+             result});
       } else {
-        floats_->product({{&x.values[rows.first * x.stride], x.stride},
-                          packed,
-                          layer.inputs,
-                          blocks * scaled_block_size,
-                          result});
+        kernel<float_gemm_op>()({{&x.values[rows.first * x.stride], x.stride},
+                                 packed,
+                                 layer.inputs,
+                                 blocks * scaled_block_size,
+                                 result});
       }
       finish(col);
     });
@@ -178,8 +181,8 @@ class matmul_engine {
       return;
     }
     for (std::size_t k = 0; k < scaled_block_size; ++k) {
-      floats_->pack(square, k, reinterpret_cast<float*>(out), square.block * scaled_block_size + k,
-                    blocks * scaled_block_size);
+      kernel<pack_floats_op>()(square, k, reinterpret_cast<float*>(out),
+                               square.block * scaled_block_size + k, blocks * scaled_block_size);
     }
   }
 
@@ -189,13 +192,13 @@ class matmul_engine {
       const std::size_t k = layer.smoothing.outliers[i] - first;
       if (k >= scaled_block_size) continue;
       for (auto& row : square.values) row[k] = to_twelve_bits(row[k]);
-      floats_->pack(square, k, reinterpret_cast<float*>(band), i, layer.outliers);
+      kernel<pack_floats_op>()(square, k, reinterpret_cast<float*>(band), i, layer.outliers);
     }
     const float* const factors = &layer.smoothing.weight_factors[first];
     for (auto& row : square.values) {
       for (std::size_t k = 0; k < scaled_block_size; ++k) row[k] *= factors[k];
     }
-    rows_->pack_scaled(square, reinterpret_cast<std::int8_t*>(band + outlier_bytes(layer)));
+    kernel<pack_scaled_op>()(square, reinterpret_cast<std::int8_t*>(band + outlier_bytes(layer)));
   }
 
   static void read_square(const gpt2_linear& layer, std::size_t band, weight_square& square) {
@@ -203,11 +206,11 @@ class matmul_engine {
       layer.stored.read_square(layer.inputs, band, square.block, square.values);
       return;
     }
-    float rotated[scaled_block_size][scaled_block_size];
-    layer.stored.read_square(layer.outputs, square.block, band, rotated);
+    float transposed[scaled_block_size][scaled_block_size];
+    layer.stored.read_square(layer.outputs, square.block, band, transposed);
     for (std::size_t n = 0; n < scaled_block_size; n += 4) {
       for (std::size_t k = 0; k < scaled_block_size; k += 4)
-        transpose_four({&rotated[k][n], scaled_block_size},
+        transpose_four({&transposed[k][n], scaled_block_size},
                        {&square.values[n][k], scaled_block_size});
     }
   }
@@ -227,8 +230,7 @@ class matmul_engine {
     for (std::size_t i = 0; i < 4; ++i) store_vector(to.row(i), rows[i]);
   }
 
-  const row_kernels* rows_;
-  const float_kernels* floats_;
+  const kernel_table* kernels_;
   bool is_int8_;
   int threads_;
 };

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+
+#ifdef _OPENMP
+#include "egg/core/fork_safety.hpp"
+#include "egg/core/openmp.hpp"
+#endif
+
+namespace egg::detail::inline EGG_TARGET {
+
+inline constexpr int max_threads = 1024;
+
+#ifdef _OPENMP
+inline constexpr bool has_threads = true;
+#else
+inline constexpr bool has_threads = false;
+#endif
+
+/// Calls `run(worker)`, which may not throw, for each worker below `threads`.
+template <class Run>
+void on_each_worker(int threads, const Run& run) {
+#ifdef _OPENMP
+  if (threads > 1) {
+    run_fork_safely([&] {
+      if (openmp::binds_to_one_place()) {  // NOLINT(bugprone-branch-clone): the clauses differ
+                                           // They would take turns on one core.
+#pragma omp parallel for num_threads(threads) schedule(static, 1) proc_bind(spread)
+        for (int worker = 0; worker < threads; ++worker) run(worker);
+      } else {
+#pragma omp parallel for num_threads(threads) schedule(static, 1)
+        for (int worker = 0; worker < threads; ++worker) run(worker);
+      }
+    });
+    return;
+  }
+#endif
+  for (int worker = 0; worker < threads; ++worker) run(worker);
+}
+
+/// Calls `work(index, worker)` for each index below `count`. No two calls with the same `worker`,
+/// which is below `threads`, overlap. Workers take shrinking batches of what is left, so a slow
+/// core does less and neighbouring indices mostly stay on one core. The first exception is
+/// rethrown.
+template <class Work>
+void parallel_for(int threads, std::size_t count, const Work& work,
+                  std::size_t largest_batch = SIZE_MAX) {
+  const auto workers = static_cast<std::size_t>(threads);
+  std::atomic<std::size_t> next = 0;
+  std::atomic<bool> failed = false;
+  std::exception_ptr failure;
+  on_each_worker(count > 1 ? threads : 1, [&](int number) {
+    const auto worker = static_cast<std::size_t>(number);
+    try {
+      for (std::size_t first = next; first < count && !failed; first = next) {
+        const std::size_t end =
+            first + std::clamp<std::size_t>((count - first) / (4 * workers), 1, largest_batch);
+        if (!next.compare_exchange_weak(first, end)) continue;
+        for (std::size_t index = first; index < end; ++index) work(index, worker);
+      }
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+    }
+  });
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace egg::detail::inline EGG_TARGET

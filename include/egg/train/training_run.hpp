@@ -1,0 +1,154 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "egg/io/atomic_file.hpp"
+#include "egg/io/file_access.hpp"
+#include "egg/train/baselines.hpp"
+#include "egg/train/host_batch_store.hpp"
+#include "egg/train/language_model.hpp"
+#include "egg/train/text_length.hpp"
+
+namespace egg {
+
+struct step_statistics {
+  /// The mean over the perturbed members, on the text that they read. NaN if the training text has
+  /// a token whose length is unknown.
+  double bits_per_byte = 0;
+  double bits_per_token = 0;
+};
+
+namespace detail::inline EGG_TARGET {
+
+/// One process's part of a training run, which `trainer` and `team_trainer` both drive.
+class training_run {
+ public:
+  /// Its shard is at first that many members from member 0.
+  training_run(const train_options& options, const corpus& text, const backend& where,
+               std::size_t members)
+      : training_run(new_model(options, text, where), text, members) {}
+
+  /// The step of a CPU, of a GPU and of a team of ranks. A member's fitness is minus its loss.
+  step_statistics step(reducer& ranks) {
+    const train_options& options = state_->options;
+    const std::vector<noise_spec> noise = search_->noise();
+    // A checkpoint could hold any number as the scale.
+    store_->begin_step({options.optimizer.seed, options.tokens, search_->steps, text_.size()},
+                       std::clamp<int128>(search_->scale, 0, int128{1} << 96));
+    ranks.for_each_part([&](member_range part) {
+      runners_.cover(part, [&](model_runner& runner, member_range some) {
+        const batch members = runner.batch_of(some);
+        runner.members().begin(noise, some.first / 2);
+        store_->load(members);
+        runner.forward().score({0, options.tokens});
+        store_->save(members);
+        store_->accumulate(members);
+      });
+    });
+    search_->apply(store_->shape(ranks), ranks);
+
+    const step_totals totals = store_->totals();
+    search_->keep_scale(mean_in_q32(totals.differences, ranks.population() / 2));
+    const reading_totals read{totals.loss, totals.bytes};
+    return {has_known_length_ ? read.bits_per(max<std::uint64_t>(read.bytes, 1)) : unknown_score,
+            read.bits_per(ranks.population() * options.tokens)};
+  }
+
+  [[nodiscard]] const language_model& model() const { return model_; }
+  [[nodiscard]] model_state& state() const { return *state_; }
+  [[nodiscard]] const std::string& fingerprint() const { return fingerprint_; }
+
+  /// As in `batch_store`.
+  state_buffer& states() { return store_->states(); }
+  void set_shard(member_range shard) {
+    runners_.resize(shard.count);
+    store_->set_shard(shard);
+  }
+
+  void restore_weights(const checkpoint& file, const std::filesystem::path& path) {
+    if (fingerprint_ != file.corpus_fingerprint()) throw_other_corpus(path);
+    file.restore(state_->search);
+    source_access_ = file_access::of(path);
+  }
+
+  /// For a process that has all members.
+  void restore_states(const checkpoint& file) {
+    const member_range all{0, state_->options.optimizer.population};
+    state_buffer& kept = states();
+    kept = state_buffer();  // so that the stored ones do not come on top of these
+    kept = file.states_of(all, state_->model.state_size());
+    set_shard(all);
+  }
+
+  /// A resumed run's file is as private as the one that it came from.
+  [[nodiscard]] const std::optional<file_access>& source_access() const { return source_access_; }
+
+  void write_to(atomic_file& file, std::span<const std::int8_t> all_states) const {
+    write_checkpoint(file, state_->options, state_->search, all_states, fingerprint_,
+                     text_.vocab());
+  }
+
+ private:
+  training_run(std::unique_ptr<model_state> made, const corpus& text, std::size_t members)
+      : text_(text),
+        state_(made.get()),
+        model_(std::move(made)),
+        search_(&optimizer_access::of(state_->search)),
+        fingerprint_(text.fingerprint()),
+        has_known_length_(has_known_length(text)),
+        store_(new_store(members)),
+        runners_(
+            state_->model, *search_->store,
+            request_for(state_->model, {members, state_->options.tokens}, search_->options.rank)) {}
+
+  static std::unique_ptr<model_state> new_model(const train_options& options, const corpus& text,
+                                                const backend& where) {
+    require_valid(options);
+    require(text.size() > 0, "trainer: the corpus is empty");
+    require_memory(training_bytes(options, model_for(options, text.vocab()), where.threads()));
+    const auto bias = options.model.head_bias ? frequency_bias(text) : std::vector<std::int8_t>{};
+    return std::make_unique<model_state>(options, text.vocab(),
+                                         model_for(options, text.vocab(), bias), where);
+  }
+
+  [[nodiscard]] std::unique_ptr<batch_store> new_store(std::size_t members) const {
+    const train_options& options = state_->options;
+    const vocabulary& vocab = text_.vocab();
+    batch_plan wanted{
+        .members = members,
+        .group = options.group,
+        .state_size = state_->model.state_size(),
+        .shares_states = options.shared_state,
+        .shaping = loss_shaping_of(options.optimizer),
+        .text_size = text_.size(),
+        .token_lengths = std::vector<std::uint32_t>(vocab.is_bytes() ? 0 : vocab.size()),
+        .read = std::bind_front(&corpus::read, text_)};
+    for (std::uint32_t id = 0; id < wanted.token_lengths.size(); ++id) {
+      wanted.token_lengths[id] = static_cast<std::uint32_t>(vocab.text(id).size());
+    }
+    if (auto on_device = search_->store->make_batch_store(wanted)) return on_device;
+    return std::make_unique<host_batch_store>(std::move(wanted), options.optimizer.population);
+  }
+
+  corpus text_;
+  model_state* state_;  // which `model_` owns
+  language_model model_;
+  optimizer_state* search_;
+  std::string fingerprint_;
+  bool has_known_length_;
+  std::optional<file_access> source_access_;
+  std::unique_ptr<batch_store> store_;
+  runner_pool runners_;
+};
+
+}  // namespace detail::inline EGG_TARGET
+}  // namespace egg
