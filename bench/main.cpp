@@ -151,7 +151,7 @@ std::map<std::string, std::set<std::string>> caps() {
 void choose_variants(settings& chosen, const std::string& widest) {
   std::set<std::string> left_out;
   if (!widest.empty()) {
-    detail::find_variant(widest);
+    detail::find_kernels(widest);
     left_out = caps().at(widest);
     limit_peers(widest);
   }
@@ -159,7 +159,7 @@ void choose_variants(settings& chosen, const std::string& widest) {
   const std::vector<std::string> names = usable_backends();
   if (chosen.quick && names.size() > 1) left_out.insert("reference");
   for (const std::string& name : names) {
-    if (!left_out.contains(name)) chosen.variants.push_back(&detail::find_variant(name));
+    if (!left_out.contains(name)) chosen.variants.push_back(&detail::find_kernels(name));
   }
 }
 
@@ -222,6 +222,7 @@ int run(int argc, char** argv) {
   add_kernel_groups(chosen, groups);
   add_scaled_groups(chosen, groups);
   add_attention_groups(chosen, groups);
+  add_operation_groups(chosen, groups);
   add_step_groups(chosen, groups);
   add_gpu_groups(chosen, groups);
   case_timer timer;
