@@ -181,7 +181,7 @@ work member_noise(operands& in, const backend& where) {
   };
 }
 
-/// Remaking the noise, the vote product and the update, for one square matrix.
+/// Remaking the noise, the gradient and the update, for one square matrix.
 template <update_rule Rule>
 work gradient_and_update(operands& in, const backend& where) {
   return [&in, fitness = random_matrix<std::int64_t>(1, in.size.m, 7, 16),

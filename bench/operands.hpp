@@ -34,7 +34,7 @@ struct matrix {
   detail::aligned_buffer<T> values;
 };
 
-/// The deviations of activations and weights. Zero stands for uniform over all of int8.
+/// The standard deviations of activations and weights. Zero stands for uniform over all of int8.
 struct input_kind {
   const char* name;
   int x_deviation;

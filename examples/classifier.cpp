@@ -1,5 +1,5 @@
 // Trains a classifier directly on accuracy, which has no gradient. All members share each matrix
-// product, and the projected estimator credits only the inputs that they saw.
+// product, and the projected estimator uses only the noise along the inputs that they saw.
 
 #include <algorithm>
 #include <array>

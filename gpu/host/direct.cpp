@@ -237,11 +237,11 @@ void gpu_stream::rope(output x, matrix_view<const std::int16_t> angles) const {
   require_head_size(angles.cols());
   require(x.cols() % angles.cols() == 0, "rope: the head size must divide the width");
   require(angles.rows() == x.rows() && angles.stride() == angles.cols(),
-          "rope: give one row of turns for each row of x, end to end");
+          "rope: give one row of angles for each row of x, end to end");
   const row_shape shape = shape_of(x.rows(), 1, x.cols());
   start(*stream_,
         launch_of(rope_task{shape, aligned_rows("rope: x", x),
-                            aligned_rows("rope: turns", angles, head_unit).data, angles.cols()},
+                            aligned_rows("rope: angles", angles, head_unit).data, angles.cols()},
                   unit_threads(shape)));
 }
 

@@ -70,7 +70,7 @@ class gpu_stream {
   void layernorm(input x, input gain, input bias, output out) const;
   void rescale(matrix_view<const std::int16_t> x, output out, int peak = 127) const;
 
-  /// `turns` is a copy of rows of a `rope_table`, one for each row of x.
+  /// `angles` is a copy of rows of a `rope_table`, one for each row of x.
   void rope(output x, matrix_view<const std::int16_t> angles) const;
 
   /// `workspace` has `attention_bytes(k, options)` or more. `out` may not be q.

@@ -25,11 +25,12 @@ inline constexpr std::int32_t loss_units_per_bit = 65'536;
 /// `gelu` gives x · P(N < x) for a standard normal N, in Q4, to the nearest.
 enum class activation : std::uint8_t { clip, relu, gelu };
 
-/// How votes move weights. All but `threshold` keep hidden fractional bits.
+/// How the gradient estimate moves weights. All but `threshold` keep master weights, which have 16
+/// fractional bits.
 enum class update_rule : std::uint8_t {
-  threshold,  ///< a weight moves one unit where its vote is among the strongest `alpha`
-  sgd,        ///< every weight moves by `lr` times its vote
-  momentum,   ///< the same with a running mean of the votes
+  threshold,  ///< a weight moves one unit where its gradient is among the strongest `alpha`
+  sgd,        ///< every weight moves by `lr` times its gradient
+  momentum,   ///< the same with a running mean of the gradient
   adamw       ///< and that over the root of their running mean square
 };
 

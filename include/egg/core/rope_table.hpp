@@ -63,35 +63,33 @@ class rope_table {
                     "rope_table: at most 1048576 positions are allowed");
     detail::require(base >= 2 && base <= detail::max_rope_base,
                     "rope_table: the base must be 2 to 16777216");
-    rope_table_.resize(positions * head_size);
+    angles_.resize(positions * head_size);
     const std::uint64_t ratio = detail::rope_ratio(base, head_size / 2);
     std::uint64_t frequency = 2'935'890'503'282'001'226;  // one radian, in 2⁻⁶⁴ turns
     for (std::size_t i = 0; i < head_size; i += 2) {
       for (std::size_t position = 0; position < positions; ++position) {
         const auto angle = static_cast<std::uint32_t>((position * frequency) >> 32);
-        rope_table_[position * head_size + i] = detail::sine_q14(angle + (1U << 30));
-        rope_table_[position * head_size + i + 1] = detail::sine_q14(angle);
+        angles_[position * head_size + i] = detail::sine_q14(angle + (1U << 30));
+        angles_[position * head_size + i + 1] = detail::sine_q14(angle);
       }
       frequency = static_cast<std::uint64_t>((detail::int128{frequency} * ratio) >> 62);
     }
   }
 
   [[nodiscard]] EGG_PER_TARGET std::size_t head_size() const { return head_size_; }
-  [[nodiscard]] EGG_PER_TARGET std::size_t positions() const {
-    return rope_table_.size() / head_size_;
-  }
+  [[nodiscard]] EGG_PER_TARGET std::size_t positions() const { return angles_.size() / head_size_; }
 
   /// A cosine and a sine, in Q14, for each pair of a head's features.
   [[nodiscard]] EGG_PER_TARGET std::span<const std::int16_t> at(std::size_t position) const {
     detail::require(position < positions(), "rope_table: the position is past the table's end");
-    return std::span(rope_table_).subspan(position * head_size_, head_size_);
+    return std::span(angles_).subspan(position * head_size_, head_size_);
   }
 
   EGG_COPYABLE(rope_table);
 
  private:
   std::size_t head_size_;
-  detail::aligned_buffer<std::int16_t> rope_table_;
+  detail::aligned_buffer<std::int16_t> angles_;
 };
 
 }  // namespace egg

@@ -31,7 +31,7 @@ struct block_weights {
   const std::int8_t* noise;  ///< null where the block runs unperturbed
 };
 
-/// See `matmul_options` for the formula.
+/// See ops/linear.hpp for the formula.
 struct matmul_task {
   std::int16_t* out;
   const std::int16_t* in;
@@ -71,20 +71,20 @@ struct noise_start {
 inline constexpr int sign_fitness_unit = 64;
 inline constexpr int magnitude_fitness_unit = 32;
 
-/// A pair's credit is fitness · a, shifted by this with rounding so that it stays in int8 and the
-/// votes are an int8 product. Sign fitness loses nothing.
+/// A pair's weighted noise is fitness · a, shifted by this with rounding so that it stays in int8
+/// and the gradient is an int8 matmul. Sign fitness loses nothing.
 EGG_INLINE constexpr int weighting_shift(noise_kind kind) {
   return kind == noise_kind::sign ? 0 : 6;
 }
 
-/// A vote task covers at most this many rows, columns and pairs. The bound on pairs keeps int32
+/// A gradient task covers at most this many rows, columns and pairs. The bound on pairs keeps int32
 /// exact: 4,096 pairs · rank 64 · 93 · 47 < 2³¹.
 inline constexpr std::size_t gradient_tile_size = 256;
 inline constexpr std::size_t gradient_task_pairs = 4096;
 /// Pairs whose noise is in cache at once.
 inline constexpr std::size_t gradient_chunk_pairs = 128;
 
-/// The stride of a tile of votes: whole vectors on every instruction set.
+/// The stride of a tile of the gradient: whole vectors on every instruction set.
 EGG_INLINE constexpr std::size_t gradient_stride(std::size_t cols) { return round_up(cols, 32); }
 
 struct gradient_scratch {
@@ -92,8 +92,8 @@ struct gradient_scratch {
   alignas(64) std::int8_t panels[gradient_tile_size * gradient_chunk_pairs];
 };
 
-/// Sets one tile of Σ credit · bᵀ over some pairs. A vector is one row, whose element i takes
-/// Σ credit[i] · b[i].
+/// Sets one tile of Σ (fitness · a) bᵀ over some pairs. A vector is one row, whose element i takes
+/// Σ fitness · a[i] · b[i].
 struct gradient_task {
   noise_spec spec;
   bool is_vector;
@@ -108,7 +108,7 @@ struct gradient_task {
   gradient_scratch* scratch;
 };
 
-/// Adds Σ credit · aᵀ over up to a chunk of pairs, which need not be consecutive.
+/// Adds Σ weighted · aᵀ over up to a chunk of pairs, which need not be consecutive.
 struct projected_gradient_task {
   noise_spec spec;
   const std::uint64_t* pairs;
@@ -130,7 +130,7 @@ struct update_step {
   update_rule rule = update_rule::threshold;
   std::uint64_t number = 0;
   std::int64_t threshold = 0;
-  std::int64_t per_deviation = 0;   ///< Q40: one over the nominal deviation of a vote
+  std::int64_t per_deviation = 0;   ///< Q40: one over the gradient's nominal standard deviation
   std::int64_t rate = 0;            ///< Q24 weight units
   std::int64_t shrink = 0;          ///< Q32: the share of a weight that decay takes
   std::int64_t momentum_share = 0;  ///< Q24: how far this running mean moves, as the next two do
@@ -138,7 +138,7 @@ struct update_step {
   std::int64_t average_share = 0;
 };
 
-/// Moves `count` weights by their votes. Arrays that the parameter lacks are null.
+/// Moves `count` weights along their gradient. Arrays that the parameter lacks are null.
 struct update_task {
   update_step step;
   const std::int64_t* gradient;

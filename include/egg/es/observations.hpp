@@ -15,8 +15,8 @@ namespace egg {
 class optimizer;
 class population;
 
-/// What some members read in a step, for the estimators that credit only that. It keeps a copy of
-/// whatever the optimiser's estimator needs, and ignores the rest.
+/// What some members read in a step, for the estimators whose gradient depends on that. It keeps a
+/// copy of whatever the optimiser's estimator needs, and ignores the rest.
 class observations {
  public:
   /// Call it for each product with a matrix. `x` has a row for each member, which is zeros for one

@@ -120,7 +120,7 @@ class optimizer {
   [[nodiscard]] EGG_PER_TARGET const optimizer_options& options() const { return state_.options; }
   /// Steps completed.
   [[nodiscard]] EGG_PER_TARGET std::uint64_t steps() const { return state_.steps; }
-  /// What was added, in order, without the first values.
+  /// What was added, in order, without the initial values.
   [[nodiscard]] EGG_PER_TARGET std::span<const parameter> parameters() const {
     return state_.parameters;
   }

@@ -42,11 +42,11 @@ struct optimizer_options {
   double dead_zone = 0.5;         ///< its width, as a share of the mean absolute difference
   std::size_t fitness_bits = 32;  ///< saved and restored, but has no effect
   update_rule rule = update_rule::sgd;
-  double lr = 0.6;  ///< weight units for each deviation of the vote
+  double lr = 0.6;  ///< in int8 steps per standard deviation of the gradient estimate
   lr_schedule schedule = lr_schedule::inverse_sqrt;
   std::uint64_t decay_steps = 120;  ///< 0 keeps the rate
   std::uint64_t warmup_steps = 0;   ///< over which the rate rises from zero
-  double beta1 = 0.9;               ///< momentum, adamw: what the mean vote keeps in each step
+  double beta1 = 0.9;               ///< momentum, adamw: what the mean gradient keeps in each step
   double beta2 = 0.99;              ///< adamw: the same for the mean square
   double weight_decay = 0;          ///< a step takes rate · this / 256 of each weight away
   double alpha = 0;                 ///< threshold: 0 means 1 / (0.015 · step + 1)
@@ -58,7 +58,7 @@ struct parameter {
   parameter_kind kind = parameter_kind::matrix;
   std::size_t rows = 1;  ///< one for a vector
   std::size_t cols = 0;
-  /// The first weights, row-major and within ±127. Without them, each is
+  /// The initial weights, row-major and within ±127. Without them, each is
   /// mean + round(deviation · N(0, 1)).
   std::span<const std::int8_t> values{};
   int mean = 0;
@@ -94,22 +94,24 @@ void for_each_optimizer_option(Visit visit, Options&... all) {
   visit("noise", "Distribution of the noise factors", all.noise...);
   visit("sigma", "Deviation of a perturbation, in weight units", all.sigma...);
   visit("rank", "Rank of a perturbation", all.rank...);
-  visit("estimator", "What a pair's fitness is credited to", all.estimator...);
+  visit("estimator", "The gradient estimator; all but plain use only the noise on what a pair read",
+        all.estimator...);
   visit("fitness", "What is kept of a pair's difference", all.fitness...);
   visit("dead-zone", "Its width, as a share of the mean absolute difference", all.dead_zone...);
   visit("optimizer", "The update rule", all.rule...);
-  visit("lr", "Weight units moved for each deviation of the vote", all.lr...);
+  visit("lr", "Learning rate, in int8 steps per standard deviation of the gradient estimate",
+        all.lr...);
   visit("schedule", "lr falls as 1/sqrt(1 + step/N), or to a twentieth at N", all.schedule...);
   visit("decay-steps", "The schedule's N; 0 keeps lr", all.decay_steps...);
   visit("warmup-steps", "Steps over which lr rises from zero", all.warmup_steps...);
-  visit("beta1", "momentum, adamw: what the mean vote keeps in a step", all.beta1...);
+  visit("beta1", "momentum, adamw: what the mean gradient keeps in a step", all.beta1...);
   visit("beta2", "adamw: what the mean square keeps in a step", all.beta2...);
   visit("weight-decay", "A step takes lr X/256 of each weight away", all.weight_decay...);
   visit("alpha", "threshold: share of weights moved in a step; 0 is 1/(0.015 step + 1)",
         all.alpha...);
   visit("average", "Latest share of the run that evaluated weights average; 0 for none",
         all.average...);
-  visit("seed", "Decides first weights, data order and noise", all.seed...);
+  visit("seed", "Decides initial weights, data order and noise", all.seed...);
 }
 
 inline constexpr double largest_sigma = 64;
@@ -132,9 +134,10 @@ inline void require_valid_estimator(const optimizer_options& options) {
     if (condition) throw option_error("estimator " + name + cause + ", or estimator plain");
   };
   refuse_if(options.fitness == fitness_shaping::rank,
-            " votes before all members are scored, so it cannot rank them: choose another fitness");
+            " weighs pairs before all members are scored, so it cannot rank them: choose another "
+            "fitness");
   refuse_if(options.noise != noise_kind::sign, " needs noise of ±1: choose noise sign");
-  // Votes of up to 127 from each pair and term then fit int32.
+  // Terms of up to 127 from each pair and term then fit int32.
   refuse_if(options.population * options.rank > 2 * max_population,
             " allows population x rank up to 33554432: choose less");
 }

@@ -78,7 +78,7 @@ class population {
     requires(std::floating_point<T> || (std::signed_integral<T> && sizeof(T) >= 2))
   [[nodiscard]] EGG_PER_TARGET std::vector<T> weights(parameter_id id, std::size_t member) const {
     detail::require(estimator_ != estimator_kind::projected,
-                    "population: estimator projected credits the products that members share, so "
+                    "population: estimator projected needs the matmuls that members share, so "
                     "they cannot be written out: use `noise`, or another estimator");
     const noise_slice made = noise(id, member, 1);
     const detail::noise_spec& spec = made.spec_;

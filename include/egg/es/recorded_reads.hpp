@@ -31,11 +31,11 @@ class recorded_reads {
     };
     for (std::size_t p = 0; p < pairs_; ++p) {
       if (is_zero(2 * p) && is_zero(2 * p + 1)) continue;
-      if (record.counts[p] == record.turns.size())
-        record.turns.emplace_back(2 * pairs_ * record.stride);
-      std::vector<std::int8_t>& turn = record.turns[record.counts[p]++];
+      if (record.counts[p] == record.in_order.size())
+        record.in_order.emplace_back(2 * pairs_ * record.stride);
+      std::vector<std::int8_t>& rows = record.in_order[record.counts[p]++];
       for (const std::size_t m : {2 * p, 2 * p + 1})
-        std::copy_n(x.row(m), x.cols(), &turn[m * record.stride]);
+        std::copy_n(x.row(m), x.cols(), &rows[m * record.stride]);
     }
   }
 
@@ -69,8 +69,8 @@ class recorded_reads {
  private:
   struct input_record {
     std::size_t stride = 0;
-    std::vector<std::size_t> counts;              // of each pair's inputs
-    std::vector<std::vector<std::int8_t>> turns;  // each member's first input, its second, …
+    std::vector<std::size_t> counts;                 // of each pair's inputs
+    std::vector<std::vector<std::int8_t>> in_order;  // each member's first input, its second, …
   };
 
   /// Matrices for which each pair has equally many inputs, so that one `accumulate` serves them
@@ -132,9 +132,9 @@ class recorded_reads {
       if (seen == longest) return;
       for (const auto& [index, staging] : group.staging) {
         const input_record& record = inputs_.at(index);
-        members.write(
-            staging, 0,
-            {&record.turns[seen][2 * pairs.first * record.stride], 2 * pairs.count, record.stride});
+        members.write(staging, 0,
+                      {&record.in_order[seen][2 * pairs.first * record.stride], 2 * pairs.count,
+                       record.stride});
         members.observe(matrix_part{{index, members.noise()[index].a_size}}, staging, {});
       }
     }

@@ -48,8 +48,8 @@ inline tensor_info tensor_for(const optimizer_options& options, const parameter&
           is_frozen ? gradient_source::noise : source_for(options.estimator, spec.kind)};
 }
 
-/// The nominal deviation, in Q16, of a vote on a weight that fitness does not depend on. A
-/// projected credit is halved. A row that is credited only when read is taken to be read by one
+/// The nominal standard deviation, in Q16, of the gradient of a weight that fitness does not depend
+/// on. A projected one is halved. For the `rows` estimator, a row is taken to be read by one
 /// pair in `rows`, or in 256 if there are more, so that one `lr` suits every estimator.
 inline std::int64_t gradient_deviation(const optimizer_options& options, const tensor_info& info) {
   const std::int64_t unit = fitness_unit(options.fitness);
@@ -94,13 +94,13 @@ inline std::int64_t running_share(double beta, std::uint64_t step) {
   return max(q24_one - (to_q16(beta) << 8), q24_one / static_cast<std::int64_t>(step + 1));
 }
 
-/// `gain`, in Q16, multiplies the votes that were cast before the step's end.
+/// `gain`, in Q16, multiplies the gradients that were accumulated before the step's end.
 inline update_step step_for(const optimizer_options& options, std::uint64_t step,
                             const parameter& spec, std::int64_t gain = q16_one) {
   const tensor_info info = tensor_for(options, spec);
   std::int64_t deviation = gradient_deviation(options, info);
   if (info.source != gradient_source::noise) deviation = deviation * q16_one / gain;
-  // The votes on a parameter that is not perturbed are pure noise.
+  // The gradient of a parameter that is not perturbed is pure noise.
   const double lr_scale = spec.sigma_scale == 0 ? 0 : spec.lr_scale;
   update_step result{.rule = options.rule, .number = step};
   if (options.average > 0) {

@@ -1,4 +1,4 @@
-// From the integer scores of a pair's members to the one int8 that weighs its vote. It serves for
+// From the integer scores of a pair's members to the one int8 that weighs its noise. It serves for
 // scores that have a known unit and no outliers: a language model's losses, and ranks.
 #pragma once
 

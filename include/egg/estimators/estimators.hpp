@@ -51,7 +51,8 @@ constexpr bool has_source(gradient_source parameter, gradient_source use) {
 /// Whether a use must be recorded. One that the gradient would miss is refused.
 inline bool is_observed(gradient_source parameter, gradient_source use) {
   require(parameter == gradient_source::noise || has_source(parameter, use),
-          "this estimator credits an embedding for look-ups and a matrix for products: for weights "
+          "this estimator needs an embedding to be looked up and a matrix to be multiplied: for "
+          "weights "
           "that serve as both, choose the kind tied");
   return has_source(parameter, use);
 }

@@ -14,7 +14,7 @@
 
 namespace egg::detail::inline EGG_TARGET {
 
-/// Sets projections[side · rank + r] to ±x·bᵣ, and says how the terms follow from them.
+/// Sets projections[sign · rank + r] to ±x·bᵣ, and says how the terms follow from them.
 template <class Arch, std::size_t Depth>
 EGG_INLINE low_rank_rule project_block(const std::int16_t* in, const block_weights& weights,
                                        extent<Depth> depth, wide<Arch>* projections) {

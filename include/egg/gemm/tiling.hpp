@@ -5,8 +5,8 @@
 //   gemm                 activations   weights
 //   block product        weights       activations, a member to a lane
 //   attention's scores   keys          queries
-//   votes                credits       the noise factor b
-//   projected votes      credits       the noise factor a
+//   gradient             fitness · a   the noise factor b
+//   projected gradient   fitness · b̃   the noise factor a
 //
 // A *tile* is a few rows by one panel, in registers. A *strip* is some dozens of rows by one panel,
 // and a *patch* a few strips side by side, which an epilogue takes while they are in the nearest

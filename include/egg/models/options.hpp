@@ -1,4 +1,4 @@
-// What decides a language model's shape and first weights.
+// What decides a language model's shape and initial weights.
 #pragma once
 
 #include <array>
@@ -35,8 +35,8 @@ struct model_options {
   activation mlp_activation = activation::relu;
   bool head_bias = true;     ///< starts at the training text's token frequencies
   bool int8_logits = false;  ///< clips logits to ±127, as the paper does
-  int forget_bias = 0;       ///< its first value; near 127 each token replaces most of the state
-  // The deviations of first weights. Other matrices start at 16.
+  int forget_bias = 0;       ///< its initial value; near 127 each token replaces most of the state
+  // The standard deviations of initial weights. Other matrices start at 16.
   double forget_deviation = 16;
   double input_deviation = 16;  ///< of the candidate's matrix on the input
   double state_deviation = 16;  ///< and on the state

@@ -1,5 +1,5 @@
 // The projected estimator. A perturbation a bᵀ acts on a pair only through b·x, for the inputs x
-// that it saw, so the rest of b adds nothing but variance to its vote. The vote takes
+// that it saw, so the rest of b adds nothing but variance to its gradient. That takes
 //
 //   b̃ = √K · Σₜ (b·cₜ) cₜ / ‖cₜ‖²
 //

@@ -1,4 +1,5 @@
-// From the difference d between the fitnesses of a pair's members to the int8 that weighs its vote.
+// From the difference d between the fitnesses of a pair's members to the int8 that weighs its
+// noise.
 #pragma once
 
 #include <cstdint>

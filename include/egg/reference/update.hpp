@@ -23,7 +23,7 @@ EGG_INLINE constexpr std::int32_t toward(std::int32_t mean, std::int64_t value,
   return static_cast<std::int32_t>(mean + rounded_shift((value - mean) * share, 24));
 }
 
-/// A weight moves one unit along its vote where |vote| ≥ threshold.
+/// A weight moves one unit along its gradient where |gradient| ≥ threshold.
 EGG_INLINE constexpr void threshold_update(const update_task task) {
   for (std::size_t i = 0; i < task.count; ++i) {
     const std::int64_t estimate = task.gradient[i];
@@ -33,12 +33,13 @@ EGG_INLINE constexpr void threshold_update(const update_task task) {
   }
 }
 
-/// The vote becomes g, in Q16 deviations and within ±127 of them. The direction is g for sgd, its
-/// running mean m for momentum, and m / √v for adamw, where v is the running mean of g². The hidden
-/// weight, weight · 2¹⁶ + fraction, shrinks, moves by rate · direction, and clips at ±127 · 2¹⁶.
-/// The visible weight is the nearest integer.
+/// The gradient becomes g, in Q16 standard deviations and within ±127 of them. The direction is g
+/// for sgd, its running mean m for momentum, and m / √v for adamw, where v is the running mean of
+/// g². The master weight, weight · 2¹⁶ + fraction, shrinks, moves by rate · direction, and clips at
+/// ±127 · 2¹⁶. The visible weight is the nearest integer.
 ///
-/// A vote is at most 2²¹ deviations and a rate 2¹³ units, so every product is below 2⁶².
+/// A gradient is at most 2²¹ standard deviations and a rate 2¹³ units, so every product is below
+/// 2⁶².
 template <update_rule Rule>
 EGG_INLINE constexpr void fractional_update(const update_task task) {
   constexpr std::int64_t limit = int8_limit * q16_one;
@@ -54,16 +55,16 @@ EGG_INLINE constexpr void fractional_update(const update_task task) {
       const auto variance = static_cast<std::uint32_t>(max(task.variance[i], 0));
       direction = clip(divide_by_root(direction, variance + least_variance), limit);
     }
-    std::int64_t hidden = task.weights[i] * q16_one + task.master_bits[i];
-    hidden += rounded_shift(direction * step.rate - ((hidden * step.shrink) >> 8), 24);
-    hidden = clip(hidden, limit);
-    const std::int64_t nearest = rounded_shift(hidden, 16);
+    std::int64_t master = task.weights[i] * q16_one + task.master_bits[i];
+    master += rounded_shift(direction * step.rate - ((master * step.shrink) >> 8), 24);
+    master = clip(master, limit);
+    const std::int64_t nearest = rounded_shift(master, 16);
     task.weights[i] = static_cast<std::int8_t>(nearest);
-    task.master_bits[i] = static_cast<std::int16_t>(hidden - nearest * q16_one);
+    task.master_bits[i] = static_cast<std::int16_t>(master - nearest * q16_one);
   }
 }
 
-/// The average follows the hidden weight, in Q24.
+/// The average follows the master weight, in Q24.
 EGG_INLINE constexpr void average_update(const update_task task) {
   for (std::size_t i = 0; i < task.count; ++i) {
     const std::int64_t fraction = task.master_bits != nullptr ? task.master_bits[i] : 0;

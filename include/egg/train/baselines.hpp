@@ -26,7 +26,7 @@ inline constexpr std::uint64_t counted_tokens = std::uint64_t{1} << 26;
 inline constexpr std::size_t most_tabled_classes = 1024;
 inline constexpr std::uint64_t hashed_tokens = std::uint64_t{1} << 22;
 
-/// Calls `visit(token before, token)` for each token that `stretches` picks.
+/// Calls `visit(token before, token)` for each token that `evaluation_chunks` picks.
 template <class Visit>
 void for_each_bigram(const corpus& text, std::uint64_t max_tokens, Visit visit) {
   const evaluation_chunks sample(text.size(), max_tokens);

@@ -14,7 +14,7 @@ inline constexpr std::uint64_t whole_text = UINT64_MAX;
 
 namespace detail::inline EGG_TARGET {
 
-/// A text cut into consecutive stretches of 2,048 tokens, the last one however short. Where they
+/// A text cut into consecutive chunks of 2,048 tokens, the last one however short. Where they
 /// are more than `max_tokens` allows, evenly spaced ones stand for the rest.
 class evaluation_chunks {
  public:

@@ -1,5 +1,5 @@
 // Attention in a block. Each member has its own keys and values, so nothing is broadcast: with a
-// member to a lane, both products are vertical. A cache holds each side's heads in turn. A head is
+// member to a lane, both products are vertical. A cache holds each sign's heads in turn. A head is
 // its keys and then its values, as bytes of `zip`ped pairs:
 //
 //   keys     position × pair of features
@@ -37,7 +37,7 @@ EGG_INLINE wide<Arch> feature_pair(const std::int16_t* plane, std::size_t k) {
 /// A wide model's cache is far larger than the near caches.
 inline constexpr std::size_t cache_lookahead = 2048;
 
-/// One head of one side, for the tokens from `position` on.
+/// One head of the members of one sign, for the tokens from `position` on.
 struct cached_head {
   const std::int16_t* query;  ///< the first token's; its key and value are `part` further each
   std::size_t part;
