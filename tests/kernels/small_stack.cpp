@@ -7,9 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <functional>
+#include <future>
 #include <span>
-#include <thread>
 #include <vector>
 
 #include "kernels/formulas.hpp"
@@ -17,8 +16,9 @@
 namespace egg::test {
 namespace {
 
-/// The most that `action` wrote of a new thread's stack, with what the C library keeps there.
-std::size_t stack_used_by(std::function<void()> action) {
+/// The most that `work` wrote of a new thread's stack, with what the C library keeps there.
+std::size_t stack_used_by(void (*work)()) {
+  std::packaged_task<void()> action(work);
   constexpr std::int8_t unwritten = 0x5a;
   // Some systems want whole pages, of up to 64 KiB.
   constexpr std::size_t page = 65'536;
@@ -31,12 +31,13 @@ std::size_t stack_used_by(std::function<void()> action) {
   REQUIRE(pthread_attr_setstack(&attributes, stack.data(), stack.size()) == 0);
   pthread_t thread{};
   const auto run = [](void* task) -> void* {
-    (*static_cast<std::function<void()>*>(task))();
+    (*static_cast<std::packaged_task<void()>*>(task))();
     return nullptr;
   };
   REQUIRE(pthread_create(&thread, &attributes, run, &action) == 0);
   REQUIRE(pthread_join(thread, nullptr) == 0);
   pthread_attr_destroy(&attributes);
+  action.get_future().get();
   const auto deepest = std::ranges::find_if(stack, [](auto byte) { return byte != unwritten; });
   return static_cast<std::size_t>(stack.end() - deepest);
 }
@@ -90,13 +91,14 @@ TEST_CASE_TEMPLATE("long windows have the same bits however few buffers are free
       REQUIRE(taken.emplace_back(true).data() != nullptr);
     }
     std::deque<guarded_bytes> results;
-    std::vector<std::thread> threads(4);
-    for (std::thread& thread : threads) {
-      thread = std::thread([&, out = results.emplace_back(random, 40, 16).view()] {
-        attention<Arch>(q.view(), cache.view(), cache.view(), out);
-      });
+    std::vector<std::future<void>> threads(4);
+    for (std::future<void>& thread : threads) {
+      thread =
+          std::async(std::launch::async, [&, out = results.emplace_back(random, 40, 16).view()] {
+            attention<Arch>(q.view(), cache.view(), cache.view(), out);
+          });
     }
-    for (std::thread& thread : threads) thread.join();
+    for (std::future<void>& thread : threads) thread.get();
     for (const guarded_bytes& out : results) CHECK(out.holds(expected.view()));
   }
   CHECK(detail::scratch_lease(true).data() == nullptr);
