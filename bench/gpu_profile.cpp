@@ -84,11 +84,13 @@ std::string kernel_name(gpu::task_list<Tasks...> /*all*/, gpu::u32 kernel) {
 /// The median of at least three runs, and of as many as fit in `budget` seconds.
 double median_seconds(const std::function<void()>& work, double budget) {
   std::vector<double> times;
-  for (double spent = 0; times.size() < 3 || spent < budget; spent += times.back()) {
+  double spent = 0;
+  while (times.size() < 3 || spent < budget) {
     const auto start = std::chrono::steady_clock::now();
     work();
     times.push_back(
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    spent += times.back();
   }
   std::ranges::sort(times);
   return times[times.size() / 2];

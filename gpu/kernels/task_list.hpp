@@ -48,9 +48,11 @@ struct kernel_needs {
 template <class Task>
 inline constexpr kernel_needs needs_of_task{};
 
+// NOLINTBEGIN(modernize-avoid-c-style-cast): it takes the template argument for a cast
 template <atom_kind Atom>
 inline constexpr kernel_needs needs_of_task<product_with<Atom>>{stages_of(Atom) * stage_bytes,
                                                                 bit_of(Atom)};
+// NOLINTEND(modernize-avoid-c-style-cast)
 
 template <template <u32> class Fused, u32 Width>
   requires requires { Fused<Width>::layout; }

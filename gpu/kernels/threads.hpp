@@ -83,10 +83,10 @@ EGG_DEVICE packed<4> transposed(const packed<4>& rows) {
   packed<4> cols;
   unrolled<2>([&](u32 half) {
     const u32 zip = half == 0 ? 0x5140 : 0x7362;
-    const u32 upper = permute_bytes(rows.words[0], rows.words[1], zip);
-    const u32 lower = permute_bytes(rows.words[2], rows.words[3], zip);
-    cols.words[2 * half] = permute_bytes(upper, lower, 0x5410);
-    cols.words[2 * half + 1] = permute_bytes(upper, lower, 0x7632);
+    const u32 first_two = permute_bytes(rows.words[0], rows.words[1], zip);
+    const u32 last_two = permute_bytes(rows.words[2], rows.words[3], zip);
+    cols.words[2 * half] = permute_bytes(first_two, last_two, 0x5410);
+    cols.words[2 * half + 1] = permute_bytes(first_two, last_two, 0x7632);
   });
   return cols;
 }

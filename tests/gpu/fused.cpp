@@ -131,7 +131,7 @@ TEST_CASE("fused kernels carry states across runs, blocks and steps, and score h
 }
 
 TEST_CASE("fused kernels are exact where weights and activations saturate") {
-  for (const std::size_t width : {128, 256}) {
+  for (const std::size_t width : {128U, 256U}) {
     train_options options = paper_layer(width, 20, 2);
     options.model.int8_logits = false;
     options.model.head_bias = true;

@@ -29,11 +29,11 @@ class tokenizer_settings_reader {
  public:
   /// `pipeline` is tokenizer.json, or null for a folder without it. `vocabulary` has the ids by how
   /// a token is written.
-  tokenizer_settings_reader(const std::filesystem::path& folder, const setting& pipeline,
-                            const setting& vocabulary)
+  tokenizer_settings_reader(const std::filesystem::path& folder, setting pipeline,
+                            setting vocabulary)
       : folder_(folder),
-        pipeline_(pipeline),
-        vocabulary_(vocabulary),
+        pipeline_(std::move(pipeline)),
+        vocabulary_(std::move(vocabulary)),
         config_(folder, "tokenizer_config.json"),
         special_map_(folder, "special_tokens_map.json") {}
 

@@ -117,10 +117,12 @@ class staged_rows {
   };
 
   // Only one form is in use at a time, and apart they would crowd a stack of 128 KiB.
+  // NOLINTBEGIN(readability-identifier-naming): they are private members of the class
   union {
     copied_rows copied_;
     alignas(64) std::int8_t widened_[has_bounded_atom<Arch> ? 2 * staging_bytes : 1];
   };
+  // NOLINTEND(readability-identifier-naming)
   std::int32_t corrections_[most_staged_rows];
   ready_rows ready_;
 };

@@ -72,7 +72,7 @@ class sampler {
     for (std::size_t back = 0; back < longest_unit; ++back) {
       matches_[back] = latest_[back] == token ? matches_[back] + 1 : 0;
     }
-    std::shift_right(latest_.begin(), latest_.end(), 1);
+    for (std::size_t back = longest_unit - 1; back > 0; --back) latest_[back] = latest_[back - 1];
     latest_.front() = token;
     recent_.push_back(token);
     ++presence_[token];

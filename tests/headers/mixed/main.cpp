@@ -10,7 +10,7 @@
 int main(int count, char** /*arguments*/) try {
   using namespace mixed;
   const auto result = [](decltype(plain::make)& make, decltype(plain::use)& use) {
-    objects made = make();
+    objects made = make();  // NOLINT(misc-const-correctness): `use` changes the optimiser
     return use(made.search, made.turns, made.packed);
   };
   const std::string expected = result(plain::make, plain::use);
