@@ -8,7 +8,7 @@
 #define EGG_TOOLKIT cuda_toolkit
 #define EGG_PLATFORM "cuda"
 #define EGG_IN_PLACE __grid_constant__
-// Only Hopper has shared memory for two products. Elsewhere one may have all the registers.
+// Only Hopper has shared memory for two matmuls. Elsewhere one may have all the registers.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
 #define EGG_BOUNDS(groups) __launch_bounds__(group_threads, groups)
 #else

@@ -123,8 +123,8 @@ EGG_DEVICE void mma_16x8x32(int* sums, const std::uint32_t (&a)[4], std::uint32_
 
 #ifdef EGG_HAS_WGMMA
 #define EGG_FOUR(i) "+r"(sums[i]), "+r"(sums[(i) + 1]), "+r"(sums[(i) + 2]), "+r"(sums[(i) + 3])
-#define EGG_STRIP(i) EGG_FOUR(i), EGG_FOUR((i) + 4), EGG_FOUR((i) + 8), EGG_FOUR((i) + 12)
-#define EGG_SUMS EGG_STRIP(0), EGG_STRIP(16), EGG_STRIP(32), EGG_STRIP(48)
+#define EGG_FRAGMENT(i) EGG_FOUR(i), EGG_FOUR((i) + 4), EGG_FOUR((i) + 8), EGG_FOUR((i) + 12)
+#define EGG_SUMS EGG_FRAGMENT(0), EGG_FRAGMENT(16), EGG_FRAGMENT(32), EGG_FRAGMENT(48)
 
 /// `wgmma` and bulk copies reach shared memory by another path, which sees a thread's writes only
 /// after this.
@@ -169,7 +169,7 @@ EGG_DEVICE void wgmma_64x64x32(int (&sums)[32], const std::uint32_t& a0, const s
       "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
       "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
       "{%32, %33, %34, %35}, %36, 1;"
-      : EGG_STRIP(0), EGG_STRIP(16)
+      : EGG_FRAGMENT(0), EGG_FRAGMENT(16)
       : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(b)
       : "memory");
 }

@@ -14,20 +14,20 @@ namespace egg::detail::gpu {
 
 class heap {
  public:
-  explicit heap(shader_device& owner) : device_(&owner), facts_(owner.facts()) {
-    facts_.shared_buffer = min(facts_.shared_buffer, facts_.largest_buffer);
+  explicit heap(shader_device& owner) : device_(&owner), properties_(owner.properties()) {
+    properties_.shared_buffer = min(properties_.shared_buffer, properties_.largest_buffer);
   }
 
-  [[nodiscard]] std::size_t free_bytes() const { return facts_.memory - held_; }
+  [[nodiscard]] std::size_t free_bytes() const { return properties_.memory - held_; }
 
   /// The first gap that fits, or a new buffer. 0 if there is no room.
   u64 allocate(std::size_t bytes) {
-    const bool is_shared = bytes <= facts_.shared_buffer / 4;
+    const bool is_shared = bytes <= properties_.shared_buffer / 4;
     for (arena& each : arenas_) {
       const u64 found = is_shared ? each.take(bytes) : 0;
       if (found != 0) return found;
     }
-    const std::size_t size = is_shared ? facts_.shared_buffer : bytes;
+    const std::size_t size = is_shared ? properties_.shared_buffer : bytes;
     std::unique_ptr<buffer> made =
         size <= free_bytes() ? device_->make_buffer(size, false) : nullptr;
     if (!made) return 0;
@@ -65,7 +65,7 @@ class heap {
   };
 
   shader_device* device_;
-  device_facts facts_;
+  device_properties properties_;
   std::list<arena> arenas_;
   std::size_t held_ = 0;
 };

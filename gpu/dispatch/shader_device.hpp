@@ -17,7 +17,7 @@ struct buffer {
   std::byte* mapped = nullptr;  ///< the same bytes for the host, if they were asked for
 };
 
-struct device_facts {
+struct device_properties {
   std::string description;
   std::size_t memory;  ///< that egg may take
   std::size_t largest_buffer;
@@ -31,7 +31,7 @@ class shader_device {
  public:
   virtual ~shader_device() = default;
 
-  [[nodiscard]] virtual device_facts facts() const = 0;
+  [[nodiscard]] virtual device_properties properties() const = 0;
   /// Null if there is no room. Its contents are undefined.
   [[nodiscard]] virtual std::unique_ptr<buffer> make_buffer(std::size_t bytes, bool is_mapped) = 0;
   /// A replay returns when the work has ended, and the host can read what it wrote.

@@ -17,18 +17,18 @@ struct shader_platform::context {
 
   explicit context(std::unique_ptr<shader_device> opened)
       : device(std::move(opened)),
-        facts(device->facts()),
+        properties(device->properties()),
         memory(*device),
         staging(device->make_buffer(staging_bytes, true)),
         tables(memory.allocate(sizeof(shader_tables))) {
     if (!staging || tables == 0)
-      throw error(facts.description + " has no free memory: use another back end");
+      throw error(properties.description + " has no free memory: use another back end");
     const shader_tables values;
     upload(tables, reinterpret_cast<const std::byte*>(&values), sizeof(values));
   }
 
   [[nodiscard]] std::unique_ptr<graph> record(std::span<const launch> launches) const {
-    return device->record(plan_dispatches(launches, facts.limits, tables));
+    return device->record(plan_dispatches(launches, properties.limits, tables));
   }
 
   /// From the address 0 come zeros.
@@ -57,9 +57,9 @@ struct shader_platform::context {
     }
   }
 
-  std::mutex turn;
+  std::mutex mutex;
   std::unique_ptr<shader_device> device;
-  device_facts facts;
+  device_properties properties;
   heap memory;
   std::unique_ptr<buffer> staging;
   u64 tables;
@@ -70,14 +70,14 @@ class shader_platform::stream final : public runtime {
   stream(std::shared_ptr<context> shared, int device)
       : shared_(std::move(shared)), device_(device) {}
 
-  [[nodiscard]] std::string description() const override { return shared_->facts.description; }
+  [[nodiscard]] std::string description() const override { return shared_->properties.description; }
   [[nodiscard]] int device() const override { return device_; }
   [[nodiscard]] u32 atoms() override { return bit_of(atom_kind::dot); }
   [[nodiscard]] std::size_t largest_allocation() const override {
-    return shared_->facts.largest_buffer;
+    return shared_->properties.largest_buffer;
   }
   [[nodiscard]] std::size_t free_bytes() const override {
-    const std::scoped_lock guard(shared_->turn);
+    const std::scoped_lock guard(shared_->mutex);
     return shared_->memory.free_bytes();
   }
 
@@ -88,24 +88,24 @@ class shader_platform::stream final : public runtime {
           ", and one of " + format_bytes(bytes) +
           " is needed: lower width, tokens, rank or the vocabulary, or use another back end");
     }
-    const std::scoped_lock guard(shared_->turn);
+    const std::scoped_lock guard(shared_->mutex);
     const u64 address = shared_->memory.allocate(bytes);
     if (address != 0) shared_->copy(address, 0, bytes);
     return std::bit_cast<void*>(address);
   }
 
   void release(void* memory) noexcept override {
-    const std::scoped_lock guard(shared_->turn);
+    const std::scoped_lock guard(shared_->mutex);
     shared_->memory.release(std::bit_cast<u64>(memory));
   }
 
   void upload(void* to, const void* from, std::size_t bytes) override {
-    const std::scoped_lock guard(shared_->turn);
+    const std::scoped_lock guard(shared_->mutex);
     shared_->upload(std::bit_cast<u64>(to), static_cast<const std::byte*>(from), bytes);
   }
 
   void download(void* to, const void* from, std::size_t bytes) override {
-    const std::scoped_lock guard(shared_->turn);
+    const std::scoped_lock guard(shared_->mutex);
     shared_->download(static_cast<std::byte*>(to), std::bit_cast<u64>(from), bytes);
   }
 
@@ -113,7 +113,7 @@ class shader_platform::stream final : public runtime {
 
   [[nodiscard]] std::unique_ptr<graph> capture(std::span<const launch> launches) override {
     auto made = std::make_unique<recording>(shared_);
-    const std::scoped_lock guard(shared_->turn);
+    const std::scoped_lock guard(shared_->mutex);
     while (!launches.empty()) {
       const std::size_t count = min(dispatch_plan::most_launches, launches.size());
       made->parts.push_back(shared_->record(launches.first(count)));
@@ -127,12 +127,12 @@ class shader_platform::stream final : public runtime {
     explicit recording(std::shared_ptr<context> owner) : shared(std::move(owner)) {}
 
     ~recording() override {
-      const std::scoped_lock guard(shared->turn);
+      const std::scoped_lock guard(shared->mutex);
       parts.clear();
     }
 
     void replay() override {
-      const std::scoped_lock guard(shared->turn);
+      const std::scoped_lock guard(shared->mutex);
       for (const auto& part : parts) part->replay();
     }
 

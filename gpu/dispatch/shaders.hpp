@@ -22,7 +22,7 @@ struct shader_variant {
   auto operator<=>(const shader_variant&) const = default;
 };
 
-/// What the product's stage takes, with either tile. Vulkan promises no more.
+/// The shared memory of the matmul, with either tile. Vulkan promises no more.
 inline constexpr u32 shader_shared_bytes = 16 << 10;
 
 // Shaders read these by their offsets.
@@ -58,14 +58,14 @@ bool is_one_of(const launch& given) {
   return ((given.kernel == all_tasks::index_of<Tasks>()) || ...);
 }
 
-/// The side of a product's tile. The small one reads its operands twice as often, so it is only for
+/// The side of a matmul's tile. The small one reads its operands twice as often, so it is only for
 /// where the large one would be at least half empty.
 constexpr u32 tile_for(const matmul_task& task) {
   constexpr u32 small = tile_size / 2;
   return min(task.rows, task.cols) <= small ? small : tile_size;
 }
 
-/// A launch counts a product's groups in large tiles.
+/// A launch counts a matmul's groups in large tiles.
 inline u32 groups_of(const launch& given) {
   if (!is_one_of<matmul_with<atom_kind::dot>>(given)) return given.groups;
   const auto task = task_of<matmul_task>(given);
@@ -97,11 +97,11 @@ inline shader_variant shader_for(const launch& given) {
     all[all_tasks::index_of<project_task>()] = {"project"};
     all[all_tasks::index_of<sample_task>()] = {"sample"};
     all[all_tasks::index_of<input_mean_task>()] = {"input_mean"};
-    all[all_tasks::index_of<stage_task>()] = {"ballot"};
-    all[all_tasks::index_of<vector_gradient_task>()] = {"vector_vote"};
-    all[all_tasks::index_of<row_gradient_task>()] = {"row_vote"};
-    all[all_tasks::index_of<apply_task>()] = {"move"};
-    all[all_tasks::index_of<load_task>()] = {"deal"};
+    all[all_tasks::index_of<stage_task>()] = {"stage"};
+    all[all_tasks::index_of<vector_gradient_task>()] = {"vector_gradient"};
+    all[all_tasks::index_of<row_gradient_task>()] = {"row_gradient"};
+    all[all_tasks::index_of<apply_task>()] = {"apply"};
+    all[all_tasks::index_of<load_task>()] = {"load"};
     all[all_tasks::index_of<total_task>()] = {"total"};
     all[all_tasks::index_of<mean_task>()] = {"mean"};
     all[all_tasks::index_of<shape_task>()] = {"shape"};
@@ -111,13 +111,13 @@ inline shader_variant shader_for(const launch& given) {
   }();
   if (is_one_of<matmul_with<atom_kind::dot>>(given)) {
     const auto task = task_of<matmul_task>(given);
-    return {"product", tile_for(task) + static_cast<u32>(task.output)};
+    return {"matmul", tile_for(task) + static_cast<u32>(task.output)};
   }
   require(!by_kernel.at(given.kernel).name.empty(), "no shader does this operation");
   return by_kernel[given.kernel];
 }
 
-/// One group's time, roughly, in a product's multiply-adds. A GPU does about 128 of those while it
+/// One group's time, roughly, in a matmul's multiply-adds. A GPU does about 128 of those while it
 /// moves a byte.
 inline u64 work_of_group(const launch& given) {
   constexpr u64 of_unit = 128 * unit;

@@ -9,7 +9,7 @@
 #define EGG_TOOLKIT hip_toolkit
 #define EGG_PLATFORM "hip"
 #define EGG_IN_PLACE
-// A product's shared memory leaves room for one group, which may then have all the registers.
+// A matmul's shared memory leaves room for one group, which may then have all the registers.
 #define EGG_BOUNDS(groups) __launch_bounds__(group_threads)
 
 namespace egg::detail::gpu::hip_toolkit {

@@ -1,26 +1,26 @@
-// The matrix instructions, each with its share of a tile.
+// The matrix instructions, and how each divides a tile among a group's threads.
 //
 // A stage is 128 rows of x and then 128 of the weights, each 128 bytes deep. An atom adds a stage
-// to a thread's 64 sums, which must make up four *strips* of 16 neighbouring outputs of one member,
-// so that the epilogue needs no exchange and moves 16 bytes at a time. No instruction leaves its
-// sums so. But the order of the weights' rows in a stage is free, and `weight_row` picks the one
-// that does.
+// to a thread's 64 sums, which must make up four *fragments* of 16 neighbouring outputs of one
+// member, so that the epilogue needs no exchange and moves 16 bytes at a time. No instruction
+// leaves its sums so. But the order of the weights' rows in a stage is free, and `weight_row` picks
+// the one that does.
 #pragma once
 
 #include "gpu/kernels/threads.hpp"
 
 namespace egg::detail::gpu {
 
-inline constexpr u32 strips = 4;
+inline constexpr u32 fragments = 4;
 inline constexpr u32 row_units = tile_size / unit;
 inline constexpr u32 weights_offset = stage_bytes / 2;
 
-using tile_sums = int[strips * unit];
+using tile_sums = int[fragments * unit];
 
 /// Eight rows put their nth units in different banks. This is `wgmma`'s 128-byte swizzle.
 EGG_DEVICE u32 staged_at(u32 row, u32 index) { return row * tile_size + (index ^ row % 8) * unit; }
 
-/// Those that this machine has. The products of the others are empty.
+/// The atoms that this machine has. The matmul kernels of the others are empty.
 inline constexpr u32 compiled_atoms =
 #ifdef EGG_HAS_WGMMA
     bit_of(atom_kind::wgmma) |
@@ -48,9 +48,9 @@ struct plain_copies {
 template <>
 struct atom<atom_kind::dot> : plain_copies {
   static EGG_MEMBER u32 weight_row(u32 staged) { return staged % 8 * unit + staged / 8; }
-  static EGG_MEMBER u32 sum_index(u32 strip, u32 i) { return strip * unit + i; }
-  static EGG_MEMBER u32 row(u32 strip) { return thread_index() / 8 + 32 * strip; }
-  static EGG_MEMBER u32 col(u32 /*strip*/) { return thread_index() % 8 * unit; }
+  static EGG_MEMBER u32 sum_index(u32 fragment, u32 i) { return fragment * unit + i; }
+  static EGG_MEMBER u32 row(u32 fragment) { return thread_index() / 8 + 32 * fragment; }
+  static EGG_MEMBER u32 col(u32 /*fragment*/) { return thread_index() % 8 * unit; }
 
   template <class Meanwhile>
   static EGG_MEMBER void multiply(tile_sums& sums, const std::int8_t* stage, u32 units,
@@ -58,12 +58,12 @@ struct atom<atom_kind::dot> : plain_copies {
     meanwhile();
     EGG_KEEP_LOOP
     for (u32 index = 0; index < units; ++index) {
-      packed<4> x[strips];
-      unrolled<strips>([&](u32 s) { x[s] = load(stage + staged_at(row(s), index)); });
+      packed<4> x[fragments];
+      unrolled<fragments>([&](u32 s) { x[s] = load(stage + staged_at(row(s), index)); });
       unrolled([&](u32 i) {
         const packed<4> w =
             load(stage + weights_offset + staged_at(8 * i + thread_index() % 8, index));
-        unrolled<strips>([&](u32 s) { sums[s * unit + i] = dot(x[s], w, sums[s * unit + i]); });
+        unrolled<fragments>([&](u32 s) { sums[s * unit + i] = dot(x[s], w, sums[s * unit + i]); });
       });
     }
   }
@@ -71,13 +71,13 @@ struct atom<atom_kind::dot> : plain_copies {
 
 #ifdef EGG_HAS_MMA
 /// In each 16 × 8 piece, lane l of an NVIDIA warp has rows l / 4 and l / 4 + 8, and columns
-/// 2 · (l mod 4) and the next. Eight such pieces side by side give it two strips.
-struct nvidia_fragments {
+/// 2 · (l mod 4) and the next. Eight such pieces side by side give it two fragments.
+struct nvidia_layout {
   static EGG_MEMBER u32 weight_row(u32 staged) {
     return staged / 64 * 64 + staged % 8 / 2 * unit + staged % 64 / 8 * 2 + staged % 2;
   }
-  static EGG_MEMBER u32 sum_index(u32 strip, u32 i) {
-    return strip / 2 * 32 + i / 2 * 4 + strip % 2 * 2 + i % 2;
+  static EGG_MEMBER u32 sum_index(u32 fragment, u32 i) {
+    return fragment / 2 * 32 + i / 2 * 4 + fragment % 2 * 2 + i % 2;
   }
   static EGG_MEMBER u32 warp() { return thread_index() / 32; }
   static EGG_MEMBER u32 lane() { return thread_index() % 32; }
@@ -91,9 +91,9 @@ struct nvidia_fragments {
 
 /// `mma.sync.m16n8k32`. The warps are 4 × 2, each with 32 rows of 64 columns.
 template <>
-struct atom<atom_kind::mma> : nvidia_fragments {
-  static EGG_MEMBER u32 row(u32 strip) { return warp() / 2 * 32 + strip * 8 + lane() / 4; }
-  static EGG_MEMBER u32 col(u32 /*strip*/) { return warp() % 2 * 64 + lane() % 4 * unit; }
+struct atom<atom_kind::mma> : nvidia_layout {
+  static EGG_MEMBER u32 row(u32 fragment) { return warp() / 2 * 32 + fragment * 8 + lane() / 4; }
+  static EGG_MEMBER u32 col(u32 /*fragment*/) { return warp() % 2 * 64 + lane() % 4 * unit; }
 
   template <class Meanwhile>
   static EGG_MEMBER void multiply(tile_sums& sums, const std::int8_t* stage, u32 units,
@@ -124,12 +124,12 @@ struct atom<atom_kind::mma> : nvidia_fragments {
 #ifdef EGG_HAS_WGMMA
 /// `wgmma.m64n128k32`. Each half of the group has 64 whole rows, and each warp 16 of those.
 template <>
-struct atom<atom_kind::wgmma> : nvidia_fragments {
-  static EGG_MEMBER u32 row(u32 strip) { return warp() * 16 + strip % 2 * 8 + lane() / 4; }
-  static EGG_MEMBER u32 col(u32 strip) { return strip / 2 * 64 + lane() % 4 * unit; }
+struct atom<atom_kind::wgmma> : nvidia_layout {
+  static EGG_MEMBER u32 row(u32 fragment) { return warp() * 16 + fragment % 2 * 8 + lane() / 4; }
+  static EGG_MEMBER u32 col(u32 fragment) { return fragment / 2 * 64 + lane() % 4 * unit; }
 
   static EGG_MEMBER void await_stage() {
-    nvidia_fragments::await_stage();
+    nvidia_layout::await_stage();
     publish_shared();
   }
 
@@ -167,11 +167,11 @@ struct atom<atom_kind::mfma> : plain_copies {
   static EGG_MEMBER u32 weight_row(u32 staged) {
     return staged / 64 * 64 + staged % 16 / 4 * unit + staged % 64 / 16 * 4 + staged % 4;
   }
-  static EGG_MEMBER u32 sum_index(u32 strip, u32 i) { return strip * unit + i; }
+  static EGG_MEMBER u32 sum_index(u32 fragment, u32 i) { return fragment * unit + i; }
   static EGG_MEMBER u32 wave() { return thread_index() / 64; }
   static EGG_MEMBER u32 lane() { return thread_index() % 64; }
-  static EGG_MEMBER u32 row(u32 strip) { return wave() / 2 * 64 + 16 * strip + lane() % 16; }
-  static EGG_MEMBER u32 col(u32 /*strip*/) { return wave() % 2 * 64 + lane() / 16 * unit; }
+  static EGG_MEMBER u32 row(u32 fragment) { return wave() / 2 * 64 + 16 * fragment + lane() % 16; }
+  static EGG_MEMBER u32 col(u32 /*fragment*/) { return wave() % 2 * 64 + lane() / 16 * unit; }
 
   template <class Meanwhile>
   static EGG_MEMBER void multiply(tile_sums& sums, const std::int8_t* stage, u32 units,
@@ -180,14 +180,14 @@ struct atom<atom_kind::mfma> : plain_copies {
     EGG_KEEP_LOOP
     for (u32 first = 0; first < units; first += 4) {
       const u32 index = first + lane() / 16;
-      packed<4> x[strips];
-      unrolled<strips>([&](u32 s) { x[s] = load(stage + staged_at(row(s), index)); });
+      packed<4> x[fragments];
+      unrolled<fragments>([&](u32 s) { x[s] = load(stage + staged_at(row(s), index)); });
       unrolled<4>([&](u32 n) {
         const packed<4> w =
             load(stage + weights_offset + staged_at(wave() % 2 * 64 + 16 * n + lane() % 16, index));
-        unrolled<4 * strips>([&](u32 i) {
-          const u32 s = i % strips;
-          mfma_16x16x16(&sums[s * unit + 4 * n], w.words[i / strips], x[s].words[i / strips]);
+        unrolled<4 * fragments>([&](u32 i) {
+          const u32 s = i % fragments;
+          mfma_16x16x16(&sums[s * unit + 4 * n], w.words[i / fragments], x[s].words[i / fragments]);
         });
       });
     }

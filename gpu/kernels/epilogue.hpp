@@ -1,4 +1,4 @@
-// All that happens to a strip of 16 sums between the product and memory. The task chooses the
+// All that happens to a fragment of 16 sums between the matmul and memory. The task chooses the
 // passes, so every branch but the one on the size of x·b goes the same way in all threads.
 #pragma once
 
@@ -8,12 +8,12 @@
 
 namespace egg::detail::gpu {
 
-/// A product's strides fit 32 bits, which makes this one instruction.
+/// A matmul's strides fit 32 bits, which makes this one instruction.
 EGG_DEVICE const std::int8_t* row_of(rows_in rows, u32 index) {
   return rows.data + u64{index} * static_cast<u32>(rows.stride);
 }
 
-struct strip {
+struct fragment {
   int values[unit];
   u32 row;
   u32 member;
@@ -30,7 +30,7 @@ EGG_RARELY int wide_low_rank_term(const int* projections, const std::int8_t* a, 
   return static_cast<int>(clip((term * multiplier) >> shift, low_rank_limit));
 }
 
-EGG_DEVICE void add_low_rank(const matmul_task& task, strip& at, const std::int8_t* a,
+EGG_DEVICE void add_low_rank(const matmul_task& task, fragment& at, const std::int8_t* a,
                              const packed<4>& first_a) {
   std::int64_t size = magnitude(at.projections[0]);
   EGG_KEEP_LOOP
@@ -55,7 +55,7 @@ EGG_DEVICE void add_low_rank(const matmul_task& task, strip& at, const std::int8
 }
 
 /// Leaves values of int16, or values that clip to the same bytes.
-EGG_DEVICE void divide(const matmul_task& task, strip& at) {
+EGG_DEVICE void divide(const matmul_task& task, fragment& at) {
   const scale divisor = task.divisor;
   if (task.sum_bias != nullptr) {
     unrolled([&](u32 i) {
@@ -76,7 +76,7 @@ EGG_TABLE auto gelu_table = [] {
   return result;
 }();
 
-EGG_DEVICE void follow_with_gru(const matmul_task& task, const strip& at, std::size_t offset) {
+EGG_DEVICE void follow_with_gru(const matmul_task& task, const fragment& at, std::size_t offset) {
   const packed<4> state = load(task.state + offset);
   if (task.gated != nullptr) {
     store_bytes(task.gated + offset,
@@ -94,7 +94,7 @@ EGG_DEVICE void follow_with_gru(const matmul_task& task, const strip& at, std::s
   store_bytes(task.residual + offset, [&](u32 i) { return clip8(residual.byte(i, next[i])); });
 }
 
-EGG_DEVICE void finish_strip(const matmul_task& task, strip& at) {
+EGG_DEVICE void finish_fragment(const matmul_task& task, fragment& at) {
   const std::size_t offset = u64{at.row} * static_cast<u32>(task.out_stride) + at.col;
   if (task.output == matmul_output::gradient) {
     unrolled([&](u32 i) {

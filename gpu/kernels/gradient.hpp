@@ -1,4 +1,4 @@
-// What the estimators record, the operands of the votes' product, and the update.
+// What the estimators record, the operands of the gradient's matmul, and the optimiser step.
 #pragma once
 
 #include "egg/reference/gradient.hpp"
@@ -12,15 +12,15 @@ EGG_DEVICE u32 whole_units(u32 size) { return (size + unit - 1) / unit * unit; }
 
 EGG_DEVICE void run(const project_task& task) {
   const u32 stride = whole_units(task.cols);
-  const row_team team = team_for(task.pairs, stride);
+  const row_lanes lanes = lanes_of_row(task.pairs, stride);
   // The sums saturate, so positions come in order.
   for (u32 t = 0; t < task.positions; ++t) {
-    const std::int8_t* plus = task.in.row(2 * (u64{t} * task.pairs + team.row));
+    const std::int8_t* plus = task.in.row(2 * (u64{t} * task.pairs + lanes.row));
     const auto centre = [&](u32 k, int (&centred)[unit]) {
       const packed<4> first = load(plus + k);
       const packed<4> second = load(plus + task.in.stride + k);
-      if (t == 0 && task.sample != nullptr && team.row < reference::sampled_pairs) {
-        store_bytes(task.sample + team.row * stride + k, [&](u32 i) {
+      if (t == 0 && task.sample != nullptr && lanes.row < reference::sampled_pairs) {
+        store_bytes(task.sample + lanes.row * stride + k, [&](u32 i) {
           return reference::centred_input(first.byte(i), second.byte(i), 0);
         });
       }
@@ -32,11 +32,11 @@ EGG_DEVICE void run(const project_task& task) {
       });
     };
     for (u32 r = 0; r < task.rank; ++r) {
-      const u64 first = (team.row * task.rank + r) * stride;
+      const u64 first = (lanes.row * task.rank + r) * stride;
       int centred[unit];
       int along = 0;
       int quarter_norm = 0;
-      team.each_unit([&](u32 k) {
+      lanes.each_unit([&](u32 k) {
         centre(k, centred);
         const packed<4> b = load(task.b + first + k);
         unrolled([&](u32 i) {
@@ -44,11 +44,11 @@ EGG_DEVICE void run(const project_task& task) {
           quarter_norm += (centred[i] * centred[i]) >> 2;
         });
       });
-      along = team.sum(along);
-      quarter_norm = team.sum(quarter_norm) + static_cast<int>(task.cols);
+      along = lanes.sum(along);
+      quarter_norm = lanes.sum(quarter_norm) + static_cast<int>(task.cols);
       const int factor = reference::projection_factor(along, quarter_norm, task.root);
-      team.each_unit([&](u32 k) {
-        if (stride > team.lanes * unit) centre(k, centred);
+      lanes.each_unit([&](u32 k) {
+        if (stride > lanes.count * unit) centre(k, centred);
         std::int16_t* sums = task.sums + first + k;
         const auto old = task.is_first != 0 && t == 0 ? packed<unit / 2>{} : load<unit / 2>(sums);
         store_halves(sums, [&](u32 i) {
@@ -118,16 +118,17 @@ EGG_DEVICE void run(const stage_task& task) {
 }
 
 EGG_DEVICE void run(const vector_gradient_task& task) {
-  const row_team team = team_for(u64{task.count} * task.parts(), min(task.depth, gradient_part));
-  const place at = split_index(team.row, task.parts());
+  const row_lanes lanes =
+      lanes_of_row(u64{task.count} * task.parts(), min(task.depth, gradient_part));
+  const place at = split_index(lanes.row, task.parts());
   const u64 row = at.row * task.depth;
   int sum = 0;
-  team.each_unit([&](u32 k) {
+  lanes.each_unit([&](u32 k) {
     k += at.col * gradient_part;
     if (k < task.depth) sum = dot(load(task.weighted + row + k), load(task.b + row + k), sum);
   });
-  sum = team.sum(sum);
-  if (team.leads()) atomic_add(task.gradient + at.row, sum);
+  sum = lanes.sum(sum);
+  if (lanes.is_first()) atomic_add(task.gradient + at.row, sum);
 }
 
 /// Sixteen threads take each look-up, with neighbouring columns, so that their atomics coalesce.

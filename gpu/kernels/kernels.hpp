@@ -7,7 +7,7 @@
 #include "gpu/kernels/fused/head.hpp"
 #include "gpu/kernels/fused/mlp.hpp"
 #include "gpu/kernels/gradient.hpp"
+#include "gpu/kernels/matmul.hpp"
 #include "gpu/kernels/noise.hpp"
-#include "gpu/kernels/product.hpp"
 #include "gpu/kernels/rows.hpp"
 #include "gpu/kernels/tokens.hpp"

@@ -25,23 +25,23 @@ EGG_DEVICE void run(const copy_task& task) {
 }
 
 EGG_DEVICE void run(const normalize_task& task) {
-  const row_team team = team_for(task.shape.rows, task.shape.features);
-  const u32 member = split_index(team.row, task.shape.members).col;
+  const row_lanes lanes = lanes_of_row(task.shape.rows, task.shape.features);
+  const u32 member = split_index(lanes.row, task.shape.members).col;
   int total = 0;
-  team.each_unit([&](u32 k) {
-    const packed<4> x = load(task.in.row(team.row) + k);
+  lanes.each_unit([&](u32 k) {
+    const packed<4> x = load(task.in.row(lanes.row) + k);
     // A byte times its sign, which is 1 or, where the top bit spreads to all eight, −1.
     unrolled<4>([&](u32 i) {
       const u32 signs = ((x.words[i] >> 7) & 0x01010101U) * 0xfeU + 0x01010101U;
       total = dot_bytes(x.words[i], signs, total);
     });
   });
-  const int reciprocal = reciprocal_mean(static_cast<u32>(team.sum(total)), task.shape.features);
-  team.each_unit([&](u32 k) {
-    const packed<4> x = load(task.in.row(team.row) + k);
+  const int reciprocal = reciprocal_mean(static_cast<u32>(lanes.sum(total)), task.shape.features);
+  lanes.each_unit([&](u32 k) {
+    const packed<4> x = load(task.in.row(lanes.row) + k);
     const packed<4> gain = load(task.gain.row(member) + k);
     const auto normed = [&](u32 i) { return clip8((x.byte(i) * gain.byte(i) * reciprocal) >> 15); };
-    std::int8_t* out = task.out.row(team.row) + k;
+    std::int8_t* out = task.out.row(lanes.row) + k;
     if (task.bias.data == nullptr) {
       store_bytes(out, normed);
     } else {
@@ -52,16 +52,16 @@ EGG_DEVICE void run(const normalize_task& task) {
 }
 
 EGG_DEVICE void run(const rescale_task& task) {
-  const row_team team = team_for(task.shape.rows, task.shape.features);
+  const row_lanes lanes = lanes_of_row(task.shape.rows, task.shape.features);
   int largest = 0;
-  team.each_unit([&](u32 k) {
-    const auto x = load<unit / 2>(task.in.row(team.row) + k);
+  lanes.each_unit([&](u32 k) {
+    const auto x = load<unit / 2>(task.in.row(lanes.row) + k);
     unrolled([&](u32 i) { largest = max(largest, magnitude(x.half(i))); });
   });
-  const int factor = peak_factor(team.largest(largest), static_cast<int>(task.peak));
-  team.each_unit([&](u32 k) {
-    const auto x = load<unit / 2>(task.in.row(team.row) + k);
-    store_bytes(task.out.row(team.row) + k, [&](u32 i) { return from_q23(x.half(i) * factor); });
+  const int factor = peak_factor(lanes.maximum(largest), static_cast<int>(task.peak));
+  lanes.each_unit([&](u32 k) {
+    const auto x = load<unit / 2>(task.in.row(lanes.row) + k);
+    store_bytes(task.out.row(lanes.row) + k, [&](u32 i) { return from_q23(x.half(i) * factor); });
   });
 }
 
@@ -95,11 +95,11 @@ EGG_DEVICE void run(const share_task& task) {
 
 template <class Logit>
 EGG_DEVICE void run(const softmax_task<Logit>& task) {
-  const row_team team = team_for(task.shape.rows, task.shape.features);
-  const Logit* logits = task.logits.row(team.row);
+  const row_lanes lanes = lanes_of_row(task.shape.rows, task.shape.features);
+  const Logit* logits = task.logits.row(lanes.row);
   const auto count = static_cast<u32>(task.classes.count);
   const auto each_logit = [&](const auto& visit) {
-    team.each_unit([&](u32 k) {
+    lanes.each_unit([&](u32 k) {
       if (k + unit > count) {
         for (u32 i = k; i < count; ++i) visit(logits[i]);
         return;
@@ -110,26 +110,26 @@ EGG_DEVICE void run(const softmax_task<Logit>& task) {
   };
   int top = INT16_MIN;
   each_logit([&](int logit) { top = max(top, logit); });
-  top = team.largest(top);
+  top = lanes.maximum(top);
   u64 own = 0;
   each_logit([&](int logit) { own += reference::softmax_term(top - logit); });
   // A total is at most 2¹⁸ · 2²⁵.
-  const u64 total = (static_cast<u64>(team.sum(static_cast<int>(own >> 20))) << 20) +
-                    static_cast<u64>(team.sum(static_cast<int>(own % (1U << 20))));
-  if (!team.leads()) return;
+  const u64 total = (static_cast<u64>(lanes.sum(static_cast<int>(own >> 20))) << 20) +
+                    static_cast<u64>(lanes.sum(static_cast<int>(own % (1U << 20))));
+  if (!lanes.is_first()) return;
 
-  const u32 target = task.targets[team.row];
+  const u32 target = task.targets[lanes.row];
   const u64 index = target - task.classes.first;
   const std::int16_t logit = index < count ? logits[index] : Logit{0};
   if (task.row_losses != nullptr) {
-    task.row_losses[team.row] = index < count ? loss_from_terms(total, top - logit) : -1;
+    task.row_losses[lanes.row] = index < count ? loss_from_terms(total, top - logit) : -1;
     return;
   }
   const std::size_t slice = task.classes.first / class_slice;
-  slice_terms* slices = task.slices + team.row;
+  slice_terms* slices = task.slices + lanes.row;
   slices[slice * task.shape.rows] = {total, static_cast<std::int16_t>(top), logit};
   if (task.classes.first + count < task.classes.total) return;
-  atomic_add(task.losses + split_index(team.row, task.shape.members).col,
+  atomic_add(task.losses + split_index(lanes.row, task.shape.members).col,
              reference::loss_from_slices(slices, slice + 1, task.shape.rows, target));
 }
 

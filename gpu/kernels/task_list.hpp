@@ -27,7 +27,7 @@ struct task_list {
   }
 };
 
-/// The products come first, in the order of `atom_kind`.
+/// The matmuls come first, in the order of `atom_kind`.
 using all_tasks =
     task_list<matmul_with<atom_kind::wgmma>, matmul_with<atom_kind::mma>,
               matmul_with<atom_kind::mfma>, matmul_with<atom_kind::dot>, copy_task, noise_task,

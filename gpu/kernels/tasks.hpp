@@ -24,9 +24,9 @@ using rows_out = strided<std::int8_t>;
 
 /// The threads of every group, which CUDA calls a block.
 inline constexpr u32 group_threads = 256;
-/// The bytes that a thread moves at once.
+/// The bytes that a thread loads or stores at once.
 inline constexpr u32 unit = 16;
-/// A group's share of a product is this many rows by as many columns, and so deep at a time.
+/// A group computes a square of this side in a matmul's output, and takes as much of K at a time.
 inline constexpr u32 tile_size = 128;
 
 /// The matrix instructions, best first.
@@ -34,7 +34,7 @@ enum class atom_kind : std::uint8_t { wgmma, mma, mfma, dot };
 
 constexpr u32 bit_of(atom_kind atom) { return 1U << static_cast<u32>(atom); }
 
-/// The tiles of both operands that a product keeps in shared memory. Copies are asynchronous with
+/// The tiles of both operands that a matmul keeps in shared memory. Copies are asynchronous with
 /// three, and two just fit the 64 KiB of sm_75 and of AMD's cards.
 constexpr u32 stages_of(atom_kind atom) { return atom <= atom_kind::mma ? 3 : 2; }
 inline constexpr u32 stage_bytes = 2 * tile_size * tile_size;
@@ -54,7 +54,7 @@ struct matmul_task {
   u32 cols = 0;
   u32 depth = 0;
   u32 members = 0;      ///< the rows of a position: a multiple of `tile_size`
-  u32 split_depth = 0;  ///< a group's share of the depth: all of it, but for votes
+  u32 split_depth = 0;  ///< the part of K that a group takes: all of it, except for gradients
   matmul_output output = matmul_output::bytes;
   void* out = nullptr;
   std::size_t out_stride = 0;  ///< also that of `addend`, `gated`, `state`, `residual` and `forget`
@@ -91,13 +91,13 @@ struct copy_task {
   u64 bytes;
 };
 
-/// Which pairs' noise, and of which parameter.
+/// Names a parameter's noise, and the antithetic pair at which a launch starts.
 struct noise_source {
   const noise_spec* spec;  ///< null for unperturbed members
   u64 first_pair;
 };
 
-/// `size` elements from `start` of each term of one factor, a row for each pair.
+/// Stores `size` elements from `start` of each term of one noise factor, a row for each pair.
 struct noise_task {
   noise_source source;
   std::int8_t* out;
@@ -107,7 +107,7 @@ struct noise_task {
   u32 size;
 };
 
-/// The same for a caller who has no place on the device for a `noise_spec`.
+/// Stores one noise factor, for a caller who has no `noise_spec` on the device.
 struct given_noise_task {
   u64 stream;
   u64 first_pair;
@@ -201,7 +201,8 @@ struct share_task {
   std::int8_t* states;
 };
 
-/// One slice of the classes. With `row_losses` it is all of them, and nothing is added up.
+/// Cross-entropy over one slice of the classes. With `row_losses` the slice is all of them, and
+/// each row's loss is stored instead of added to its member's.
 template <class Logit>
 struct softmax_task {
   row_shape shape;
@@ -214,7 +215,7 @@ struct softmax_task {
 };
 
 struct rope_task {
-  row_shape shape;  ///< of the features that turn
+  row_shape shape;  ///< of the features that are rotated
   rows_out values;
   const std::int16_t* angles;  ///< a row for each position
   u64 head_size;
@@ -258,7 +259,7 @@ struct cache_task {
   [[nodiscard]] constexpr u32 quartets() const { return (first + count + 3) / 4 - first / 4; }
 };
 
-/// The queries of `count` positions from `first`.
+/// Causal attention against the cache, for the queries of `count` positions from `first`.
 struct attend_task {
   cache_view cache;
   sequence_rows<const std::int8_t> q;
@@ -302,7 +303,7 @@ struct project_task {
   u32 is_first;
 };
 
-/// Adds `pairs` rows of a sample to the sums that move the inputs' mean.
+/// Adds `pairs` rows of a sample to the sums that update the inputs' running mean.
 struct sample_task {
   const std::int8_t* sample;
   std::int32_t* sums;
@@ -318,8 +319,9 @@ struct input_mean_task {
   u32 cols;
 };
 
-/// One operand of the votes' product: a row for each of `count` elements from `start`, and a column
-/// for each term of each pair, the pairs padded with zeros to whole units.
+/// Fills a staging buffer, one operand of the gradient's matmul: a row for each of `count` elements
+/// from `start`, and a column for each term of each pair, the pairs padded with zeros to whole
+/// units.
 struct stage_task {
   noise_source source;
   const std::int8_t* fitness;  ///< or null for the noise itself
@@ -332,11 +334,10 @@ struct stage_task {
   std::int64_t projection_scale;
 };
 
-/// The depth of votes that one group or team adds up in int32, before it adds them to the int64
-/// ones.
+/// The terms of a gradient that are summed in int32 before they are added to its int64 accumulator.
 inline constexpr u32 gradient_part = 2048;
 
-/// A vector's votes: the dot product of each row of two ballots.
+/// Adds to a vector's gradient the dot product of each row of two staging buffers.
 struct vector_gradient_task {
   const std::int8_t* weighted;
   const std::int8_t* b;
@@ -347,20 +348,20 @@ struct vector_gradient_task {
   [[nodiscard]] constexpr u32 parts() const { return (depth + gradient_part - 1) / gradient_part; }
 };
 
-/// Credits each row of a table that a pair read, once.
+/// Adds a pair's fitness-weighted noise to the gradient of each row of a table that it read, once.
 struct row_gradient_task {
   noise_source source;
   const u32* tokens;  ///< look-ups × members
   const std::int8_t* fitness;
   std::int64_t* gradient;
-  u32 first;  ///< of the look-ups that this launch credits
+  u32 first;  ///< of the look-ups that this launch takes
   u32 end;
   u32 members;
   u32 pairs;
   std::int64_t weight;
 };
 
-/// Moves the weights, and clears their votes.
+/// The optimiser step: updates the weights, and clears their gradient.
 struct apply_task {
   const update_step* step;
   u64 count;
@@ -380,7 +381,7 @@ struct text_view {
   const u32* text_bytes;    ///< for each class; null where each is one byte
 };
 
-/// Gives a block's members their text.
+/// Loads a batch: each member's input and target tokens.
 struct load_task {
   text_view text;
   const data_order* order;
@@ -415,7 +416,7 @@ struct total_task {
   u64 pairs;
 };
 
-/// One thread.
+/// The mean magnitude of the loss differences within pairs, in Q32. One thread computes it.
 struct mean_task {
   const loss_totals* totals;
   int128* mean;

@@ -107,37 +107,37 @@ EGG_DEVICE int dot(const packed<Words>& first, const packed<Words>& second, int 
   return sum;
 }
 
-/// The threads that share a row. Every thread of a wave must reach a shuffle, so those past the
-/// last row stay, with nothing to visit.
-struct row_team {
+/// The lanes of a row: the threads that share it. Every thread of a wave must reach a shuffle, so
+/// those past the last row stay, with nothing to visit.
+struct row_lanes {
   u64 row;
-  u32 lane;
-  u32 lanes;
+  u32 index;  ///< this thread's
+  u32 count;
   u32 features;
 
   /// Calls `visit(first feature)` for each of this thread's units.
   template <class Visit>
   EGG_MEMBER void each_unit(const Visit& visit) const {
-    for (u32 k = lane * unit; k < features; k += lanes * unit) visit(k);
+    for (u32 k = index * unit; k < features; k += count * unit) visit(k);
   }
 
-  [[nodiscard]] EGG_MEMBER bool leads() const { return lane == 0 && features > 0; }
+  [[nodiscard]] EGG_MEMBER bool is_first() const { return index == 0 && features > 0; }
 
   [[nodiscard]] EGG_MEMBER int sum(int value) const {
-    for (u32 mask = lanes / 2; mask > 0; mask /= 2) value += shuffle_xor(value, mask);
+    for (u32 mask = count / 2; mask > 0; mask /= 2) value += shuffle_xor(value, mask);
     return value;
   }
 
-  [[nodiscard]] EGG_MEMBER int largest(int value) const {
-    for (u32 mask = lanes / 2; mask > 0; mask /= 2) value = max(value, shuffle_xor(value, mask));
+  [[nodiscard]] EGG_MEMBER int maximum(int value) const {
+    for (u32 mask = count / 2; mask > 0; mask /= 2) value = max(value, shuffle_xor(value, mask));
     return value;
   }
 };
 
-EGG_DEVICE row_team team_for(u64 rows, u32 features) {
-  const u32 lanes = lanes_for(features);
-  const place at = split_index(global_thread(), lanes);
-  return {at.row < rows ? at.row : 0, at.col, lanes, at.row < rows ? features : 0};
+EGG_DEVICE row_lanes lanes_of_row(u64 rows, u32 features) {
+  const u32 count = lanes_for(features);
+  const place at = split_index(global_thread(), count);
+  return {at.row < rows ? at.row : 0, at.col, count, at.row < rows ? features : 0};
 }
 
 }  // namespace egg::detail::gpu

@@ -22,7 +22,7 @@
 
 namespace egg::detail::gpu::EGG_TOOLKIT {
 
-/// With two products to a multiprocessor, one multiplies while the other is in its epilogue.
+/// With two matmuls to a multiprocessor, one multiplies while the other is in its epilogue.
 template <class Task>
 inline constexpr int resident_groups = 1;
 template <atom_kind Kind>

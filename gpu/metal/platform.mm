@@ -39,7 +39,7 @@ class encoder final : public shader_device {
     if (queue_ == nil) throw error(description_ + " could not start: use another back end");
   }
 
-  [[nodiscard]] device_facts facts() const override {
+  [[nodiscard]] device_properties properties() const override {
     return {description_,
             device_.recommendedMaxWorkingSetSize,
             device_.maxBufferLength,

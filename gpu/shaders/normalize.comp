@@ -2,7 +2,7 @@
 // The layer norm of reference/layernorm.hpp.
 
 #include "common/fixed_point.glsl"
-#include "common/teams.glsl"
+#include "common/lanes.glsl"
 #include "common/threads.glsl"
 
 TASK {
@@ -16,17 +16,17 @@ task;
 
 void run() {
   const uint features = task.shape.features;
-  const row_team team = team_for(task.shape.rows, features);
-  const uint member = team.row % task.shape.members;
+  const row_lanes lanes = lanes_of_row(task.shape.rows, features);
+  const uint member = lanes.row % task.shape.members;
   int own = 0;
-  EACH_UNIT(k, team) {
-    const uvec4 x = load_unit(row_of(task.from, team.row) + k);
+  EACH_UNIT(k, lanes) {
+    const uvec4 x = load_unit(row_of(task.from, lanes.row) + k);
     UNROLLED(i, unit) own += abs(byte_of(x, i));
   }
-  const uint total = uint(team_sum(team, own));
+  const uint total = uint(lane_sum(lanes, own));
   const int reciprocal = total <= features ? 32767 : int((features << 15) / total);
-  EACH_UNIT(k, team) {
-    const uvec4 x = load_unit(row_of(task.from, team.row) + k);
+  EACH_UNIT(k, lanes) {
+    const uvec4 x = load_unit(row_of(task.from, lanes.row) + k);
     const uvec4 gain = load_unit(row_of(task.gain, member) + k);
     const uvec4 bias = task.bias.data != 0 ? load_unit(row_of(task.bias, member) + k) : uvec4(0);
     int values[unit];
@@ -34,6 +34,6 @@ void run() {
       const int normed = clip8((byte_of(x, i) * byte_of(gain, i) * reciprocal) >> 15);
       values[i] = clip8(normed + byte_of(bias, i));
     }
-    store_bytes(row_of(task.to, team.row) + k, values);
+    store_bytes(row_of(task.to, lanes.row) + k, values);
   }
 }

@@ -2,7 +2,7 @@
 // Adds each position's input to each pair's b̃; see reference/projection.hpp.
 
 #include "common/fixed_point.glsl"
-#include "common/teams.glsl"
+#include "common/lanes.glsl"
 #include "common/threads.glsl"
 
 TASK {
@@ -38,25 +38,25 @@ void load_centred(uint pair, uint position, uint first, out int values[unit]) {
   }
 }
 
-void project(row_team team, uint position, uint term) {
-  const uint64_t first = uint64_t(team.row * task.rank + term) * whole_units(task.cols);
+void project(row_lanes lanes, uint position, uint term) {
+  const uint64_t first = uint64_t(lanes.row * task.rank + term) * whole_units(task.cols);
   int centred[unit];
   int along = 0;
   int quarter_norm = 0;
-  EACH_UNIT(k, team) {
-    load_centred(team.row, position, k, centred);
+  EACH_UNIT(k, lanes) {
+    load_centred(lanes.row, position, k, centred);
     const uvec4 b = load_unit(task.b + first + k);
     UNROLLED(i, unit) {
       along += byte_of(b, i) * centred[i];
       quarter_norm += (centred[i] * centred[i]) >> 2;
     }
   }
-  along = team_sum(team, along);
-  const uint reciprocal = task.root / (uint(team_sum(team, quarter_norm)) + task.cols);
+  along = lane_sum(lanes, along);
+  const uint reciprocal = task.root / (uint(lane_sum(lanes, quarter_norm)) + task.cols);
   const int factor = int(clip((int64_t(along) * int(reciprocal)) >> 12, 32767L));
   const bool is_new = task.is_first != 0 && position == 0;
-  EACH_UNIT(k, team) {
-    if (team.features > team.lanes * unit) load_centred(team.row, position, k, centred);
+  EACH_UNIT(k, lanes) {
+    if (lanes.features > lanes.count * unit) load_centred(lanes.row, position, k, centred);
     const address own = task.sums + 2 * (first + k);
     int sums[unit];
     load_halves(own, sums);
@@ -67,17 +67,17 @@ void project(row_team team, uint position, uint term) {
 }
 
 void run() {
-  const row_team team = team_for(task.pairs, whole_units(task.cols));
-  if (task.samples != 0 && team.row < sampled_pairs) {
-    EACH_UNIT(k, team) {
+  const row_lanes lanes = lanes_of_row(task.pairs, whole_units(task.cols));
+  if (task.samples != 0 && lanes.row < sampled_pairs) {
+    EACH_UNIT(k, lanes) {
       int values[unit];
-      load_inputs(team.row, 0, k, values);
+      load_inputs(lanes.row, 0, k, values);
       UNROLLED(i, unit) values[i] = clip8(values[i]);
-      store_bytes(row_of(task.samples, team.features, team.row) + k, values);
+      store_bytes(row_of(task.samples, lanes.features, lanes.row) + k, values);
     }
   }
   // The sums saturate, so positions come in order.
   for (uint t = 0; t < task.positions; ++t) {
-    for (uint r = 0; r < task.rank; ++r) project(team, t, r);
+    for (uint r = 0; r < task.rank; ++r) project(lanes, t, r);
   }
 }

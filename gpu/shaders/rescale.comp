@@ -2,7 +2,7 @@
 // Scales each row of int16 so that its largest magnitude becomes the peak.
 
 #include "common/fixed_point.glsl"
-#include "common/teams.glsl"
+#include "common/lanes.glsl"
 #include "common/threads.glsl"
 
 TASK {
@@ -14,18 +14,18 @@ TASK {
 task;
 
 void run() {
-  const row_team team = team_for(task.shape.rows, task.shape.features);
-  const address from = task.from.data + 2 * task.from.stride * team.row;
+  const row_lanes lanes = lanes_of_row(task.shape.rows, task.shape.features);
+  const address from = task.from.data + 2 * task.from.stride * lanes.row;
   int values[unit];
   int largest = 1;
-  EACH_UNIT(k, team) {
+  EACH_UNIT(k, lanes) {
     load_halves(from + 2 * k, values);
     UNROLLED(i, unit) largest = max(largest, abs(values[i]));
   }
-  const int factor = (int(task.peak) << 23) / team_largest(team, largest);
-  EACH_UNIT(k, team) {
+  const int factor = (int(task.peak) << 23) / lane_max(lanes, largest);
+  EACH_UNIT(k, lanes) {
     load_halves(from + 2 * k, values);
     UNROLLED(i, unit) values[i] = from_q23(values[i] * factor);
-    store_bytes(row_of(task.to, team.row) + k, values);
+    store_bytes(row_of(task.to, lanes.row) + k, values);
   }
 }

@@ -12,8 +12,8 @@ TASK {
 }
 task;
 
-int rotated(int along, int across, uint turn) {
-  return clip8((along * half_in(turn, 0) + across * half_in(turn, 1) + (1 << 13)) >> 14);
+int rotated(int along, int across, uint cos_sin) {
+  return clip8((along * half_in(cos_sin, 0) + across * half_in(cos_sin, 1) + (1 << 13)) >> 14);
 }
 
 void run() {

@@ -1,5 +1,5 @@
 #version 460
-// Adds rows of a sample to the sums that move the inputs' mean.
+// Adds rows of a sample to the sums that update the inputs' running mean.
 
 #include "common/threads.glsl"
 

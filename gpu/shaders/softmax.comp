@@ -2,7 +2,7 @@
 // The loss of reference/loss.hpp, one slice of the classes at a time.
 
 #include "common/fixed_point.glsl"
-#include "common/teams.glsl"
+#include "common/lanes.glsl"
 #include "common/threads.glsl"
 
 layout(constant_id = 0) const uint logit_bytes = 1;
@@ -54,32 +54,32 @@ int loss_from_slices(uint count, uint row, uint target) {
 }
 
 void run() {
-  const row_team team = team_for(task.shape.rows, task.shape.features);
-  const uint count = team.features > 0 ? uint(task.classes) : 0U;
+  const row_lanes lanes = lanes_of_row(task.shape.rows, task.shape.features);
+  const uint count = lanes.features > 0 ? uint(task.classes) : 0U;
   int top = -32768;
-  for (uint i = team.lane; i < count; i += team.lanes) top = max(top, logit_at(team.row, i));
-  top = team_largest(team, top);
+  for (uint i = lanes.index; i < count; i += lanes.count) top = max(top, logit_at(lanes.row, i));
+  top = lane_max(lanes, top);
   uint64_t own = 0;
-  for (uint i = team.lane; i < count; i += team.lanes)
-    own += softmax_term(top - logit_at(team.row, i));
+  for (uint i = lanes.index; i < count; i += lanes.count)
+    own += softmax_term(top - logit_at(lanes.row, i));
   // A total is at most 2¹⁸ · 2²⁵.
-  const uint64_t upper = uint(team_sum(team, int(own >> 20)));
-  const uint64_t total = (upper << 20) + uint(team_sum(team, int(own) & 0xfffff));
-  if (!leads(team)) return;
+  const uint64_t upper = uint(lane_sum(lanes, int(own >> 20)));
+  const uint64_t total = (upper << 20) + uint(lane_sum(lanes, int(own) & 0xfffff));
+  if (!is_first_lane(lanes)) return;
 
-  const uint target = load_word(task.targets, team.row);
+  const uint target = load_word(task.targets, lanes.row);
   const uint index = target - uint(task.first_class);  // wraps before the first
-  const int logit = index < count ? logit_at(team.row, index) : 0;
+  const int logit = index < count ? logit_at(lanes.row, index) : 0;
   if (task.row_losses != 0) {
-    store_int(task.row_losses, team.row, index < count ? loss_from_terms(total, top - logit) : -1);
+    store_int(task.row_losses, lanes.row, index < count ? loss_from_terms(total, top - logit) : -1);
     return;
   }
   const uint slice = uint(task.first_class) / class_slice;
-  const address terms = terms_of(slice, team.row);
+  const address terms = terms_of(slice, lanes.row);
   store_long(terms, 0, int64_t(total));
   store_half(terms, 4, top);
   store_half(terms, 5, logit);
   if (task.first_class + count < task.all_classes) return;
-  atomic_add(task.losses, team.row % task.shape.members,
-             loss_from_slices(slice + 1, team.row, target));
+  atomic_add(task.losses, lanes.row % task.shape.members,
+             loss_from_slices(slice + 1, lanes.row, target));
 }

@@ -35,7 +35,7 @@ class recorder final : public shader_device {
   }
 
   /// A quarter of the memory is left to the driver and the desktop.
-  [[nodiscard]] device_facts facts() const override {
+  [[nodiscard]] device_properties properties() const override {
     const adapter& card = device_.card;
     return {device_.description,
             device_.local_bytes() / 4 * 3,

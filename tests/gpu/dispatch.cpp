@@ -22,7 +22,7 @@ namespace gpu = detail::gpu;
 
 /// Its buffers are only addresses.
 struct empty_device final : gpu::shader_device {
-  [[nodiscard]] gpu::device_facts facts() const override {
+  [[nodiscard]] gpu::device_properties properties() const override {
     return {"", 1 << 24, 1 << 24, {}, 1 << 16};
   }
   [[nodiscard]] std::unique_ptr<gpu::buffer> make_buffer(std::size_t /*bytes*/,
@@ -38,8 +38,8 @@ struct empty_device final : gpu::shader_device {
   gpu::u64 buffers = 0;
 };
 
-/// At the highest rank, and with votes deep enough for groups to share them. A checked device
-/// throws at the first difference from the reference.
+/// At the highest rank, and with a gradient's K long enough for groups to split it. A checked
+/// device throws at the first difference from the reference.
 [[maybe_unused]] void check_both_tiles(const gpu::platform& shaders) {
   constexpr std::size_t depth = 144;
   for (const std::size_t outputs : {48U, 80U}) {
@@ -79,11 +79,11 @@ TEST_CASE("both tiles give the reference's bits as Metal source") {
 #endif
 
 TEST_CASE("a plan runs every group once and in order, within both limits") {
-  const auto product = [](std::size_t size) {
+  const auto matmul = [](std::size_t size) {
     return gpu::matmul_launch(gpu::atom_kind::dot, gpu::plain_matmul({}, {}, 131'072, size, size));
   };
-  const std::vector launches{product(64), product(4096), gpu::launch_of(gpu::add_task{}, 1 << 25),
-                             product(64)};
+  const std::vector launches{matmul(64), matmul(4096), gpu::launch_of(gpu::add_task{}, 1 << 25),
+                             matmul(64)};
   const gpu::dispatch_limits limits{65'535, gpu::dispatch_limits::work_for(false)};
   const gpu::dispatch_plan plan = gpu::plan_dispatches(launches, limits, 0);
   gpu::u32 task = 0;
@@ -100,12 +100,12 @@ TEST_CASE("a plan runs every group once and in order, within both limits") {
     CHECK(work <= limits.work);
   }
   CHECK((task == launches.size() && done == 0));
-  // The large product is 2⁴¹ multiply-adds.
+  // The large matmul is 2⁴¹ multiply-adds.
   CHECK(plan.submissions.size() >= 32);
   CHECK(plan.submissions.size() <= 40);
 }
 
-TEST_CASE("a product takes the small tile where the large one would be half empty") {
+TEST_CASE("a matmul takes the small tile where the large one would be half empty") {
   const auto choice = [](std::size_t rows, std::size_t cols) {
     const gpu::launch one =
         gpu::matmul_launch(gpu::atom_kind::dot, gpu::plain_matmul({}, {}, rows, cols, 256));
@@ -144,7 +144,7 @@ TEST_CASE("arrays share buffers without overlap, and all memory comes back") {
     end = address + bytes;
     memory.release(address);
   }
-  CHECK(memory.free_bytes() == device.facts().memory);
+  CHECK(memory.free_bytes() == device.properties().memory);
 }
 
 TEST_SUITE_END();

@@ -82,11 +82,11 @@ TEST_CASE("without a usable device, auto takes the CPU and a refusal gives the c
   CHECK(mentions(error_from([&] { static_cast<void>(no_loader->open(0)); }), "not installed"));
 }
 
-TEST_CASE("the product takes the shared memory that every device has") {
+TEST_CASE("the matmul takes the shared memory that every device has") {
   skip_without_vulkan();
   CHECK(watched_vulkan::open({.shared_bytes = 16 << 10})->device_count() > 0);
   for (const bool is_packed : {false, true})
-    CHECK(shared_bytes_in(detail::gpu::vulkan::spirv_of("product", is_packed)) == 16 << 10);
+    CHECK(shared_bytes_in(detail::gpu::vulkan::spirv_of("matmul", is_packed)) == 16 << 10);
 }
 
 TEST_CASE("auto takes a GPU, and never a software device") {
@@ -173,7 +173,7 @@ TEST_CASE("an array that cannot shrink to the largest allocation is refused befo
   const corpus text = corpus::from_bytes(word_salad(300));
   train_options wide = brief_run(model_kind::gru, 4);
   wide.model.width = 512;
-  // The votes of the MLP.
+  // The gradient of the MLP.
   CHECK(mentions(error_from([&] { const trainer run(wide, text, where); }), "one of 8.0 MiB"));
 
   train_options lengthy = brief_run(model_kind::transformer, 4);

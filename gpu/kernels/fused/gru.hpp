@@ -6,8 +6,8 @@
 namespace egg::detail::gpu {
 
 #ifdef EGG_HAS_WGMMA
-/// The clipped outputs of a product, raised, two to a word.
-struct raised_strip {
+/// The clipped outputs of a matmul, raised, two to a word.
+struct raised_fragment {
   u32 members[2][unit / 2];
 };
 
@@ -17,8 +17,8 @@ inline constexpr int raising_term =
     unit_variance(Width).multiplier == q15_one ? int8_limit << unit_variance(Width).shift : 0;
 
 template <u32 Width>
-EGG_DEVICE raised_strip raised(pair_sums& sums) {
-  raised_strip out;
+EGG_DEVICE raised_fragment raised(pair_sums& sums) {
+  raised_fragment out;
   unrolled([&](u32 i) {
     const u32 pair = divided<Width>(sums, i / 8, i % 8);
     out.members[i / 8][i % 8] = raising_term<Width> != 0
@@ -42,9 +42,9 @@ EGG_DEVICE gate_terms terms_of(u32 first_raised, u32 second_raised, const packed
 }
 
 /// gate = f + 127, as unsigned bytes, and gated = (gate · h) >> 8.
-EGG_DEVICE void open_gate(pair_strip& gate, pair_strip& gated, const raised_strip& of_input,
-                          const raised_strip& of_state, const pair_strip& bias,
-                          const pair_strip& h) {
+EGG_DEVICE void open_gate(pair_fragment& gate, pair_fragment& gated,
+                          const raised_fragment& of_input, const raised_fragment& of_state,
+                          const pair_fragment& bias, const pair_fragment& h) {
   unrolled<2>([&](u32 m) {
     u32 gates[unit / 2];
     unrolled<unit / 2>([&](u32 j) {
@@ -64,9 +64,9 @@ EGG_DEVICE void open_gate(pair_strip& gate, pair_strip& gated, const raised_stri
 
 /// h + ((gate · (c − h)) >> 8) is ((256 − gate) · h + gate · c) >> 8: one dot product, which lies
 /// between h and c and so needs no clip. Then x = clip(x + h).
-EGG_DEVICE void blend(pair_strip& h, pair_strip& x, const raised_strip& of_input,
-                      const raised_strip& of_state, const pair_strip& bias,
-                      const pair_strip& gate) {
+EGG_DEVICE void blend(pair_fragment& h, pair_fragment& x, const raised_fragment& of_input,
+                      const raised_fragment& of_state, const pair_fragment& bias,
+                      const pair_fragment& gate) {
   unrolled<2>([&](u32 m) {
     u32 next[unit / 2];
     unrolled<unit / 2>([&](u32 j) {
@@ -122,12 +122,12 @@ class gru_thread {
     return {noise_offset + matrix * matrix_noise::bytes, task_.matrices[matrix]};
   }
 
-  /// The forget gate's strips, and then the candidate's. Each is a product of the input and one of
-  /// the state, and the tensor cores run each product while the one before it is being finished.
+  /// The forget gate's fragments, and then the candidate's. Each is a matmul of the input and one
+  /// of the state, and the tensor cores run each matmul while the one before it is being finished.
   EGG_MEMBER void step(pair_rows<Width, std::int8_t> x, const packed<2>& tokens) {
-    pair_strip normed[count];
-    pair_strip gate[count];
-    pair_strip gated[count];
+    pair_fragment normed[count];
+    pair_fragment gate[count];
+    pair_fragment gated[count];
     normalize<Width>(normed, x, rows_of<Width>(task_.run.gain, member_));
     unrolled<2>([&](u32 m) {
       if (tokens.words[m] == 0) unrolled<count>([&](u32 s) { h_[s].members[m] = {}; });
@@ -135,28 +135,28 @@ class gru_thread {
     const projection along_input[] = {noise(0).project(normed), noise(2).project(normed)};
     pair_sums of_input;
     noise(0).start_sums(of_input, along_input[0], 0, raising_term<Width>);
-    start_product(of_input, normed, ring_.take());
+    start_matmul(of_input, normed, ring_.take());
 
     unrolled<2>([&](u32 half) {
-      const pair_strip(&state)[count] = half == 0 ? h_ : gated;
+      const pair_fragment(&state)[count] = half == 0 ? h_ : gated;
       const projection along_state = noise(2 * half + 1).project(state);
       const auto biases =
           rows_of<Width>(half == 0 ? task_.forget_bias : task_.candidate_bias, member_);
       unrolled<count>([&](u32 s) {
         pair_sums of_state;
         noise(2 * half + 1).start_sums(of_state, along_state, s, raising_term<Width>);
-        start_product(of_state, state, ring_.take());
-        const pair_strip bias = biases.read(s);
-        pair_strip residual = half == 1 ? x.read(s) : pair_strip{};
-        finish_product<1>(ring_, of_input);
-        const raised_strip input_part = raised<Width>(of_input);
+        start_matmul(of_state, state, ring_.take());
+        const pair_fragment bias = biases.read(s);
+        pair_fragment residual = half == 1 ? x.read(s) : pair_fragment{};
+        finish_matmul<1>(ring_, of_input);
+        const raised_fragment input_part = raised<Width>(of_input);
         if (const u32 next = half * count + s + 1; next < 2 * count) {
           noise(next / count * 2)
               .start_sums(of_input, along_input[next / count], next % count, raising_term<Width>);
-          start_product(of_input, normed, ring_.take());
-          finish_product<1>(ring_, of_state);
+          start_matmul(of_input, normed, ring_.take());
+          finish_matmul<1>(ring_, of_state);
         } else {
-          finish_product<0>(ring_, of_state);
+          finish_matmul<0>(ring_, of_state);
         }
         if (half == 0) {
           open_gate(gate[s], gated[s], input_part, raised<Width>(of_state), bias, h_[s]);
@@ -171,7 +171,7 @@ class gru_thread {
   const gru_task& task_;
   u32 member_;
   weight_ring<fused_gru<Width>> ring_;
-  pair_strip h_[count];
+  pair_fragment h_[count];
 };
 #endif
 

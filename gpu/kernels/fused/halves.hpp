@@ -12,7 +12,7 @@ namespace egg::detail::gpu {
 
 EGG_DEVICE u32 in_both_halves(int value) { return (static_cast<u32>(value) & 0xffff) * 0x10001U; }
 
-/// Values 2j and 2j + 1 of a strip.
+/// Values 2j and 2j + 1 of a fragment.
 EGG_DEVICE u32 widened(const packed<4>& bytes, u32 j) {
   return permute_bytes(bytes.words[j / 2], 0, j % 2 == 0 ? 0x9180 : 0xb3a2);
 }
@@ -35,7 +35,7 @@ EGG_DEVICE u32 raised_sum(u32 first, u32 second) {
   return add_min_relu_halves(first, second, in_both_halves(2 * int8_limit));
 }
 
-/// Values 2j and 2j + 1 of a product over `Depth` terms, divided but not clipped. Up to a depth of
+/// Values 2j and 2j + 1 of a matmul over `Depth` terms, divided but not clipped. Up to a depth of
 /// 256, the host has shown that they are within `fused_product_limit`. Deeper ones saturate.
 template <u32 Depth>
 EGG_DEVICE u32 divided(pair_sums& sums, u32 member, u32 j) {
@@ -51,7 +51,7 @@ EGG_DEVICE u32 divided(pair_sums& sums, u32 member, u32 j) {
   }
 }
 
-/// One member's strip of such a product, clamped from `floor` to 127.
+/// One member's fragment of such a matmul, clamped from `floor` to 127.
 template <u32 Depth>
 EGG_DEVICE packed<4> activated(pair_sums& sums, u32 member, int floor) {
   constexpr scale divisor = unit_variance(Depth);

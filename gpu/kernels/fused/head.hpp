@@ -14,7 +14,7 @@ class head_thread {
   EGG_MEMBER explicit head_thread(const logits_task& task)
       : task_(task),
         own_(task.run, task.share),
-        ring_(task.run.panels, class_count, own_.turns()),
+        ring_(task.run.panels, class_count, own_.rounds()),
         noise_(noise_offset, task.weights) {}
 
   EGG_MEMBER void run() {
@@ -81,18 +81,18 @@ class head_thread {
 
   /// Even threads return the first member's loss, and odd ones the second's.
   EGG_MEMBER int step(pair_rows<Width, std::int8_t> x, const packed<2>& targets) {
-    pair_strip normed[Width / panel_size];
+    pair_fragment normed[Width / panel_size];
     normalize<Width>(normed, x, rows_of<Width>(task_.run.gain, own_.member));
     const projection along = noise_.project(normed);
     logit_pairs logits[2];
     unrolled<class_count>([&](u32 s) {
       pair_sums sums;
       noise_.start_sums(sums, along, s);
-      start_product(sums, normed, ring_.take());
-      const pair_strip bias = task_.bias != nullptr
-                                  ? rows_of<fused_classes>(task_.bias, own_.member).read(s)
-                                  : pair_strip{};
-      finish_product<0>(ring_, sums);
+      start_matmul(sums, normed, ring_.take());
+      const pair_fragment bias = task_.bias != nullptr
+                                     ? rows_of<fused_classes>(task_.bias, own_.member).read(s)
+                                     : pair_fragment{};
+      finish_matmul<0>(ring_, sums);
       unrolled([&](u32 i) {
         const u32 m = i / 8;
         const u32 j = i % 8;
@@ -107,7 +107,7 @@ class head_thread {
   }
 
   const logits_task& task_;
-  position_share own_;
+  position_range own_;
   weight_ring<fused_head<Width>> ring_;
   matrix_noise noise_;
 };

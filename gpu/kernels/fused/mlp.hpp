@@ -1,5 +1,5 @@
 // x += down · activation(up · norm(x)) at every position of a run. The hidden layer exists only as
-// one strip at a time, which goes from `up`'s sums straight into `down`'s operand.
+// one fragment at a time, which goes from `up`'s sums straight into `down`'s operand.
 #pragma once
 
 #include "gpu/kernels/fused/pair.hpp"
@@ -13,7 +13,7 @@ class mlp_thread {
   EGG_MEMBER explicit mlp_thread(const mlp_task& task)
       : task_(task),
         own_(task.run, task.share),
-        ring_(task.run.panels, 2 * hidden_count, own_.turns()),
+        ring_(task.run.panels, 2 * hidden_count, own_.rounds()),
         up_(noise_offset, task.up),
         down_(noise_offset + up_noise::bytes, task.down) {}
 
@@ -37,8 +37,9 @@ class mlp_thread {
   static constexpr u32 noise_offset = fused_mlp<Width>::layout.noise_offset();
   static_assert(up_noise::bytes + down_noise::bytes == fused_mlp<Width>::layout.noise_bytes);
 
-  /// Starts out += hidden · stageᵀ: all outputs, over one strip of terms.
-  static EGG_MEMBER void start_down(pair_sums (&out)[count], const pair_strip& hidden, u64 stage) {
+  /// Starts out += hidden · stageᵀ: all outputs, over one fragment of terms.
+  static EGG_MEMBER void start_down(pair_sums (&out)[count], const pair_fragment& hidden,
+                                    u64 stage) {
     unrolled<count>([&](u32 s) { multiply_panel(out[s], hidden, stage + s * panel_bytes / unit); });
     commit_wgmma();
   }
@@ -49,34 +50,35 @@ class mlp_thread {
     ring_.give_back();
   }
 
-  EGG_MEMBER pair_strip activate(pair_sums& up, u32 strip, projection& along_hidden) const {
-    pair_strip hidden;
+  EGG_MEMBER pair_fragment activate(pair_sums& up, u32 fragment, projection& along_hidden) const {
+    pair_fragment hidden;
     unrolled<2>([&](u32 m) {
       hidden.members[m] = activated<Width>(up, m, task_.floor);
       pin_registers(hidden.members[m].words);
     });
-    along_hidden.add(hidden, down_.b(strip));
+    along_hidden.add(hidden, down_.b(fragment));
     return hidden;
   }
 
-  /// Each strip of the hidden layer is finished while the tensor cores take the one before it down.
+  /// Each fragment of the hidden layer is finished while the tensor cores take the one before it
+  /// down.
   EGG_MEMBER void step(pair_rows<Width, std::int8_t> x) {
-    pair_strip normed[count];
+    pair_fragment normed[count];
     normalize<Width>(normed, x, rows_of<Width>(task_.run.gain, own_.member));
     const projection along_input = up_.project(normed);
     projection along_hidden;
     pair_sums up;
     up_.start_sums(up, along_input, 0);
-    start_product(up, normed, ring_.take());
-    finish_product<0>(ring_, up);
-    pair_strip even = activate(up, 0, along_hidden);
-    pair_strip odd;
+    start_matmul(up, normed, ring_.take());
+    finish_matmul<0>(ring_, up);
+    pair_fragment even = activate(up, 0, along_hidden);
+    pair_fragment odd;
     up_.start_sums(up, along_input, 1);
     pair_sums out[count] = {};
     unrolled<count>([&](u32 s) { pin_registers(out[s].values); });
-    const auto advance = [&](const pair_strip& before, pair_strip& hidden, u32 s) {
+    const auto advance = [&](const pair_fragment& before, pair_fragment& hidden, u32 s) {
       const u64 down_stage = ring_.take();
-      start_product(up, normed, ring_.take());
+      start_matmul(up, normed, ring_.take());
       start_down(out, before, down_stage);
       await_wgmma<1>();
       pin_registers(up.values);
@@ -85,7 +87,7 @@ class mlp_thread {
       finish_down(out);
       ring_.give_back();
     };
-    // Two strips at a time, since a copy from one to the other would make every `wgmma` wait.
+    // Two fragments at a time, since a copy from one to the other would make every `wgmma` wait.
     EGG_KEEP_LOOP
     for (u32 s = 1; s + 1 < hidden_count; s += 2) {
       advance(even, odd, s);
@@ -95,7 +97,7 @@ class mlp_thread {
     const u64 last_stage = ring_.take();
     fence_wgmma();
     start_down(out, odd, last_stage);
-    pair_strip residual[count];
+    pair_fragment residual[count];
     unrolled<count>([&](u32 s) { residual[s] = x.read(s); });
     along_hidden = down_.finish_projection(along_hidden);
     finish_down(out);
@@ -113,7 +115,7 @@ class mlp_thread {
   }
 
   const mlp_task& task_;
-  position_share own_;
+  position_range own_;
   weight_ring<fused_mlp<Width>> ring_;
   up_noise up_;
   down_noise down_;

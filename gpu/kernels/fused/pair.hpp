@@ -1,4 +1,4 @@
-// One thread's share of an antithetic pair: its rows in global memory, their norm, and its noise.
+// One thread's part of an antithetic pair: its rows in global memory, their norm, and its noise.
 // Four neighbouring threads hold all of a pair's features between them.
 #pragma once
 
@@ -9,28 +9,30 @@
 namespace egg::detail::gpu {
 
 EGG_DEVICE u32 warpgroup() { return thread_index() / warpgroup_threads; }
-EGG_DEVICE u32 first_feature(u32 strip) { return strip * panel_size + thread_index() % 4 * unit; }
+EGG_DEVICE u32 first_feature(u32 fragment) {
+  return fragment * panel_size + thread_index() % 4 * unit;
+}
 
 EGG_DEVICE int sum_over_pair(int value) {
   value += shuffle_xor(value, 1);
   return value + shuffle_xor(value, 2);
 }
 
-/// A thread's strips of its pair's rows, in an array with `Width` bytes for each member. All
+/// A thread's fragments of its pair's rows, in an array with `Width` bytes for each member. All
 /// threads have the same array, and all arrays the same offset, which saves registers.
 template <u32 Width, class Byte>
 struct pair_rows {
   Byte* array;
   u32 offset;
 
-  [[nodiscard]] EGG_MEMBER Byte* at(u32 member, u32 strip) const {
-    return array + offset + (member * Width + strip * panel_size);
+  [[nodiscard]] EGG_MEMBER Byte* at(u32 member, u32 fragment) const {
+    return array + offset + (member * Width + fragment * panel_size);
   }
-  [[nodiscard]] EGG_MEMBER pair_strip read(u32 strip) const {
-    return {{load(at(0, strip)), load(at(1, strip))}};
+  [[nodiscard]] EGG_MEMBER pair_fragment read(u32 fragment) const {
+    return {{load(at(0, fragment)), load(at(1, fragment))}};
   }
-  EGG_MEMBER void write(u32 strip, const pair_strip& values) const {
-    unrolled<2>([&](u32 m) { store(at(m, strip), values.members[m]); });
+  EGG_MEMBER void write(u32 fragment, const pair_fragment& values) const {
+    unrolled<2>([&](u32 m) { store(at(m, fragment), values.members[m]); });
   }
   /// Asks the L2 cache for them, ahead of their use.
   EGG_MEMBER void request() const {
@@ -52,11 +54,12 @@ EGG_DEVICE pair_rows<Width, std::int8_t> stream_at(const fused_run& run, u32 pos
 /// clip((x · gain · reciprocal) >> 15). With the gain doubled, the quotient is the high half of a
 /// product below 2³¹.
 template <u32 Width>
-EGG_DEVICE void normalize(pair_strip (&out)[Width / panel_size], pair_rows<Width, std::int8_t> rows,
+EGG_DEVICE void normalize(pair_fragment (&out)[Width / panel_size],
+                          pair_rows<Width, std::int8_t> rows,
                           pair_rows<Width, const std::int8_t> gains) {
   constexpr u32 count = Width / panel_size;
-  pair_strip x[count];
-  pair_strip gain[count];
+  pair_fragment x[count];
+  pair_fragment gain[count];
   unrolled<count>([&](u32 s) { x[s] = rows.read(s); });
   unrolled<count>([&](u32 s) { gain[s] = gains.read(s); });
   unrolled<2>([&](u32 m) {
@@ -84,13 +87,13 @@ EGG_DEVICE void normalize(pair_strip (&out)[Width / panel_size], pair_rows<Width
 struct projection {
   int members[2] = {};
 
-  EGG_MEMBER void add(const pair_strip& x, const packed<4>& b) {
+  EGG_MEMBER void add(const pair_fragment& x, const packed<4>& b) {
     unrolled<2>([&](u32 m) { members[m] = dot(x.members[m], b, members[m]); });
   }
 };
 
 /// A pair's a and b for one matrix, in shared memory. Each of `Owners` threads has a unit of its
-/// own for each strip, beside those of the others, so that no two meet in a bank.
+/// own for each fragment, beside those of the others, so that no two meet in a bank.
 template <u32 Owners, u32 Rows, u32 Cols>
 class pair_noise {
  public:
@@ -107,13 +110,15 @@ class pair_noise {
     EGG_KEEP_LOOP
     for (u32 i = thread_index() / Owners; i < (Rows + Cols) / panel_size;
          i += group_threads / Owners) {
-      const bool is_a = i < a_strips;
+      const bool is_a = i < a_fragments;
       store(own_ + i * Owners * unit, noise_unit(kind, key, is_a ? factor::a : factor::b, 0,
-                                                 first_feature(is_a ? i : i - a_strips)));
+                                                 first_feature(is_a ? i : i - a_fragments)));
     }
   }
 
-  [[nodiscard]] EGG_MEMBER packed<4> b(u32 strip) const { return unit_at(a_strips + strip); }
+  [[nodiscard]] EGG_MEMBER packed<4> b(u32 fragment) const {
+    return unit_at(a_fragments + fragment);
+  }
 
   /// Adds up the threads' terms, and applies the multiplier and each member's sign.
   [[nodiscard]] EGG_MEMBER projection finish_projection(const projection& part) const {
@@ -121,18 +126,18 @@ class pair_noise {
              sum_over_pair(part.members[1]) * -given_.multiplier}};
   }
 
-  [[nodiscard]] EGG_MEMBER projection project(const pair_strip (&x)[Cols / panel_size]) const {
+  [[nodiscard]] EGG_MEMBER projection project(const pair_fragment (&x)[Cols / panel_size]) const {
     projection part;
     unrolled<Cols / panel_size>([&](u32 s) { part.add(x[s], b(s)); });
     return finish_projection(part);
   }
 
-  /// Calls `take(sum, its low-rank term + plus)` for one strip of outputs. The host has shown that
-  /// this fits 32 bits before the shift.
+  /// Calls `take(sum, its low-rank term + plus)` for one fragment of outputs. The host has shown
+  /// that this fits 32 bits before the shift.
   template <class Take>
-  EGG_MEMBER void with_terms(pair_sums& sums, const projection& along, u32 strip, int plus,
+  EGG_MEMBER void with_terms(pair_sums& sums, const projection& along, u32 fragment, int plus,
                              const Take& take) const {
-    const packed<4> a = unit_at(strip);
+    const packed<4> a = unit_at(fragment);
     const int addend = plus << given_.shift;
     unrolled([&](u32 i) {
       const int element = a.byte(i);
@@ -142,14 +147,14 @@ class pair_noise {
     });
   }
 
-  /// Sums start as their terms, for the product to add to.
-  EGG_MEMBER void start_sums(pair_sums& sums, const projection& along, u32 strip,
+  /// Sums start as their terms, for the matmul to add to.
+  EGG_MEMBER void start_sums(pair_sums& sums, const projection& along, u32 fragment,
                              int plus = 0) const {
-    with_terms(sums, along, strip, plus, [](int& sum, int term) { sum = term; });
+    with_terms(sums, along, fragment, plus, [](int& sum, int term) { sum = term; });
   }
 
  private:
-  static constexpr u32 a_strips = Rows / panel_size;
+  static constexpr u32 a_fragments = Rows / panel_size;
 
   [[nodiscard]] EGG_MEMBER packed<4> unit_at(u32 index) const {
     return load(own_ + index * Owners * unit);
@@ -160,20 +165,20 @@ class pair_noise {
 };
 
 /// The work of a group in a kernel without a recurrence; see `mlp_task`.
-struct position_share {
+struct position_range {
   u32 member;  ///< the first of this thread's pair
   u32 first;
   u32 end;
 
-  EGG_MEMBER position_share(const fused_run& run, u32 share) {
+  EGG_MEMBER position_range(const fused_run& run, u32 share) {
     const u32 tiles = run.members / panel_size;
     member = group_index() % tiles * panel_size + thread_index() % warpgroup_threads / 4 * 2;
     first = group_index() / tiles * share;
     end = min(first + share, run.positions);
   }
 
-  /// Of the busier warpgroup.
-  [[nodiscard]] EGG_MEMBER u32 turns() const { return (end - first + 1) / 2; }
+  /// The positions that the busier of the two warpgroups takes.
+  [[nodiscard]] EGG_MEMBER u32 rounds() const { return (end - first + 1) / 2; }
 };
 
 }  // namespace egg::detail::gpu

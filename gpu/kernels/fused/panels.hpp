@@ -1,10 +1,10 @@
-// The fused kernels' products: where a thread's values lie, the weights' order that follows from
+// The fused kernels' matmuls: where a thread's values lie, the weights' order that follows from
 // that, and the ring through which the weights arrive.
 //
 // `wgmma` gives lane l of a warp rows l / 4 and l / 4 + 8 of the warp's 16. Those are made the two
-// members of one pair, so the thread needs one pair's noise. Of each 64 features it has a strip of
-// 16, from 16 · (l mod 4), both as outputs and as terms. So a product's outputs, once they are
-// bytes, are the next product's operand with no exchange between threads.
+// members of one pair, so the thread needs one pair's noise. Of each 64 features it has a fragment
+// of 16, from 16 · (l mod 4), both as outputs and as terms. So a matmul's outputs, once they are
+// bytes, are the next matmul's operand with no exchange between threads.
 #pragma once
 
 #include "gpu/kernels/atoms.hpp"
@@ -27,22 +27,22 @@ EGG_DEVICE u64 slab_descriptor(u32 address) {
   return u64{address / unit} | u64{128 / unit} << 16 | u64{256 / unit} << 32;
 }
 
-/// One strip of both members of a pair. Word i of each is four terms of a panel's unit i.
-struct pair_strip {
+/// One fragment of both members of a pair. Word i of each is four terms of a panel's unit i.
+struct pair_fragment {
   packed<4> members[2];
 };
 
-/// The same as sums.
+/// The int32 accumulators of one fragment of both members of a pair.
 struct pair_sums {
   int values[2 * unit];
 
   [[nodiscard]] EGG_MEMBER int& at(u32 member, u32 i) {
-    return values[nvidia_fragments::sum_index(member, i)];
+    return values[nvidia_layout::sum_index(member, i)];
   }
 };
 
-/// Starts sums += x · panelᵀ. Neither may be touched until the product has been awaited.
-EGG_DEVICE void multiply_panel(pair_sums& sums, const pair_strip& x, u64 panel) {
+/// Starts sums += x · panelᵀ. Neither may be touched until the matmul has been awaited.
+EGG_DEVICE void multiply_panel(pair_sums& sums, const pair_fragment& x, u64 panel) {
   unrolled<2>([&](u32 slab) {
     wgmma_64x64x32(sums.values, x.members[0].words[2 * slab], x.members[1].words[2 * slab],
                    x.members[0].words[2 * slab + 1], x.members[1].words[2 * slab + 1],
@@ -76,7 +76,7 @@ class weight_ring {
     return slab_descriptor(shared_address(shared_memory()) + slot * slot_bytes);
   }
 
-  /// For the oldest stage, once this warp's products on it have been awaited.
+  /// For the oldest stage, once this warp's matmuls on it have been awaited.
   EGG_MEMBER void give_back() {
     const u32 stage = returned_++;
     if (thread_index() % 32 != 0) return;
@@ -118,17 +118,17 @@ class weight_ring {
 };
 
 /// Starts sums += x · stageᵀ: 64 outputs, over all of x.
-template <u32 Strips>
-EGG_DEVICE void start_product(pair_sums& sums, const pair_strip (&x)[Strips], u64 stage) {
+template <u32 Fragments>
+EGG_DEVICE void start_matmul(pair_sums& sums, const pair_fragment (&x)[Fragments], u64 stage) {
   pin_registers(sums.values);
   fence_wgmma();
-  unrolled<Strips>([&](u32 s) { multiply_panel(sums, x[s], stage + s * panel_bytes / unit); });
+  unrolled<Fragments>([&](u32 s) { multiply_panel(sums, x[s], stage + s * panel_bytes / unit); });
   commit_wgmma();
 }
 
-/// Waits for the oldest product, which leaves `Pending` later ones running.
+/// Waits for the oldest matmul, which leaves `Pending` later ones running.
 template <int Pending, class Ring>
-EGG_DEVICE void finish_product(Ring& ring, pair_sums& sums) {
+EGG_DEVICE void finish_matmul(Ring& ring, pair_sums& sums) {
   await_wgmma<Pending>();
   pin_registers(sums.values);
   ring.give_back();
@@ -140,13 +140,13 @@ EGG_DEVICE void run([[maybe_unused]] const pack_task& task) {
   const place at = split_index(global_thread(), task.rows);
   if (at.row * panel_size >= task.cols) return;
   const std::int8_t* from =
-      task.weights + u64{nvidia_fragments::weight_row(at.col)} * task.cols + at.row * panel_size;
+      task.weights + u64{nvidia_layout::weight_row(at.col)} * task.cols + at.row * panel_size;
   std::int8_t* panel = task.out + at.col / panel_size * task.row_step + at.row * task.col_step;
-  packed<4> strips_of_lanes[4];
-  unrolled<4>([&](u32 lane) { strips_of_lanes[lane] = load(from + lane * unit); });
+  packed<4> fragments_of_lanes[4];
+  unrolled<4>([&](u32 lane) { fragments_of_lanes[lane] = load(from + lane * unit); });
   unrolled<4>([&](u32 i) {
     packed<4> terms;
-    unrolled<4>([&](u32 lane) { terms.words[lane] = strips_of_lanes[lane].words[i]; });
+    unrolled<4>([&](u32 lane) { terms.words[lane] = fragments_of_lanes[lane].words[i]; });
     store(panel + panel_offset(at.col % panel_size, i), terms);
   });
 #endif

@@ -18,7 +18,7 @@ inline constexpr u32 warpgroup_threads = 128;
 /// The vocabulary that the fused head takes: bytes.
 inline constexpr u32 fused_classes = 256;
 
-/// What a product over the width may come to once it is divided. That leaves room in 16 bits for a
+/// What a matmul over the width may come to once it is divided. That leaves room in 16 bits for a
 /// bias or an offset.
 inline constexpr std::int32_t fused_product_limit = INT16_MAX - 2 * int8_limit;
 

@@ -1,5 +1,5 @@
-// All that happens to 16 sums between the product and memory; see `matmul_options`.
-// It comes after the product's `task` and `output_kind`.
+// All that happens to 16 sums between the matmul and memory; see `matmul_options`.
+// It comes after the matmul's `task` and `output_kind`.
 #ifndef EGG_EPILOGUE_GLSL
 #define EGG_EPILOGUE_GLSL
 
@@ -9,19 +9,19 @@ const uint sums_output = 0;
 const uint gradient_output = 1;
 const uint words_output = 2;
 
-struct strip {
+struct fragment {
   uint row;
   uint member;
   uint col;
 };
 
-bool is_inside(strip at) { return at.row < task.rows && at.col < task.cols; }
+bool is_inside(fragment at) { return at.row < task.rows && at.col < task.cols; }
 
 /// This thread's row's x·b. The whole group must call it.
-int projection(strip at, uint term);
+int projection(fragment at, uint term);
 
-/// The whole group must call it.
-void add_low_rank(strip at, inout int values[unit]) {
+/// Adds (x·b) a to the sums. The whole group must call it.
+void add_low_rank(fragment at, inout int values[unit]) {
   // Each half of a projection, times a byte and summed over 64 terms, fits 32 bits.
   int lows[unit];
   int highs[unit];
@@ -51,7 +51,7 @@ void add_low_rank(strip at, inout int values[unit]) {
   }
 }
 
-void divide(strip at, inout int values[unit]) {
+void divide(fragment at, inout int values[unit]) {
   if (task.sum_bias == 0) {
     UNROLLED(i, unit) values[i] = rescale(values[i], task.divisor);
     return;
@@ -83,7 +83,7 @@ void follow_with_gru(uint64_t offset, int values[unit]) {
   store_bytes(task.residual + offset, next);
 }
 
-void finish_strip(strip at, int values[unit]) {
+void finish_fragment(fragment at, int values[unit]) {
   const uint64_t offset = task.to_stride * at.row + at.col;
   if (output_kind == gradient_output) {
     UNROLLED(i, unit) {

@@ -61,7 +61,7 @@ struct strided {
   uint64_t stride;  ///< in values
 };
 
-/// Of bytes.
+/// The address of a row, where the values are bytes.
 address row_of(strided rows, uint index) { return rows.data + rows.stride * index; }
 address row_of(address data, uint stride, uint index) { return data + uint64_t(stride) * index; }
 

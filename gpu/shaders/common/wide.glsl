@@ -28,7 +28,7 @@ wide minus(wide first, wide second) {
               first.high - second.high - (first.low < second.low ? 1UL : 0UL));
 }
 
-/// Both shift by 1 to 63 bits.
+// Shifts are by 1 to 63 bits.
 wide shifted_left(wide value, uint bits) {
   return wide(value.low << bits, value.high << bits | value.low >> (64 - bits));
 }

@@ -25,7 +25,7 @@ struct pending_copy {
 };
 
 /// A `wgmma`, whose first operand is a descriptor or, where that is 0, registers.
-struct pending_product {
+struct pending_matmul {
   std::span<int> sums;
   std::uint64_t a;
   std::array<const std::uint32_t*, 4> a_registers;
@@ -43,8 +43,8 @@ struct thread_state {
   std::vector<pending_copy> copies;
   std::size_t commits = 0;
   std::vector<std::size_t> unpublished;
-  std::vector<pending_product> products;
-  std::size_t product_commits = 0;
+  std::vector<pending_matmul> matmuls;
+  std::size_t matmul_commits = 0;
   bool is_fenced = false;
 };
 
@@ -123,8 +123,8 @@ std::array<std::int8_t, 32> described_row(std::uint64_t descriptor, std::size_t 
 /// Does a warp's oldest `wgmma`. Warp w of the four has rows 16w to 16w + 15, as `mma`'s sums side
 /// by side. Registers hold those rows as they do for `mma`.
 template <class Lane>
-void complete_product(const Lane& lane) {
-  const pending_product& first = lane(0).products.front();
+void complete_matmul(const Lane& lane) {
+  const pending_matmul& first = lane(0).matmuls.front();
   std::array<std::array<std::int8_t, 32>, 16> rows{};
   for (std::size_t row = 0; first.a != 0 && row < rows.size(); ++row) {
     rows[row] = described_row(first.a, fibres::thread() % 128 / 32 * 16 + row);
@@ -133,23 +133,23 @@ void complete_product(const Lane& lane) {
     const std::size_t l = i / 4;
     const std::size_t r = i % 4;
     std::memcpy(&rows[l / 4 + r % 2 * 8][l % 4 * 4 + r / 2 * 16],
-                lane(l).products.front().a_registers[r], 4);
+                lane(l).matmuls.front().a_registers[r], 4);
   }
   for (std::size_t n = 0; n < 2 * first.sums.size(); ++n) {
     const auto col = described_row(first.b, n);
     for (std::size_t row = 0; row < rows.size(); ++row) {
-      lane(row % 8 * 4 + n % 8 / 2).products.front().sums[n / 8 * 4 + row / 8 * 2 + n % 2] +=
+      lane(row % 8 * 4 + n % 8 / 2).matmuls.front().sums[n / 8 * 4 + row / 8 * 2 + n % 2] +=
           dot<32>(rows[row].data(), col.data());
     }
   }
-  lane(5).products.front().sums[1] += group.fault;
-  for (std::size_t l = 0; l < 32; ++l) lane(l).products.erase(lane(l).products.begin());
+  lane(5).matmuls.front().sums[1] += group.fault;
+  for (std::size_t l = 0; l < 32; ++l) lane(l).matmuls.erase(lane(l).matmuls.begin());
 }
 
-void start_product(pending_product product) {
+void start_matmul(pending_matmul matmul) {
   expect(group.wave_size == 32 && own().is_fenced, "wgmma needs a warp, and a fence before it");
-  product.commit = own().product_commits;
-  own().products.push_back(product);
+  matmul.commit = own().matmul_commits;
+  own().matmuls.push_back(matmul);
 }
 
 mbarrier_state& state_of(const std::uint64_t* mbarrier) {
@@ -172,7 +172,7 @@ void prepare_group(std::uint32_t index, std::uint32_t wave_size, std::size_t sha
   for (thread_state& each : group.threads) {
     each.copies.clear();
     each.unpublished.clear();
-    each.products.clear();
+    each.matmuls.clear();
     each.is_fenced = false;
   }
 }
@@ -183,7 +183,7 @@ void finish_group() {
   }
   if (group.shared.empty()) return;
   for (const thread_state& each : group.threads) {
-    require(each.products.empty(), "executor: a group ended before its wgmma");
+    require(each.matmuls.empty(), "executor: a group ended before its wgmma");
   }
 }
 
@@ -282,28 +282,28 @@ void publish_shared() {
 void fence_wgmma() { own().is_fenced = true; }
 
 void wgmma_64x128x32(int (&sums)[64], std::uint64_t a, std::uint64_t b) {
-  start_product({sums, a, {}, b, 0});
+  start_matmul({sums, a, {}, b, 0});
 }
 
 void wgmma_64x64x32(int (&sums)[32], const std::uint32_t& a0, const std::uint32_t& a1,
                     const std::uint32_t& a2, const std::uint32_t& a3, std::uint64_t b) {
-  start_product({sums, 0, {&a0, &a1, &a2, &a3}, b, 0});
+  start_matmul({sums, 0, {&a0, &a1, &a2, &a3}, b, 0});
 }
 
-void commit_wgmma() { ++own().product_commits; }
+void commit_wgmma() { ++own().matmul_commits; }
 
 void await_wgmma(std::size_t pending) {
   thread_state& self = own();
-  expect(self.products.empty() || self.products.back().commit < self.product_commits,
+  expect(self.matmuls.empty() || self.matmuls.back().commit < self.matmul_commits,
          "a wgmma was never committed");
   self.is_fenced = false;
   struct wait {
-    std::vector<pending_product>& products;
+    std::vector<pending_matmul>& matmuls;
     std::size_t end;  ///< of the commits that it completes
-  } operands{self.products, self.product_commits - pending};
+  } operands{self.matmuls, self.matmul_commits - pending};
   as_wave<[](const auto& lane) {
-    while (!lane(0).products.empty() && lane(0).products.front().commit < lane(0).end) {
-      complete_product(lane);
+    while (!lane(0).matmuls.empty() && lane(0).matmuls.front().commit < lane(0).end) {
+      complete_matmul(lane);
     }
   }>(32, operands);
 }

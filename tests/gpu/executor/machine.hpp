@@ -24,7 +24,7 @@ namespace egg::detail::gpu {
 void prepare_group(std::uint32_t index, std::uint32_t wave_size, std::size_t shared_bytes,
                    bool is_faulty);
 
-/// After each group. Throws if it left a copy or a product running.
+/// After each group. Throws if it left a copy or a matmul running.
 void finish_group();
 
 inline std::uint32_t thread_index() { return test::fibres::thread(); }

@@ -1,6 +1,6 @@
 # The generated MSL as C++. Each value of a shader's constant has a copy, in a namespace of its own.
 
-set(constants_of_product 64 65 66 67 128 129 130 131)
+set(constants_of_matmul 64 65 66 67 128 129 130 131)
 set(constants_of_softmax 1 2)
 set(constants_of_attend 8 16 64)
 set(generated ${PROJECT_BINARY_DIR}/gpu/shaders)

@@ -92,7 +92,7 @@ class recording final : public gpu::graph {
 class cpu final : public gpu::shader_device {
  public:
   /// Every array has a buffer of its own, whose ends AddressSanitizer guards.
-  [[nodiscard]] gpu::device_facts facts() const override {
+  [[nodiscard]] gpu::device_properties properties() const override {
     return {
         "metal device 0 (executor)", std::size_t{1} << 32, std::size_t{1} << 30, {3, 1 << 24}, 0};
   }

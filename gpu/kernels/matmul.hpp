@@ -1,4 +1,4 @@
-// The one matrix product: perturbed or plain, forward or votes, on any atom.
+// The matmul of the forward pass and of the gradient, perturbed or plain, on any atom.
 #pragma once
 
 #include "gpu/kernels/atoms.hpp"
@@ -156,12 +156,12 @@ EGG_DEVICE void run(const matmul_with<Kind>& given) {
       share_projections(task, tile, projection, projections);
       barrier();
     }
-    unrolled<strips>([&](u32 s) {
+    unrolled<fragments>([&](u32 s) {
       const u32 row = atom<Kind>::row(s);
-      strip at{
+      fragment at{
           {}, tile.row + row, tile.member + row, tile.col + atom<Kind>::col(s), projections + row};
       unrolled([&](u32 i) { at.values[i] = sums[atom<Kind>::sum_index(s, i)]; });
-      if (at.row < task.rows && at.col < task.cols) finish_strip(task, at);
+      if (at.row < task.rows && at.col < task.cols) finish_fragment(task, at);
     });
   }
 }

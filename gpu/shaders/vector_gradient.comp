@@ -1,7 +1,7 @@
 #version 460
-// A vector's votes: the dot product of each row of two ballots.
+// Adds to a vector's gradient the dot product of each row of two staging buffers.
 
-#include "common/teams.glsl"
+#include "common/lanes.glsl"
 #include "common/threads.glsl"
 
 TASK {
@@ -17,14 +17,14 @@ const uint gradient_part = 2048;
 
 void run() {
   const uint parts = ceil_div(task.depth, gradient_part);
-  const row_team team = team_for(task.count * parts, min(task.depth, gradient_part));
-  const place at = split_index(team.row, parts);
+  const row_lanes lanes = lanes_of_row(task.count * parts, min(task.depth, gradient_part));
+  const place at = split_index(lanes.row, parts);
   const uint first = at.row * task.depth + at.col * gradient_part;
   int sum = 0;
-  EACH_UNIT(k, team) {
+  EACH_UNIT(k, lanes) {
     if (at.col * gradient_part + k >= task.depth) break;
     sum = dot_units(load_unit(task.weighted + first + k), load_unit(task.b + first + k), sum);
   }
-  sum = team_sum(team, sum);
-  if (leads(team)) atomic_add(task.gradient, at.row, int64_t(sum));
+  sum = lane_sum(lanes, sum);
+  if (is_first_lane(lanes)) atomic_add(task.gradient, at.row, int64_t(sum));
 }

@@ -1,6 +1,6 @@
 #version 460
-// The one matrix product: perturbed or plain, forward or votes. A group takes a square tile, and a
-// thread one strip of 16 columns in each band of its rows: four bands of 32, or one of 64.
+// The matmul of the forward pass and of the gradient. A group takes a square tile, and a
+// thread one fragment of 16 columns in each band of its rows: four bands of 32, or one of 64.
 
 #include "common/fixed_point.glsl"
 #include "common/threads.glsl"
@@ -42,8 +42,8 @@ task;
 
 #include "common/epilogue.glsl"
 
-const uint strips = tile_size / unit;
-const uint band_rows = group_threads / strips;
+const uint fragments = tile_size / unit;
+const uint band_rows = group_threads / fragments;
 const uint bands = tile_size / band_rows;
 // Metal cannot size an array by a function constant, so arrays have the size that any tile needs.
 const uint most_bands = 4;
@@ -51,8 +51,8 @@ const uint operand_units = 512;
 const uint stage_units = operand_units / tile_size;
 
 // 16 KiB, which is all that Vulkan promises. It has x and then w, each by unit of the depth, and
-// then row. Of w, a column's place is `strips` · (its place in its strip) + its strip, so that
-// neighbouring threads read neighbouring units. After the last stage, projections meet in it.
+// then row. Of w, a column's place is `fragments` · (its place in its fragment) + its fragment, so
+// that neighbouring threads read neighbouring units. After the last stage, projections meet in it.
 shared uvec4 staged[2 * operand_units];
 
 struct tile_place {
@@ -81,7 +81,7 @@ void fill_stage(tile_place tile, uint first_term) {
   if (term >= tile.end_term) return;
   UNROLLED(pass, operand_units / group_threads) {
     const uint row = (pass * group_threads + thread_index()) / stage_units;
-    const uint col = row % strips * unit + row / strips;
+    const uint col = row % fragments * unit + row / fragments;
     staged[part * tile_size + row] =
         load_unit(row_of(task.x, min(tile.row + row, task.rows - 1)) + term);
     staged[operand_units + part * tile_size + row] =
@@ -95,33 +95,33 @@ void multiply_stage(uint units) {
   for (uint part = 0; part < units; ++part) {
     uvec4 x[most_bands];
     UNROLLED(band, bands)
-    x[band] = staged[part * tile_size + band * band_rows + thread_index() / strips];
+    x[band] = staged[part * tile_size + band * band_rows + thread_index() / fragments];
     UNROLLED(i, unit) {
       const uvec4 w =
-          staged[operand_units + part * tile_size + i * strips + thread_index() % strips];
+          staged[operand_units + part * tile_size + i * fragments + thread_index() % fragments];
       UNROLLED(band, bands) sums[band * unit + i] = dot_units(x[band], w, sums[band * unit + i]);
     }
   }
 }
 
 /// A row's threads share the sum, which takes the sign of the member's a.
-int projection(strip at, uint term) {
-  const uint lane = thread_index() % strips;
+int projection(fragment at, uint term) {
+  const uint lane = thread_index() % fragments;
   const address b = row_of(task.b, at.member >> task.paired) + term * task.depth;
   int own = 0;
-  for (uint k = lane * unit; at.row < task.rows && k < task.depth; k += strips * unit)
+  for (uint k = lane * unit; at.row < task.rows && k < task.depth; k += fragments * unit)
     own = dot_units(load_unit(row_of(task.x, at.row) + k), load_unit(b + k), own);
   staged[thread_index()] = uvec4(uint(own));
   barrier();
   int sum = 0;
-  UNROLLED(other, strips) sum += int(staged[thread_index() - lane + other][0]);
+  UNROLLED(other, fragments) sum += int(staged[thread_index() - lane + other][0]);
   barrier();
   return (at.member & task.paired) != 0 ? -sum : sum;
 }
 
 void run() {
   const tile_place tile = place_tile();
-  const uint col = tile.col + thread_index() % strips * unit;
+  const uint col = tile.col + thread_index() % fragments * unit;
   UNROLLED(i, most_bands * unit) sums[i] = 0;
   for (uint term = tile.first_term; term < tile.end_term; term += stage_units * unit) {
     fill_stage(tile, term);
@@ -130,13 +130,13 @@ void run() {
     barrier();
   }
   // The sums move down a band each time, so that one copy of the epilogue serves them all.
-  [[dont_unroll]] for (uint row = thread_index() / strips, band = 0; band < bands;
+  [[dont_unroll]] for (uint row = thread_index() / fragments, band = 0; band < bands;
                        ++band, row += band_rows) {
-    const strip at = strip(tile.row + row, tile.member + row, col);
+    const fragment at = fragment(tile.row + row, tile.member + row, col);
     int values[unit];
     UNROLLED(i, unit) values[i] = sums[i];
     UNROLLED(i, (bands - 1) * unit) sums[i] = sums[i + unit];
     if (output_kind != gradient_output && task.rank > 0) add_low_rank(at, values);
-    if (is_inside(at)) finish_strip(at, values);
+    if (is_inside(at)) finish_fragment(at, values);
   }
 }

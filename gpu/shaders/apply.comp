@@ -1,5 +1,5 @@
 #version 460
-// The update rules of reference/update.hpp, a thread for each weight. It clears the votes.
+// The optimiser step of `reference::update`, a thread for each weight. It clears the gradient.
 
 #include "common/fixed_point.glsl"
 #include "common/threads.glsl"
@@ -32,8 +32,8 @@ int64_t average_share() { return load_long(task.update_step, 8); }
 
 int64_t rounded_shift(int64_t value, int shift) { return (value + (1L << (shift - 1))) >> shift; }
 
-/// Moves one of some running means, and returns it.
-int toward(address means, uint i, int64_t value, int64_t share) {
+/// Updates running mean i with a value, and returns the new mean.
+int update_mean(address means, uint i, int64_t value, int64_t share) {
   const int64_t mean = load_int(means, i);
   const int next = int(mean + rounded_shift((value - mean) * share, 24));
   store_int(means, i, next);
@@ -45,16 +45,16 @@ int64_t divide_by_root(int64_t value, uint square) {
   return (value * reciprocal_root_table(square >> (2 * half_shift))) >> (12 + half_shift);
 }
 
-int64_t moved_by_fractions(int64_t hidden, int64_t estimate, uint i) {
+int64_t updated_master(int64_t master, int64_t estimate, uint i) {
   const int64_t limit = int8_limit * q16_one;
   const int64_t g = clip(rounded_shift(estimate * per_deviation(), 24), limit);
   int64_t direction = g;
-  if (rule() != sgd_rule) direction = toward(task.momentum, i, g, momentum_share());
+  if (rule() != sgd_rule) direction = update_mean(task.momentum, i, g, momentum_share());
   if (rule() == adamw_rule) {
-    const int variance = toward(task.variance, i, rounded_shift(g * g, 16), variance_share());
+    const int variance = update_mean(task.variance, i, rounded_shift(g * g, 16), variance_share());
     direction = clip(divide_by_root(direction, uint(max(variance, 0)) + 64), limit);
   }
-  return clip(hidden + rounded_shift(direction * rate() - ((hidden * shrink()) >> 8), 24), limit);
+  return clip(master + rounded_shift(direction * rate() - ((master * shrink()) >> 8), 24), limit);
 }
 
 void run() {
@@ -63,19 +63,19 @@ void run() {
   const int64_t estimate = load_long(task.gradient, i);
   store_long(task.gradient, i, 0L);
   int weight = load_byte(task.weights, i);
-  int fraction = task.master_bits != 0 ? load_half(task.master_bits, i) : 0;
+  int low_bits = task.master_bits != 0 ? load_half(task.master_bits, i) : 0;
   if (rule() == threshold_rule) {
     weight =
         clip8(weight +
               (estimate >= threshold() || -estimate >= threshold() ? int(clip(estimate, 1L)) : 0));
   } else {
-    const int hidden = int(moved_by_fractions(weight * q16_one + fraction, estimate, i));
-    weight = (hidden + q16_one / 2) >> 16;
-    fraction = hidden - weight * q16_one;
-    store_half(task.master_bits, i, fraction);
+    const int master = int(updated_master(weight * q16_one + low_bits, estimate, i));
+    weight = (master + q16_one / 2) >> 16;
+    low_bits = master - weight * q16_one;
+    store_half(task.master_bits, i, low_bits);
   }
   store_byte(task.weights, i, weight);
   if (task.average != 0) {
-    toward(task.average, i, int64_t(weight * q16_one + fraction) * 256, average_share());
+    update_mean(task.average, i, int64_t(weight * q16_one + low_bits) * 256, average_share());
   }
 }

@@ -1,5 +1,5 @@
 #version 460
-// Gives a block's members their text, as core/data_order.hpp has it. Those past the end read zeros.
+// Loads a batch in the order of `data_order`. Members past the population's end read zeros.
 
 #include "common/fixed_point.glsl"
 #include "common/noise.glsl"

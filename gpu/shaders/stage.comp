@@ -1,5 +1,5 @@
 #version 460
-// One operand of the votes' product. A thread transposes 16 elements of four pairs.
+// Fills one operand of the gradient's matmul. A thread transposes 16 elements of four pairs.
 
 #include "common/fixed_point.glsl"
 #include "common/noise.glsl"

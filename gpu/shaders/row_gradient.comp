@@ -1,5 +1,6 @@
 #version 460
-// Credits each row of a table that a pair read, once. Sixteen threads take each look-up.
+// Adds a pair's fitness-weighted noise to the gradient of each row of a table that it read, once.
+// Sixteen threads take each look-up.
 
 #include "common/fixed_point.glsl"
 #include "common/noise.glsl"
