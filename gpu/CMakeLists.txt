@@ -95,6 +95,8 @@ endif()
 if(EGG_VULKAN OR EGG_METAL)
   add_subdirectory(shaders)
   target_sources(egg_gpu PRIVATE dispatch/shader_platform.cpp)
+  target_include_directories(egg_gpu SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/shaders)
+  add_dependencies(egg_gpu egg_glsl_tasks)
 endif()
 
 # egg_add_shader_backend(name code_target sources...)

@@ -1,6 +1,7 @@
 #include "gpu/dispatch/shader_platform.hpp"
 
 #include <bit>
+#include <cstddef>
 #include <cstring>
 #include <string>
 #include <utility>
@@ -10,6 +11,9 @@
 #include "gpu/dispatch/heap.hpp"
 
 namespace egg::detail::gpu {
+
+// Asserts that each struct has the layout that the shaders were given.
+#include "task_layouts.inc"
 
 /// The copy shader does every transfer, through a buffer that the host sees too.
 struct shader_platform::context {

@@ -3,7 +3,6 @@
 
 #include <array>
 #include <compare>
-#include <cstddef>
 #include <cstring>
 #include <string_view>
 
@@ -24,12 +23,6 @@ struct shader_variant {
 
 /// The shared memory of the matmul, with either tile. Vulkan promises no more.
 inline constexpr u32 shader_shared_bytes = 16 << 10;
-
-// Shaders read these by their offsets.
-static_assert(offsetof(noise_spec, kind) == 8 && offsetof(noise_spec, rank) == 16 &&
-              offsetof(noise_spec, b_size) == 32 && offsetof(noise_spec, shift) == 44);
-static_assert(offsetof(update_step, number) == 8 && offsetof(update_step, average_share) == 64);
-static_assert(sizeof(slice_terms) == 16 && offsetof(slice_terms, target) == 10);
 
 /// The look-up tables of gpu/shaders/common/fixed_point.glsl.
 struct shader_tables {

@@ -1,4 +1,5 @@
-// The arguments of every GPU kernel, as plain data. A task's type names its kernel.
+// The arguments of every GPU kernel, as plain data. A task's type names its kernel. The build
+// translates these structs into GLSL for the shaders: see docs/shaders.md.
 //
 // Activations are int8 rows, position by position and within that member by member. Rows start at
 // multiples of 16 bytes. No task has padding, so two launches are the same if their bytes are; and

@@ -4,31 +4,8 @@
 #include "common/fixed_point.glsl"
 #include "common/threads.glsl"
 
-TASK {
-  address update_step;
-  uint64_t count;
-  address gradient;
-  address weights;
-  address master_bits;
-  address momentum;
-  address variance;
-  address average;
-}
-task;
-
-const int threshold_rule = 0;
-const int sgd_rule = 1;
-const int adamw_rule = 3;
-
-// The fields of an `update_step`.
-int rule() { return load_byte(task.update_step, 0); }
-int64_t threshold() { return load_long(task.update_step, 2); }
-int64_t per_deviation() { return load_long(task.update_step, 3); }
-int64_t rate() { return load_long(task.update_step, 4); }
-int64_t shrink() { return load_long(task.update_step, 5); }
-int64_t momentum_share() { return load_long(task.update_step, 6); }
-int64_t variance_share() { return load_long(task.update_step, 7); }
-int64_t average_share() { return load_long(task.update_step, 8); }
+// A macro, so that a thread loads only the fields that its rule uses.
+#define STEP update_step_at(task.step)
 
 int64_t rounded_shift(int64_t value, int shift) { return (value + (1L << (shift - 1))) >> shift; }
 
@@ -47,14 +24,17 @@ int64_t divide_by_root(int64_t value, uint square) {
 
 int64_t updated_master(int64_t master, int64_t estimate, uint i) {
   const int64_t limit = int8_limit * q16_one;
-  const int64_t g = clip(rounded_shift(estimate * per_deviation(), 24), limit);
+  const int64_t g = clip(rounded_shift(estimate * STEP.per_deviation, 24), limit);
   int64_t direction = g;
-  if (rule() != sgd_rule) direction = update_mean(task.momentum, i, g, momentum_share());
-  if (rule() == adamw_rule) {
-    const int variance = update_mean(task.variance, i, rounded_shift(g * g, 16), variance_share());
+  if (uint(STEP.rule) != update_rule_sgd)
+    direction = update_mean(task.momentum, i, g, STEP.momentum_share);
+  if (uint(STEP.rule) == update_rule_adamw) {
+    const int variance =
+        update_mean(task.variance, i, rounded_shift(g * g, 16), STEP.variance_share);
     direction = clip(divide_by_root(direction, uint(max(variance, 0)) + 64), limit);
   }
-  return clip(master + rounded_shift(direction * rate() - ((master * shrink()) >> 8), 24), limit);
+  return clip(master + rounded_shift(direction * STEP.rate - ((master * STEP.shrink) >> 8), 24),
+              limit);
 }
 
 void run() {
@@ -64,10 +44,9 @@ void run() {
   store_long(task.gradient, i, 0L);
   int weight = load_byte(task.weights, i);
   int low_bits = task.master_bits != 0 ? load_half(task.master_bits, i) : 0;
-  if (rule() == threshold_rule) {
-    weight =
-        clip8(weight +
-              (estimate >= threshold() || -estimate >= threshold() ? int(clip(estimate, 1L)) : 0));
+  if (uint(STEP.rule) == update_rule_threshold) {
+    const bool is_strong = estimate >= STEP.threshold || -estimate >= STEP.threshold;
+    weight = clip8(weight + (is_strong ? int(clip(estimate, 1L)) : 0));
   } else {
     const int master = int(updated_master(weight * q16_one + low_bits, estimate, i));
     weight = (master + q16_one / 2) >> 16;
@@ -76,6 +55,6 @@ void run() {
   }
   store_byte(task.weights, i, weight);
   if (task.average != 0) {
-    update_mean(task.average, i, int64_t(weight * q16_one + low_bits) * 256, average_share());
+    update_mean(task.average, i, int64_t(weight * q16_one + low_bits) * 256, STEP.average_share);
   }
 }

@@ -8,16 +8,6 @@
 
 layout(constant_id = 0) const uint part_size = 8;
 
-TASK {
-  cache_view cache;
-  sequence_rows q;
-  sequence_rows to;
-  uint first;
-  uint count;
-  scale divisor;
-}
-task;
-
 const uint largest_part = 64;
 
 uint own_q[largest_part / 4];
@@ -84,7 +74,7 @@ void run() {
   }
   const int reciprocal = int(((1U << 31) + total / 2) / total);
   UNROLLED(i, part_size) mixed[i] = from_q23((mixed[i] >> 8) * reciprocal);
-  const address to = row_of(task.to, head.row, query.col) + head.col * cache.size + own;
+  const address to = row_of(task.out_, head.row, query.col) + head.col * cache.size + own;
   UNROLLED(k, part_size / 4) {
     store_word(to, k,
                low_bytes(mixed[4 * k], mixed[4 * k + 1], mixed[4 * k + 2], mixed[4 * k + 3]));

@@ -4,15 +4,6 @@
 #include "common/cache.glsl"
 #include "common/threads.glsl"
 
-TASK {
-  cache_view cache;
-  sequence_rows k;
-  sequence_rows v;
-  uint first;
-  uint count;
-}
-task;
-
 void run() {
   const cache_view cache = task.cache;
   const place word = split_index(global_thread(), cache.size / 4);

@@ -3,14 +3,6 @@
 
 #include "common/threads.glsl"
 
-TASK {
-  strided to;
-  strided from;
-  uint64_t rows;
-  uint64_t bytes;
-}
-task;
-
 void run() {
   const place at = split_index(global_thread(), uint((task.bytes + unit - 1) / unit));
   const uint64_t first = uint64_t(at.col) * unit;

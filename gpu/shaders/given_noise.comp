@@ -5,21 +5,9 @@
 #include "common/noise.glsl"
 #include "common/threads.glsl"
 
-TASK {
-  uint64_t stream;
-  uint64_t first_pair;
-  strided to;
-  uint64_t pairs;
-  uint kind;
-  uint rank;
-  uint side;
-  uint size;
-}
-task;
-
 void run() {
   const place at = unit_place(task.size);
   if (at.row >= task.pairs) return;
   store_factor(noise_of(task.kind, task.stream, task.first_pair + at.row), task.side, task.rank,
-               at.col, task.size, row_of(task.to, at.row) + at.col);
+               at.col, task.size, row_of(task.out_, at.row) + at.col);
 }

@@ -5,26 +5,10 @@
 #include "common/noise.glsl"
 #include "common/threads.glsl"
 
-TASK {
-  strided table;
-  address tokens;
-  strided a;
-  strided b;
-  strided to;
-  uint64_t members;
-  uint a_size;
-  uint features;
-  uint rank;
-  uint paired;
-  int multiplier;
-  int shift;
-}
-task;
-
 void run() {
   const place at = unit_place(task.features);
   if (at.row >= task.members) return;
-  const address to = row_of(task.to, at.row) + at.col;
+  const address to = row_of(task.out_, at.row) + at.col;
   const uint token = task.tokens != 0 ? load_word(task.tokens, at.row) : 0U;
   if (token >= task.a_size) {
     store_unit(to, uvec4(0));

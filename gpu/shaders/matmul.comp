@@ -10,36 +10,6 @@ layout(constant_id = 0) const uint variant = 128;
 const uint output_kind = variant % 4;
 const uint tile_size = variant - output_kind;
 
-TASK {
-  strided x;
-  strided w;
-  uint rows;
-  uint cols;
-  uint depth;
-  uint members;
-  uint split_depth;
-  uint output_kind;
-  address to;
-  uint64_t to_stride;
-  strided a;
-  strided b;
-  uint rank;
-  uint paired;
-  int multiplier;
-  int shift;
-  scale divisor;
-  int lowest;
-  uint has_gelu;
-  address sum_bias;
-  address addend;
-  strided bias;
-  address gated;
-  address state;
-  address residual;
-  address forget;
-}
-task;
-
 #include "common/epilogue.glsl"
 
 const uint fragments = tile_size / unit;
@@ -136,7 +106,7 @@ void run() {
     int values[unit];
     UNROLLED(i, unit) values[i] = sums[i];
     UNROLLED(i, (bands - 1) * unit) sums[i] = sums[i + unit];
-    if (output_kind != gradient_output && task.rank > 0) add_low_rank(at, values);
+    if (output_kind != matmul_output_gradient && task.rank > 0) add_low_rank(at, values);
     if (is_inside(at)) finish_fragment(at, values);
   }
 }

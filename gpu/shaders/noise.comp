@@ -5,21 +5,11 @@
 #include "common/noise.glsl"
 #include "common/threads.glsl"
 
-TASK {
-  noise_source source;
-  address to;
-  uint pairs;
-  uint side;
-  uint start;
-  uint size;
-}
-task;
-
 void run() {
   const place at = unit_place(task.size);
   if (at.row >= task.pairs) return;
-  const noise_spec spec = spec_of(task.source);
+  const loaded_spec spec = spec_of(task.source);
   store_factor(noise_of(spec.kind, spec.stream, task.source.first_pair + at.row), task.side,
                spec.rank, task.start + at.col, task.size,
-               row_of(task.to, spec.rank * task.size, at.row) + at.col);
+               row_of(task.out_, spec.rank * task.size, at.row) + at.col);
 }

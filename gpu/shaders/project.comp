@@ -5,28 +5,13 @@
 #include "common/lanes.glsl"
 #include "common/threads.glsl"
 
-TASK {
-  strided from;
-  address b;
-  address sums;
-  address mean;
-  address samples;
-  uint pairs;
-  uint positions;
-  uint cols;
-  uint rank;
-  uint root;
-  uint is_first;
-}
-task;
-
 const uint sampled_pairs = 32;
 
 /// The mean of a pair's inputs.
 void load_inputs(uint pair, uint position, uint first, out int values[unit]) {
-  const address own = row_of(task.from, 2 * (position * task.pairs + pair)) + first;
+  const address own = row_of(task.in_, 2 * (position * task.pairs + pair)) + first;
   const uvec4 plus = load_unit(own);
-  const uvec4 minus = load_unit(own + task.from.stride);
+  const uvec4 minus = load_unit(own + task.in_.stride);
   UNROLLED(i, unit) values[i] = (byte_of(plus, i) + byte_of(minus, i)) >> 1;
 }
 
@@ -68,12 +53,12 @@ void project(row_lanes lanes, uint position, uint term) {
 
 void run() {
   const row_lanes lanes = lanes_of_row(task.pairs, whole_units(task.cols));
-  if (task.samples != 0 && lanes.row < sampled_pairs) {
+  if (task.sample_ != 0 && lanes.row < sampled_pairs) {
     EACH_UNIT(k, lanes) {
       int values[unit];
       load_inputs(lanes.row, 0, k, values);
       UNROLLED(i, unit) values[i] = clip8(values[i]);
-      store_bytes(row_of(task.samples, lanes.features, lanes.row) + k, values);
+      store_bytes(row_of(task.sample_, lanes.features, lanes.row) + k, values);
     }
   }
   // The sums saturate, so positions come in order.

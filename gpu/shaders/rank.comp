@@ -3,14 +3,6 @@
 
 #include "common/threads.glsl"
 
-TASK {
-  address losses;
-  address sorted;
-  address ranks;
-  uint64_t count;
-}
-task;
-
 int count_below(int64_t value) {
   uint low = 0;
   uint high = uint(task.count);

@@ -5,17 +5,9 @@
 #include "common/lanes.glsl"
 #include "common/threads.glsl"
 
-TASK {
-  row_shape shape;
-  strided from;
-  strided to;
-  int64_t peak;
-}
-task;
-
 void run() {
   const row_lanes lanes = lanes_of_row(task.shape.rows, task.shape.features);
-  const address from = task.from.data + 2 * task.from.stride * lanes.row;
+  const address from = task.in_.data + 2 * task.in_.stride * lanes.row;
   int values[unit];
   int largest = 1;
   EACH_UNIT(k, lanes) {
@@ -26,6 +18,6 @@ void run() {
   EACH_UNIT(k, lanes) {
     load_halves(from + 2 * k, values);
     UNROLLED(i, unit) values[i] = from_q23(values[i] * factor);
-    store_bytes(row_of(task.to, lanes.row) + k, values);
+    store_bytes(row_of(task.out_, lanes.row) + k, values);
   }
 }

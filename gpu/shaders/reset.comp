@@ -3,13 +3,6 @@
 
 #include "common/threads.glsl"
 
-TASK {
-  row_shape shape;
-  address tokens;
-  address state;
-}
-task;
-
 void run() {
   const uint row = global_thread();
   if (row >= task.shape.rows || load_word(task.tokens, row) != 0) return;

@@ -4,14 +4,6 @@
 #include "common/fixed_point.glsl"
 #include "common/threads.glsl"
 
-TASK {
-  row_shape shape;
-  strided values;
-  address angles;
-  uint64_t head_size;
-}
-task;
-
 int rotated(int along, int across, uint cos_sin) {
   return clip8((along * half_in(cos_sin, 0) + across * half_in(cos_sin, 1) + (1 << 13)) >> 14);
 }

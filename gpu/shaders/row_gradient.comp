@@ -6,19 +6,6 @@
 #include "common/noise.glsl"
 #include "common/threads.glsl"
 
-TASK {
-  noise_source source;
-  address tokens;
-  address fitness;
-  address gradient;
-  uint first;
-  uint end;
-  uint members;
-  uint pairs;
-  int64_t weight;
-}
-task;
-
 /// A pair's look-ups, its two members in turn.
 uint token_at(uint pair, uint index) {
   return load_word(row_of(task.tokens, 4 * task.members, index / 2), 2 * pair + index % 2);
@@ -35,7 +22,7 @@ void run() {
   for (uint back = 1; back <= index; ++back) {
     if (token_at(pair, index - back) == row) return;
   }
-  const noise_spec spec = spec_of(task.source);
+  const loaded_spec spec = spec_of(task.source);
   const pair_noise noise = noise_of(spec.kind, spec.stream, task.source.first_pair + pair);
   const int weighted_noise = load_byte(task.fitness, pair) * int(task.weight);
   for (uint k = lane.col; weighted_noise != 0 && k < spec.b_size; k += unit) {

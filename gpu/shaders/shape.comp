@@ -4,23 +4,13 @@
 #include "common/threads.glsl"
 #include "common/wide.glsl"
 
-TASK {
-  int fitness_unit;
-  int dead_zone;
-  address mean;
-  address losses;
-  address fitness;
-  uint64_t pairs;
-}
-task;
-
 const int magnitude_fitness_unit = 32;
 
 int shaped_size(uint64_t size) {
   const wide mean = load_wide(task.mean);
-  if (task.fitness_unit != magnitude_fitness_unit || (mean.low | mean.high) == 0) {
-    const wide dead = shifted_right(times(mean, uint(task.dead_zone)), 48);
-    return is_less(dead, widened(size)) ? task.fitness_unit : 0;
+  if (task.rule.unit != magnitude_fitness_unit || (mean.low | mean.high) == 0) {
+    const wide dead = shifted_right(times(mean, uint(task.rule.dead_zone)), 48);
+    return is_less(dead, widened(size)) ? task.rule.unit : 0;
   }
   const wide reciprocal = long_division(wide(0UL, 1UL << 61), mean);
   const wide largest = plus(shifted_right(mean, 29), widened(1UL));

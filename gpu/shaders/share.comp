@@ -3,12 +3,6 @@
 
 #include "common/threads.glsl"
 
-TASK {
-  row_shape shape;
-  address states;
-}
-task;
-
 void run() {
   const uint features = task.shape.features;
   const place at = unit_place(features);

@@ -7,19 +7,6 @@
 
 layout(constant_id = 0) const uint logit_bytes = 1;
 
-TASK {
-  row_shape shape;
-  strided logits;
-  uint64_t first_class;
-  uint64_t classes;
-  uint64_t all_classes;
-  address targets;
-  address slices;
-  address losses;
-  address row_losses;
-}
-task;
-
 const uint class_slice = 1024;
 
 int logit_at(uint row, uint index) {
@@ -27,9 +14,8 @@ int logit_at(uint row, uint index) {
   return logit_bytes == 1 ? load_byte(logits, index) : load_half(logits, index);
 }
 
-/// A `slice_terms`: its total is long 0, its top half 4, and its target's logit half 5.
 address terms_of(uint slice, uint row) {
-  return task.slices + 16 * (task.shape.rows * slice + row);
+  return task.slices + slice_terms_size * (task.shape.rows * slice + row);
 }
 
 /// The total is 2²⁴ or more.
@@ -43,19 +29,19 @@ int loss_from_terms(uint64_t total, int below_top) {
 
 int loss_from_slices(uint count, uint row, uint target) {
   int top = -32768;
-  for (uint i = 0; i < count; ++i) top = max(top, load_half(terms_of(i, row), 4));
+  for (uint i = 0; i < count; ++i) top = max(top, int(slice_terms_at(terms_of(i, row)).top));
   uint64_t total = 0;
   for (uint i = 0; i < count; ++i) {
-    const address terms = terms_of(i, row);
-    total += (uint64_t(load_long(terms, 0)) * softmax_term(top - load_half(terms, 4))) >>
-             softmax_top_bits;
+    slice_terms_at terms = slice_terms_at(terms_of(i, row));
+    total += (terms.total * softmax_term(top - int(terms.top))) >> softmax_top_bits;
   }
-  return loss_from_terms(total, top - load_half(terms_of(target / class_slice, row), 5));
+  return loss_from_terms(total,
+                         top - int(slice_terms_at(terms_of(target / class_slice, row)).target));
 }
 
 void run() {
   const row_lanes lanes = lanes_of_row(task.shape.rows, task.shape.features);
-  const uint count = lanes.features > 0 ? uint(task.classes) : 0U;
+  const uint count = lanes.features > 0 ? uint(task.classes.count) : 0U;
   int top = -32768;
   for (uint i = lanes.index; i < count; i += lanes.count) top = max(top, logit_at(lanes.row, i));
   top = lane_max(lanes, top);
@@ -68,18 +54,18 @@ void run() {
   if (!is_first_lane(lanes)) return;
 
   const uint target = load_word(task.targets, lanes.row);
-  const uint index = target - uint(task.first_class);  // wraps before the first
+  const uint index = target - uint(task.classes.first);  // wraps before the first
   const int logit = index < count ? logit_at(lanes.row, index) : 0;
   if (task.row_losses != 0) {
     store_int(task.row_losses, lanes.row, index < count ? loss_from_terms(total, top - logit) : -1);
     return;
   }
-  const uint slice = uint(task.first_class) / class_slice;
-  const address terms = terms_of(slice, lanes.row);
-  store_long(terms, 0, int64_t(total));
-  store_half(terms, 4, top);
-  store_half(terms, 5, logit);
-  if (task.first_class + count < task.all_classes) return;
+  const uint slice = uint(task.classes.first) / class_slice;
+  slice_terms_at terms = slice_terms_at(terms_of(slice, lanes.row));
+  terms.total = total;
+  terms.top = int16_t(top);
+  terms.target = int16_t(logit);
+  if (task.classes.first + count < task.classes.total) return;
   atomic_add(task.losses, lanes.row % task.shape.members,
              loss_from_slices(slice + 1, lanes.row, target));
 }

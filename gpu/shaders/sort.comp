@@ -3,13 +3,6 @@
 
 #include "common/threads.glsl"
 
-TASK {
-  address values;
-  uint64_t count;
-  uint64_t partner;
-}
-task;
-
 void run() {
   const uint lower = global_thread();
   const uint upper = lower ^ uint(task.partner);

@@ -5,20 +5,7 @@
 #include "common/noise.glsl"
 #include "common/threads.glsl"
 
-TASK {
-  noise_source source;
-  address fitness;
-  address sums;
-  address to;
-  uint pairs;
-  uint side;
-  uint start;
-  uint count;
-  int64_t projection_scale;
-}
-task;
-
-void staged_unit(noise_spec spec, uint pair, uint term, uint first, out int values[unit]) {
+void staged_unit(loaded_spec spec, uint pair, uint term, uint first, out int values[unit]) {
   if (task.sums != 0) {
     load_halves(
         row_of(task.sums, 2 * whole_units(spec.b_size), pair * spec.rank + term) + 2 * first,
@@ -31,12 +18,12 @@ void staged_unit(noise_spec spec, uint pair, uint term, uint first, out int valu
              first, values);
   if (task.fitness == 0) return;
   const int fitness = load_byte(task.fitness, pair);
-  const int shift = spec.kind == sign_noise ? 0 : 6;
+  const int shift = spec.kind == noise_kind_sign ? 0 : 6;
   UNROLLED(i, unit) values[i] = (fitness * values[i] + ((1 << shift) >> 1)) >> shift;
 }
 
 void run() {
-  const noise_spec spec = spec_of(task.source);
+  const loaded_spec spec = spec_of(task.source);
   const uint padded = whole_units(task.pairs);
   const uint depth = padded * spec.rank;
   const place at = split_index(global_thread(), depth / 4);
@@ -51,6 +38,6 @@ void run() {
     UNROLLED(i, unit) words[i] |= (uint(values[i]) & 255) << (8 * p);
   }
   UNROLLED(i, unit) {
-    if (first + i < task.count) store_word(row_of(task.to, depth, first + i), at.col, words[i]);
+    if (first + i < task.count) store_word(row_of(task.out_, depth, first + i), at.col, words[i]);
   }
 }

@@ -3,19 +3,6 @@
 
 #include "common/threads.glsl"
 
-TASK {
-  address to;
-  address window;
-  address factors;
-  uint span;
-  uint modulus;
-  uint digit;
-  uint members;
-  uint first;
-  uint count;
-}
-task;
-
 const uint transform_rows = 257;
 
 uint transformed(uint position, uint member) {
@@ -32,6 +19,6 @@ void run() {
   const place at = split_index(global_thread(), task.members);
   if (at.row >= task.count) return;
   const uint position = task.first + at.row;
-  store_word(task.to, global_thread(),
+  store_word(task.out_, global_thread(),
              task.factors == 0 ? position : transformed(position, at.col));
 }

@@ -3,18 +3,11 @@
 
 #include "common/threads.glsl"
 
-TASK {
-  address losses;
-  address totals;
-  uint64_t pairs;
-}
-task;
-
 const uint pairs_per_total = 16;
 
-void add_split(uint sum, int64_t value) {
-  atomic_add(task.totals, 2 * sum, value & 0xffffffffL);
-  atomic_add(task.totals, 2 * sum + 1, value >> 32);
+void add_split(address sum, int64_t value) {
+  atomic_add(sum + split_sum_low_offset, 0, value & 0xffffffffL);
+  atomic_add(sum + split_sum_high_offset, 0, value >> 32);
 }
 
 void run() {
@@ -28,6 +21,6 @@ void run() {
     losses += plus + minus;
     differences += plus < minus ? minus - plus : plus - minus;
   }
-  add_split(0, losses);
-  add_split(1, differences);
+  add_split(task.totals + loss_totals_losses_offset, losses);
+  add_split(task.totals + loss_totals_differences_offset, differences);
 }

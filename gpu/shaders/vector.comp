@@ -5,20 +5,10 @@
 #include "common/noise.glsl"
 #include "common/threads.glsl"
 
-TASK {
-  noise_source source;
-  address values;
-  address to;
-  uint64_t pairs;
-  uint start;
-  uint size;
-}
-task;
-
 void run() {
   const place at = unit_place(task.size);
   if (at.row >= task.pairs) return;
-  const noise_spec spec = spec_of(task.source);
+  const loaded_spec spec = spec_of(task.source);
   const pair_noise noise = noise_of(spec.kind, spec.stream, task.source.first_pair + at.row);
   int terms[unit];
   UNROLLED(i, unit) terms[i] = 0;
@@ -30,7 +20,7 @@ void run() {
     UNROLLED(i, unit) terms[i] += a[i] * b[i];
   }
   const uvec4 values = load_unit(task.values + task.start + at.col);
-  const address to = row_of(task.to, 2 * task.size, at.row) + at.col;
+  const address to = row_of(task.out_, 2 * task.size, at.row) + at.col;
   store_perturbed(to, values, terms, spec.multiplier, spec.shift);
   store_perturbed(to + task.size, values, terms, -spec.multiplier, spec.shift);
 }

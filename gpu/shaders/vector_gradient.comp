@@ -4,15 +4,6 @@
 #include "common/lanes.glsl"
 #include "common/threads.glsl"
 
-TASK {
-  address weighted;
-  address b;
-  address gradient;
-  uint count;
-  uint depth;
-}
-task;
-
 const uint gradient_part = 2048;
 
 void run() {

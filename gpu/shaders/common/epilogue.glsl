@@ -1,13 +1,9 @@
 // All that happens to 16 sums between the matmul and memory; see `matmul_options`.
-// It comes after the matmul's `task` and `output_kind`.
+// It comes after the matmul's `output_kind`.
 #ifndef EGG_EPILOGUE_GLSL
 #define EGG_EPILOGUE_GLSL
 
 #include "fixed_point.glsl"
-
-const uint sums_output = 0;
-const uint gradient_output = 1;
-const uint words_output = 2;
 
 struct fragment {
   uint row;
@@ -84,40 +80,40 @@ void follow_with_gru(uint64_t offset, int values[unit]) {
 }
 
 void finish_fragment(fragment at, int values[unit]) {
-  const uint64_t offset = task.to_stride * at.row + at.col;
-  if (output_kind == gradient_output) {
+  const uint64_t offset = task.out_stride * at.row + at.col;
+  if (output_kind == matmul_output_gradient) {
     UNROLLED(i, unit) {
-      if (at.col + i < task.cols) atomic_add(task.to + 8 * offset, i, values[i]);
+      if (at.col + i < task.cols) atomic_add(task.out_ + 8 * offset, i, values[i]);
     }
     return;
   }
   const uvec4 addend = task.addend != 0 ? load_unit(task.addend + offset) : uvec4(0);
   const uvec4 bias =
       task.bias.data != 0 ? load_unit(row_of(task.bias, at.member) + at.col) : uvec4(0);
-  if (output_kind == sums_output) {
+  if (output_kind == matmul_output_sums) {
     UNROLLED(i, 4) {
-      store_unit(task.to + 4 * offset + i * unit,
+      store_unit(task.out_ + 4 * offset + i * unit,
                  uvec4(uint(values[4 * i]), uint(values[4 * i + 1]), uint(values[4 * i + 2]),
                        uint(values[4 * i + 3])));
     }
     return;
   }
   divide(at, values);
-  if (output_kind == words_output) {
+  if (output_kind == matmul_output_words) {
     UNROLLED(i, unit)
     values[i] = saturate16(saturate16(values[i] + byte_of(addend, i)) + byte_of(bias, i));
-    store_halves(task.to + 2 * offset, values);
+    store_halves(task.out_ + 2 * offset, values);
     return;
   }
   UNROLLED(i, unit) {
     values[i] =
-        clamp(clip8(values[i]) + byte_of(addend, i) + byte_of(bias, i), task.lowest, int8_limit);
+        clamp(clip8(values[i]) + byte_of(addend, i) + byte_of(bias, i), task.floor, int8_limit);
   }
-  if (task.has_gelu != 0) {
+  if (task.gelu != 0) {
     UNROLLED(i, unit) values[i] = gelu(values[i]);
   }
   if (task.state != 0) follow_with_gru(offset, values);
-  store_bytes(task.to + offset, values);
+  store_bytes(task.out_ + offset, values);
 }
 
 #endif

@@ -16,11 +16,6 @@ int64_t clip(int64_t value, int64_t limit) {
   return value > limit ? limit : value < -limit ? -limit : value;
 }
 
-struct scale {
-  int shift;
-  int multiplier;
-};
-
 int multiply_rounded(int value, scale divisor) {
   return (saturate16(value) * divisor.multiplier + (1 << 14)) >> 15;
 }

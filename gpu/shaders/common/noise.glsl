@@ -4,17 +4,11 @@
 
 #include "fixed_point.glsl"
 
-const uint sign_noise = 0;
-const uint uniform_noise = 1;
 const uint factor_a = 0;
 const uint factor_b = 1;
 
-struct noise_source {
-  address spec;
-  uint64_t first_pair;
-};
-
-struct noise_spec {
+/// A `noise_spec` in registers, with sizes of 32 bits.
+struct loaded_spec {
   uint64_t stream;
   uint kind;
   uint rank;
@@ -24,11 +18,11 @@ struct noise_spec {
 };
 
 /// Unperturbed members have the rank 0.
-noise_spec spec_of(noise_source source) {
-  const address at = source.spec;
-  if (at == 0) return noise_spec(0UL, sign_noise, 0U, 0U, 0, 0);
-  return noise_spec(uint64_t(load_long(at, 0)), uint(load_byte(at, 8)), load_word(at, 4),
-                    load_word(at, 8), load_int(at, 10), load_int(at, 11));
+loaded_spec spec_of(noise_source source) {
+  if (source.spec == 0) return loaded_spec(0UL, noise_kind_sign, 0U, 0U, 0, 0);
+  noise_spec_at spec = noise_spec_at(source.spec);
+  return loaded_spec(spec.stream, uint(spec.kind), uint(spec.rank), uint(spec.b_size),
+                     spec.multiplier, spec.shift);
 }
 
 uint64_t mix_in(uint64_t state, uint64_t field) {
@@ -62,18 +56,20 @@ int sign_in(uint word, uint element) { return 1 - 2 * int((word >> ((element % 3
 
 int graded_in(uint kind, uint word, uint element) {
   const int bits = half_in(word, element % 2);
-  if (kind == uniform_noise) return (bits * 28 + (1 << 14)) >> 15;
+  if (kind == noise_kind_uniform) return (bits * 28 + (1 << 14)) >> 15;
   return (bits & 31) + ((bits >> 5) & 31) + ((bits >> 10) & 31) + (bits >> 15) - 46;
 }
 
 int noise_element(pair_noise noise, uint side, uint term, uint element) {
-  const uint word = noise_word(noise, side, term, element >> (noise.kind == sign_noise ? 5 : 1));
-  return noise.kind == sign_noise ? sign_in(word, element) : graded_in(noise.kind, word, element);
+  const uint word =
+      noise_word(noise, side, term, element >> (noise.kind == noise_kind_sign ? 5 : 1));
+  return noise.kind == noise_kind_sign ? sign_in(word, element)
+                                       : graded_in(noise.kind, word, element);
 }
 
 /// Sixteen elements, from a multiple of 16.
 void noise_unit(pair_noise noise, uint side, uint term, uint first, out int values[unit]) {
-  if (noise.kind == sign_noise) {
+  if (noise.kind == noise_kind_sign) {
     const uint word = noise_word(noise, side, term, first / 32) >> (first % 32);
     UNROLLED(i, unit) values[i] = sign_in(word, i);
     return;

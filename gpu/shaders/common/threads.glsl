@@ -1,5 +1,4 @@
-// What every shader starts with: a thread's place, and memory by address. A shader's `task` has the
-// bytes of the one of that name in gpu/kernels/tasks.hpp.
+// What every shader starts with: its task, a thread's place, and memory by address.
 #ifndef EGG_THREADS_GLSL
 #define EGG_THREADS_GLSL
 
@@ -12,9 +11,13 @@
 #endif
 
 #define address uint64_t
-#define TASK layout(std430, binding = 1) uniform arguments
 // Leaves no loop, so that arrays stay in registers.
 #define UNROLLED(i, count) [[unroll]] for (uint i = 0; i < count; ++i)
+
+// The build generates this from gpu/kernels/tasks.hpp, and defines TASK_FIELDS for each shader.
+#include "tasks.glsl"
+
+layout(std430, binding = 1) uniform arguments{TASK_FIELDS} task;
 
 const uint group_threads = 256;
 const uint unit = 16;
@@ -49,17 +52,6 @@ place unit_place(uint features) {
   const place at = split_index(global_thread(), ceil_div(features, unit));
   return place(at.row, at.col * unit);
 }
-
-struct row_shape {
-  uint64_t rows;
-  uint members;
-  uint features;
-};
-
-struct strided {
-  address data;
-  uint64_t stride;  ///< in values
-};
 
 /// The address of a row, where the values are bytes.
 address row_of(strided rows, uint index) { return rows.data + rows.stride * index; }
