@@ -3,9 +3,9 @@
 include(${CMAKE_CURRENT_LIST_DIR}/versions.cmake)
 list(PREPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
 
-# A macro, so that the package's variables reach the caller.
+# A macro, so that the package's variables reach the caller. Further arguments go to find_package.
 macro(egg_find package user required)
-  find_package(${package} ${egg_${package}_oldest} QUIET)
+  find_package(${package} ${egg_${package}_oldest} QUIET ${ARGN})
   if(${package}_FOUND)
     message(STATUS "egg: ${package} ${${package}_VERSION}")
   elseif(${required})
@@ -74,4 +74,8 @@ if(EGG_BUILD_BENCHMARKS)
 endif()
 if(EGG_BUILD_TESTS)
   egg_find(doctest EGG_BUILD_TESTS TRUE)
+endif()
+# For the GPU executor, which a cross build leaves out.
+if(EGG_BUILD_TESTS AND NOT CMAKE_CROSSCOMPILING)
+  egg_find(Boost EGG_BUILD_TESTS TRUE CONFIG COMPONENTS context)
 endif()

@@ -12,7 +12,7 @@ endif()
 
 function(egg_keep_gpu_tests)
   get_target_property(sources egg-tests SOURCES)
-  list(FILTER sources INCLUDE REGEX "/tests/(gpu/[^/]*|backend/block_operations.cpp)$")
+  list(FILTER sources INCLUDE REGEX "/tests/(gpu/[^/]*|runtime/block_operations.cpp)$")
   set_property(TARGET egg-tests PROPERTY SOURCES ${sources})
 endfunction()
 cmake_language(DEFER CALL egg_keep_gpu_tests)

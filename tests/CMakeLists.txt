@@ -7,19 +7,19 @@ target_link_libraries(egg_test_main PUBLIC doctest::doctest)
 check_cxx_compiler_flag(-Wc2y-extensions EGG_WARNS_OF_C2Y)
 target_compile_options(egg_test_main PUBLIC $<$<BOOL:${EGG_WARNS_OF_C2Y}>:-Wno-c2y-extensions>)
 
-add_subdirectory(gpu/executor)
-if(TARGET egg_msl)
-  add_subdirectory(gpu/msl)
-endif()
-
 egg_add_program(egg-kernel-tests NATIVE SOURCES kernels/*.cpp LIBRARIES egg_test_main egg::portable)
 # These are the same code on any processor, and slow to build and to emulate.
 if(NOT CMAKE_CROSSCOMPILING)
   set(host_only gpu/*.cpp distributed/*.cpp)
+  add_subdirectory(gpu/executor)
+  if(TARGET egg_msl)
+    add_subdirectory(gpu/msl)
+  endif()
 endif()
 egg_add_program(egg-tests BRIEF
   SOURCES core/*.cpp runtime/*.cpp es/*.cpp models/*.cpp io/*.cpp train/*.cpp ${host_only}
-  LIBRARIES egg_test_main egg_executor $<TARGET_NAME_IF_EXISTS:egg_msl_executor> egg_built_gpus egg::gpt2)
+  LIBRARIES egg_test_main $<TARGET_NAME_IF_EXISTS:egg_executor>
+    $<TARGET_NAME_IF_EXISTS:egg_msl_executor> egg_built_gpus egg::gpt2)
 target_compile_definitions(egg-tests PRIVATE EGG_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data"
   $<$<BOOL:${CMAKE_CROSSCOMPILING}>:EGG_TESTS_ARE_EMULATED>)
 
@@ -58,7 +58,7 @@ endforeach()
 if(NOT EGG_VULKAN)
   set_tests_properties(shaders.vulkan egg-tests.vulkan PROPERTIES DISABLED ON)
 endif()
-if(NOT TARGET egg_msl)
+if(NOT TARGET egg_msl_executor)
   set_tests_properties(shaders.msl PROPERTIES DISABLED ON)
 endif()
 

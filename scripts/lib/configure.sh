@@ -17,7 +17,7 @@ configure() {
   for part; do
     case $part in
       benchmarks) packages+=(libbenchmark-dev) options+=(-DEGG_BUILD_BENCHMARKS=ON) ;;
-      tests) packages+=(doctest-dev) options+=(-DEGG_BUILD_TESTS=ON) ;;
+      tests) packages+=(doctest-dev libboost-context-dev) options+=(-DEGG_BUILD_TESTS=ON) ;;
     esac
   done
   if [[ $preset == release || " $* " == *" toolkits "* ]]; then

@@ -14,6 +14,10 @@ pack_libraries() {
   packages+=(libegl1 libglvnd0 libopengl0 libgl1 libglx0 libgles2)
   mapfile -t shared < <(apt-cache depends --important "${packages[@]}" |
     sed -n -E 's/^ +Depends: (lib(fmt|benchmark|shaderc).*)/\1/p')
+  # Boost's packages have its version in their names.
+  local boost
+  boost=$(apt-cache depends libboost-context-dev | sed -n -E 's/^ +Depends: libboost-context(.*)-dev$/\1/p')
+  packages+=("libboost$boost-dev" "libboost-context$boost-dev" "libboost-context$boost.0")
   rm -rf "$fresh"
   mkdir -p "$fresh"
   (cd "$fresh" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "${packages[@]}" "${shared[@]}") ||
@@ -24,6 +28,10 @@ pack_libraries() {
   done
   rm -rf "$fresh"/usr/share/{doc,man,vulkan} "$fresh"/usr/include/vulkan/*.hpp \
     "$fresh"/usr/lib/*/libpcre2-{16,32,posix}.*
+  # Boost's headers are over 100 MiB, of which Boost.Context includes only these.
+  find "$fresh/usr/include/boost" -mindepth 1 -maxdepth 1 -regextype posix-extended \
+    ! -regex '.*/(assert|config|context|core|cstdint|current_function|detail|intrusive_ptr|predef|smart_ptr|version)(\.h|\.hpp)?' \
+    -exec rm -r {} +
   # These two are linked statically. On LD_LIBRARY_PATH they would replace the newer copies that the
   # machine's own compiler and grep use.
   rm -f "$fresh"/usr/lib/*/lib{zstd,pcre2-*}.so

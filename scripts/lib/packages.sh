@@ -8,6 +8,8 @@ has_header() {
     "${2:-${CXX:-c++}}" -E -x c++ - >/dev/null 2>&1
 }
 
+links_with() { "${CXX:-c++}" -x c++ - "-l$1" -o /dev/null <<<'int main() {}' 2>/dev/null; }
+
 # Looks for the thing and not for the package, so that a copy from any source will do.
 is_present() {
   case $1 in
@@ -23,6 +25,7 @@ is_present() {
     ca-certificates) [[ -s /etc/ssl/certs/ca-certificates.crt ]] || ! has_command apt-get ;;
     doctest-dev) has_header doctest/doctest.h ;;
     libbenchmark-dev) has_header benchmark/benchmark.h ;;
+    libboost-context-dev) has_header boost/context/fiber.hpp && links_with boost_context ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;
     libfmt-dev) has_header fmt/format.h ;;
     libtomlplusplus-dev) has_header toml++/toml.h ;;
@@ -53,6 +56,7 @@ formula_of() {
     ninja-build) echo ninja ;;
     glslc) echo shaderc ;;
     libbenchmark-dev) echo google-benchmark ;;
+    libboost-context-dev) echo boost ;;
     libopenmpi-dev | openmpi-bin) echo open-mpi ;;
     nlohmann-json3-dev) echo nlohmann-json ;;
     *-dev) sed -E 's/^(lib)?(.*)-dev$/\2/' <<<"$1" ;;

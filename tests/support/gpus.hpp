@@ -14,13 +14,6 @@
 
 namespace egg::test {
 
-/// Under QEMU the executor would be an emulator in an emulator, for code that is the same on x86.
-#ifdef EGG_TESTS_ARE_EMULATED
-inline constexpr bool runs_executor = false;
-#else
-inline constexpr bool runs_executor = true;
-#endif
-
 struct gpu_case {
   const detail::gpu::platform* toolkit;
   atom_kind atom;
@@ -67,15 +60,18 @@ inline std::vector<const detail::gpu::platform*> shader_platforms() {
 
 /// Every atom of those; else of each real GPU here; else of the executor at both sizes of wave.
 inline std::vector<gpu_case> all_gpus() {
-  static const executor narrow(hopper());
-  static const executor wide(instinct());
   const detail::gpu::backend_choice real;
   std::vector<const detail::gpu::platform*> platforms = shader_platforms();
   const bool takes_real = platforms.empty() && !real.is_disabled;
   for (const auto* each : real.platforms) {
     if (takes_real && each->hardware_count() > 0) platforms.push_back(each);
   }
-  if (platforms.empty() && runs_executor) platforms = {&narrow, &wide};
+  // Under QEMU the executor would be an emulator in an emulator, for code that is the same on x86.
+#ifndef EGG_TESTS_ARE_EMULATED
+  static const executor narrow(hopper());
+  static const executor wide(instinct());
+  if (platforms.empty()) platforms = {&narrow, &wide};
+#endif
   std::vector<gpu_case> found;
   for (const auto* each : platforms) {
     const auto probe = each->open(0);

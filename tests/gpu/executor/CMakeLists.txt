@@ -1,11 +1,6 @@
 add_library(egg_executor STATIC EXCLUDE_FROM_ALL executor.cpp fibres.cpp instructions.cpp)
-target_link_libraries(egg_executor PUBLIC egg::egg)
+target_link_libraries(egg_executor PUBLIC egg::egg PRIVATE Boost::context)
 target_compile_options(egg_executor PRIVATE $<$<CONFIG:Release>:-O2>)
-if(APPLE)
-  # macOS has ucontext only on request, and deprecates it.
-  target_compile_definitions(egg_executor PRIVATE _XOPEN_SOURCE=700 _DARWIN_C_SOURCE)
-  target_compile_options(egg_executor PRIVATE -Wno-deprecated-declarations)
-endif()
 set_target_properties(egg_executor PROPERTIES UNITY_BUILD OFF POSITION_INDEPENDENT_CODE ON)
 
 if(EGG_HIP)

@@ -1,12 +1,7 @@
-// A fortified longjmp refuses to change stacks.
-#undef _FORTIFY_SOURCE
-
 #include "tests/gpu/executor/fibres.hpp"
 
-#include <ucontext.h>
-
 #include <array>
-#include <csetjmp>
+#include <boost/context/fiber.hpp>
 #include <cstddef>
 #include <cstdlib>
 #include <list>
@@ -27,13 +22,30 @@ namespace {
 constexpr std::size_t stack_bytes = 128 << 10;
 
 struct fibre {
+  fibre() : context() {}
+  /// Boost would unwind the stack of a thread that is in the middle of a kernel. It is only freed.
+  ~fibre() {}  // NOLINT(modernize-use-equals-default): that would be deleted
+
+  union {
+    boost::context::fiber context;  ///< empty while it runs
+  };
   std::unique_ptr<std::byte[]> memory;
   const void* stack = nullptr;
   std::size_t stack_size = 0;
-  ucontext_t context{};
-  std::jmp_buf place{};
-  bool has_run = false;
   std::uint32_t thread = 0;
+};
+
+/// Lends Boost a fibre's memory.
+struct lent_stack {
+  std::byte* memory;
+
+  [[nodiscard]] boost::context::stack_context allocate() const {
+    boost::context::stack_context stack;
+    stack.size = stack_bytes;
+    stack.sp = memory + stack_bytes;
+    return stack;
+  }
+  static void deallocate(boost::context::stack_context& /*stack*/) {}
 };
 
 struct meeting {
@@ -43,7 +55,7 @@ struct meeting {
 
 /// A thread takes a fibre of its own only once the one before it has had to wait.
 struct scheduler {
-  fibre caller{.memory = nullptr, .has_run = true};
+  fibre caller;
   std::list<fibre> pool;
   std::vector<fibre*> idle;
   std::vector<fibre*> ready;
@@ -62,39 +74,32 @@ struct scheduler {
 
 scheduler all;  // NOLINT(bugprone-throwing-static-initialization): empty containers do not allocate
 
-void arrive() {
+// AddressSanitizer must be told of each change of stack, which Boost's fast switch does not do.
+void arrive(boost::context::fiber from, [[maybe_unused]] void* fake_stack) {
 #ifdef __SANITIZE_ADDRESS__
-  __sanitizer_finish_switch_fiber(nullptr, &all.previous->stack, &all.previous->stack_size);
+  __sanitizer_finish_switch_fiber(fake_stack, &all.previous->stack, &all.previous->stack_size);
 #endif
+  all.previous->context.swap(from);
 }
 
-[[gnu::noinline]] void switch_to(fibre& next) {
-  fibre& self = *std::exchange(all.current, &next);
-  all.previous = &self;
+void switch_to(fibre& next) {
+  all.previous = std::exchange(all.current, &next);
+  void* fake_stack = nullptr;  // NOLINT(misc-const-correctness): the sanitiser sets it
 #ifdef __SANITIZE_ADDRESS__
-  __sanitizer_start_switch_fiber(nullptr, next.stack, next.stack_size);
-  swapcontext(&self.context, &next.context);
-#else
-  // swapcontext makes a system call, and a step switches millions of times.
-  if (_setjmp(self.place) == 0) {
-    if (std::exchange(next.has_run, true)) _longjmp(next.place, 1);
-    setcontext(&next.context);
-  }
+  __sanitizer_start_switch_fiber(&fake_stack, next.stack, next.stack_size);
 #endif
-  arrive();
+  boost::context::fiber from = std::move(next.context).resume();
+  arrive(std::move(from), fake_stack);
 }
 
-void work();
+[[noreturn]] boost::context::fiber work(boost::context::fiber&& from);
 
-[[gnu::noinline]] fibre& new_fibre() {
+fibre& new_fibre() {
   fibre& made = all.pool.emplace_back();
   made.memory = std::make_unique_for_overwrite<std::byte[]>(stack_bytes);
   made.stack = made.memory.get();
   made.stack_size = stack_bytes;
-  getcontext(&made.context);
-  made.context.uc_stack.ss_sp = made.memory.get();
-  made.context.uc_stack.ss_size = stack_bytes;
-  makecontext(&made.context, work, 0);
+  made.context = {std::allocator_arg, lent_stack{made.memory.get()}, &work};
   return made;
 }
 
@@ -114,8 +119,8 @@ void give_way() {
   }
 }
 
-void work() {
-  arrive();
+boost::context::fiber work(boost::context::fiber&& from) {
+  arrive(std::move(from), nullptr);
   while (true) {
     while (all.ready.empty() && all.started < threads) {
       all.current->thread = all.last_thread_first ? threads - 1 - all.started : all.started;
@@ -139,8 +144,8 @@ void run_group(const std::function<void()>& body, bool last_thread_first) {
   if (all.finished == threads) return;
   const std::string cause =
       all.failure != nullptr ? all.failure : "threads wait for others that never come";
-  all = scheduler{};
-  all.current = &all.caller;
+  std::destroy_at(&all);
+  std::construct_at(&all);
   throw error("executor: " + cause);
 }
 
