@@ -17,9 +17,9 @@
 #include "bench/kernel_rows.hpp"
 #include "bench/matrix.hpp"
 #include "bench/peers/peers.hpp"
-#include "bench/processor_name.hpp"
 #include "egg/io/file_error.hpp"
 #include "egg/portable.hpp"
+#include "report/processor_name.hpp"
 
 namespace egg::bench {
 namespace {
@@ -228,7 +228,7 @@ int run(int argc, char** argv) {
   const std::vector<family> families = families_of(groups);
   register_families(families, timed, timer);
 
-  benchmark::AddCustomContext("processor", processor_name());
+  benchmark::AddCustomContext("processor", report::processor_name());
   benchmark::AddCustomContext("compiler", EGG_COMPILER);
   benchmark::AddCustomContext("egg_version", EGG_VERSION);
   benchmark::AddCustomContext("mode", chosen.quick ? "quick" : "full");

@@ -13,7 +13,7 @@ if(TARGET egg::mpi)
 endif()
 
 set(report_sources benchmark_run.cpp report.cpp)
-list(TRANSFORM report_sources PREPEND ${PROJECT_SOURCE_DIR}/bench/report/)
+list(TRANSFORM report_sources PREPEND ${PROJECT_SOURCE_DIR}/report/)
 target_sources(egg PRIVATE ${report_sources})
 # Reading and formatting text gains nothing from more, and takes much longer to compile.
 set_source_files_properties(config_file.cpp report.cpp ${report_sources}

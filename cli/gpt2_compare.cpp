@@ -11,12 +11,12 @@
 #include <string>
 #include <vector>
 
-#include "bench/memory_speed.hpp"
-#include "bench/processor_name.hpp"
-#include "bench/report/benchmark_run.hpp"
 #include "cli/gpt2_requests.hpp"
+#include "cli/memory_speed.hpp"
 #include "cli/output_files.hpp"
 #include "egg/io/atomic_file.hpp"
+#include "report/benchmark_run.hpp"
+#include "report/processor_name.hpp"
 
 namespace egg::cli {
 namespace {
@@ -72,15 +72,14 @@ variant_times time_variant(const compare_request& request, std::span<const std::
       (prompt.size() + request.length / 2) * config.layers * 2 * config.width * (is_int8 ? 2 : 4);
   variant_times times{is_int8 ? "int8" : "float32", where.name(),
                       static_cast<double>(model.weight_bytes() + cache_bytes)};
-  const bench::memory_reader memory(std::min(model.weight_bytes(), std::size_t{1} << 30),
-                                    where.threads());
+  const memory_reader memory(std::min(model.weight_bytes(), std::size_t{1} << 30), where.threads());
   std::fputs(fmt::format("timing {} on {}\n", times.precision, times.backend).c_str(), stderr);
   model.read(prompt.first(1));  // brings in the cache's pages, and the threads
   for (std::size_t round = 0; round < request.runs; ++round) {
     model.rewind();
     std::span<const float> logits;
-    times.prompt_seconds.push_back(bench::seconds_of([&] { logits = model.read(prompt); }));
-    times.decoding_seconds.push_back(bench::seconds_of([&] {
+    times.prompt_seconds.push_back(seconds_of([&] { logits = model.read(prompt); }));
+    times.decoding_seconds.push_back(seconds_of([&] {
       for (std::size_t i = 0; i < request.length; ++i) {
         const std::uint32_t token = likeliest(logits);
         logits = model.read({&token, 1});
@@ -155,7 +154,7 @@ struct speed_comparison {
         samples.back().update({{"outputs", each.last_logits.size()}, {"wrong", each.differing}});
       }
     }
-    return {{"context", {{"processor", bench::processor_name()}, {"egg_version", EGG_VERSION}}},
+    return {{"context", {{"processor", report::processor_name()}, {"egg_version", EGG_VERSION}}},
             {"benchmarks", samples}};
   }
 };

@@ -13,8 +13,8 @@
 #include <string_view>
 #include <vector>
 
-#include "bench/report/log_format.hpp"
 #include "egg/io/file_format.hpp"
+#include "report/log_format.hpp"
 
 namespace egg::cli {
 

@@ -16,12 +16,12 @@
 #include <utility>
 #include <vector>
 
-#include "bench/report/log_format.hpp"
 #include "cli/log_contents.hpp"
 #include "egg/io/file_descriptor.hpp"
 #include "egg/io/file_error.hpp"
 #include "egg/io/file_identity.hpp"
 #include "egg/io/file_lock.hpp"
+#include "report/log_format.hpp"
 
 namespace egg::cli {
 

@@ -1,6 +1,6 @@
 // `egg report`: prints a report, and writes the files that were asked for.
 
-#include "bench/report/report.hpp"
+#include "report/report.hpp"
 
 #include <algorithm>
 #include <cstdio>

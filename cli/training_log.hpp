@@ -17,7 +17,6 @@
 #include <utility>
 #include <vector>
 
-#include "bench/report/log_format.hpp"
 #include "cli/log_contents.hpp"
 #include "cli/log_writer.hpp"
 #include "cli/output_files.hpp"
@@ -32,6 +31,7 @@
 #include "egg/io/output_lock.hpp"
 #include "egg/train/options_json.hpp"
 #include "egg/train/team_trainer.hpp"
+#include "report/log_format.hpp"
 
 namespace egg::cli {
 

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "bench/report/benchmark_run.hpp"
+#include "report/benchmark_run.hpp"
 
 namespace egg::report {
 

@@ -1,18 +1,18 @@
-#include "bench/report/report.hpp"
+#include "report/report.hpp"
 
 #include <algorithm>
 #include <iterator>
 #include <utility>
 
-#include "bench/report/changes.hpp"
-#include "bench/report/html.hpp"
-#include "bench/report/kernel_sections.hpp"
-#include "bench/report/product_charts.hpp"
-#include "bench/report/run_facts.hpp"
-#include "bench/report/summary.hpp"
-#include "bench/report/svg.hpp"
-#include "bench/report/text_formats.hpp"
-#include "bench/report/training_section.hpp"
+#include "report/changes.hpp"
+#include "report/html.hpp"
+#include "report/kernel_sections.hpp"
+#include "report/product_charts.hpp"
+#include "report/run_facts.hpp"
+#include "report/summary.hpp"
+#include "report/svg.hpp"
+#include "report/text_formats.hpp"
+#include "report/training_section.hpp"
 
 namespace egg::report {
 namespace {

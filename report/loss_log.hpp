@@ -12,8 +12,8 @@
 #include <utility>
 #include <vector>
 
-#include "bench/report/log_format.hpp"
 #include "egg/io/input_file.hpp"
+#include "report/log_format.hpp"
 
 namespace egg::report {
 

@@ -10,9 +10,9 @@
 #include <variant>
 #include <vector>
 
-#include "bench/report/document.hpp"
-#include "bench/report/escaping.hpp"
-#include "bench/report/svg.hpp"
+#include "report/document.hpp"
+#include "report/escaping.hpp"
+#include "report/svg.hpp"
 
 namespace egg::report {
 

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "bench/report/document.hpp"
-#include "bench/report/escaping.hpp"
+#include "report/document.hpp"
+#include "report/escaping.hpp"
 
 namespace egg::report {
 

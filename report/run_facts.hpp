@@ -8,9 +8,9 @@
 #include <utility>
 #include <vector>
 
-#include "bench/report/benchmark_run.hpp"
-#include "bench/report/document.hpp"
-#include "bench/report/numbers.hpp"
+#include "report/benchmark_run.hpp"
+#include "report/document.hpp"
+#include "report/numbers.hpp"
 
 namespace egg::report {
 

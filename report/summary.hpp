@@ -9,10 +9,10 @@
 #include <utility>
 #include <vector>
 
-#include "bench/report/benchmark_run.hpp"
-#include "bench/report/document.hpp"
-#include "bench/report/figures.hpp"
-#include "bench/report/numbers.hpp"
+#include "report/benchmark_run.hpp"
+#include "report/document.hpp"
+#include "report/figures.hpp"
+#include "report/numbers.hpp"
 
 namespace egg::report {
 

@@ -10,9 +10,9 @@
 #include <utility>
 #include <vector>
 
-#include "bench/report/document.hpp"
-#include "bench/report/loss_log.hpp"
-#include "bench/report/numbers.hpp"
+#include "report/document.hpp"
+#include "report/loss_log.hpp"
+#include "report/numbers.hpp"
 
 namespace egg::report {
 

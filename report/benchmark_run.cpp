@@ -1,4 +1,4 @@
-#include "bench/report/benchmark_run.hpp"
+#include "report/benchmark_run.hpp"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-// How fast some threads can read memory, which bounds a product of one row.
+// How fast some threads can read memory, which bounds a matmul of one row.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +12,7 @@
 #include "egg/io/large_buffer.hpp"
 #include "egg/runtime/parallel.hpp"
 
-namespace egg::bench {
+namespace egg::cli {
 
 template <class Work>
 double seconds_of(const Work& work) {
@@ -66,4 +66,4 @@ class memory_reader {
   std::size_t streams_ = 1;
 };
 
-}  // namespace egg::bench
+}  // namespace egg::cli
