@@ -1,7 +1,6 @@
 // `--out`: where a run is saved, and where it is saved when that fails.
 #pragma once
 
-#include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -145,8 +144,9 @@ class checkpoint_output {
     if (failure) detail::throw_system_error(folder, "create the folder for --out", failure.value());
     // The process number keeps runs that start in the same second apart.
     const std::time_t now = std::time(nullptr);
-    const std::string stem =
-        fmt::format("egg-{:%Y%m%d-%H%M%S}-{}", *std::localtime(&now), getpid());
+    char date[32] = {};
+    std::strftime(date, sizeof(date), "%Y%m%d-%H%M%S", std::localtime(&now));
+    const std::string stem = fmt::format("egg-{}-{}", date, getpid());
     fs::path name = folder / (stem + ".safetensors");
     for (int copy = 2; fs::exists(name); ++copy)
       name = folder / fmt::format("{}-{}.safetensors", stem, copy);

@@ -17,10 +17,12 @@
 #include <vector>
 
 #include "cli/gpt2_requests.hpp"
+#include "cli/model_folder.hpp"
 #include "cli/output_files.hpp"
 #include "cli/streamed_text.hpp"
 #include "egg/io/atomic_file.hpp"
 #include "egg/io/loaded_files.hpp"
+#include "gpu/host/choice.hpp"
 
 namespace egg::cli {
 namespace {
@@ -57,6 +59,25 @@ void write_token_files(const std::filesystem::path& folder, std::span<const std:
 }
 
 }  // namespace
+
+std::size_t gpt2_request::default_batch() { return gpt2_options{}.batch; }
+
+std::filesystem::path gpt2_request::folder() const { return model_folder(model); }
+
+backend gpt2_request::open(const std::string& name) const {
+  if (detail::gpu::names_a_gpu(name)) {
+    throw option_error("GPT-2 runs on the CPU alone, and not on " + name + ": give --backend auto");
+  }
+  if (!threads) return find_backend(name);
+  detail::require_in_range("threads (--threads, or GPT2_MATMUL_THREADS)", *threads, 1,
+                           detail::max_threads);
+  return find_backend(name).with_threads(*threads);
+}
+
+gpt2_model gpt2_request::load() const {
+  const gpt2_precision precision = is_float32 ? gpt2_precision::float32 : gpt2_precision::int8;
+  return gpt2_model::load(folder(), {precision, batch}, open(backend_name));
+}
 
 int run(const generate_request& request) {
   detail::require_valid(request.sampling);

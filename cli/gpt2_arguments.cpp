@@ -21,15 +21,13 @@ void add_running(CLI::App& app, gpt2_request& request) {
   add_model(app, request);
   add_count(app, "--threads", request.threads, "By default, as many as the CPU limits allow")
       ->envname("GPT2_MATMUL_THREADS");
-  add_count(app, "--batch", request.options.batch, "Tokens read at once; it changes no result")
+  add_count(app, "--batch", request.batch, "Tokens read at once; it changes no result")
       ->capture_default_str();
 }
 
 void add_one_variant(CLI::App& app, gpt2_request& request) {
   add_running(app, request);
-  const auto set = [&request](const std::string& name) {
-    request.options.precision = name == "int8" ? gpt2_precision::int8 : gpt2_precision::float32;
-  };
+  const auto set = [&request](const std::string& name) { request.is_float32 = name == "float32"; };
   app.add_option_function<std::string>("--precision", set, "Of the matrix products")
       ->check(CLI::IsMember({"int8", "float32"}))
       ->default_str("int8");

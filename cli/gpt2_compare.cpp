@@ -14,6 +14,7 @@
 #include "cli/gpt2_requests.hpp"
 #include "cli/memory_speed.hpp"
 #include "cli/output_files.hpp"
+#include "egg/gpt2.hpp"
 #include "egg/io/atomic_file.hpp"
 #include "report/benchmark_run.hpp"
 #include "report/processor_name.hpp"
@@ -65,7 +66,7 @@ std::uint32_t likeliest(std::span<const float> logits) {
 /// Decoding is greedy, and does not stop at <|endoftext|>.
 variant_times time_variant(const compare_request& request, std::span<const std::uint32_t> prompt,
                            gpt2_precision precision, const backend& where) {
-  gpt2_model model = gpt2_model::load(request.folder(), {precision, request.options.batch}, where);
+  gpt2_model model = gpt2_model::load(request.folder(), {precision, request.batch}, where);
   const bool is_int8 = precision == gpt2_precision::int8;
   const detail::gpt2_config config = detail::read_gpt2_config(request.folder());
   const std::size_t cache_bytes =

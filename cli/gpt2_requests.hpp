@@ -1,4 +1,5 @@
-// What `egg gpt2` was asked for, and the commands that carry it out.
+// What `egg gpt2` was asked for, and the commands that carry it out. The argument parser
+// includes this, so it stays clear of the model.
 #pragma once
 
 #include <cstddef>
@@ -7,35 +8,27 @@
 #include <string>
 #include <vector>
 
-#include "cli/model_folder.hpp"
-#include "egg/gpt2.hpp"
-#include "gpu/host/choice.hpp"
+#include "egg/train/sampling.hpp"
+
+namespace egg {
+class backend;
+class gpt2_model;
+}  // namespace egg
 
 namespace egg::cli {
 
 struct gpt2_request {
   std::string model = "gpt2";
-  gpt2_options options;
+  bool is_float32 = false;
+  std::size_t batch = default_batch();
   std::string backend_name = "auto";
   std::optional<int> threads;
   bool json = false;
 
-  [[nodiscard]] std::filesystem::path folder() const { return model_folder(model); }
-
-  [[nodiscard]] backend open(const std::string& name) const {
-    if (detail::gpu::names_a_gpu(name)) {
-      throw option_error("GPT-2 runs on the CPU alone, and not on " + name +
-                         ": give --backend auto");
-    }
-    if (!threads) return find_backend(name);
-    detail::require_in_range("threads (--threads, or GPT2_MATMUL_THREADS)", *threads, 1,
-                             detail::max_threads);
-    return find_backend(name).with_threads(*threads);
-  }
-
-  [[nodiscard]] gpt2_model load() const {
-    return gpt2_model::load(folder(), options, open(backend_name));
-  }
+  static std::size_t default_batch();
+  [[nodiscard]] std::filesystem::path folder() const;
+  [[nodiscard]] backend open(const std::string& name) const;
+  [[nodiscard]] gpt2_model load() const;
 };
 
 struct generate_request : gpt2_request {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <iostream>
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -17,6 +18,7 @@
 #include "egg/train/language_model.hpp"
 #include "egg/train/options_json.hpp"
 #include "egg/train/parity.hpp"
+#include "gpu/host/choice.hpp"
 
 namespace egg::cli {
 namespace {
@@ -58,6 +60,13 @@ void print_model(const language_model& model) {
 }
 
 }  // namespace
+
+backend backend_request::open(int local_rank) const {
+  backend found = detail::gpu::backend_choice().find(name, device, std::cerr, local_rank);
+  if (detail::is_switched_on("EGG_PARITY_TRACE"))
+    found = detail::backend_access::shadowed(found, {});
+  return threads ? found.with_threads(*threads) : found;
+}
 
 int run(const eval_request& request) {
   if (named_inputs(request).empty()) {

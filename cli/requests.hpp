@@ -1,21 +1,23 @@
 // What the command line asked for, and the commands that carry it out. Each returns an exit status.
+// The argument parser includes this, so it stays clear of the kernels and the trainer.
 #pragma once
 
 #include <cstdint>
-#include <iostream>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "cli/report_request.hpp"
+#include "egg/distributed/exchange.hpp"
 #include "egg/distributed/launcher.hpp"
-#include "egg/portable.hpp"
-#include "egg/runtime/backend.hpp"
 #include "egg/train/evaluation_chunks.hpp"
 #include "egg/train/options.hpp"
 #include "egg/train/sampling.hpp"
-#include "gpu/host/choice.hpp"
+
+namespace egg {
+class backend;
+}  // namespace egg
 
 namespace egg::cli {
 
@@ -25,12 +27,7 @@ struct backend_request {
   std::optional<int> device;
 
   /// Under EGG_PARITY_TRACE, the reference runs beside it.
-  [[nodiscard]] backend open(int local_rank = 0) const {
-    backend found = detail::gpu::backend_choice().find(name, device, std::cerr, local_rank);
-    if (detail::is_switched_on("EGG_PARITY_TRACE"))
-      found = detail::backend_access::shadowed(found, {});
-    return threads ? found.with_threads(*threads) : found;
-  }
+  [[nodiscard]] backend open(int local_rank = 0) const;
 };
 
 struct train_request {

@@ -12,6 +12,7 @@
 #include "cli/token_files.hpp"
 #include "egg/train/checkpoint.hpp"
 #include "egg/train/options_json.hpp"
+#include "gpu/host/choice.hpp"
 
 namespace egg::cli {
 

@@ -1,4 +1,5 @@
-// From a back end's name to a GPU or a CPU.
+// From a back end's name to a GPU or a CPU. A program with no GPU back end may define
+// EGG_WITHOUT_GPU_HOST, and then need not link the rest of this folder.
 #pragma once
 
 #include <algorithm>
@@ -58,7 +59,9 @@ struct backend_choice {
   /// "auto" passes over a GPU that fails, with a warning, unless a device was asked for. Without
   /// one, a host's ranks take its GPUs in turn.
   [[nodiscard]] backend find(const std::string& name, std::optional<int> device,
-                             std::ostream& warnings, int local_rank = 0) const {
+                             [[maybe_unused]] std::ostream& warnings,
+                             [[maybe_unused]] int local_rank = 0) const {
+#ifndef EGG_WITHOUT_GPU_HOST
     for (const platform* each : platforms) {
       if (is_disabled || (name != each->name() && name != "auto")) continue;
       if ((name == "auto" ? each->hardware_count() : each->device_count()) == 0) continue;
@@ -72,6 +75,7 @@ struct backend_choice {
         warnings << "egg: warning: " << refusal.what() << '\n';
       }
     }
+#endif
     if (name != "auto" && std::ranges::count(usable_backends(), name) == 0) {
       std::string choices = "auto";
       for (const std::string& each : usable()) choices += ", " + each;
