@@ -99,7 +99,7 @@ void multiply(const direct_stream& on, matmul_task task, matrix_view<std::int32_
   start(on, matmul_launch(on.atom, task));
 }
 
-matmul_task requantized(matmul_task task, const requantize& rule) {
+matmul_task requantized(matmul_task task, const requantize<>& rule) {
   require_valid(rule, task.rows, task.cols);
   task.out = aligned_rows("requantize: out", rule.out).data;
   task.out_stride = rule.out.stride();
@@ -109,7 +109,7 @@ matmul_task requantized(matmul_task task, const requantize& rule) {
   return task;
 }
 
-void multiply(const direct_stream& on, const matmul_task& task, const requantize& rule) {
+void multiply(const direct_stream& on, const matmul_task& task, const requantize<>& rule) {
   start(on, matmul_launch(on.atom, requantized(task, rule)));
 }
 
@@ -136,7 +136,7 @@ void gpu_stream::gemm(input x, input w, matrix_view<std::int32_t> y) const {
   multiply(*stream_, checked_product(x, w, nullptr), y);
 }
 
-void gpu_stream::gemm(input x, input w, const requantize& rule) const {
+void gpu_stream::gemm(input x, input w, const requantize<>& rule) const {
   multiply(*stream_, checked_product(x, w, nullptr), rule);
 }
 
@@ -146,7 +146,7 @@ void gpu_stream::gemm(input x, input w, const gpu_perturbation& noise,
 }
 
 void gpu_stream::gemm(input x, input w, const gpu_perturbation& noise,
-                      const requantize& rule) const {
+                      const requantize<>& rule) const {
   multiply(*stream_, checked_product(x, w, &noise), rule);
 }
 

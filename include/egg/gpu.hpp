@@ -49,9 +49,9 @@ class gpu_stream {
 
   /// x wᵀ. The weights are plain rows: a GPU needs no packing.
   void gemm(input x, input w, matrix_view<std::int32_t> y) const;
-  void gemm(input x, input w, const requantize& rule) const;
+  void gemm(input x, input w, const requantize<>& rule) const;
   void gemm(input x, input w, const gpu_perturbation& noise, matrix_view<std::int32_t> y) const;
-  void gemm(input x, input w, const gpu_perturbation& noise, const requantize& rule) const;
+  void gemm(input x, input w, const gpu_perturbation& noise, const requantize<>& rule) const;
 
   /// Makes the noise of some pairs of a population, a row of a and of b for each, from the even
   /// member `first` on.

@@ -21,7 +21,7 @@ struct patch {
 /// The sums go through `rule` or to `take` if there is one, and otherwise to `sums`.
 struct gemm_result {
   strided<std::int32_t> sums{};
-  const requantize* rule = nullptr;
+  const requantize<>* rule = nullptr;
   void (*take)(void* callable, const patch& part) = nullptr;
   void* callable = nullptr;
 };

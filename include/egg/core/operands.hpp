@@ -35,13 +35,30 @@ enum class update_rule : std::uint8_t {
 
 /// A `gemm` epilogue: out = activation(round(((sum + bias) >> shift) · multiplier / 2¹⁵)), with no
 /// intermediate overflow. The shift floors: add 2^(shift − 1) to the bias to round.
+/// M and N are deduced from `out`, so that `gemm` checks a static shape as it compiles.
+template <std::size_t M = dynamic, std::size_t N = dynamic>
 struct requantize {
-  matrix_view<std::int8_t> out{};
+  matrix_view<std::int8_t, M, N> out{};
   int shift = 0;                         ///< 0 to 23
   std::span<const std::int32_t> bias{};  ///< one for each column, or none
   activation function = activation::clip;
   std::int32_t multiplier = 32'768;  ///< 16,384 to 32,768, for divisors between powers of two
+
+  /// Converts to `requantize<>`. As a template, it is no conversion of that type to itself.
+  template <std::size_t Size>
+    requires(Size == dynamic)
+  EGG_PER_TARGET operator requantize<Size, Size>() const {
+    return {out, shift, bias, function, multiplier};
+  }
 };
+
+// Before version 17, Clang deduces nothing from an aggregate's members. A designated `out` then has
+// its shape checked only at run time.
+#if defined(__clang__) && __clang_major__ < 17
+requantize(...) -> requantize<>;
+template <std::size_t M, std::size_t N>
+requantize(matrix_view<std::int8_t, M, N>, ...) -> requantize<M, N>;
+#endif
 
 /// Finished sums that a callable epilogue is handed. They live only until it returns.
 struct tile {
@@ -78,7 +95,7 @@ inline void require_valid(const perturbation& noise, std::size_t members, std::s
   require_shape("perturbation: b", noise.b, members, noise.rank * b_size);
 }
 
-inline void require_valid(const requantize& rule, std::size_t rows, std::size_t cols) {
+inline void require_valid(const requantize<>& rule, std::size_t rows, std::size_t cols) {
   require_shape("requantize: out", rule.out, rows, cols);
   require(rule.shift >= 0 && rule.shift <= 23, "requantize: the shift must be 0 to 23");
   require(rule.bias.empty() || rule.bias.size() == cols,

@@ -113,7 +113,7 @@ EGG_INLINE Batch add_saturated(Batch sum, Batch bias) {
 }
 
 template <class Arch, class Source>
-EGG_INLINE void store_requantized(const patch part, const requantize& rule, const Source source) {
+EGG_INLINE void store_requantized(const patch part, const requantize<>& rule, const Source source) {
   const rescaler<Arch> rescale({rule.shift, rule.multiplier});
   const i16<Arch> lowest = splat<Arch>(activation_floor(rule.function));
   const std::int32_t* const bias = rule.bias.empty() ? nullptr : rule.bias.data() + part.col;
@@ -166,7 +166,7 @@ template <class Arch>
 EGG_KERNEL void finish_gemm_patch(const gemm_task& task, const patch& part,
                                   row_projections<Arch>& projected) {
   store_gemm_patch<Arch>(task, part, projected);
-  const requantize* rule = task.result.rule;
+  const requantize<>* rule = task.result.rule;
   if (rule == nullptr || rule->function != activation::gelu) return;
   for (std::size_t row = part.row; row < part.row + part.rows; ++row) {
     std::int8_t* const out = rule->out.row(row) + part.col;

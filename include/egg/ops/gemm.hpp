@@ -43,8 +43,14 @@ void checked_gemm(const X& x, const packed_weights<N, K, Arch>& weights, const p
     require_shape("gemm: y", result, x.rows(), weights.rows());
     require_apart_from_operands(result, x, noise);
     run({.sums = {result.data(), result.stride()}});
-  } else if constexpr (std::convertible_to<Result, requantize>) {
-    const requantize& rule = result;
+  } else if constexpr (std::convertible_to<Result, requantize<>>) {
+    if constexpr (requires { decltype(result.out)::static_rows; }) {
+      using out = decltype(result.out);
+      static_assert(
+          extents_agree(out::static_rows, X::static_rows) && extents_agree(out::static_cols, N),
+          "gemm: requantize's out must be M × N, for x of M × K and weights of N × K");
+    }
+    const requantize<>& rule = result;
     require_valid(rule, x.rows(), weights.rows());
     require_apart_from_operands(rule.out, x, noise);
     require(!overlap(rule.out, rule.bias),

@@ -80,7 +80,7 @@ inline std::int8_t activated(int value, activation function) {
   return function == activation::gelu ? clip8(gelu(clipped)) : clipped;
 }
 
-inline std::int8_t requantized(std::int32_t sum, const requantize& rule, std::size_t col) {
+inline std::int8_t requantized(std::int32_t sum, const requantize<>& rule, std::size_t col) {
   const std::int64_t biased = std::int64_t{sum} + (rule.bias.empty() ? 0 : rule.bias[col]);
   return activated(rescale(biased, {rule.shift, rule.multiplier}), rule.function);
 }
