@@ -32,6 +32,10 @@ set_tests_properties(egg-fast-math PROPERTIES LABELS unit)
 add_test(NAME target-names COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-names ${CMAKE_CXX_COMPILER})
 set_tests_properties(target-names PROPERTIES SKIP_RETURN_CODE 77)
 
+add_test(NAME wrong-shapes COMMAND_EXPAND_LISTS
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-shapes ${CMAKE_CXX_COMPILER}
+    "-I$<JOIN:$<TARGET_PROPERTY:egg_egg,INTERFACE_INCLUDE_DIRECTORIES>,;-I>")
+
 # tests/headers/check builds these. The target gives clang-tidy their flags.
 add_library(egg_mixed_program OBJECT EXCLUDE_FROM_ALL mixed/main.cpp mixed/user.cpp)
 target_link_libraries(egg_mixed_program PRIVATE egg::train)

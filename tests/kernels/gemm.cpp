@@ -56,10 +56,13 @@ bool is_exact_when_perturbed(product_case& in, const perturbation& noise) {
   return y.holds(in.sums(&noise));
 }
 
-TEST_CASE("the vector kernels are among those tested" *
-          doctest::skip(detail::is_scalar<arch::native>)) {
-  CHECK(native_backend().name() != reference_backend().name());
+// Only these families of processors have vector kernels.
+#if (defined(__x86_64__) || defined(__aarch64__)) && !defined(EGG_FORCE_SCALAR)
+TEST_CASE("the vector kernels are among those tested") {
+  CHECK_FALSE(detail::is_scalar<arch::native>);
+  CHECK(usable_backends().front() != reference_backend().name());
 }
+#endif
 
 TEST_CASE("the portable kernels are those that EGG_BACKEND names") {
   const char* named = std::getenv("EGG_BACKEND");
