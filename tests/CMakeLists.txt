@@ -8,6 +8,21 @@ check_cxx_compiler_flag(-Wc2y-extensions EGG_WARNS_OF_C2Y)
 target_compile_options(egg_test_main PUBLIC $<$<BOOL:${EGG_WARNS_OF_C2Y}>:-Wno-c2y-extensions>)
 
 egg_add_program(egg-kernel-tests NATIVE SOURCES kernels/*.cpp LIBRARIES egg_test_main egg::portable)
+
+# The kernels as they are included, under AddressSanitizer and UndefinedBehaviorSanitizer. The preset
+# `sanitize` also instruments every variant, and takes many times as long to build.
+if(NOT CMAKE_CROSSCOMPILING)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  egg_add_program(egg-sanitized-kernel-tests NATIVE SOURCES kernels/*.cpp
+    LIBRARIES egg_test_main egg::portable ${sanitizers})
+  target_compile_options(egg-sanitized-kernel-tests PRIVATE
+    ${sanitizers} -fno-sanitize-address-use-after-scope -Og -UNDEBUG)
+  target_compile_definitions(egg-sanitized-kernel-tests PRIVATE EGG_ARCHITECTURES=egg::arch::native)
+  set_target_properties(egg-sanitized-kernel-tests PROPERTIES
+    EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
+  add_custom_target(run-sanitized-kernel-tests COMMAND egg-sanitized-kernel-tests USES_TERMINAL)
+endif()
+
 # These are the same code on any processor, and slow to build and to emulate.
 if(NOT CMAKE_CROSSCOMPILING)
   set(host_only gpu/*.cpp distributed/*.cpp)

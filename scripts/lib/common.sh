@@ -17,6 +17,9 @@ fail() {
   exit 1
 }
 
+# Whether scripts/check-all was given --brief.
+is_brief() { [[ -n ${EGG_BRIEF_CHECKS:-} ]]; }
+
 # Up to a quarter of a compiler's time otherwise goes on page faults and misses of the TLB.
 use_huge_pages() { export GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=268435456; }
 

@@ -32,6 +32,14 @@ configure() {
       options+=(-DEGG_VULKAN=ON)
     fi
   fi
+  if is_brief; then
+    # HIP's loader stays, since the program's GPU tests reach the executor through it.
+    options+=(-DEGG_SPIRV_CROSS=OFF -DEGG_SVE_BITS=256)
+    if [[ $(uname) == Linux && $preset != neon ]]; then options+=(-DEGG_HIP=ON -DEGG_HIP_ARCHITECTURES=none); fi
+  elif [[ $preset == ci || $preset == UnifiedSource || $preset == neon ]]; then
+    options+=(-UEGG_SPIRV_CROSS -UEGG_SVE_BITS)
+    has_command hipcc || options+=(-DEGG_HIP=OFF)
+  fi
   case $preset in
     clang | UnifiedSource) packages+=(clang-22 libomp-22-dev) ;;
     sanitize) packages+=(glslc libvulkan-dev spirv-cross mesa-vulkan-drivers vulkan-validationlayers) ;;

@@ -15,7 +15,9 @@
 
 /// Every kernel test runs on the kernels as they are included directly, and on those that
 /// EGG_BACKEND chooses. CTest tries each back end, the reference among them.
+#ifndef EGG_ARCHITECTURES
 #define EGG_ARCHITECTURES egg::arch::native, egg::arch::portable
+#endif
 TYPE_TO_STRING(egg::arch::portable);
 
 namespace egg::test {
