@@ -17,7 +17,7 @@ configure() {
   for part; do
     case $part in
       benchmarks) packages+=(libbenchmark-dev) options+=(-DEGG_BUILD_BENCHMARKS=ON) ;;
-      tests) packages+=(doctest-dev) options+=(-DEGG_BUILD_TESTS=ON) ;;
+      tests) packages+=(doctest-dev libboost-context-dev) options+=(-DEGG_BUILD_TESTS=ON) ;;
     esac
   done
   if [[ $preset == release || " $* " == *" toolkits "* ]]; then
@@ -31,6 +31,14 @@ configure() {
       { [[ " $* " == *" toolkits "* ]] || compgen -G '/dev/dri/render*' >/dev/null; }; then
       options+=(-DEGG_VULKAN=ON)
     fi
+  fi
+  if is_brief; then
+    # HIP's loader stays, since the program's GPU tests reach the executor through it.
+    options+=(-DEGG_SPIRV_CROSS=OFF -DEGG_SVE_BITS=256)
+    if [[ $(uname) == Linux && $preset != neon ]]; then options+=(-DEGG_HIP=ON -DEGG_HIP_ARCHITECTURES=none); fi
+  elif [[ $preset == ci || $preset == UnifiedSource || $preset == neon ]]; then
+    options+=(-UEGG_SPIRV_CROSS -UEGG_SVE_BITS)
+    has_command hipcc || options+=(-DEGG_HIP=OFF)
   fi
   case $preset in
     clang | UnifiedSource) packages+=(clang-22 libomp-22-dev) ;;
