@@ -1,4 +1,5 @@
-// Whether ranks send each other fitnesses, and each counts all votes, or send the votes.
+// What ranks exchange in a step: fitness, from which each computes the whole gradient estimate, or
+// their shards' gradients, which they sum.
 #pragma once
 
 #include <algorithm>
@@ -10,34 +11,36 @@
 
 namespace egg {
 
-/// It concerns the parameters whose votes follow from noise and fitness alone. Those that an
-/// estimator credits for what members read always travel as votes.
+/// What ranks send for parameters whose gradient follows from noise and fitness alone. Where an
+/// estimator also uses the members' activations, the ranks always sum gradients.
 enum class exchange_kind : std::uint8_t {
   automatic,  ///< whichever is measured to be faster
-  fitness,
-  votes
+  fitness,    ///< each pair's shaped fitness
+  votes       ///< each shard's gradient
 };
 
 namespace detail::inline EGG_TARGET {
 
 constexpr auto names_of(exchange_kind /*type*/) { return std::array{"auto", "fitness", "votes"}; }
 
-/// A team starts with votes, which cost about the same at any size, whereas counting all of them on
-/// its slowest rank can take many steps' time. Those steps time both, and fitness takes over for
-/// good if it would be faster. Noise only adds time, so the least times count.
+/// Resolves `exchange_kind::automatic`. A team starts by summing gradients, which costs about the
+/// same at any size, whereas computing the whole gradient on its slowest rank can take many steps'
+/// time. It changes to fitness for good once that is measured to be faster. Interference only adds
+/// time, so the least times are compared.
 class exchange_choice {
  public:
   explicit exchange_choice(exchange_kind asked) : asked_(asked) {}
 
+  /// Whether the ranks sum gradients for all parameters.
   [[nodiscard]] bool pools_noise() const {
     if (asked_ != exchange_kind::automatic) return asked_ == exchange_kind::votes;
-    return samples_ < least_samples || adding_up_ < recounting_;
+    return samples_ < least_samples || summing_ < recomputing_;
   }
 
-  /// What counting all votes would have added to a step, and what adding them up took.
-  void record(std::uint64_t recounting, std::uint64_t adding_up) {
-    recounting_ = std::min(recounting_, recounting);
-    adding_up_ = std::min(adding_up_, adding_up);
+  /// Takes what computing the whole gradient would have added to a step, and what summing took.
+  void record(std::uint64_t recomputing, std::uint64_t summing) {
+    recomputing_ = std::min(recomputing_, recomputing);
+    summing_ = std::min(summing_, summing);
     ++samples_;
   }
 
@@ -46,8 +49,8 @@ class exchange_choice {
 
   exchange_kind asked_;
   std::uint64_t samples_ = 0;
-  std::uint64_t recounting_ = UINT64_MAX;
-  std::uint64_t adding_up_ = UINT64_MAX;
+  std::uint64_t recomputing_ = UINT64_MAX;
+  std::uint64_t summing_ = UINT64_MAX;
 };
 
 }  // namespace detail::inline EGG_TARGET

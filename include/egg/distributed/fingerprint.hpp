@@ -1,3 +1,4 @@
+// The configuration fingerprint, which finds a rank whose options, files or weights differ.
 #pragma once
 
 #include <algorithm>
@@ -21,7 +22,7 @@ namespace egg::detail::inline EGG_TARGET {
 /// Named values that all ranks must have alike.
 using fingerprint_fields = std::vector<std::pair<std::string, std::string>>;
 
-/// An option's value, exactly.
+/// An option's value as text, without rounding.
 template <class Value>
 std::string spelled(Value value) {
   if constexpr (std::is_enum_v<Value>) {
@@ -41,7 +42,8 @@ inline auto listing_in(fingerprint_fields& own) {
   };
 }
 
-/// Names the first rank that differs from the most, and in what.
+/// Throws unless all ranks have the same fields. The error names the first rank that differs from
+/// the commonest fingerprint, and the field.
 inline void compare(membership& ranks, const fingerprint_fields& own, const std::string& advice) {
   payload values;
   for (const auto& [name, value] : own) append_part(values, payload_of(value));
@@ -55,11 +57,11 @@ inline void compare(membership& ranks, const fingerprint_fields& own, const std:
   };
   std::span<const std::byte> expected = *usual;
   std::span<const std::byte> found = *odd;
-  for (const auto& fact : own) {
+  for (const auto& field : own) {
     const auto wanted = value_of<std::string>(take_part(expected));
     const auto got = value_of<std::string>(take_part(found));
     if (got == wanted) continue;
-    throw shared_error(name_at(odd) + " has " + fact.first + " " + printable(got, false) +
+    throw shared_error(name_at(odd) + " has " + field.first + " " + printable(got, false) +
                        ", but " + name_at(usual) + " has " + printable(wanted, false) + ": " +
                        advice);
   }

@@ -1,4 +1,5 @@
-// How many members each rank takes. All ranks reckon it for themselves, so it is all in integers.
+// Sizes each rank's shard of the population by its speed. Every rank computes all shards for
+// itself, in integers, so that they agree.
 #pragma once
 
 #include <algorithm>
@@ -24,10 +25,11 @@ struct pace {
   }
 };
 
-/// Nine minutes. Times the 2²³ units of the largest population, it fits.
+/// A cap of nine minutes on `pace::cost`, so that the 2²³ units of the largest population fit.
 inline constexpr std::uint64_t largest_cost = std::uint64_t{1} << 39;
 
-/// Consecutive shares of `total` that end as soon as any can, in whole units but for the last.
+/// Splits `total` members into consecutive shards so that the slowest ends as soon as possible.
+/// At most one shard has part of a unit.
 inline std::vector<placement> apportion(std::span<const pace> paces, std::size_t total) {
   const auto done_by = [&](std::uint64_t time) {
     std::uint64_t done = 0;
@@ -40,17 +42,17 @@ inline std::vector<placement> apportion(std::span<const pace> paces, std::size_t
     const std::uint64_t middle = too_soon + (enough - too_soon) / 2;
     (done_by(middle) < total ? too_soon : enough) = middle;
   }
-  std::vector<placement> shares;
+  std::vector<placement> shards;
   std::size_t left = total - done_by(too_soon);
   for (const pace& each : paces) {
     const std::size_t last =
         (too_soon + 1) % each.cost == 0 ? std::min<std::size_t>(left, each.unit) : 0;
     left -= last;
-    shares.push_back({shares.size(),
-                      {shares.empty() ? 0 : shares.back().members.end(),
+    shards.push_back({shards.size(),
+                      {shards.empty() ? 0 : shards.back().members.end(),
                        too_soon / each.cost * each.unit + last}});
   }
-  return shares;
+  return shards;
 }
 
 /// What a rank can say of itself before it has been timed.
@@ -63,7 +65,8 @@ class balancer {
  public:
   balancer() = default;
 
-  /// The first shares follow the threads, and each has a pair if there are enough, to be timed on.
+  /// The first shards follow the ranks' threads. Each has a pair to be timed on, if there are
+  /// enough.
   balancer(std::span<const capacity> ranks, std::size_t population)
       : ranks_(ranks.begin(), ranks.end()), samples_(ranks.size()) {
     std::vector<pace> by_pair;
@@ -73,21 +76,21 @@ class balancer {
       paces_.push_back({each.unit, by_pair.back().cost * each.unit / 2});
     }
     const std::size_t seated = std::min(population / 2, ranks.size());
-    shares_ = apportion(by_pair, population - 2 * seated);
-    for (placement& share : shares_) {
-      share.members.first += 2 * std::min(share.place, seated);
-      share.members.count += share.place < seated ? 2 : 0;
+    shards_ = apportion(by_pair, population - 2 * seated);
+    for (placement& shard : shards_) {
+      shard.members.first += 2 * std::min(shard.place, seated);
+      shard.members.count += shard.place < seated ? 2 : 0;
     }
   }
 
-  [[nodiscard]] const std::vector<placement>& shares() const { return shares_; }
+  [[nodiscard]] const std::vector<placement>& shares() const { return shards_; }
   [[nodiscard]] std::span<const pace> paces() const { return paces_; }
 
-  /// A rank's first time is mostly its warming up, so the second replaces it. From there on it is a
-  /// mean that forgets. One that has no share is slowly forgiven, until it gets another try.
-  /// Ranks are recorded in order, each with the members that it ended the step with.
+  /// Takes a rank's time for a step, and the members that it ended with. Call it in order of place.
+  /// The first time is mostly warm-up, so the second replaces it, and later ones make a moving
+  /// average. The cost of a rank with an empty shard decays until it is given members again.
   void record(std::size_t place, std::size_t members, std::uint64_t nanoseconds) {
-    shares_[place].members = {place == 0 ? 0 : shares_[place - 1].members.end(), members};
+    shards_[place].members = {place == 0 ? 0 : shards_[place - 1].members.end(), members};
     std::uint64_t& cost = paces_[place].cost;
     const std::size_t units = ceil_div(members, paces_[place].unit);
     if (units == 0) {
@@ -99,18 +102,18 @@ class balancer {
            window;
   }
 
-  /// New shares, where they would save enough of a step to pay for moving states.
+  /// Resizes the shards if that would save enough of a step to pay for moving states.
   void rebalance() {
-    const std::uint64_t now = longest(shares_);
-    std::vector<placement> better = apportion(paces_, shares_.back().members.end());
-    // CPUs even out small differences within a step.
+    const std::uint64_t now = longest(shards_);
+    std::vector<placement> better = apportion(paces_, shards_.back().members.end());
+    // CPUs even out small differences by work stealing.
     const std::uint64_t least_gain =
         std::ranges::count(ranks_, 0U, &capacity::threads) == 0 ? 16 : 64;
-    if (longest(better) < now - now / least_gain) shares_ = std::move(better);
+    if (longest(better) < now - now / least_gain) shards_ = std::move(better);
   }
 
-  /// The neighbour with which a rank evens out that step. Those on either side take turns. A GPU's
-  /// blocks are cut to its share, so it has none.
+  /// A rank's partner for work stealing in that step: its two neighbours take turns. A GPU has
+  /// none, since its batches are sized for its shard.
   [[nodiscard]] std::optional<std::size_t> partner(std::size_t place, std::uint64_t step) const {
     const std::size_t other =
         (place + (ranks_.size() > 2 ? step : 0)) % 2 == 0 ? place + 1 : place - 1;
@@ -121,13 +124,13 @@ class balancer {
 
  private:
   static constexpr std::uint64_t memory = 8;
-  /// In threads. It decides only the first step's shares.
+  /// How many CPU threads a GPU counts as, for the first step's shards.
   static constexpr std::uint64_t gpu_worth = 512;
 
-  [[nodiscard]] std::uint64_t longest(std::span<const placement> shares) const {
+  [[nodiscard]] std::uint64_t longest(std::span<const placement> shards) const {
     std::uint64_t time = 0;
-    for (const placement& share : shares) {
-      time = std::max(time, paces_[share.place].time_for(share.members.count));
+    for (const placement& shard : shards) {
+      time = std::max(time, paces_[shard.place].time_for(shard.members.count));
     }
     return time;
   }
@@ -135,7 +138,7 @@ class balancer {
   std::vector<capacity> ranks_;
   std::vector<pace> paces_;
   std::vector<std::uint64_t> samples_;
-  std::vector<placement> shares_;
+  std::vector<placement> shards_;
 };
 
 }  // namespace egg::detail::inline EGG_TARGET

@@ -1,5 +1,5 @@
-// What a team goes back to when it loses a rank, kept in memory. Every rank has the optimiser's
-// arrays, and each share's states are with several ranks.
+// Copies of a run in memory, to which a team rolls back when it loses a rank. Every rank keeps the
+// optimiser's arrays, and several ranks keep each shard's states.
 #pragma once
 
 #include <algorithm>
@@ -22,36 +22,36 @@ using first_states = std::function<aligned_buffer<std::int8_t>(member_range)>;
 
 class snapshots {
  public:
-  /// The first one needs no other rank.
+  /// Takes the first snapshot, which needs no other rank, since `origin` gives all states.
   snapshots(const optimizer& search, std::size_t state_size, first_states origin)
       : state_size_(state_size) {
     kept_.push_back(copy_of(search, 0));
     kept_.back().origin = std::move(origin);
   }
 
-  /// The one before stays until every rank has the new one.
-  void take(membership& ranks, const optimizer& search, std::span<const placement> shares,
+  /// Takes a new snapshot. The previous one is kept until every rank has this one.
+  void take(membership& ranks, const optimizer& search, std::span<const placement> shards,
             const state_span& own) {
     const std::size_t size = ranks.size();
-    const std::size_t share_bytes = search.options().population * state_size_ / size + 1;
+    const std::size_t shard_bytes = search.options().population * state_size_ / size + 1;
     const std::size_t copies =
-        std::min(size, std::clamp<std::size_t>(copy_budget / share_bytes, 2, most_copies));
-    // Neighbours often share a host, and fail together.
+        std::min(size, std::clamp<std::size_t>(copy_budget / shard_bytes, 2, most_copies));
+    // Neighbours are often on one host, and fail together, so the copies are spread out.
     std::vector<placement> keepers;
-    for (const placement& share : shares) {
+    for (const placement& shard : shards) {
       for (std::size_t copy = 0; copy < copies; ++copy) {
-        keepers.push_back({(share.place + copy * size / copies) % size, share.members});
+        keepers.push_back({(shard.place + copy * size / copies) % size, shard.members});
       }
     }
     snapshot next = copy_of(search, kept_.back().number + 1);
-    next.pieces = move_states(ranks, shares, keepers, {&own, 1}, state_size_);
+    next.pieces = move_states(ranks, shards, keepers, {&own, 1}, state_size_);
     kept_.push_back(std::move(next));
     barrier(ranks);
     kept_.pop_front();
   }
 
-  /// Sets the optimiser to the newest snapshot that all have, and gives this rank's share of it.
-  state_piece restore(membership& ranks, optimizer& search, std::span<const placement> shares) {
+  /// Sets the optimiser to the newest snapshot that all have, and gives this rank's shard of it.
+  state_piece restore(membership& ranks, optimizer& search, std::span<const placement> shards) {
     const std::uint64_t newest = std::ranges::min(gather_values(ranks, kept_.back().number));
     std::erase_if(kept_, [&](const snapshot& each) { return each.number > newest; });
     barrier(ranks);  // or the next regrouping could find that some have only an older one
@@ -61,18 +61,18 @@ class snapshots {
     for (std::size_t i = 0; i < arrays.size(); ++i) arrays[i].bytes = chosen.arrays[i];
     search.set_state(chosen.step, arrays);
 
-    const member_range own = shares[ranks.place()].members;
+    const member_range own = shards[ranks.place()].members;
     if (state_size_ == 0) return {own};
     if (chosen.origin) return {own, chosen.origin(own)};
-    const std::vector<placement> sources = find_keepers(ranks, chosen, shares.back().members.end());
+    const std::vector<placement> sources = find_keepers(ranks, chosen, shards.back().members.end());
     std::vector<state_span> held;
     held.reserve(chosen.pieces.size());
     for (const state_piece& piece : chosen.pieces) held.push_back({piece.members, piece.states});
-    return std::move(move_states(ranks, sources, shares, held, state_size_).front());
+    return std::move(move_states(ranks, sources, shards, held, state_size_).front());
   }
 
  private:
-  /// A rank keeps two shares, or more while they fit in this.
+  /// A rank keeps two shards' states, or more while they fit in this many bytes.
   static constexpr std::size_t copy_budget = std::size_t{64} << 20;
   static constexpr std::size_t most_copies = 8;
 
@@ -92,6 +92,7 @@ class snapshots {
     return copy;
   }
 
+  /// For each shard of the snapshot, a present rank that keeps its states.
   static std::vector<placement> find_keepers(membership& ranks, const snapshot& chosen,
                                              std::size_t population) {
     payload own;

@@ -1,6 +1,6 @@
-// Cores change speed from one moment to the next, so no shares that are fixed before a step end
-// together. Two neighbours therefore work toward their common border, and the border moves: a rank
-// that runs low asks the other, which hands over members that it has not begun, with their states.
+// Work stealing between two neighbouring ranks. Cores change speed from one moment to the next, so
+// shards that are fixed before a step never end together. Both ranks therefore work toward their
+// common border. One that runs low asks the other for members not yet begun, with their states.
 #pragma once
 
 #include <algorithm>
@@ -17,13 +17,13 @@
 
 namespace egg::detail::inline EGG_TARGET {
 
-/// What the driver shares out. It is asked again for steps that are replayed.
+/// The work on a shard, as callbacks. They are called again for steps that are replayed.
 struct workload {
   /// Tells the optimiser the fitness of just these members, which are among those held.
   std::function<reading_totals(member_range)> score;
   /// The states of the members that are held, on the host.
   std::function<aligned_buffer<std::int8_t>&()> states;
-  /// Says whose states that buffer has been given.
+  /// Sets the shard, after its states have been put in the buffer that `states` returns.
   std::function<void(member_range)> hold;
 };
 
@@ -44,21 +44,21 @@ class work_stealing {
   struct terms {
     std::size_t partner;  ///< its place, next to this rank's
     pace own;
-    std::size_t unit;  ///< of a gift: the larger of the two ranks'
+    std::size_t unit;  ///< members move in multiples of this: the larger of the ranks' units
     std::size_t threads;
     std::size_t state_size;
   };
 
-  work_stealing(membership& ranks, const workload& work, const terms& agreed, member_range share)
+  work_stealing(membership& ranks, const workload& work, const terms& agreed, member_range shard)
       : ranks_(&ranks),
         work_(&work),
         terms_(agreed),
         is_lower_(ranks.place() < agreed.partner),
-        done_{share},
-        left_(share.count),
-        ask_at_(std::max(share.count / 4, 2 * least_batch())) {}
+        done_{shard},
+        left_(shard.count),
+        ask_at_(std::max(shard.count / 4, 2 * least_batch())) {}
 
-  /// It ends once each rank has asked with nothing left, and been given nothing.
+  /// Scores the shard. Returns once each rank has asked with nothing left, and been given nothing.
   scored_share run() {
     while (!is_refused_ || !has_refused_) {
       if (!asked_ && !is_refused_ && left_ <= ask_at_) ask();
@@ -74,9 +74,9 @@ class work_stealing {
   }
 
  private:
-  struct note {
+  struct header {
     std::uint64_t is_request;
-    std::uint64_t members;  ///< that the asker has left, or that follow as a gift
+    std::uint64_t members;  ///< those that the asker has left, or those whose states follow
     double cost;            ///< the asker's seconds for a member
 
     [[nodiscard]] double time_left() const { return static_cast<double>(members) * cost; }
@@ -84,7 +84,7 @@ class work_stealing {
 
   [[nodiscard]] std::size_t least_batch() const { return terms_.own.unit * terms_.threads; }
 
-  /// In this step, once there is something to go by.
+  /// This rank's seconds for a member: in this step if it has scored any, or else in earlier ones.
   [[nodiscard]] double cost() const {
     const std::size_t scored = round_up(done_.members.count - left_, terms_.own.unit);
     if (scored > 0) return done_.busy.count() / static_cast<double>(scored);
@@ -94,24 +94,24 @@ class work_stealing {
   /// Batches shrink, so that near the end a request never waits long.
   void score_batch() {
     const std::size_t count = std::min(left_, round_up(left_ / 8 + 1, least_batch()));
-    const member_range share = done_.members;
-    done_.score(*work_, {is_lower_ ? share.end() - left_ : share.first + left_ - count, count});
+    const member_range shard = done_.members;
+    done_.score(*work_, {is_lower_ ? shard.end() - left_ : shard.first + left_ - count, count});
     left_ -= count;
   }
 
   void ask() {
-    asked_ = note{1, left_, cost()};
+    asked_ = header{1, left_, cost()};
     ranks_->send(terms_.partner, payload_of(*asked_));
   }
 
   void read(std::span<const std::byte> in) {
-    const auto said = value_of<note>(take_front(in, sizeof(note)));
+    const auto said = value_of<header>(take_front(in, sizeof(header)));
     if (said.is_request != 0) {
       answer(said);
       return;
     }
     require_well_formed(asked_ && in.size() == said.members * terms_.state_size);
-    is_refused_ = said.members == 0 && asked_.value_or(note{}).members == 0;
+    is_refused_ = said.members == 0 && asked_.value_or(header{}).members == 0;
     asked_.reset();
     left_ += said.members;
     ask_at_ = left_ / 2;
@@ -122,10 +122,10 @@ class work_stealing {
     move_border(done_.members.count + said.members);
   }
 
-  void answer(const note& request) {
-    const std::size_t count = gift_for(request);
+  void answer(const header& request) {
+    const std::size_t count = members_to_give(request);
     has_refused_ = count == 0 && request.members == 0;
-    payload out = payload_of(note{0, count, 0});
+    payload out = payload_of(header{0, count, 0});
     if (count > 0) {
       aligned_buffer<std::int8_t>& states = work_->states();
       const auto size = static_cast<std::ptrdiff_t>(count * terms_.state_size);
@@ -138,8 +138,8 @@ class work_stealing {
     ranks_->send(terms_.partner, std::move(out));
   }
 
-  /// The most units of which the asker would finish the last sooner than this rank would.
-  [[nodiscard]] std::size_t gift_for(const note& request) const {
+  /// Gives whole units for as long as the asker would finish the last one sooner than this rank.
+  [[nodiscard]] std::size_t members_to_give(const header& request) const {
     // Where two requests cross, both ranks see both, and only the one with more to do may give.
     if (left_ == 0 || (asked_ && asked_->time_left() <= request.time_left())) return 0;
     const auto unit = static_cast<double>(terms_.unit);
@@ -159,9 +159,9 @@ class work_stealing {
   terms terms_;
   bool is_lower_;
   scored_share done_;
-  std::size_t left_;  // the members next to the border
+  std::size_t left_;  // how many members are not yet scored; they lie next to the border
   std::size_t ask_at_;
-  std::optional<note> asked_;  // until it is answered
+  std::optional<header> asked_;  // until it is answered
   bool is_refused_ = false;
   bool has_refused_ = false;
 };
