@@ -1,15 +1,14 @@
 // Teams whose ranks are MPI's. This is the only public header that needs MPI.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
-#include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
+#include <future>
 #include <memory>
-#include <mutex>
 #include <string>
-#include <thread>
 #include <utility>
 
 #include "egg/distributed/driver.hpp"
@@ -19,24 +18,17 @@
 namespace egg {
 namespace detail::inline EGG_TARGET {
 
-/// MPI's start and end wait for every rank, for ever. If `call` outlasts the limit, the process
-/// ends with the status that `give_up` returns.
+/// Guards a blocking MPI call, which would wait for a silent rank for ever. If `call` outlasts the
+/// limit, the process ends with the status that `give_up` returns.
 inline void within(seconds limit, const std::function<void()>& call,
                    const std::function<int()>& give_up) {
-  std::mutex lock;
-  std::condition_variable changed;
-  bool has_returned = false;
-  std::thread watcher([&] {
-    std::unique_lock guard(lock);
-    if (!changed.wait_for(guard, limit, [&] { return has_returned; })) std::_Exit(give_up());
+  std::future<void> watcher;
+  // Destroying the promise, on a return or an exception, wakes the watcher.
+  std::promise<void> running;
+  watcher = std::async(std::launch::async, [&, ended = running.get_future()] {
+    if (ended.wait_for(limit) == std::future_status::timeout) std::_Exit(give_up());
   });
   call();
-  {
-    const std::scoped_lock guard(lock);
-    has_returned = true;
-  }
-  changed.notify_one();
-  watcher.join();
 }
 
 inline std::string mpi_host() {
@@ -58,20 +50,22 @@ EGG_PER_TARGET inline int run_on_ranks(const rank_main& body, const team_options
 
   // Open MPI's last barrier can hang once a rank has died, and the team has just had its own.
   ::setenv("OMPI_MCA_async_mpi_finalize", "1", 0);
-  MPI_Comm own = MPI_COMM_NULL;
-  detail::within(
-      std::max(timeout, detail::seconds(60)),
-      [&] {
-        int threading = 0;
-        MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &threading);
-        MPI_Comm_dup(MPI_COMM_WORLD, &own);
-      },
-      [&] {
-        options.report("MPI did not start in time, since a rank is missing: check the hosts");
+  const auto watchdog = [timeout, report = options.report](const char* complaint) {
+    return [=](const std::function<void()>& call) {
+      detail::within(std::max(timeout, detail::seconds(60)), call, [&] {
+        report(complaint);
         return 1;
       });
-  const team ranks =
-      detail::team_access::over(std::make_unique<detail::mpi_transport>(own), timeout);
+    };
+  };
+  std::unique_ptr<detail::transport> link;
+  watchdog("MPI did not start in time, since a rank is missing: check the hosts")([&] {
+    int threading = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &threading);
+    link = std::make_unique<detail::mpi_transport>(
+        watchdog("the ranks did not regroup in time: resume from the last checkpoint"));
+  });
+  const team ranks = detail::team_access::over(std::move(link), timeout);
   const int status = detail::run_rank(ranks, detail::mpi_host(), options, [&](const team& all) {
     if (launched.ranks == 1 || all.size() + all.lost_ranks().size() > 1) return body(all);
     throw error("the launcher started " + launched.description() +

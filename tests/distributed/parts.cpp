@@ -1,4 +1,4 @@
-// The wire formats, the collectives, and the choice of shares and of what to exchange.
+// The wire formats, the collectives, and the choice of shards and of what to exchange.
 
 #include <doctest/doctest.h>
 
@@ -39,28 +39,34 @@ TEST_CASE("five signs travel in a byte") {
   CHECK_THROWS_AS(detail::unpack_signs(payload(1), six), error);
 }
 
-TEST_CASE("sums travel in the least width that holds them") {
-  const std::pair<std::int64_t, std::size_t> widths[] = {
-      {0, 0},         {-1, 2},        {32'767, 2},    {-32'768, 2},         {32'768, 4},
-      {-32'769, 4},   {INT32_MAX, 4}, {INT32_MIN, 4}, {INT32_MAX + 1LL, 8}, {INT32_MIN - 1LL, 8},
-      {INT64_MAX, 8}, {INT64_MIN, 8}};
-  for (const auto& each : widths) {
-    CAPTURE(each.first);
-    std::vector<std::int64_t> sums(detail::sums_per_run + 3);
-    sums.back() = each.first;
-    payload packed;
-    detail::pack_sums(packed, sums);
-    CHECK(packed.size() == 2 + 3 * each.second);
-    for (const bool adds : {false, true}) {
-      std::vector<std::int64_t> total(sums.size());
-      total[0] = 7;
-      sums[0] = adds ? 7 : 0;
-      std::span<const std::byte> in = packed;
-      detail::unpack_sums(in, total, adds);
-      CHECK((total == sums));
-      CHECK_THROWS_AS(detail::unpack_sums(in, total, adds), error);
+TEST_CASE("sums travel in the least width that bounds them") {
+  struct terms {
+    std::int64_t first;
+    std::int64_t second;
+    std::size_t width;
+  };
+  const terms cases[] = {
+      {0, 0, 0},          {-1, 0, 2},           {32'766, 1, 2},           {32'767, 1, 4},
+      {-32'768, -1, 4},   {20'000, -20'000, 4}, {INT32_MAX, 0, 4},        {INT32_MAX, 1, 8},
+      {INT32_MIN, -1, 8}, {INT64_MAX, -1, 8},   {INT64_MIN, INT64_MAX, 8}};
+  threaded_ranks all(2);
+  all.run([&](const team& ranks) {
+    detail::membership& both = detail::team_access::of(ranks).ranks;
+    for (const terms& each : cases) {
+      CAPTURE(each.first);
+      std::vector<std::int64_t> sums(detail::sums_per_run + 3);
+      std::vector<std::int64_t> expected = sums;
+      sums.back() = ranks.leads() ? each.first : each.second;
+      expected.back() = each.first + each.second;
+      const std::uint64_t before = both.bytes_sent();
+      detail::all_reduce(both, sums);
+      CHECK((sums == expected));
+      // Two runs' bounds, and the second run.
+      CHECK(both.bytes_sent() - before == 16 + 3 * each.width);
     }
-  }
+    return 7;
+  });
+  CHECK(std::ranges::count(all.statuses, 7) == 2);
 }
 
 void check_collectives(detail::membership& ranks, std::size_t length) {
@@ -97,7 +103,7 @@ TEST_CASE("gathers and sums are right on any number of ranks") {
   }
 }
 
-TEST_CASE("shares cover the members, and no other split ends sooner") {
+TEST_CASE("shards cover the members, and no other split ends sooner") {
   for (std::uint64_t seed = 0; seed < 300; ++seed) {
     const auto draw = [&](std::uint64_t i, std::uint64_t most) {
       return 1 + detail::mix(seed, i) % most;
@@ -125,7 +131,7 @@ TEST_CASE("shares cover the members, and no other split ends sooner") {
   }
 }
 
-TEST_CASE("shares follow the measured speed, and a rank with none gets another try") {
+TEST_CASE("shards follow the measured speed, and a rank with none gets another try") {
   const std::vector<detail::capacity> ranks = {{32, 1}, {32, 1}};
   detail::balancer shares(ranks, 1024);
   const auto run = [&](int steps, std::uint64_t slowdown) {
@@ -143,13 +149,13 @@ TEST_CASE("shares follow the measured speed, and a rank with none gets another t
   CHECK(run(600, 1).count >= 480);  // a unit from even is too little to move states for
 }
 
-TEST_CASE("first shares follow the threads, and give every rank a pair while there are any") {
+TEST_CASE("first shards follow the threads, and give every rank a pair while there are any") {
   const std::vector<detail::capacity> ranks = {{32, 1}, {128, 0}, {32, 1}};
   CHECK((detail::balancer(ranks, 100).shares()[1].members == member_range{2, 96}));
   CHECK((detail::balancer(ranks, 4).shares()[2].members == member_range{4, 0}));
 }
 
-TEST_CASE("a slow rank hands members and their states to its neighbour, on either side") {
+TEST_CASE("a fast rank steals members and their states from its neighbour, on either side") {
   for (const std::size_t slow : {0U, 1U}) {
     std::vector<std::atomic<int>> times_scored(120);
     std::array<member_range, 2> ended;
@@ -185,12 +191,12 @@ TEST_CASE("a slow rank hands members and their states to its neighbour, on eithe
   }
 }
 
-TEST_CASE("fitness replaces votes only where it is measured to be faster") {
-  const auto pools = [](exchange_kind asked, std::uint64_t recounting) {
+TEST_CASE("fitness replaces summed gradients only where it is measured to be faster") {
+  const auto pools = [](exchange_kind asked, std::uint64_t recomputing) {
     detail::exchange_choice choice(asked);
     CHECK(choice.pools_noise() == (asked != exchange_kind::fitness));
-    choice.record(recounting, 5000);
-    choice.record(recounting, 100);
+    choice.record(recomputing, 5000);
+    choice.record(recomputing, 100);
     return choice.pools_noise();
   };
   CHECK(pools(exchange_kind::automatic, 101));

@@ -9,6 +9,7 @@
 #include <functional>
 #include <limits>
 #include <new>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -93,7 +94,7 @@ TEST_CASE("a team of any size trains both models as one trainer does") {
   }
 }
 
-TEST_CASE("every estimator, rule and shaping is shared exactly, by fitness and by votes") {
+TEST_CASE("every estimator, rule and shaping is shared exactly, under either exchange") {
   for (const train_options& options : detail::parity_cases()) {
     const expected_run expected(options, 2);
     for (const exchange_kind exchange : {exchange_kind::fitness, exchange_kind::votes}) {
@@ -124,7 +125,7 @@ TEST_CASE("a GPU shares a run with CPUs, and takes over from one that dies") {
     const expected_run expected(options, 3, 4);
     for (const exchange_kind exchange : {exchange_kind::fitness, exchange_kind::votes}) {
       threaded_ranks all(3);
-      if (exchange == exchange_kind::votes) all.faults[0] = {60};
+      if (exchange == exchange_kind::votes) all.faults[0] = {30};
       expected.check(all, {exchange}, where);
       CHECK(all.statuses[0].has_value() == all.faults.empty());
     }
@@ -153,23 +154,33 @@ TEST_CASE("a run saved on three ranks is resumed on two, or one, and survives a 
   threaded_ranks two(2);
   resume(one);
   resume(two);
-  for (std::size_t message = 0; message < two.sent[0]; message += 3) {
+  for (std::size_t call = 0; call < two.calls[0]; call += 3) {
     threaded_ranks all(2);
-    all.faults[0] = {message};
+    all.faults[0] = {call};
     resume(all);
+    CHECK(all.statuses[0].has_value() == (all.calls[0] <= call));
   }
 }
 
-TEST_CASE("a rank may die before any one of its messages") {
+TEST_CASE("a rank may die at any one of its calls") {
   const expected_run expected(brief(model_kind::gru, 14));
-  threaded_ranks whole(3);
-  expected.check(whole, {.snapshot_seconds = 0});
-  for (std::size_t message = 0; message < whole.sent[0]; ++message) {
-    CAPTURE(message);
-    threaded_ranks all(3);
-    all.faults[message % 3] = {message};
-    // With rare snapshots there are steps to replay, and with constant ones, snapshots to break.
-    expected.check(all, {.snapshot_seconds = message % 4 == 0 ? 100.0 : 0.0});
+  // With rare snapshots there are steps to replay, and with constant ones, snapshots to break.
+  for (const double snapshot_seconds : {100.0, 0.0}) {
+    // Work stealing makes the number of calls vary, so the sweep ends once each rank has finished.
+    std::size_t deaths = 0;
+    for (std::size_t call = 0, spared = 0; spared < 3; ++call) {
+      CAPTURE(call);
+      const std::size_t victim = call % 3;
+      threaded_ranks all(3);
+      all.faults[victim] = {call, mishap::death, call % 2 == 1};
+      expected.check(all, {.snapshot_seconds = snapshot_seconds});
+      const bool has_died = !all.statuses[victim].has_value();
+      REQUIRE(has_died == (all.calls[victim] > call));
+      deaths += has_died ? 1 : 0;
+      spared = has_died ? 0 : spared + 1;
+    }
+    // Three steps, an evaluation and a save take more calls than this.
+    CHECK(deaths > 40);
   }
 }
 
@@ -182,22 +193,41 @@ TEST_CASE("more ranks may die while the others regroup") {
   for (std::uint64_t seed = 0; seed < 40; ++seed) {
     CAPTURE(seed);
     threaded_ranks all(5);
-    const std::size_t first = detail::mix(seed, 0) % (whole.sent[0] / 2);
+    const std::size_t first = detail::mix(seed, 0) % (whole.calls[0] / 2);
     for (std::size_t i = 0; i < 3; ++i) {
-      all.faults[(seed + i) % 5] = {first + i * (detail::mix(seed, i) % 12)};
+      all.faults[(seed + i) % 5] = {first + i * (detail::mix(seed, i) % 6), mishap::death,
+                                    seed % 2 == 0};
     }
     expected.check(all, {.snapshot_seconds = 0});
     CHECK(std::ranges::count(all.statuses, 7) == 2);
   }
 }
 
-TEST_CASE("the work of a silent rank goes to the others") {
-  const expected_run expected(brief(model_kind::gru, 14));
+TEST_CASE("a silent rank ends the team by name, and the others can save the run first") {
+  const expected_run expected(brief(model_kind::gru, 14), 6);
   threaded_ranks all(3);
   all.timeout = 3;
-  all.faults[0] = {60, mishap::silence};
-  expected.check(all);
-  CHECK(!all.statuses[0]);
+  all.faults[0] = {35, mishap::silence};
+  all.run([&](const team& ranks) {
+    team_trainer run(expected.options, expected.text, ranks, one_thread(0));
+    try {
+      while (run.steps() < 6) run.step();
+    } catch (const detail::silence_error&) {
+      run.save(expected.folder / "cut short");
+      throw;
+    }
+    return 7;
+  });
+  CHECK((all.statuses == std::vector<std::optional<int>>{std::nullopt, 1, 1}));
+  REQUIRE(all.reports.size() == 1);
+  CHECK(all.reports[0].starts_with("rank 0 on host0 was silent for too long: "));
+
+  trainer resumed = trainer::load(expected.folder / "cut short", expected.text, one_thread(0));
+  CHECK(resumed.steps() > 0);
+  CHECK(resumed.steps() < 6);
+  while (resumed.steps() < 6) resumed.step();
+  resumed.save(expected.folder / "resumed");
+  CHECK((read_file(expected.folder / "resumed") == expected.checkpoint));
 }
 
 /// The one line that a run reports, after which every rank has ended with `status`.
@@ -259,7 +289,7 @@ TEST_CASE("a driver shares the ask/tell optimiser, through a loss") {
     alone.score(alone.search.ask(), 0, 22);
   for (const std::size_t size : {1U, 4U}) {
     threaded_ranks all(size);
-    all.faults[2] = {60};
+    all.faults[2] = {30};
     all.run([&](const team& ranks) {
       climb own(options);
       team_driver driver(own.search, ranks);
@@ -306,7 +336,7 @@ TEST_CASE("a driver shares a fitness that changes scale, and has outliers and fa
     for (const exchange_kind exchange : {exchange_kind::fitness, exchange_kind::votes}) {
       INFO(detail::spelled(shaping), " by ", detail::spelled(exchange));
       threaded_ranks all(3);
-      all.faults[2] = {50};
+      all.faults[2] = {30};
       all.run([&](const team& ranks) {
         optimizer own = made();
         team_driver driver(own, ranks, {exchange, 0});

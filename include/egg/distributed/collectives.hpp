@@ -1,12 +1,13 @@
-// What all ranks do together. With N ranks, the gather and each half of the sum take ⌈log₂ N⌉
-// rounds, in which a rank sends each of N − 1 parts once.
+// Typed gathers and sums over MPI's collectives, and the transfer of members' states.
 #pragma once
 
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -17,91 +18,94 @@
 
 namespace egg::detail::inline EGG_TARGET {
 
-/// No rank returns before all have called.
-inline void barrier(membership& ranks) {
-  const std::size_t size = ranks.size();
-  for (std::size_t gap = 1; gap < size; gap *= 2) {
-    ranks.send((ranks.place() + size - gap) % size, {});
-    require_well_formed(ranks.receive((ranks.place() + gap) % size).empty());
-  }
-  ranks.settle();
-}
+/// Returns on no rank before all have called it.
+inline void barrier(membership& ranks) { ranks.sum(payload(4), 4); }
 
-inline void append_part(payload& out, const payload& part) {
-  const auto size = static_cast<std::uint32_t>(part.size());
-  append(out, std::span(&size, 1));
-  append(out, std::span(part));
-}
+template <class T>
+std::vector<T> gather_values(membership& ranks, const T& own);
 
-inline std::span<const std::byte> take_part(std::span<const std::byte>& in) {
-  return take_front(in, value_of<std::uint32_t>(take_front(in, sizeof(std::uint32_t))));
-}
-
-/// Every rank's bytes, by place. A rank holds its own and those of the next ranks, and doubles
-/// that run in each round.
+/// Every rank's bytes, by place. Their lengths may differ.
 inline std::vector<payload> all_gather(membership& ranks, payload own) {
-  const std::size_t size = ranks.size();
-  const std::size_t place = ranks.place();
-  std::vector<payload> parts(size);
-  parts[place] = std::move(own);
-  for (std::size_t gap = 1; gap < size; gap *= 2) {
-    const std::size_t count = std::min(gap, size - gap);
-    payload out;
-    for (std::size_t i = 0; i < count; ++i) append_part(out, parts[(place + i) % size]);
-    ranks.send((place + size - gap) % size, std::move(out));
-    const payload received = ranks.receive((place + gap) % size);
-    std::span<const std::byte> in = received;
-    for (std::size_t i = 0; i < count; ++i) append(parts[(place + gap + i) % size], take_part(in));
-  }
-  ranks.settle();
+  const std::vector<int> sizes = gather_values(ranks, static_cast<int>(own.size()));
+  const payload all = ranks.concatenate(std::move(own), sizes);
+  std::span<const std::byte> in = all;
+  std::vector<payload> parts(sizes.size());
+  for (std::size_t place = 0; place < sizes.size(); ++place)
+    append(parts[place], take_front(in, static_cast<std::size_t>(sizes[place])));
   return parts;
 }
 
+/// Every rank's value, by place: a string, or anything that can be copied as bytes.
 template <class T>
 std::vector<T> gather_values(membership& ranks, const T& own) {
   std::vector<T> values;
-  for (const payload& part : all_gather(ranks, payload_of(own)))
-    values.push_back(value_of<T>(part));
+  values.reserve(ranks.size());
+  if constexpr (std::is_same_v<T, std::string>) {
+    for (const payload& part : all_gather(ranks, payload_of(own)))
+      values.push_back(value_of<T>(part));
+  } else {
+    const payload all =
+        ranks.concatenate(payload_of(own), std::vector<int>(ranks.size(), sizeof(T)));
+    for (std::span<const std::byte> in = all; !in.empty();)
+      values.push_back(value_of<T>(take_front(in, sizeof(T))));
+  }
   return values;
 }
 
-/// So that no message nears MPI's limit of 2 GiB.
+/// These keep every buffer far below MPI's limit of 2 GiB.
 inline constexpr std::size_t most_sums_at_once = std::size_t{1} << 23;
 inline constexpr std::size_t most_bytes_at_once = std::size_t{1} << 26;
 
-/// The sums are cut into a part for each place. A round either `adds` parts to those of the rank
-/// that is `gap` places ahead, or copies totals to the one that is as far behind.
-inline void pass_parts(membership& ranks, std::span<std::int64_t> sums, std::size_t gap,
-                       bool adds) {
-  const std::size_t size = ranks.size();
-  const std::size_t place = ranks.place();
-  const auto part = [&](std::size_t index) {
-    const std::size_t first = index % size * sums.size() / size;
-    return sums.subspan(first, (index % size + 1) * sums.size() / size - first);
-  };
-  const std::size_t count = std::min(gap, size - gap);
-  const std::size_t ahead = (place + gap) % size;
-  const std::size_t behind = (place + size - gap) % size;
-  payload out;
-  out.reserve(5 * count * (sums.size() / size + 1));
-  for (std::size_t i = 0; i < count; ++i) pack_sums(out, part((adds ? ahead : place) + i));
-  ranks.send(adds ? ahead : behind, std::move(out));
-  const payload received = ranks.receive(adds ? behind : ahead);
-  std::span<const std::byte> in = received;
-  for (std::size_t i = 0; i < count; ++i) unpack_sums(in, part((adds ? place : ahead) + i), adds);
-  require_well_formed(in.empty());
+/// `all_reduce` chooses one integer width for each run of this many sums.
+inline constexpr std::size_t sums_per_run = 512;
+
+/// Replaces each of `runs` by its sum over all ranks, which must fit a `Narrow`.
+template <class Narrow>
+void sum_as(membership& ranks, const std::vector<std::span<std::int64_t>>& runs) {
+  if (runs.empty()) return;
+  std::array<Narrow, sums_per_run> narrowed{};
+  payload terms;
+  terms.reserve(runs.size() * sizeof(narrowed));
+  for (const std::span<std::int64_t> run : runs) {
+    for (std::size_t i = 0; i < run.size(); ++i) narrowed[i] = static_cast<Narrow>(run[i]);
+    append(terms, std::span(narrowed).first(run.size()));
+  }
+  const payload totals = ranks.sum(std::move(terms), sizeof(Narrow));
+  std::span<const std::byte> in = totals;
+  for (const std::span<std::int64_t> run : runs) {
+    copy_out(take_front(in, run.size() * sizeof(Narrow)), std::span(narrowed).first(run.size()));
+    std::copy_n(narrowed.begin(), run.size(), run.begin());
+  }
 }
 
-/// Each rank's sums become the totals over all ranks. Each totals one part, by the gather's rounds
-/// run backwards, and the totals then spread as in the gather.
+/// Replaces each rank's values by their exact sums over all ranks. The ranks first add up each
+/// run's largest magnitudes, which bounds every partial sum. The run then travels in 2, 4 or 8
+/// bytes a value, or not at all if it is zero everywhere.
 inline void all_reduce(membership& ranks, std::span<std::int64_t> all) {
-  const std::size_t size = ranks.size();
-  for (std::size_t done = 0; size > 1 && done < all.size(); done += most_sums_at_once) {
+  for (std::size_t done = 0; ranks.size() > 1 && done < all.size(); done += most_sums_at_once) {
     const auto sums = all.subspan(done, std::min(most_sums_at_once, all.size() - done));
-    for (std::size_t gap = std::bit_floor(size - 1); gap > 0; gap /= 2)
-      pass_parts(ranks, sums, gap, true);
-    for (std::size_t gap = 1; gap < size; gap *= 2) pass_parts(ranks, sums, gap, false);
-    ranks.settle();
+    std::vector<std::span<std::int64_t>> runs;
+    payload peaks;
+    for (std::size_t first = 0; first < sums.size(); first += sums_per_run) {
+      runs.push_back(sums.subspan(first, std::min(sums_per_run, sums.size() - first)));
+      // A peak is capped where it alone calls for 8 bytes, so that the bound cannot overflow.
+      constexpr std::int64_t cap = std::int64_t{1} << 31;
+      const auto [least, most] = std::ranges::minmax(runs.back());
+      const std::int64_t peak = std::max(-std::max(least, -cap), std::min(most, cap));
+      append(peaks, std::span(&peak, 1));
+    }
+    std::vector<std::int64_t> bounds(runs.size());
+    copy_out(ranks.sum(std::move(peaks), sizeof(std::int64_t)), std::span(bounds));
+    const auto runs_within = [&](std::int64_t above, std::int64_t most) {
+      std::vector<std::span<std::int64_t>> chosen;
+      for (std::size_t i = 0; i < runs.size(); ++i) {
+        if (above < bounds[i] && bounds[i] <= most) chosen.push_back(runs[i]);
+      }
+      return chosen;
+    };
+    sum_as<std::int16_t>(ranks, runs_within(0, INT16_MAX));
+    sum_as<std::int32_t>(ranks, runs_within(INT16_MAX, INT32_MAX));
+    sum_as<std::int64_t>(ranks, runs_within(INT32_MAX, INT64_MAX));
   }
 }
 
@@ -126,8 +130,9 @@ inline member_range overlap(member_range one, member_range other) {
   return {first, std::max(first, std::min(one.end(), other.end())) - first};
 }
 
-/// Gives this rank a piece for each of its `wanted` placements, in order. `sources` cover every
-/// member once, and each of this rank's lies within one of its `held` pieces.
+/// Copies members' states from the ranks in `sources` to those in `wanted`, and returns a piece for
+/// each of this rank's `wanted` placements. `sources` must cover every member once, and each of
+/// this rank's must lie within one of its `held` spans.
 inline std::vector<state_piece> move_states(membership& ranks, std::span<const placement> sources,
                                             std::span<const placement> wanted,
                                             std::span<const state_span> held,
@@ -176,7 +181,7 @@ inline std::vector<state_piece> move_states(membership& ranks, std::span<const p
       });
     }
   }
-  ranks.settle();
+  ranks.finish_sending();
   return pieces;
 }
 

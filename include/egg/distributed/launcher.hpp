@@ -1,4 +1,4 @@
-// A program's life as one rank of several, whatever carries their messages.
+// Detects an MPI launcher, and runs a program's body as one rank of a team, over any transport.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +20,7 @@
 namespace egg {
 
 struct team_options {
-  /// Seconds for which a rank may keep the others waiting, after which they go on without it.
+  /// Seconds for which a rank may keep the others waiting, after which the team ends.
   double rank_timeout = 600;
   /// Shows the error that ended the team. One rank calls it.
   std::function<void(const std::string&)> report = [](const std::string& text) {
@@ -41,7 +41,7 @@ inline seconds checked_timeout(double timeout) {
 /// What a launcher's environment variables say of the processes that it started.
 struct launch {
   std::size_t ranks = 1;
-  bool is_exact = true;  ///< or there may be more, which only MPI can tell
+  bool is_exact = true;  ///< if not, `ranks` is a lower bound, and only MPI knows the number
 
   [[nodiscard]] bool may_have_peers() const { return ranks > 1 || !is_exact; }
   [[nodiscard]] std::string description() const {
@@ -58,8 +58,9 @@ inline std::optional<std::size_t> first_number_in(std::initializer_list<const ch
   return std::nullopt;
 }
 
-/// Slurm's count comes last, since within a job other launchers start one helper on each host
-/// through srun. SLURM_PROCID does not count: a batch script has it too.
+/// Reads the launcher's variables. Slurm's count comes last, since within a job other launchers
+/// start one helper on each host through srun. SLURM_PROCID does not count: a batch script has it
+/// too.
 inline launch own_launch() {
   if (is_switched_on("EGG_DISABLE_MPI")) return {};
   if (const auto size =
@@ -92,7 +93,7 @@ inline int run_rank(const team& ranks, const std::string& host, const team_optio
   }
   const bool led = ranks.leads();
   if (led) options.report(all.ranks.failure_text());
-  all.ranks.await_failures();
+  all.ranks.share_failure();
   if (!led && ranks.leads()) options.report(all.ranks.failure_text());
   return all.ranks.is_usage_failure() ? 2 : 1;
 }

@@ -1,18 +1,17 @@
-// Which ranks are present, and how they agree on that when one dies or falls silent.
+// Which ranks are present, and how this rank waits for them. Every wait is polled against a
+// deadline, and ends early in one of three ways:
 //
-// Every message carries a *generation*. A rank that misses another starts a roll call: it sends its
-// *view*, the ranks that it still counts, to all of them under the next generation, and waits for
-// theirs. It drops whoever does not answer, and whoever any answer leaves out. If every answer
-// equals its own view, the generation stands; otherwise it calls the roll again. Views only shrink,
-// so this ends. Messages of older generations are thrown away, and with them the work in hand.
+// - A rank has died. The others revoke, agree and shrink, as ULFM prescribes, and try again.
+// - The deadline has passed. Every rank that can sends a heartbeat to all, to name the silent ones.
+// - Another rank has sent the error that ends the team.
 #pragma once
 
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <new>
 #include <numeric>
@@ -32,16 +31,16 @@ namespace egg::detail::inline EGG_TARGET {
 using steady_clock = std::chrono::steady_clock;
 using seconds = std::chrono::duration<double>;
 
-/// A roll call is due. It is no `std::exception`, since only the roster's user should catch it.
-struct disruption {};
+/// Thrown when a wait has timed out on any rank. Only `session` catches it.
+struct deadline_passed {};
 
-/// The others have gone on without this rank.
+/// Thrown on a rank that wakes to find that the others have excluded it.
 class dismissal : public error {
  public:
   dismissal() : error("this rank was silent for too long, and the others went on without it") {}
 };
 
-/// One that every rank finds at once, so that it matters not which of them tells it.
+/// An error that every rank finds at once, so its report does not name the rank that makes it.
 class shared_error : public error {
  public:
   using error::error;
@@ -49,29 +48,32 @@ class shared_error : public error {
 
 class membership {
  public:
+  /// `link` is null for a process that runs alone.
   membership(std::unique_ptr<transport> link, seconds timeout)
       : link_(std::move(link)),
         self_(link_ ? link_->rank() : 0),
         members_(link_ ? link_->size() : 1),
         hosts_(members_.size()),
-        inboxes_(members_.size()),
+        heard_(members_.size()),
         timeout_(timeout) {
     std::iota(members_.begin(), members_.end(), 0);
   }
 
-  /// Ranks keep their first numbers. A *place* counts those that are present.
+  /// A rank keeps its original number. Its *place* is its index among the ranks that are present.
   [[nodiscard]] std::size_t rank() const { return self_; }
-  [[nodiscard]] std::size_t place() const { return place_of(self_); }
+  [[nodiscard]] std::size_t place() const {
+    return static_cast<std::size_t>(std::ranges::lower_bound(members_, self_) - members_.begin());
+  }
   [[nodiscard]] std::size_t size() const { return members_.size(); }
   [[nodiscard]] std::size_t first_size() const { return hosts_.size(); }
   [[nodiscard]] std::span<const std::size_t> members() const { return members_; }
+  /// How many times the ranks have regrouped.
   [[nodiscard]] std::uint64_t generation() const { return generation_; }
+  /// The bytes that this rank has contributed to collectives, or sent to another rank.
   [[nodiscard]] std::uint64_t bytes_sent() const { return bytes_sent_; }
-  /// The rank that this one last waited for.
-  [[nodiscard]] std::size_t awaited() const { return awaited_; }
-  /// A line for each rank that has gone.
+  /// A line for each rank that has died or fallen silent.
   [[nodiscard]] const std::vector<std::string>& lost_ranks() const { return lost_ranks_; }
-  /// Whether a rank that was dropped may still be running.
+  /// Whether a rank that was excluded may still be running.
   [[nodiscard]] bool has_stragglers() {
     return link_ && size() + link_->dead().size() < first_size();
   }
@@ -82,246 +84,237 @@ class membership {
     return "rank " + std::to_string(rank) + (hosts_[rank].empty() ? "" : " on " + hosts_[rank]);
   }
 
-  void send(std::size_t place, payload bytes) {
-    post(members_[place], data, std::move(bytes));
-    unsettled_.push_back(members_[place]);
+  /// All ranks' bytes end to end. `sizes` has each rank's count, by place.
+  payload concatenate(payload own, std::span<const int> sizes) {
+    if (size() == 1) return own;
+    bytes_sent_ += own.size();
+    link_->start_all_gather(std::move(own), sizes);
+    return await_result(true);
   }
 
-  /// This and `settle` throw `disruption`, or another rank's error.
+  /// The elementwise sum of all ranks' arrays of signed integers, each `width` bytes wide.
+  payload sum(payload terms, std::size_t width) {
+    if (size() == 1) return terms;
+    bytes_sent_ += terms.size();
+    link_->start_sum(std::move(terms), width);
+    return await_result(true);
+  }
+
+  void send(std::size_t place, payload bytes) {
+    bytes_sent_ += bytes.size();
+    link_->send(channel::data, {place, std::move(bytes)});
+  }
+
+  /// Polls a few times, since MPI may need one call to notice a message and another to fetch it.
+  std::optional<payload> try_receive(std::size_t place) {
+    for (int poll = 0; poll < 3; ++poll) {
+      if (auto in = link_->receive(channel::data, place)) return std::move(in->bytes);
+    }
+    return std::nullopt;
+  }
+
   payload receive(std::size_t place) {
     std::optional<payload> got;
-    await(members_[place], [&] { return (got = take(members_[place], data)).has_value(); });
+    await(true, [&] { return (got = try_receive(place)).has_value(); });
     return std::move(got).value_or(payload{});
   }
 
-  /// It never waits. A message may need one poll to be noticed, and another to be fetched.
-  std::optional<payload> try_receive(std::size_t place) {
-    for (int poll = 0; poll < 3; ++poll) sort_mail();
-    return take(members_[place], data);
+  /// Waits until this rank's messages have left, so that none is held up while it computes.
+  void finish_sending() {
+    if (size() > 1) await(true, [&] { return !link_->is_busy(channel::data); });
   }
 
-  /// Waits until what was sent has left, so that it does not sit here while this rank computes.
-  void settle() {
-    for (const std::size_t peer : std::exchange(unsettled_, {})) {
-      await(peer, [&] { return !link_->is_busy(peer); });
+  /// Runs `work` on every rank, and again after each death, until all agree that it has finished.
+  void complete(const std::function<void()>& work) {
+    for (;; regroup(link_->shrink(), "has died")) {
+      bool has_finished = true;
+      try {
+        work();
+      } catch (const disruption&) {
+        has_finished = false;
+        link_->revoke();
+      }
+      if (size() == 1) return;
+      link_->start_agreement(has_finished);
+      if (value_of<int>(await_result(false)) != 0) return;
     }
   }
 
-  /// After a `disruption`. Each rank gives the number of the operation that it is in, and gets the
-  /// highest. A rank has until the timeout to answer, or `patience` if that is less.
-  std::uint64_t regroup(std::uint64_t operation, seconds patience) {
-    unsettled_.clear();
-    waited_ = std::max(waited_, timeout_ - patience);
-    for (;; waited_ = timeout_ - std::min(timeout_, patience)) {
-      require(++generation_ < largest_tag / kinds, "the ranks have regrouped too often: resume");
-      std::vector<std::uint64_t> view(members_.begin(), members_.end());
-      view.push_back(operation);
-      if (call_roll(view, operation)) return operation;
+  /// After `deadline_passed`, regroups as the ranks that send a heartbeat in time. If the network
+  /// has split, each side does so, but only one has a quorum: most of the ranks, or half of them
+  /// with the first.
+  void exclude_silent() {
+    const std::vector<std::size_t> awake =
+        tell_and_listen(notice::heartbeat, std::clamp(timeout_ / 4, seconds(1), seconds(10)));
+    has_quorum_ = 2 * awake.size() + (awake.front() == members_.front() ? 1 : 0) > size();
+    std::vector<std::size_t> silent = members_;
+    std::erase_if(silent,
+                  [&](std::size_t rank) { return contains(awake, rank) || contains(dead_, rank); });
+    for (const std::size_t rank : silent) tell(rank, notice::dismissal);
+    silence_ = "the ranks waited for each other too long: raise rank-timeout";
+    if (!silent.empty()) {
+      const std::string more = " and " + std::to_string(silent.size() - 1) + " more were";
+      silence_ = name_of(silent.front()) + (silent.size() == 1 ? " was" : more) +
+                 " silent for too long: check the hosts and the network, or raise rank-timeout";
     }
+    require_working();
+    link_->keep_only(awake);
+    regroup(awake, "was silent for too long");
   }
 
-  /// Ends the other ranks too, with this error, unless one of them had one first.
+  /// Why the team must end, once `exclude_silent` has run.
+  [[nodiscard]] const std::string& silence() const { return silence_; }
+
+  /// Throws unless this rank may write the run's files. One that has stalled may have been
+  /// excluded meanwhile, and one without a quorum may have a rival.
+  void require_present() {
+    for (int poll = 0; link_ && poll < 16; ++poll) read_notices();
+    if (is_dismissed_) throw dismissal();
+    require(has_quorum_, "too few ranks answer to rule out a split network");
+  }
+
+  /// Records the error that ends the team, unless there has been one already.
   void fail(const std::exception& cause) {
-    if (has_told_failure_ || dynamic_cast<const dismissal*>(&cause) != nullptr) return;
-    has_told_failure_ = true;
-    if (failure_.empty()) {
-      const bool is_named = self_ != 0 && dynamic_cast<const shared_error*>(&cause) == nullptr;
-      failure_ = is_named ? name_of(self_) + ": " : "";
-      failure_ +=
-          dynamic_cast<const std::bad_alloc*>(&cause) != nullptr ? out_of_memory : cause.what();
-      is_usage_ = dynamic_cast<const option_error*>(&cause) != nullptr;
-    }
-    for (const std::size_t peer : others()) {
-      post(peer, is_usage_ ? usage_failure : failure, payload_of(failure_));
-    }
+    if (failure_ != notice::none) return;
+    const bool is_usage = dynamic_cast<const option_error*>(&cause) != nullptr;
+    failure_ = is_usage ? notice::usage_failure : notice::failure;
+    failure_text_ =
+        dynamic_cast<const std::bad_alloc*>(&cause) != nullptr ? out_of_memory : cause.what();
+    if (self_ != 0 && dynamic_cast<const shared_error*>(&cause) == nullptr)
+      failure_text_ = name_of(self_) + ": " + failure_text_;
+    if (!silence_.empty() && failure_text_ != silence_)
+      failure_text_ = silence_ + "; then " + failure_text_;
   }
 
-  /// Throws what has ended the team, if anything has.
+  /// Throws the error that has ended the team, if one has.
   void require_working() const {
     if (is_dismissed_) throw dismissal();
-    if (failure_.empty()) return;
-    if (is_usage_) throw option_error(failure_);
-    throw error(failure_);
+    if (failure_ == notice::usage_failure) throw option_error(failure_text_);
+    if (failure_ == notice::failure) throw error(failure_text_);
   }
 
-  /// Before a rank writes what outlasts it: one that has stalled may have been replaced meanwhile.
-  void require_present() {
-    for (int poll = 0; link_ && poll < 16; ++poll) sort_mail();
-    if (is_dismissed_) throw dismissal();
+  /// Sends the recorded error to all ranks, and excludes those that do not then send one too.
+  void share_failure() {
+    if (size() > 1) regroup(tell_and_listen(failure_, timeout_), "was silent for too long");
   }
 
   [[nodiscard]] bool is_dismissed() const { return is_dismissed_; }
-  [[nodiscard]] const std::string& failure_text() const { return failure_; }
-  [[nodiscard]] bool is_usage_failure() const { return is_usage_; }
-
-  /// After `fail`: waits until the others have failed too, and drops those that do not.
-  void await_failures() {
-    waited_ = {};
-    std::vector<std::size_t> absent;
-    for (const std::size_t peer : others()) {
-      const auto has_failed = [&] {
-        return std::ranges::any_of(inboxes_[peer],
-                                   [](const message& in) { return is_failure(in); });
-      };
-      wait(peer, timeout_,
-           [&] { return (has_failed() && !link_->is_busy(peer)) || is_dead(peer); });
-      if (!has_failed()) absent.push_back(peer);
-    }
-    for (const std::size_t peer : absent) drop(peer);
-  }
+  [[nodiscard]] const std::string& failure_text() const { return failure_text_; }
+  [[nodiscard]] bool is_usage_failure() const { return failure_ == notice::usage_failure; }
 
  private:
-  enum kind : std::uint8_t { data, roll, dismiss, failure, usage_failure };
-  static constexpr int kinds = 8;
+  /// The first byte of a message on the control channel. A failure's text follows it.
+  enum class notice : std::uint8_t { none, dismissal, heartbeat, failure, usage_failure };
 
-  static bool is_failure(const message& in) { return in.tag % kinds >= failure; }
-
-  [[nodiscard]] std::size_t place_of(std::size_t rank) const {
-    return static_cast<std::size_t>(std::ranges::lower_bound(members_, rank) - members_.begin());
-  }
-  [[nodiscard]] bool is_member(std::size_t rank) const {
-    return std::ranges::binary_search(members_, rank);
-  }
-  [[nodiscard]] bool is_dead(std::size_t rank) const {
-    return std::ranges::count(dead_, rank) != 0;
-  }
-  [[nodiscard]] std::vector<std::size_t> others() const {
-    std::vector<std::size_t> rest = members_;
-    std::erase(rest, self_);
-    return rest;
-  }
-  [[nodiscard]] int tag_of(kind what) const { return static_cast<int>(generation_) * kinds + what; }
-
-  void post(std::size_t peer, kind what, payload bytes) {
-    bytes_sent_ += bytes.size();
-    link_->send({peer, tag_of(what), std::move(bytes)});
+  static bool contains(const std::vector<std::size_t>& ranks, std::size_t rank) {
+    return std::ranges::find(ranks, rank) != ranks.end();
   }
 
-  void sort_mail() {
-    while (std::optional<message> in = link_->poll()) {
-      if (!is_member(in->peer)) continue;
-      if (in->tag % kinds == dismiss) is_dismissed_ = true;
-      if (in->tag % kinds == roll) called_ = std::max(called_, in->tag);
-      if (is_failure(*in) && failure_.empty()) {
-        failure_ = value_of<std::string>(in->bytes);
-        is_usage_ = in->tag % kinds == usage_failure;
-      }
-      inboxes_[in->peer].push_back(std::move(*in));
+  void tell(std::size_t rank, notice what) {
+    link_->send(channel::control, {rank, payload_of(static_cast<char>(what) + failure_text_)});
+  }
+
+  void read_notices() {
+    while (const std::optional<message> in = link_->receive(channel::control, std::nullopt)) {
+      if (!contains(members_, in->peer)) continue;
+      std::span<const std::byte> bytes = in->bytes;
+      const auto what = value_of<notice>(take_front(bytes, 1));
+      heard_[in->peer] = std::max(heard_[in->peer], what);
+      is_dismissed_ = is_dismissed_ || what == notice::dismissal;
+      is_overdue_ = is_overdue_ || what == notice::heartbeat;
+      if (what < notice::failure || failure_ != notice::none) continue;
+      failure_ = what;
+      failure_text_ = value_of<std::string>(bytes);
     }
   }
 
-  std::optional<payload> take(std::size_t peer, kind what) {
-    std::deque<message>& inbox = inboxes_[peer];
-    const auto is_stale = [&](const message& in) {
-      return in.tag < tag_of(data) && !is_failure(in);
+  /// Sends a heartbeat or a failure to all ranks, and returns those that do likewise in time.
+  std::vector<std::size_t> tell_and_listen(notice what, seconds limit) {
+    for (const std::size_t rank : members_) {
+      if (rank != self_) tell(rank, what);
+    }
+    const auto has_answered = [&](std::size_t rank) {
+      return rank == self_ || heard_[rank] >= std::min(what, notice::failure);
     };
-    while (!inbox.empty() && is_stale(inbox.front())) inbox.pop_front();
-    if (inbox.empty() || inbox.front().tag != tag_of(what)) return std::nullopt;
-    payload bytes = std::move(inbox.front().bytes);
-    inbox.pop_front();
-    return bytes;
+    const auto is_settled = [&](std::size_t rank) {
+      return has_answered(rank) || contains(dead_, rank);
+    };
+    poll_until(limit, [&] {
+      return is_dismissed_ ||
+             (std::ranges::all_of(members_, is_settled) && !link_->is_busy(channel::control));
+    });
+    std::vector<std::size_t> answered = members_;
+    std::erase_if(answered, std::not_fn(has_answered));
+    return answered;
   }
 
-  /// Until `done()`, or until `waited_` reaches the limit. It spins at first and then sleeps, ever
-  /// longer, so that ranks may outnumber cores; a yield would cost a whole time slice on a busy
-  /// one. A long gap between two polls counts as a short one, or a job that was suspended as a
-  /// whole would lose ranks as it woke.
-  template <class Done>
-  bool wait(std::size_t peer, seconds limit, const Done& done) {
+  /// Whether `done()` held within the limit. It spins at first and then sleeps, ever longer, so
+  /// that ranks may outnumber cores. Data moves only while it is polled, so a transfer restarts the
+  /// spin. A long gap between two polls counts as a short one, or a job that was suspended as a
+  /// whole would time out as it woke.
+  bool poll_until(seconds limit, const std::function<bool()>& done) {
     constexpr seconds spin(1e-3);
-    constexpr seconds shortest_sleep(1e-6);
     constexpr seconds longest_sleep(1e-3);
     constexpr seconds longest_gap(0.25);
-    const auto start = steady_clock::now();
-    for (auto last = start;;) {
-      sort_mail();
-      if (done()) return true;
-      if (waited_ >= limit) return false;
+    seconds waited{};
+    for (auto start = steady_clock::now(), last = start; !done();) {
+      if (waited >= limit) return false;
       const auto now = steady_clock::now();
-      waited_ += std::min<seconds>(now - std::exchange(last, now), longest_gap);
+      waited += std::min<seconds>(now - std::exchange(last, now), longest_gap);
+      const bool is_busy = link_->is_busy(channel::data);
       if (now - start < spin) continue;
+      std::this_thread::sleep_for(std::min<seconds>((now - start) / 64, longest_sleep));
+      if (is_busy) start = now;
       dead_ = link_->dead();
-      const seconds pause = link_->is_busy(peer) ? shortest_sleep : (now - start) / 64;
-      std::this_thread::sleep_for(std::min(pause, longest_sleep));
+      read_notices();
     }
+    return true;
   }
 
-  /// The end of the timeout is left for the roll call, which finds out who is silent.
-  template <class Done>
-  void await(std::size_t peer, const Done& done) {
-    waited_ = {};
-    awaited_ = peer;
-    const bool is_done = wait(peer, timeout_ - std::min(timeout_ / 4, seconds(1)), [&] {
+  void await(bool ends_at_death, const std::function<bool()>& done) {
+    const auto is_member = [&](std::size_t rank) { return contains(members_, rank); };
+    const bool is_done = poll_until(timeout_, [&] {
       if (done()) return true;
       require_working();
-      if (called_ > tag_of(roll) ||
-          std::ranges::any_of(dead_, [&](std::size_t rank) { return is_member(rank); })) {
-        throw disruption{};
-      }
+      if (is_overdue_ && silence_.empty()) throw deadline_passed{};
+      if (ends_at_death && std::ranges::any_of(dead_, is_member)) throw disruption{};
       return false;
     });
-    if (!is_done) throw disruption{};
+    if (is_done) return;
+    if (silence_.empty()) throw deadline_passed{};
+    throw shared_error("the other ranks timed out too");
   }
 
-  /// Whether everyone answered with `view`, which is the members and then the operation.
-  bool call_roll(const std::vector<std::uint64_t>& view, std::uint64_t& operation) {
-    payload own;
-    append(own, std::span(view));
-    for (const std::size_t peer : others()) post(peer, roll, own);
-    bool is_agreed = true;
-    for (const std::size_t peer : others()) {
-      std::optional<payload> answer;
-      wait(peer, timeout_, [&] {
-        require_working();
-        return !is_member(peer) || is_dead(peer) || (answer = take(peer, roll)).has_value();
-      });
-      if (answer == own) continue;
-      is_agreed = false;
-      if (answer) {
-        adopt(*answer, operation);
-      } else if (is_member(peer)) {
-        drop(peer);
-      }
+  payload await_result(bool ends_at_death) {
+    std::optional<payload> got;
+    await(ends_at_death, [&] { return (got = link_->result()).has_value(); });
+    return std::move(got).value_or(payload{});
+  }
+
+  void regroup(std::vector<std::size_t> present, const std::string& fate) {
+    for (const std::size_t rank : members_) {
+      if (contains(present, rank)) continue;
+      lost_ranks_.push_back(name_of(rank) + " " + (contains(dead_, rank) ? "has died" : fate));
     }
-    return is_agreed;
+    members_ = std::move(present);
+    ++generation_;
   }
 
-  void adopt(const payload& answer, std::uint64_t& operation) {
-    std::vector<std::uint64_t> theirs(std::max<std::size_t>(answer.size() / 8, 1));
-    copy_out(answer, std::span(theirs));
-    operation = std::max(operation, theirs.back());
-    theirs.pop_back();
-    dead_ = link_->dead();
-    for (const std::size_t peer : others()) {
-      if (!std::ranges::binary_search(theirs, peer)) drop(peer);
-    }
-  }
-
-  void drop(std::size_t peer) {
-    lost_ranks_.push_back(name_of(peer) +
-                          (is_dead(peer) ? " has died" : " was silent for too long"));
-    if (!is_dead(peer)) post(peer, dismiss, {});
-    std::erase(members_, peer);
-    inboxes_[peer].clear();
-  }
-
-  std::unique_ptr<transport> link_;  // null for a rank alone
+  std::unique_ptr<transport> link_;
   std::size_t self_;
   std::vector<std::size_t> members_;  // ascending
-  std::vector<std::string> hosts_;
-  std::vector<std::deque<message>> inboxes_;
-  std::vector<std::size_t> unsettled_;
+  std::vector<std::string> hosts_;    // by rank
+  std::vector<notice> heard_;         // the gravest notice from each rank
   std::vector<std::size_t> dead_;
   std::vector<std::string> lost_ranks_;
   seconds timeout_;
-  seconds waited_{};
-  std::size_t awaited_ = 0;
   std::uint64_t generation_ = 0;
-  int called_ = 0;  // the highest tag of a roll call that has arrived
   std::uint64_t bytes_sent_ = 0;
-  std::string failure_;
-  bool is_usage_ = false;
-  bool has_told_failure_ = false;
+  std::string silence_;
+  std::string failure_text_;
+  notice failure_ = notice::none;
+  bool is_overdue_ = false;  // another rank's deadline has passed
+  bool has_quorum_ = true;
   bool is_dismissed_ = false;
 };
 

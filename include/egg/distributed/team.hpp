@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -21,28 +22,31 @@ namespace egg {
 
 namespace detail::inline EGG_TARGET {
 
-/// A roster, and operations that all of its ranks finish or none does.
+/// Thrown on all ranks that still answer, in the first operation after the one in which a wait
+/// timed out. They are then in step, so a caller may catch it, save the run, and throw it again.
+class silence_error : public shared_error {
+ public:
+  using shared_error::shared_error;
+};
+
+/// A membership, and operations that either all of its ranks finish or none does.
 class session {
  public:
   session(std::unique_ptr<transport> link, seconds timeout) : ranks(std::move(link), timeout) {}
 
-  /// Runs `work` on every rank, and again after each regrouping, until it has run through on all.
-  /// A barrier ends it, so if any rank has gone on, the rest have only that barrier left to skip.
-  void reliably(const std::function<void()>& work, seconds patience = seconds::max()) {
+  /// Runs `work` on every rank, and again whenever ranks are lost, until all have finished it.
+  void reliably(const std::function<void()>& work) {
     if (ranks.first_size() == 1) {
       work();
       return;
     }
     ranks.require_working();
-    ++operation_;
+    if (++operation_ == ending_operation_) throw silence_error(ranks.silence());
     try {
-      for (int false_alarms = 0; !attempt(work);) {
-        const std::size_t before = ranks.size();
-        const std::size_t awaited = ranks.awaited();
-        if (ranks.regroup(operation_, patience) > operation_) return;
-        if (ranks.size() < before || ++false_alarms < most_false_alarms) continue;
-        throw shared_error("the wait for " + ranks.name_of(awaited) +
-                           " nears the timeout again and again: raise rank-timeout");
+      try {
+        ranks.complete(work);
+      } catch (const deadline_passed&) {
+        complete_without_silent(work);
       }
     } catch (const std::exception& cause) {
       ranks.fail(cause);
@@ -50,8 +54,8 @@ class session {
     }
   }
 
-  /// By place. A rank may have gone since, so this is for values that say whose they are, or where
-  /// that does not matter.
+  /// Every rank's value, by place. Places change when a rank is lost, so a value must say whose it
+  /// is if that matters.
   template <class T>
   std::vector<T> gather(const T& own) {
     std::vector<T> all;
@@ -59,7 +63,7 @@ class session {
     return all;
   }
 
-  /// Runs `work` on the first rank, and on the next if that one is lost meanwhile.
+  /// Gives all ranks the result of `work` on the first rank, or on the next if the first is lost.
   std::string from_leader(const std::function<std::string()>& work) {
     std::string result;
     reliably([&] { result = gather_values(ranks, ranks.place() == 0 ? work() : "").front(); });
@@ -70,7 +74,8 @@ class session {
     reliably([&] { compare(ranks, own, advice); });
   }
 
-  /// The first operation. Its messages must keep their form, since it compares versions.
+  /// Exchanges host names and compares versions. It is a team's first operation, and must use the
+  /// same collectives in every version.
   void meet(const std::string& host) {
     reliably([&] {
       const std::vector<std::string> hosts = gather_values(ranks, host);
@@ -81,29 +86,26 @@ class session {
     });
   }
 
-  /// The last operation, which keeps a rank here while another may still need a roll call. One that
-  /// has got through it answers no more, so the wait for answers is short.
+  /// A team's last operation, which keeps every rank here while another may need it to recover.
   void part() {
-    reliably([] {}, seconds(5));
+    reliably([] {});
   }
 
   membership ranks;
 
  private:
-  /// Roll calls in one operation that everybody answers, each of which starts its work again.
-  static constexpr int most_false_alarms = 4;
-
-  bool attempt(const std::function<void()>& work) {
-    try {
-      work();
-      barrier(ranks);
-      return true;
-    } catch (const disruption&) {
-      return false;
-    }
+  /// A rank that fell silent during an agreement may have let only some ranks go on to the next
+  /// operation. In that case all have finished this one's work, and the rest just follow.
+  void complete_without_silent(const std::function<void()>& work) {
+    ranks.exclude_silent();
+    std::uint64_t newest = 0;
+    ranks.complete([&] { newest = std::ranges::max(gather_values(ranks, operation_)); });
+    ending_operation_ = newest + 1;
+    if (newest == operation_) ranks.complete(work);
   }
 
-  std::uint64_t operation_ = 0;
+  std::uint64_t operation_ = 0;         // counts from 1
+  std::uint64_t ending_operation_ = 0;  // the one that throws `silence_error`
 };
 
 struct team_access;
@@ -116,11 +118,11 @@ class team {
  public:
   EGG_PER_TARGET team() : session_(std::make_shared<detail::session>(nullptr, detail::seconds{})) {}
 
-  /// It keeps its number when others are lost.
+  /// This rank's number, which it keeps when others are lost.
   [[nodiscard]] EGG_PER_TARGET std::size_t rank() const { return session_->ranks.rank(); }
-  /// The ranks that are still present.
+  /// The number of ranks that are still present.
   [[nodiscard]] EGG_PER_TARGET std::size_t size() const { return session_->ranks.size(); }
-  /// Whether this is the first of them, which is the one to print and write.
+  /// Whether this is the first rank that is present, which is the one to print and write.
   [[nodiscard]] EGG_PER_TARGET bool leads() const { return session_->ranks.place() == 0; }
   /// A line for each rank that has died or fallen silent.
   [[nodiscard]] EGG_PER_TARGET const std::vector<std::string>& lost_ranks() const {
@@ -149,7 +151,7 @@ namespace detail::inline EGG_TARGET {
 struct team_access {
   static session& of(const team& ranks) { return *ranks.session_; }
 
-  /// They have yet to `meet`.
+  /// A team over `link`. Its first operation must be `session::meet`.
   static team over(std::unique_ptr<transport> link, seconds timeout) {
     return team(std::make_shared<session>(std::move(link), timeout));
   }
