@@ -94,7 +94,9 @@ class checkpoint_output {
         if (has_default_name_) fs::create_directories(path_.parent_path(), ignored);
         session().ranks.require_present();
         lock_.claim();
-        save_as(path_, access(), write);
+        detail::atomic_file file(path_, access());
+        write(file);
+        commit(file);
       });
       if (failure) {
         rescue(*failure, write, display);
@@ -162,11 +164,11 @@ class checkpoint_output {
 
   [[nodiscard]] detail::session& session() const { return detail::team_access::of(ranks_); }
 
-  void save_as(const fs::path& target, const std::optional<detail::file_access>& readers,
-               const detail::checkpoint_writer& write) const {
-    detail::atomic_file file(target, readers);
+  /// Only its owner may read the copy, since it may have left a folder that kept others out.
+  static void save_copy(const fs::path& target, const detail::checkpoint_writer& write) {
+    detail::atomic_file file(target, detail::file_access::owner_only());
     write(file);
-    commit(file);
+    file.commit();
   }
 
   /// Those that last come first: a cluster wipes a node's temporary folders after each job.
@@ -181,12 +183,12 @@ class checkpoint_output {
 
   void rescue(const std::string& cause, const detail::checkpoint_writer& write,
               const progress_display& display) {
-    const fs::path name = with_tag(path_.filename(), fmt::format("rescued-{:.8}", run_id_));
+    // Each side of a split network has a leader, and their copies must not replace each other.
+    const std::string rank = ranks_.rank() == 0 ? "" : fmt::format("-{}", ranks_.rank());
+    const fs::path name = with_tag(path_.filename(), fmt::format("rescued-{:.8}{}", run_id_, rank));
     for (const fs::path& folder : rescue_folders()) {
       const rescued_file copy = {folder / name, cause};
-      // It may have left a folder that kept others out.
-      if (failure_of([&] { save_as(copy.path, detail::file_access::owner_only(), write); }))
-        continue;
+      if (failure_of([&] { save_copy(copy.path, write); })) continue;
       if (!rescue_ || !same_file(rescue_->path, copy.path)) {
         remove_rescue();
         display.warn(copy.message());

@@ -126,7 +126,7 @@ void describe(CLI::App& app, train_request& request) {
   app.allow_config_extras(CLI::config_extras_mode::error);
   add_backend(app, request.backend);
   add_real(app, "--rank-timeout", request.rank_timeout,
-           "Under mpirun: go on without a rank that is silent for S seconds")
+           "Under mpirun: save and stop if a rank is silent for S seconds")
       ->type_name("S")
       ->capture_default_str();
   add_train_option(app, "exchange", "Under mpirun: what ranks send each other", request.exchange)

@@ -139,11 +139,18 @@ class session {
     if (log_failure_) std::rethrow_exception(log_failure_);
   }
 
+  /// Saves the step that the other ranks reached, from their last snapshot, after one fell silent.
+  void save_after_silence() {
+    try_logging([&] { write_row(); });
+    save();
+    show_saved();
+    // No rank may end the job before the leader has said where the run is.
+    agree();
+  }
+
   /// Returns the exit status.
   int conclude() {
-    display_.say(fmt::format("saved {} (weights {})",
-                             detail::printable(out_->saved_path().native(), false),
-                             run_.weights_hash()));
+    show_saved();
     out_->release_name();
     log_->release_name();
     interruption::stop_watching();
@@ -167,6 +174,12 @@ class session {
   }
 
  private:
+  void show_saved() const {
+    display_.say(fmt::format("saved {} (weights {})",
+                             detail::printable(out_->saved_path().native(), false),
+                             run_.weights_hash()));
+  }
+
   void show_result(const evaluation& score, const nlohmann::json& workers) {
     show_lost_ranks();
     if (row_) row_->held_out_bits = inputs_.bits_of(score);
@@ -430,7 +443,12 @@ int run(const train_request& request, const team& ranks) {
   session active(request, ranks, make_run(true), inputs, where, out, log);
   interruption::watch();
   active.introduce();
-  active.train();
+  try {
+    active.train();
+  } catch (const detail::silence_error&) {
+    active.save_after_silence();
+    throw;
+  }
   return active.conclude();
 }
 

@@ -41,6 +41,11 @@ def open_mpi_version():
     return int(found[1]) if found else 0
 
 
+def require_ulfm():
+    if open_mpi_version() < 5:
+        pytest.skip("this MPI has no ULFM")
+
+
 def launcher(*flags, network="shared memory"):
     words = [str(program("EGG_MPIEXEC")), *flags]
     if not open_mpi_version():
@@ -179,8 +184,8 @@ def test_gpu_and_cpu_ranks_mix(train, monkeypatch):
 def test_signs_travel_five_to_a_byte(train):
     flags = "--population 4000 --steps 1 --estimator plain --fitness sign --exchange fitness"
     for rank in job_report((2, train, flags, "--out model"))["ranks"]:
-        # Its report, and a length before each of that and the signs.
-        assert rank["bytes_sent_per_step"] == math.ceil(rank["members"] / 10) + 80 + 2 * 4
+        # The signs, their length, and the rank's report.
+        assert rank["bytes_sent_per_step"] == math.ceil(rank["members"] / 10) + 4 + 80
 
 
 def test_ranks_on_the_same_cores_divide_them(train):
@@ -212,8 +217,7 @@ def test_one_odd_rank_ends_all_with_one_line(train, odd, status, cause):
 
 @pytest.mark.parametrize("seed", range(KILLS))
 def test_the_same_weights_after_a_kill(train, start_job, seed):
-    if open_mpi_version() < 5:
-        pytest.skip("this MPI has no ULFM")
+    require_ulfm()
     chooser = random.Random(seed)
     victim = seed % 3
     flags = f"{LONG} --save-every 20 --model {'transformer' if seed % 4 == 3 else 'gru'}"
@@ -230,18 +234,51 @@ def test_the_same_weights_after_a_kill(train, start_job, seed):
     assert steps == list(range(1, 301))
 
 
-def test_the_work_of_a_stopped_rank_goes_to_the_others(train, start_job):
+def assert_silence_ended(running, rank, train, saved):
+    """The job names the rank, and leaves a checkpoint from which the run goes on exactly."""
+    _, _, errors = running.finish()
+    (line,) = re.findall(r"^egg: (?!warning)(.*)", errors, re.MULTILINE)
+    assert re.match(rf"rank {rank} on \S+ was silent for too long: ", line)
+    deadline = time.monotonic() + PATIENCE
+    while running.ranks():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    (path,) = Path().glob(saved)
+    assert f"saved {path} " in errors.replace("./", "")
+    assert 20 <= Checkpoint.read(path).step < 300
+    resumed = report(train.removesuffix("--json"), LONG, "--resume", path, "--out resumed")
+    assert resumed["weights_hash"] == alone(train, LONG)["weights_hash"]
+
+
+@pytest.mark.parametrize("victim", [0, 2])
+def test_a_stopped_rank_ends_the_job_by_name_and_the_run_is_saved(train, start_job, victim):
     running = start_job(3, train, LONG, "--rank-timeout 4")
+    running.signal_at(20, victim, signal.SIGSTOP)
+    assert_silence_ended(running, victim, train, "model")
+    assert running.process.returncode == FAILURE
+
+
+def test_a_rank_may_fall_silent_after_another_has_died(train, start_job):
+    require_ulfm()
+    running = start_job(4, train, LONG, "--rank-timeout 4", flags=ULFM)
+    running.signal_at(5, 0, signal.SIGKILL)
+    running.signal_at(20, 2, signal.SIGSTOP)
+    assert_silence_ended(running, 2, train, "model")
+
+
+def test_ranks_without_a_quorum_save_under_another_name(train, start_job):
+    running = start_job(2, train, LONG, "--rank-timeout 4")
     running.signal_at(20, 0, signal.SIGSTOP)
-    _, output, errors = running.finish()
-    assert re.search(r"rank 0 on \S+ was silent for too long; ranks left: 2", errors)
-    assert json.loads(output)["weights_hash"] == alone(train, LONG)["weights_hash"]
+    assert_silence_ended(running, 0, train, "model.rescued-*-1.safetensors")
+    assert not Path("model").exists()
 
 
 def test_a_rank_that_comes_to_lead_spares_another_file_under_the_logs_name(train, start_job):
-    running = start_job(2, train.replace("--force", ""), "--population 1024 --rank-timeout 4")
+    require_ulfm()
+    running = start_job(2, train.replace("--force", ""), "--population 1024", flags=ULFM)
     running.signal_at(5, 0, signal.SIGSTOP)
     write("notes", b"someone's notes").replace("log")
+    os.kill(running.ranks()[0], signal.SIGKILL)
     _, _, errors = running.finish()
     assert "--log exists already" in errors
     assert Path("log").read_bytes() == b"someone's notes"
@@ -249,8 +286,7 @@ def test_a_rank_that_comes_to_lead_spares_another_file_under_the_logs_name(train
 
 
 def test_a_rank_that_comes_to_lead_keeps_other_runs_out(train, start_job):
-    if open_mpi_version() < 5:
-        pytest.skip("this MPI has no ULFM")
+    require_ulfm()
     running = start_job(2, train, "--population 1024", flags=ULFM)
     running.signal_at(5, 0, signal.SIGKILL)
     running.wait_for_step(Path("log").read_text().count("\n") + 3)
