@@ -22,6 +22,7 @@ MAX_POPULATION = 1 << 24
 REPORT_BYTES = 80
 LENGTH_BYTES = 4
 SUMS_PER_RUN = 512
+BOUND_BYTES = 8
 PAPER = "--preset paper"
 # The paper's model in steps short enough for what is sent to show.
 SHORT = f"{PAPER} --population 4096 --tokens 1"
@@ -29,37 +30,49 @@ SHORT = f"{PAPER} --population 4096 --tokens 1"
 Result = dict[str, Any]
 
 
-def bytes_sent(ranks: int, fitness_bytes: float, votes: int, vote_bytes: float) -> float:
-    """By one rank in a step, with equal shares. `fitness_bytes` is for the whole population."""
-    each: float = REPORT_BYTES + LENGTH_BYTES
-    if fitness_bytes:
-        each += math.ceil(fitness_bytes / ranks) + LENGTH_BYTES
-    each += 2 * (votes / ranks * vote_bytes + math.ceil(votes / ranks / SUMS_PER_RUN))
-    return (ranks - 1) * each
+def fitness_bytes(ranks: int, population: int) -> float:
+    """What a rank gives MPI to gather in a step, with sign fitness and equal shards."""
+    return REPORT_BYTES + LENGTH_BYTES + math.ceil(population / 10 / ranks)
+
+
+def gradient_bytes(weights: int, width: int) -> float:
+    """What a rank gives MPI in a step when it sums gradients of `width` bytes a weight."""
+    return REPORT_BYTES + weights * width + math.ceil(weights / SUMS_PER_RUN) * BOUND_BYTES
+
+
+def ring_bytes(ranks: int, summed: float) -> float:
+    """What each rank sends when an array of `summed` bytes is all-reduced around a ring."""
+    return 2 * (ranks - 1) / ranks * summed
 
 
 @dataclass(frozen=True)
-class Machine:
-    member_tokens_per_second: float
-    link_bytes_per_second: float
-    round_seconds: float
-    vote_seconds: float  # to fetch, pack, add and hand back one vote
+class Cluster:
+    member_tokens_per_second: float = 30e6  # of one GPU
+    ranks_per_host: int = 8
+    link_bytes_per_second: float = 12.5e9  # of one host; also taken for shared memory
+    round_seconds: float = 5e-6
+    host_seconds_per_weight: float = 7e-9  # to narrow, add and widen a gradient
+    card_bytes_per_second: float = 12e9
 
-
-def step_seconds(
-    machine: Machine, ranks: int, population: int, tokens: int, weights: int, exchange: str
-) -> float:
-    """Of a model with sign fitness. A pair's vote takes as many multiplies as one member-token."""
-    scoring = population / ranks * tokens / machine.member_tokens_per_second
-    counting = population / 2 / machine.member_tokens_per_second
-    if exchange == "fitness":
-        rounds, own = 5, counting
-        sent = bytes_sent(ranks, population / 10, 0, 0)
-    else:
-        rounds, own = 6, counting / ranks + weights * machine.vote_seconds
-        sent = bytes_sent(ranks, 0, weights, 4)
-    waiting = rounds * math.ceil(math.log2(ranks)) * machine.round_seconds
-    return scoring + own + waiting + sent / machine.link_bytes_per_second
+    def step_seconds(
+        self, ranks: int, population: int, tokens: int, weights: int, exchange: str
+    ) -> float:
+        """With sign fitness. One pair's gradient takes as many multiplies as one member-token."""
+        scoring = population / ranks * tokens / self.member_tokens_per_second
+        gradient = population / 2 / self.member_tokens_per_second
+        # A step has two agreements, two small gathers, and the lengths or bounds of its exchange.
+        rounds = 5 * 2 * math.ceil(math.log2(ranks))
+        if exchange == "fitness":
+            rounds += ranks - 1
+            sent = (ranks - 1) * fitness_bytes(ranks, population)
+        else:
+            rounds += 2 * (ranks - 1)
+            sent = ring_bytes(ranks, gradient_bytes(weights, 4))
+            copying = 2 * 8 / self.card_bytes_per_second
+            gradient = gradient / ranks + weights * (self.host_seconds_per_weight + copying)
+        sharing = self.ranks_per_host if ranks > self.ranks_per_host else 1
+        network = rounds * self.round_seconds + sent * sharing / self.link_bytes_per_second
+        return scoring + gradient + network
 
 
 class Bench:
@@ -104,20 +117,20 @@ class Bench:
             print(f"  {flags}: {spread(ratios)}; slowed by {spread(slowdowns)}")
 
     def traffic(self) -> None:
-        print("Bytes that a rank sends in a step: measured, and the model's")
+        print("Bytes that a rank gives MPI in a step: measured, and the model's")
         for ranks in (2, 3, 5, 8):
             for exchange in ("fitness", "votes"):
                 result = run(self.on_ranks(ranks, f"{SHORT} --steps 1 --exchange {exchange}"))
                 sent = statistics.mean(rank["bytes_sent_per_step"] for rank in result["ranks"])
                 if exchange == "fitness":
-                    model = f"{bytes_sent(ranks, 4096 / 10, 0, 0):.0f}"
+                    model = f"{fitness_bytes(ranks, 4096):.0f}"
                 else:
-                    both = (bytes_sent(ranks, 0, result["parameters"], width) for width in (2, 4))
-                    model = "{:.0f} with 2-byte votes, {:.0f} with 4".format(*both)
+                    both = (gradient_bytes(result["parameters"], width) for width in (2, 4))
+                    model = "{:.0f} with 2 bytes a weight, {:.0f} with 4".format(*both)
                 print(f"  {ranks} ranks by {exchange}: {sent:.0f}; {model}")
 
     def network(self) -> None:
-        print("Seconds that a slow link adds to a step by votes: measured, and the model's")
+        print("Seconds that a slow link adds to summing gradients: measured, and the model's")
         flags = f"{SHORT} --steps 6 --exchange votes"
         for ranks in (2, 4):
             words = self.on_ranks(ranks, flags, "tcp")
@@ -126,27 +139,27 @@ class Bench:
                 with slow_loopback(megabits) as inside:
                     result = run([*inside, *words])
                 added = 4096 / result["member_tokens_per_second"] - fast
-                sent = sum(rank["bytes_sent_per_step"] for rank in result["ranks"])
-                model = 8e-6 * sent / megabits
+                summed = sum(rank["bytes_sent_per_step"] for rank in result["ranks"])
+                model = 8e-6 * ring_bytes(ranks, summed) / megabits
                 print(f"  {ranks} ranks sharing {megabits} Mbit/s: {added:.2f}; {model:.2f}")
 
-    def projection(self) -> None:
+    def host(self) -> None:
         # With so few members, the exchange is all that tells the two apart.
         flags = f"{PAPER} --population 64 --tokens 1 --steps 40 --exchange"
-        pooled = run(self.on_ranks(2, f"{flags} votes"))
-        added = 64 / pooled["member_tokens_per_second"]
+        summing = run(self.on_ranks(2, f"{flags} votes"))
+        added = 64 / summing["member_tokens_per_second"]
         added -= 64 / rate(self.on_ranks(2, f"{flags} fitness"))
-        weights = pooled["parameters"]
-        # Two ranks each pack half of the votes twice, and many pack nearly all of them twice.
-        host = 2 * added / weights
-        print(f"The host takes at most {host * 1e9:.1f} ns a vote (measured)")
-        gpu = Machine(30e6, 12.5e9, 5e-6, host + 2 * 8 / 12e9)
-        print(f"Projection for {PAPER}, with all else assumed: {gpu}")
+        print(f"Summing gradients takes {added / summing['parameters'] * 1e9:.1f} ns a weight")
+
+    def projection(self) -> None:
+        weights = run(self.pinned(self.cores, f"{SHORT} --steps 0"))["parameters"]
+        gpus = Cluster()
+        print(f"Projected efficiency of {PAPER}, assuming {gpus}")
         for ranks in (8, 64, 1024):
             population = min(262_144 * ranks, MAX_POPULATION)
-            ideal = population / ranks * 100.5 / gpu.member_tokens_per_second
+            ideal = population / ranks * 100.5 / gpus.member_tokens_per_second
             efficiencies = (
-                f"{ideal / step_seconds(gpu, ranks, population, 100, weights, way):.0%} by {way}"
+                f"{ideal / gpus.step_seconds(ranks, population, 100, weights, way):.0%} by {way}"
                 for way in ("fitness", "votes")
             )
             print(f"  {ranks} GPUs, {population} members: {', '.join(efficiencies)}")
@@ -193,7 +206,7 @@ def slow_loopback(megabits: int) -> Iterator[list[str]]:
 
 
 def main() -> None:
-    parts = ["speed", "uneven", "traffic", "network", "projection"]
+    parts = ["speed", "uneven", "traffic", "network", "host", "projection"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="what to train on")
     parser.add_argument("--only", choices=parts, action="append", help="repeatable; else all")
