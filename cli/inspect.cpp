@@ -128,9 +128,9 @@ int run(const info_request& request) {
 int run(const parity_request& request) {
   const backend tested = request.backend.open();
   std::uint64_t operations = 0;
-  const std::string digest = detail::check_parity(tested, [&](const std::string& operation) {
+  const std::string digest = detail::check_parity(tested, [&](const std::string& name) {
     ++operations;
-    if (request.trace) fmt::print("{:>6} same  {}\n", operations, operation);
+    if (request.trace) fmt::print("{:>6} same  {}\n", operations, name);
   });
   fmt::print("{} matches the reference in all {} operations; the weights' digest is {}\n",
              tested.name(), operations, digest);
