@@ -15,6 +15,7 @@
 #include "egg/distributed/team.hpp"
 #include "egg/io/system.hpp"
 #include "egg/train/team_trainer.hpp"
+#include "gpu/host/choice.hpp"
 
 namespace egg::cli {
 

@@ -222,7 +222,7 @@ void gpu_stream::layernorm(input x, input gain, input bias, output out) const {
                                            vector_rows("layernorm: gain", gain, x),
                                            vector_rows("layernorm: bias", bias, x),
                                            aligned_rows("layernorm: out", out)},
-                            team_threads(shape)));
+                            row_threads(shape)));
 }
 
 void gpu_stream::rescale(matrix_view<const std::int16_t> x, output out, int peak) const {
@@ -230,7 +230,7 @@ void gpu_stream::rescale(matrix_view<const std::int16_t> x, output out, int peak
   const row_shape shape = shape_of(x.rows(), x.rows(), x.cols());
   start(*stream_, launch_of(rescale_task{shape, aligned_rows("rescale: x", x),
                                          aligned_rows("rescale: out", out), peak},
-                            team_threads(shape)));
+                            row_threads(shape)));
 }
 
 void gpu_stream::rope(output x, matrix_view<const std::int16_t> angles) const {
@@ -287,7 +287,7 @@ void gpu_stream::cross_entropy(matrix_view<const std::int16_t> logits,
                                              nullptr,
                                              nullptr,
                                              losses.data()},
-                  team_threads(shape)));
+                  row_threads(shape)));
 }
 
 }  // namespace egg

@@ -213,7 +213,7 @@ class gpu_executor final : public block {
   void launch_op(const layernorm_op& op, position_range at) {
     work_->add(normalize_task{shape(op.in, at), bytes(op.in, at), factors_.vector_of(op.gain),
                               factors_.vector_of(op.bias), bytes(op.out, at)},
-               team_threads(shape(op.in, at)));
+               row_threads(shape(op.in, at)));
   }
 
   matmul_task matmul_of(const linear_op& op, position_range at) {
@@ -278,7 +278,7 @@ class gpu_executor final : public block {
                             {data<std::int16_t>(op.in, at.first), op.size},
                             {bytes(op.out, at).data, op.size},
                             op.peak},
-               team_threads(runs));
+               row_threads(runs));
   }
 
   void launch_op(const rope_op& op, position_range at) {
@@ -321,7 +321,7 @@ class gpu_executor final : public block {
                                      slices_.reserve(*work_, terms),
                                      losses_.data(),
                                      nullptr},
-                 team_threads(rows));
+                 row_threads(rows));
     };
     if (op.logits.is_wide()) return add_losses(data<std::int16_t>(op.logits, at.first));
     add_losses(data<std::int8_t>(op.logits, at.first));

@@ -18,7 +18,7 @@ inline row_shape shape_of(std::size_t rows, std::size_t members, std::size_t fea
 inline u64 unit_threads(const row_shape& shape) {
   return shape.rows * ceil_div(shape.features, unit);
 }
-inline u64 team_threads(const row_shape& shape) { return shape.rows * lanes_for(shape.features); }
+inline u64 row_threads(const row_shape& shape) { return shape.rows * lanes_for(shape.features); }
 
 /// x wᵀ, as one position.
 inline matmul_task plain_matmul(rows_in x, rows_in w, std::size_t rows, std::size_t cols,

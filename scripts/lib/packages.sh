@@ -20,7 +20,6 @@ is_present() {
     bochsbios) [[ -e /usr/share/bochs/BIOS-bochs-latest ]] ;;
     bochs-term) compgen -G '/usr/lib/*/bochs/plugins/libbx_term*' >/dev/null ;;
     vgabios) [[ -d /usr/share/vgabios ]] ;;
-    python3-clang-22) /usr/bin/python3 -c 'import clang.cindex' 2>/dev/null ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     ca-certificates) [[ -s /etc/ssl/certs/ca-certificates.crt ]] || ! has_command apt-get ;;
     doctest-dev) has_header doctest/doctest.h ;;

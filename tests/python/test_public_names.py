@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import TINY, program, report
 
-LISTED = Path(__file__).parents[2] / "docs/public/flags.txt"
+LISTED = Path(__file__).parents[1] / "data/flags.txt"
 
 
 def listed_commands():

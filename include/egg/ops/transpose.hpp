@@ -17,6 +17,7 @@ EGG_INLINE void for_each_transposed(lane_values lanes, const matrix_view<T>& row
     std::int16_t* lane = lanes.data + member_offset<Arch>(member, lanes.features);
     T* row = all.row(member);
     for (std::size_t k = 0; k < lanes.features; k += feature_unit) {
+      asm volatile("");  // or GCC vectorises this loop, into 13 KB that are no faster
       for_each_row<feature_unit>(
           [&](std::size_t i) EGG_INLINE_LAMBDA { copy(lane[(k + i) * Arch::lanes], row[k + i]); });
     }

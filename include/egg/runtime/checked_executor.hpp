@@ -116,22 +116,24 @@ class checked_executor final : public block {
 
   void compare(const std::string& name, const buffer& result, position_range at) {
     const std::size_t size = members() * result.features;
-    const auto values_in = [&](block& each) {
-      aligned_buffer<std::int32_t> all;
-      aligned_buffer<std::uint32_t> ids(members());
-      aligned_buffer<std::int16_t> words(size);
-      for (std::size_t t = at.first; t < at.end(); ++t) {
-        if (result.kind == buffer_kind::tokens) {
-          each.read(token_rows{result}, {t, 1}, ids);
-          all.insert(all.end(), ids.begin(), ids.end());
-        } else {
-          each.read({result}, t, matrix_view(words.data(), members(), result.features));
-          all.insert(all.end(), words.begin(), words.end());
-        }
-      }
-      return all;
+    const auto compare_as = [&]<class T>(T /*type*/, const auto& fetch) {
+      aligned_buffer<T> actual(at.count * size);
+      aligned_buffer<T> expected(actual.size());
+      fetch(*tested_, std::span(actual));
+      fetch(*oracle_, std::span(expected));
+      require_same(name, actual, expected, result.features, observer_);
     };
-    require_same(name, values_in(*tested_), values_in(*oracle_), result.features, observer_);
+    if (result.kind == buffer_kind::tokens) {
+      compare_as(std::uint32_t{},
+                 [&](block& each, auto ids) { each.read(token_rows{result}, at, ids); });
+      return;
+    }
+    compare_as(std::int16_t{}, [&](block& each, auto words) {
+      for (std::size_t t = 0; t < at.count; ++t) {
+        each.read({result}, at.first + t,
+                  matrix_view(&words[t * size], members(), result.features));
+      }
+    });
   }
 
   std::unique_ptr<block> tested_;
