@@ -437,7 +437,7 @@ def test_parity_traces_every_operation():
     *trace, summary = output("parity --threads 1 --trace").decode().splitlines()
     assert f"all {len(trace)} operations" in summary
     operations = {line.split()[2] for line in trace}
-    assert {"embed", "normalize", "product", "gate", "blend", "update"} <= operations
+    assert {"embed", "layernorm", "linear", "gru-gate", "gru-blend", "update"} <= operations
 
 
 def test_the_back_ends_are_those_that_linux_reports():

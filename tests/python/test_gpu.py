@@ -52,7 +52,7 @@ def test_a_switch_passes_a_sound_gpu_and_stops_a_wrong_one(train, monkeypatch, s
     before = Path("model").read_bytes()
     monkeypatch.setenv("EGG_EXECUTOR_FAULT", "late")
     result = run(train, flags)
-    cause = "step 1 on hip differs" if switch == "EGG_COMPARE_CPU" else "product layers.0.* differs"
+    cause = "step 1 on hip differs" if switch == "EGG_COMPARE_CPU" else "linear layers.0.* differs"
     assert result.returncode == 1
     assert re.search(cause, result.stderr.decode())
     assert Path("model").read_bytes() == before

@@ -137,9 +137,10 @@ TEST_CASE("every operation of a run matches the reference") {
   detail::check_parity(best_backend(), [&](const std::string& name) {
     kinds.insert(name.substr(0, name.find(' ')));
   });
-  CHECK(kinds == std::set<std::string>{"add", "attend", "blend", "cross_entropy", "embed", "gate",
-                                       "normalize", "product", "rescale", "reset", "rope", "update",
-                                       "write"});
+  std::set<std::string> expected = {"noise", "update", "write"};
+  detail::model_ops::for_each(
+      [&]<class Op>(std::type_identity<Op> /*op*/) { expected.insert(Op::name); });
+  CHECK(kinds == expected);
 }
 
 TEST_CASE("a run that is saved and resumed elsewhere ends in the same file") {
