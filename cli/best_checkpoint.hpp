@@ -19,11 +19,11 @@
 #include "cli/progress.hpp"
 #include "cli/texts.hpp"
 #include "egg/distributed/team.hpp"
+#include "egg/distributed/team_trainer.hpp"
 #include "egg/io/atomic_file.hpp"
 #include "egg/io/output_lock.hpp"
 #include "egg/train/checkpoint.hpp"
 #include "egg/train/options_json.hpp"
-#include "egg/train/team_trainer.hpp"
 
 namespace egg::cli {
 

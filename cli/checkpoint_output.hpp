@@ -21,12 +21,12 @@
 #include "cli/texts.hpp"
 #include "cli/train_setup.hpp"
 #include "egg/distributed/team.hpp"
+#include "egg/distributed/team_trainer.hpp"
 #include "egg/io/atomic_file.hpp"
 #include "egg/io/disk_space.hpp"
 #include "egg/io/file_access.hpp"
 #include "egg/io/output_lock.hpp"
 #include "egg/train/memory.hpp"
-#include "egg/train/team_trainer.hpp"
 
 namespace egg::cli {
 

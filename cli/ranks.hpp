@@ -13,8 +13,8 @@
 #include "cli/requests.hpp"
 #include "cli/texts.hpp"
 #include "egg/distributed/team.hpp"
+#include "egg/distributed/team_trainer.hpp"
 #include "egg/io/system.hpp"
-#include "egg/train/team_trainer.hpp"
 #include "gpu/host/choice.hpp"
 
 namespace egg::cli {

@@ -25,9 +25,9 @@
 #include "cli/texts.hpp"
 #include "cli/train_setup.hpp"
 #include "cli/training_log.hpp"
+#include "egg/distributed/team_trainer.hpp"
 #include "egg/io/printable.hpp"
 #include "egg/train/baselines.hpp"
-#include "egg/train/team_trainer.hpp"
 
 namespace egg::cli {
 namespace {

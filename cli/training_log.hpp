@@ -27,10 +27,10 @@
 #include "cli/train_setup.hpp"
 #include "egg/core/digest.hpp"
 #include "egg/distributed/team.hpp"
+#include "egg/distributed/team_trainer.hpp"
 #include "egg/io/atomic_file.hpp"
 #include "egg/io/output_lock.hpp"
 #include "egg/train/options_json.hpp"
-#include "egg/train/team_trainer.hpp"
 #include "report/log_format.hpp"
 
 namespace egg::cli {

@@ -119,31 +119,31 @@ TEST_CASE("shards cover the members, and no other split ends sooner") {
     for (std::size_t a = 0; a <= total; ++a) {
       for (std::size_t b = 0; a + b <= total; ++b) best = std::min(best, time_of(a, b));
     }
-    const auto shares = detail::apportion(paces, total);
+    const auto shards = detail::apportion(paces, total);
     std::size_t next = 0;
-    for (const detail::placement& share : shares) {
+    for (const detail::placement& share : shards) {
       REQUIRE(share.members.first == next);
       REQUIRE(share.members.count % 2 == 0);
       next = share.members.end();
     }
     REQUIRE(next == total);
-    REQUIRE(time_of(shares[0].members.count, shares[1].members.count) == best);
+    REQUIRE(time_of(shards[0].members.count, shards[1].members.count) == best);
   }
 }
 
 TEST_CASE("shards follow the measured speed, and a rank with none gets another try") {
   const std::vector<detail::capacity> ranks = {{32, 1}, {32, 1}};
-  detail::balancer shares(ranks, 1024);
+  detail::balancer shards(ranks, 1024);
   const auto run = [&](int steps, std::uint64_t slowdown) {
     for (int step = 0; step < steps; ++step) {
-      const std::size_t slow = shares.shares()[1].members.count;
-      shares.record(0, 1024 - slow, 1000 * (1024 - slow));
-      shares.record(1, slow, 1000 * slowdown * slow);
-      shares.rebalance();
+      const std::size_t slow = shards.shards()[1].members.count;
+      shards.record(0, 1024 - slow, 1000 * (1024 - slow));
+      shards.record(1, slow, 1000 * slowdown * slow);
+      shards.rebalance();
     }
-    return shares.shares()[1].members;
+    return shards.shards()[1].members;
   };
-  CHECK((shares.shares()[1].members == member_range{512, 512}));
+  CHECK((shards.shards()[1].members == member_range{512, 512}));
   CHECK((run(1, 3) == member_range{768, 256}));
   CHECK(run(40, 100).count == 0);
   CHECK(run(600, 1).count >= 480);  // a unit from even is too little to move states for
@@ -151,8 +151,8 @@ TEST_CASE("shards follow the measured speed, and a rank with none gets another t
 
 TEST_CASE("first shards follow the threads, and give every rank a pair while there are any") {
   const std::vector<detail::capacity> ranks = {{32, 1}, {128, 0}, {32, 1}};
-  CHECK((detail::balancer(ranks, 100).shares()[1].members == member_range{2, 96}));
-  CHECK((detail::balancer(ranks, 4).shares()[2].members == member_range{4, 0}));
+  CHECK((detail::balancer(ranks, 100).shards()[1].members == member_range{2, 96}));
+  CHECK((detail::balancer(ranks, 4).shards()[2].members == member_range{4, 0}));
 }
 
 TEST_CASE("a fast rank steals members and their states from its neighbour, on either side") {
@@ -164,7 +164,8 @@ TEST_CASE("a fast rank steals members and their states from its neighbour, on ei
       member_range share = {60 * ranks.rank(), 60};
       detail::aligned_buffer<std::int8_t> states(60);
       std::iota(states.begin(), states.end(), static_cast<std::int8_t>(share.first));
-      const auto score = [&](member_range some) {
+      std::size_t scored = 0;
+      const std::function<void(member_range)> score = [&](member_range some) {
         for (std::size_t member = some.first; member < some.end(); ++member) {
           CHECK(std::cmp_equal(states.at(member - share.first), member));
           ++times_scored[member];
@@ -173,14 +174,15 @@ TEST_CASE("a fast rank steals members and their states from its neighbour, on ei
         // Until the other has been given some, each batch lasts long enough for it to ask.
         if (ranks.rank() == slow && by_fast <= 60)
           std::this_thread::sleep_for(detail::seconds(0.1));
-        return detail::reading_totals{0, some.count};
+        scored += some.count;
       };
-      const detail::workload work = {score, [&]() -> auto& { return states; },
-                                     [&](member_range held) { share = held; }};
+      const detail::workload work = {
+          {}, [&]() -> auto& { return states; }, [&](member_range held) { share = held; }};
       detail::membership& both = detail::team_access::of(ranks).ranks;
-      const detail::scored_share done =
-          detail::work_stealing(both, work, {1 - ranks.rank(), {2, 1000}, 2, 1, 1}, share).run();
-      CHECK(done.totals.bytes == share.count);
+      const detail::scored_shard done =
+          detail::work_stealing(both, work, {1 - ranks.rank(), {2, 1000}, 2, 1, 1}, {&score, share})
+              .run();
+      CHECK(scored == share.count);
       CHECK(states.size() == share.count);
       ended.at(ranks.rank()) = done.members;
       return 0;
@@ -194,10 +196,10 @@ TEST_CASE("a fast rank steals members and their states from its neighbour, on ei
 TEST_CASE("fitness replaces summed gradients only where it is measured to be faster") {
   const auto pools = [](exchange_kind asked, std::uint64_t recomputing) {
     detail::exchange_choice choice(asked);
-    CHECK(choice.pools_noise() == (asked != exchange_kind::fitness));
+    CHECK(choice.sums_noise() == (asked != exchange_kind::fitness));
     choice.record(recomputing, 5000);
     choice.record(recomputing, 100);
-    return choice.pools_noise();
+    return choice.sums_noise();
   };
   CHECK(pools(exchange_kind::automatic, 101));
   CHECK(!pools(exchange_kind::automatic, 99));

@@ -13,8 +13,8 @@
 #include <string>
 #include <vector>
 
+#include "egg/distributed/team_trainer.hpp"
 #include "egg/train/parity.hpp"
-#include "egg/train/team_trainer.hpp"
 #include "support/backends.hpp"
 #include "support/gpus.hpp"
 #include "support/random_data.hpp"

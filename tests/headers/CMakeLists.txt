@@ -29,6 +29,7 @@ add_dependencies(egg-test-programs egg-fast-math)
 add_test(NAME egg-fast-math COMMAND egg-fast-math)
 set_tests_properties(egg-fast-math PROPERTIES LABELS unit)
 
+add_test(NAME layers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-layers)
 add_test(NAME target-names COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-names ${CMAKE_CXX_COMPILER})
 set_tests_properties(target-names PROPERTIES SKIP_RETURN_CODE 77)
 

@@ -12,7 +12,6 @@
 #include <utility>
 #include <vector>
 
-#include "egg/core/reading_totals.hpp"
 #include "egg/distributed/exchange.hpp"
 #include "egg/distributed/shards.hpp"
 #include "egg/distributed/snapshots.hpp"
@@ -30,15 +29,6 @@ struct team_driver_options {
 };
 
 namespace detail::inline EGG_TARGET {
-
-/// What a driver shares out.
-struct shared_run {
-  /// One step. It is called again for steps that are replayed.
-  std::function<void(reducer&)> step;
-  /// These two are as in `batch_store`.
-  std::function<state_buffer&()> states;
-  std::function<void(member_range)> set_shard;
-};
 
 /// The reducer of a team. Around each step it balances the shards, takes snapshots, and goes back
 /// to one after a loss.
@@ -58,22 +48,22 @@ class driver final : public reducer {
         epoch_(optimizer_access::of(search).store->epoch),
         parameters_(search.parameters().size()) {
     require_in_range("snapshot_seconds", options.snapshot_seconds, 0.0, 1e9);
-    session_->require_same(own_facts(), "start every rank alike");
+    session_->require_same(own_fingerprint(), "start every rank alike");
   }
 
-  void step(const shared_run& work) {
+  void step(const workload& work) {
     at_step(search_->steps() + 1, work, [] {});
   }
 
   /// Calls `use` on the first rank, with all members' states, once all ranks' weights agree.
-  void with_all_states(const shared_run& work,
+  void with_all_states(const workload& work,
                        const std::function<void(std::span<const std::int8_t>)>& use) {
     at_step(search_->steps(), work, [&] {
       compare_weights();
       const placement all = {0, {0, search_->options().population}};
-      const state_span own = {share_, work.states()};
+      const state_span own = {shard_, work.states()};
       const std::vector<state_piece> got =
-          move_states(ranks(), balancer_.shares(), {&all, 1}, {&own, 1}, state_size_);
+          move_states(ranks(), balancer_.shards(), {&all, 1}, {&own, 1}, state_size_);
       if (!got.empty()) use(got.front().states);
     });
   }
@@ -87,9 +77,9 @@ class driver final : public reducer {
     return apportion(guess.paces(), total)[ranks().place()].members;
   }
 
-  [[nodiscard]] member_range shard() const override { return share_; }
+  [[nodiscard]] member_range shard() const override { return shard_; }
   [[nodiscard]] exchange_kind exchange() const {
-    return choice_.pools_noise() ? exchange_kind::votes : exchange_kind::fitness;
+    return choice_.sums_noise() ? exchange_kind::votes : exchange_kind::fitness;
   }
   /// By this rank, for the fitness and the gradients of the last step.
   [[nodiscard]] std::uint64_t step_bytes() const { return step_bytes_; }
@@ -103,7 +93,7 @@ class driver final : public reducer {
     std::uint64_t members = 0;
     std::uint64_t step = 0;
     std::uint64_t scoring = 0;
-    std::uint64_t recounting = 0;  ///< these two as `exchange_choice::record`, of the step before
+    std::uint64_t recomputing = 0;  ///< these two as `exchange_choice::record`, of the step before
     std::uint64_t adding_up = 0;
   };
 
@@ -116,7 +106,7 @@ class driver final : public reducer {
         std::chrono::nanoseconds(steady_clock::now() - start).count());
   }
 
-  [[nodiscard]] fingerprint_fields own_facts() const {
+  [[nodiscard]] fingerprint_fields own_fingerprint() const {
     fingerprint_fields own;
     for_each_optimizer_option(listing_in(own), search_->options());
     own.emplace_back("exchange", spelled(options_.exchange));
@@ -132,14 +122,14 @@ class driver final : public reducer {
     return {blocks.unit, static_cast<std::uint64_t>(blocks.fits_request ? 0 : search_->threads())};
   }
 
-  void hold(const shared_run& work, state_piece piece) {
+  void take_on(const workload& work, state_piece piece) {
     work.states() = std::move(piece.states);
-    share_ = piece.members;
-    work.set_shard(share_);
+    shard_ = piece.members;
+    work.set_shard(shard_);
   }
 
   /// Brings all ranks to that step, from the last snapshot if they have regrouped.
-  void at_step(std::uint64_t step, const shared_run& work, const std::function<void()>& then) {
+  void at_step(std::uint64_t step, const workload& work, const std::function<void()>& then) {
     require(epoch_ == own_device().epoch && parameters_ == search_->parameters().size(),
             "step: the optimiser has been changed since its driver was made: make a new driver");
     session_->reliably([&] {
@@ -150,13 +140,13 @@ class driver final : public reducer {
     epoch_ = own_device().epoch;
   }
 
-  void form(const shared_run& work) {
+  void form(const workload& work) {
     formed_.reset();
     // What is left of a step that was given up.
     state().fitness.clear();
     take_gradient(state().updates(), {}, false);
     balancer_ = {gather_values(ranks(), own_capacity()), search_->options().population};
-    hold(work, snapshots_.restore(ranks(), *search_, balancer_.shares()));
+    take_on(work, snapshots_.restore(ranks(), *search_, balancer_.shards()));
     choice_ = exchange_choice(options_.exchange);
     last_ = {};
     steps_formed_ = 0;
@@ -165,7 +155,7 @@ class driver final : public reducer {
     formed_ = ranks().generation();
   }
 
-  void advance(const shared_run& work) {
+  void advance(const workload& work) {
     if (until_snapshot_ == 0) take_snapshot(work);
     if (steps_formed_++ > 0) rebalance(work);
     running_ = &work;
@@ -176,25 +166,20 @@ class driver final : public reducer {
   [[nodiscard]] bool is_local() const override { return false; }
 
   void for_each_part(const std::function<void(member_range)>& score) override {
-    const workload work{[&](member_range some) {
-                          score(some);
-                          return reading_totals{};
-                        },
-                        running_->states, running_->set_shard};
-    scored_share own = {share_};
+    scored_shard own = {&score, shard_};
     const std::size_t place = ranks().place();
     if (const auto partner = balancer_.partner(place, search_->steps())) {
       const std::span<const pace> paces = balancer_.paces();
       own =
-          work_stealing(ranks(), work,
+          work_stealing(ranks(), *running_,
                         {*partner, paces[place], std::max(paces[place].unit, paces[*partner].unit),
                          own_capacity().threads, state_size_},
-                        share_)
+                        own)
               .run();
     } else {
-      own.score(work, share_);
+      own.score(shard_);
     }
-    share_ = own.members;
+    shard_ = own.members;
     busy_ = static_cast<std::uint64_t>(own.busy.count() * 1e9);
     scored_at_ = steady_clock::now();
     sent_before_ = ranks().bytes_sent();
@@ -204,8 +189,8 @@ class driver final : public reducer {
     // A GPU has only recorded its work until its losses are read, just before this.
     const std::uint64_t scoring = busy_ + nanoseconds_since(scored_at_);
     const std::vector<report> reports = gather_values(
-        ranks(), report{own.loss, own.differences, own.bytes, share_.count, search_->steps(),
-                        scoring, last_.recounting, last_.adding_up});
+        ranks(), report{own.loss, own.differences, own.bytes, shard_.count, search_->steps(),
+                        scoring, last_.recomputing, last_.adding_up});
     report all = {.adding_up = UINT64_MAX};
     for (std::size_t place = 0; place < reports.size(); ++place) {
       const report& each = reports[place];
@@ -215,10 +200,10 @@ class driver final : public reducer {
       all.differences += each.differences;
       all.bytes += each.bytes;
       all.scoring = std::max(all.scoring, each.scoring);
-      all.recounting = std::max(all.recounting, each.recounting);
+      all.recomputing = std::max(all.recomputing, each.recomputing);
       all.adding_up = std::min(all.adding_up, each.adding_up);  // the last to arrive has not waited
     }
-    if (all.adding_up > 0) choice_.record(all.recounting, all.adding_up);
+    if (all.adding_up > 0) choice_.record(all.recomputing, all.adding_up);
     until_snapshot_ -= std::min(until_snapshot_, all.scoring);
     return {all.loss, all.differences, all.bytes};
   }
@@ -234,13 +219,13 @@ class driver final : public reducer {
   std::vector<std::int8_t> gather_signs(std::vector<std::int8_t> own) override {
     std::vector<std::int8_t> all(population() / 2);
     const std::vector<payload> parts = all_gather(ranks(), pack_signs(own));
-    for (const auto& [place, members] : balancer_.shares()) {
+    for (const auto& [place, members] : balancer_.shards()) {
       unpack_signs(parts[place], std::span(all).subspan(members.first / 2, members.count / 2));
     }
     return all;
   }
 
-  [[nodiscard]] bool sums_every_gradient() const override { return choice_.pools_noise(); }
+  [[nodiscard]] bool sums_every_gradient() const override { return choice_.sums_noise(); }
 
   gradient_sums sum_gradient(std::span<const parameter_update> updates,
                              const pair_weights& weights) override {
@@ -252,16 +237,16 @@ class driver final : public reducer {
     last_ = {};
     if (!with_noise || sums_.empty()) return pool;
     const int128 adding_up = nanoseconds_since(start) - counting;
-    const int128 others = search_->options().population - share_.count;
-    last_.recounting =
-        static_cast<std::uint64_t>(counting * others / std::max<std::size_t>(share_.count, 2));
+    const int128 others = search_->options().population - shard_.count;
+    last_.recomputing =
+        static_cast<std::uint64_t>(counting * others / std::max<std::size_t>(shard_.count, 2));
     // The other gradients are added up either way.
-    last_.adding_up = 1 + static_cast<std::uint64_t>(adding_up * (sums_.size() - pool_size(false)) /
+    last_.adding_up = 1 + static_cast<std::uint64_t>(adding_up * (sums_.size() - sums_size(false)) /
                                                      sums_.size());
     return pool;
   }
 
-  [[nodiscard]] std::size_t pool_size(bool with_noise) const {
+  [[nodiscard]] std::size_t sums_size(bool with_noise) const {
     std::size_t size = 0;
     for (std::size_t i = 0; i < parameters_; ++i)
       size += pooled_size(own_device().info({i}), with_noise);
@@ -270,21 +255,21 @@ class driver final : public reducer {
 
   gradient_sums take_gradient(std::span<const parameter_update> updates,
                               const pair_weights& weights, bool with_noise) {
-    sums_.resize(pool_size(with_noise));
+    sums_.resize(sums_size(with_noise));
     const gradient_sums pool = {sums_, with_noise};
     if (!sums_.empty()) own_device().take_gradient(updates, weights, pool);
     return pool;
   }
 
-  void rebalance(const shared_run& work) {
-    const std::vector<placement> before = balancer_.shares();
+  void rebalance(const workload& work) {
+    const std::vector<placement> before = balancer_.shards();
     balancer_.rebalance();
-    const member_range next = balancer_.shares()[ranks().place()].members;
-    if (next == share_) return;
-    const state_span own = {share_, work.states()};
-    hold(work,
-         std::move(
-             move_states(ranks(), before, balancer_.shares(), {&own, 1}, state_size_).front()));
+    const member_range next = balancer_.shards()[ranks().place()].members;
+    if (next == shard_) return;
+    const state_span own = {shard_, work.states()};
+    take_on(work,
+            std::move(
+                move_states(ranks(), before, balancer_.shards(), {&own, 1}, state_size_).front()));
   }
 
   void compare_weights() {
@@ -293,10 +278,10 @@ class driver final : public reducer {
                 ", so check that rank with `egg parity`, and resume without it");
   }
 
-  void take_snapshot(const shared_run& work) {
+  void take_snapshot(const workload& work) {
     const auto start = steady_clock::now();
     compare_weights();
-    snapshots_.take(ranks(), *search_, balancer_.shares(), {share_, work.states()});
+    snapshots_.take(ranks(), *search_, balancer_.shards(), {shard_, work.states()});
     const std::uint64_t cost = std::ranges::min(gather_values(ranks(), nanoseconds_since(start)));
     if (options_.snapshot_seconds == 0) return;
     until_snapshot_ =
@@ -314,12 +299,12 @@ class driver final : public reducer {
   std::uint64_t epoch_;
   std::size_t parameters_;
 
-  std::optional<std::uint64_t> formed_;  // the generation that the shares are for
+  std::optional<std::uint64_t> formed_;  // the generation that the shards are for
   std::uint64_t steps_formed_ = 0;
-  member_range share_;
+  member_range shard_;
   report last_{};
   std::uint64_t until_snapshot_ = 0;  // nanoseconds of scoring
-  const shared_run* running_ = nullptr;
+  const workload* running_ = nullptr;
   std::uint64_t busy_ = 0;  // nanoseconds of scoring in this step
   steady_clock::time_point scored_at_;
   std::uint64_t sent_before_ = 0;
@@ -343,7 +328,7 @@ class team_driver {
   /// One step, for which `score` may be called several times. After a loss it is called for earlier
   /// steps again, so a fitness must depend on nothing but the member and `optimizer::steps`.
   EGG_PER_TARGET void step(const scorer& score) {
-    detail::aligned_buffer<std::int8_t> no_states;
+    detail::state_buffer no_states;
     const auto one_step = [&](detail::reducer& ranks) {
       ranks.for_each_part([&](detail::member_range some) {
         if (some.count > 0) score(search_->ask(), some.first, some.count);
@@ -352,7 +337,7 @@ class team_driver {
       state.finish_step(state.fitness.take(ranks.shard().first, ranks.shard().count), ranks);
     };
     driver_.step(
-        {one_step, [&]() -> auto& { return no_states; }, [](detail::member_range /*share*/) {}});
+        {one_step, [&]() -> auto& { return no_states; }, [](detail::member_range /*shard*/) {}});
   }
 
   // NOLINTNEXTLINE(performance-noexcept-move-constructor): as the compiler would declare it

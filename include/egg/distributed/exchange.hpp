@@ -32,7 +32,7 @@ class exchange_choice {
   explicit exchange_choice(exchange_kind asked) : asked_(asked) {}
 
   /// Whether the ranks sum gradients for all parameters.
-  [[nodiscard]] bool pools_noise() const {
+  [[nodiscard]] bool sums_noise() const {
     if (asked_ != exchange_kind::automatic) return asked_ == exchange_kind::votes;
     return samples_ < least_samples || summing_ < recomputing_;
   }

@@ -83,7 +83,7 @@ class balancer {
     }
   }
 
-  [[nodiscard]] const std::vector<placement>& shares() const { return shards_; }
+  [[nodiscard]] const std::vector<placement>& shards() const { return shards_; }
   [[nodiscard]] std::span<const pace> paces() const { return paces_; }
 
   /// Takes a rank's time for a step, and the members that it ended with. Call it in order of place.

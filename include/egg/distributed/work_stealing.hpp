@@ -11,30 +11,30 @@
 #include <span>
 #include <utility>
 
-#include "egg/core/reading_totals.hpp"
 #include "egg/distributed/collectives.hpp"
 #include "egg/distributed/shards.hpp"
+#include "egg/runtime/batch_store.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
-/// The work on a shard, as callbacks. They are called again for steps that are replayed.
+/// What a team shares out.
 struct workload {
-  /// Tells the optimiser the fitness of just these members, which are among those held.
-  std::function<reading_totals(member_range)> score;
-  /// The states of the members that are held, on the host.
-  std::function<aligned_buffer<std::int8_t>&()> states;
-  /// Sets the shard, after its states have been put in the buffer that `states` returns.
-  std::function<void(member_range)> hold;
+  /// One step. It is called again for steps that are replayed.
+  std::function<void(reducer&)> step;
+  /// These two are as in `batch_store`.
+  std::function<state_buffer&()> states;
+  std::function<void(member_range)> set_shard;
 };
 
-struct scored_share {
+/// A rank's members in a step, and how long it has spent on them.
+struct scored_shard {
+  const std::function<void(member_range)>* scorer;
   member_range members;
-  reading_totals totals{};
   seconds busy{};
 
-  void score(const workload& work, member_range some) {
+  void score(member_range some) {
     const auto start = steady_clock::now();
-    totals += work.score(some);
+    (*scorer)(some);
     busy += steady_clock::now() - start;
   }
 };
@@ -49,17 +49,18 @@ class work_stealing {
     std::size_t state_size;
   };
 
-  work_stealing(membership& ranks, const workload& work, const terms& agreed, member_range shard)
+  work_stealing(membership& ranks, const workload& work, const terms& agreed,
+                const scored_shard& shard)
       : ranks_(&ranks),
         work_(&work),
         terms_(agreed),
         is_lower_(ranks.place() < agreed.partner),
-        done_{shard},
-        left_(shard.count),
-        ask_at_(std::max(shard.count / 4, 2 * least_batch())) {}
+        done_(shard),
+        left_(shard.members.count),
+        ask_at_(std::max(shard.members.count / 4, 2 * least_batch())) {}
 
   /// Scores the shard. Returns once each rank has asked with nothing left, and been given nothing.
-  scored_share run() {
+  scored_shard run() {
     while (!is_refused_ || !has_refused_) {
       if (!asked_ && !is_refused_ && left_ <= ask_at_) ask();
       if (left_ == 0) {
@@ -95,7 +96,7 @@ class work_stealing {
   void score_batch() {
     const std::size_t count = std::min(left_, round_up(left_ / 8 + 1, least_batch()));
     const member_range shard = done_.members;
-    done_.score(*work_, {is_lower_ ? shard.end() - left_ : shard.first + left_ - count, count});
+    done_.score({is_lower_ ? shard.end() - left_ : shard.first + left_ - count, count});
     left_ -= count;
   }
 
@@ -116,7 +117,7 @@ class work_stealing {
     left_ += said.members;
     ask_at_ = left_ / 2;
     if (said.members == 0) return;
-    aligned_buffer<std::int8_t>& states = work_->states();
+    state_buffer& states = work_->states();
     const auto* given = reinterpret_cast<const std::int8_t*>(in.data());
     states.insert(is_lower_ ? states.end() : states.begin(), given, given + in.size());
     move_border(done_.members.count + said.members);
@@ -127,7 +128,7 @@ class work_stealing {
     has_refused_ = count == 0 && request.members == 0;
     payload out = payload_of(header{0, count, 0});
     if (count > 0) {
-      aligned_buffer<std::int8_t>& states = work_->states();
+      state_buffer& states = work_->states();
       const auto size = static_cast<std::ptrdiff_t>(count * terms_.state_size);
       const auto first = is_lower_ ? states.end() - size : states.begin();
       append(out, std::span(first, first + size));
@@ -151,14 +152,14 @@ class work_stealing {
 
   void move_border(std::size_t count) {
     done_.members = {is_lower_ ? done_.members.first : done_.members.end() - count, count};
-    work_->hold(done_.members);
+    work_->set_shard(done_.members);
   }
 
   membership* ranks_;
   const workload* work_;
   terms terms_;
   bool is_lower_;
-  scored_share done_;
+  scored_shard done_;
   std::size_t left_;  // how many members are not yet scored; they lie next to the border
   std::size_t ask_at_;
   std::optional<header> asked_;  // until it is answered

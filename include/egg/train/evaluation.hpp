@@ -6,11 +6,11 @@
 #include <functional>
 #include <mutex>
 
-#include "egg/core/reading_totals.hpp"
 #include "egg/io/corpus.hpp"
 #include "egg/train/evaluation_chunks.hpp"
 #include "egg/train/member_text.hpp"
 #include "egg/train/model_runner.hpp"
+#include "egg/train/reading_totals.hpp"
 #include "egg/train/text_length.hpp"
 
 namespace egg {

@@ -146,7 +146,7 @@ class team_trainer {
     return run_->state().model.state_size();
   }
 
-  [[nodiscard]] EGG_PER_TARGET detail::shared_run work() {
+  [[nodiscard]] EGG_PER_TARGET detail::workload work() {
     return {[this](detail::reducer& ranks) { last_step_ = run_->step(ranks); },
             [this]() -> auto& { return run_->states(); },
             [this](detail::member_range shard) { run_->set_shard(shard); }};
