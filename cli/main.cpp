@@ -153,8 +153,7 @@ void describe(CLI::App& app, train_request& request) {
 void describe(CLI::App& app, eval_request& request) {
   app.add_option("CHECKPOINT", request.checkpoint, "A file that `egg train` wrote")->required();
   add_token_files(app, request, app.add_option("PATH", request.paths, "Files, folders or -"));
-  add_count(app, "--max-tokens", request.max_tokens,
-            "Score evenly spaced stretches of a longer text");
+  add_count(app, "--max-tokens", request.max_tokens, "Score evenly spaced chunks of a longer text");
   add_backend(app, request.backend);
   add_json(app, request.json);
 }

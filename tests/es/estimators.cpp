@@ -147,7 +147,8 @@ TEST_CASE("crediting only what was read cuts the variance several times") {
         noise_to_signal(estimator_kind::plain, regression::matrix));
 }
 
-TEST_CASE("votes by slice do not depend on the slices, their order, the threads or the back end") {
+TEST_CASE(
+    "gradients by slice do not depend on the slices, their order, the threads or the back end") {
   regression whole(estimator_kind::projected, 420, reference_backend().with_threads(1));
   whole.step();
   whole.step();

@@ -182,7 +182,7 @@ TEST_CASE("a sigma that integers would round away is refused") {
   CHECK(mentions(error_from([&] { static_cast<void>(search.ask().weights(faint, 0)); }), "double"));
 }
 
-TEST_CASE("a parameter larger than one wave of votes is updated as a whole") {
+TEST_CASE("a parameter larger than one wave of the gradient is updated as a whole") {
   const auto first_rows = [](std::size_t rows, int threads) {
     optimizer search({.population = 4, .lr = 4}, best_backend().with_threads(threads));
     const parameter_id id = search.add({.rows = rows, .cols = 1100, .deviation = 0});

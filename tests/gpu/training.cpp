@@ -63,7 +63,7 @@ TEST_CASE("a vocabulary of several slices trains to the CPU's weights") {
             all_gpus().front().open());
 }
 
-TEST_CASE("rows that a long step reads are credited once, across launches") {
+TEST_CASE("rows that a long step reads count once, across launches") {
   train_options options = brief_run(model_kind::gru, 4);
   options.model.width = 16;
   options.optimizer.estimator = estimator_kind::rows;
@@ -74,7 +74,7 @@ TEST_CASE("rows that a long step reads are credited once, across launches") {
   check_steps(tested, expected, 1);
 }
 
-TEST_CASE("a vector's votes are exact where several teams share their depth") {
+TEST_CASE("a vector's gradient is exact where several groups of lanes share its pairs") {
   // 48 padded pairs of 64 terms are one and a half of `gradient_part`. A checked device throws at
   // the first difference from the reference.
   const gpu_case gpu = all_gpus().back();

@@ -13,7 +13,7 @@ import documented_attention as transformer
 import numpy as np
 from documented_attention import E, clip, rounded
 
-STRETCH = 2048
+CHUNK = 2048
 SLICE = 1024
 FRACTION, MOMENTUM, VARIANCE, AVERAGE, INPUT_MEAN, SCALE = (
     "optimizer." + name
@@ -391,19 +391,19 @@ def projected_votes(step, values, a, b, inputs, mean):
         q = np.clip(((b * c).sum(axis=-1, keepdims=True) * reciprocal) >> 12, -32767, 32767)
         p = sat16(p + rounded(q * c, 7))
     s = max(1, math.isqrt((k * 2**16) // (t * (k + t - 1))))
-    credit = clip(rounded(values[:, None, None] * s * p, 15))
+    weighted = clip(rounded(values[:, None, None] * s * p, 15))
     sample = inputs[0][:32]
     mean = mean + trunc(trunc(sample.sum(axis=0) * 256, len(sample)) - mean, min(step + 1, 16))
-    return matmul(np.concatenate(a).T, np.concatenate(credit)), mean
+    return matmul(np.concatenate(a).T, np.concatenate(weighted)), mean
 
 
-def votes(options, values, a, b, is_vector):
-    credit = values[:, None, None] * a
+def gradient(options, values, a, b, is_vector):
+    weighted = values[:, None, None] * a
     if options["noise"] != "sign":
-        credit = (credit + 32) >> 6
+        weighted = (weighted + 32) >> 6
     if is_vector:
-        return (credit * b).sum(axis=(0, 1))
-    return matmul(np.concatenate(credit).T, np.concatenate(b))
+        return (weighted * b).sum(axis=(0, 1))
+    return matmul(np.concatenate(weighted).T, np.concatenate(b))
 
 
 @functools.cache
@@ -488,7 +488,7 @@ def training_step(checkpoint, files):
         deviation = unit * (1 if options["noise"] == "sign" else 4) * root
         if name in model.rows:
             read = (np.array(model.rows[name])[..., None] == np.arange(a.shape[-1])).any(axis=0)
-            of_rows = votes(options, values, a * read[:, None], b, False)
+            of_rows = gradient(options, values, a * read[:, None], b, False)
         if estimator != "plain" and is_table(options, name):
             z, deviation = of_rows, (deviation * 2**16) // math.isqrt(min(a.shape[-1], 256) * 2**32)
         elif estimator == "projected" and name in model.inputs:
@@ -497,7 +497,7 @@ def training_step(checkpoint, files):
             )
             z, deviation = z + (8 * of_rows if is_tied(options, name) else 0), deviation // 2
         else:
-            z = votes(options, values, a, b, before[name].ndim == 1)
+            z = gradient(options, values, a, b, before[name].ndim == 1)
         if options["optimizer"] == "threshold":
             after[name] = threshold_rule(options, step, before[name], z, deviation)
         else:
@@ -510,18 +510,18 @@ def training_step(checkpoint, files):
     return after
 
 
-def scored_stretches(size, limit):
-    total = -(-size // STRETCH)
-    count = max(1, limit // STRETCH) if limit < size else total
+def scored_chunks(size, limit):
+    total = -(-size // CHUNK)
+    count = max(1, limit // CHUNK) if limit < size else total
     return [i * total // count for i in range(count)]
 
 
 def evaluation(checkpoint, files):
-    """The logits and the target for each token, every stretch read afresh."""
+    """The logits and the target for each token, every chunk read afresh."""
     tokens, targets = tokens_and_targets(files)
-    length = min(STRETCH, len(tokens))
-    stretches = np.pad(tokens, (0, -len(tokens) % length)).reshape(-1, length)
-    return np.concatenate(Model(checkpoint).logits(stretches))[: len(targets)], targets
+    length = min(CHUNK, len(tokens))
+    chunks = np.pad(tokens, (0, -len(tokens) % length)).reshape(-1, length)
+    return np.concatenate(Model(checkpoint).logits(chunks))[: len(targets)], targets
 
 
 def digest(strings):

@@ -109,8 +109,8 @@ def test_evaluation(text):
     size = len(targets)
     for limit in (None, size, size - 1, 3 * 2048 + 5, 2 * 2048, 1):
         score = report("eval model --threads 1", paths, f"--max-tokens {limit}" if limit else "")
-        stretches = documented.scored_stretches(size, limit or size)
-        scored = np.isin(np.arange(size) // documented.STRETCH, stretches)
+        chunks = documented.scored_chunks(size, limit or size)
+        scored = np.isin(np.arange(size) // documented.CHUNK, chunks)
         assert score["bytes"] == scored.sum()
         assert score["bits_per_byte"] == pytest.approx(integer[scored].mean(), abs=1e-9)
         assert score["bits_per_byte"] == pytest.approx(real[scored].mean(), abs=0.005)

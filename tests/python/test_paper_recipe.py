@@ -91,10 +91,10 @@ def updated(run, losses, quantile_error=0):
     result = []
     for name, (a, b) in run.noise.items():
         weights = run.weights[name]
-        votes = np.einsum(
+        gradient = np.einsum(
             "p,pn,pk->nk" if weights.ndim == 2 else "p,pn,pn->n", fitness(losses), a, b
         )
-        moves = np.sign(votes) * (np.abs(votes) >= 256 * math.sqrt(MEMBERS // 2) * z)
+        moves = np.sign(gradient) * (np.abs(gradient) >= 256 * math.sqrt(MEMBERS // 2) * z)
         result.append(clip(weights + moves).ravel())
     return np.concatenate(result)
 

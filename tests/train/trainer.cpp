@@ -230,9 +230,9 @@ TEST_CASE("a wide model scores runs of positions as it does one token at a time"
   }
 }
 
-TEST_CASE("evaluation is the cross-entropy of the logits, a fresh state for each stretch") {
+TEST_CASE("evaluation is the cross-entropy of the logits, a fresh state for each chunk") {
   const trainer run = trained(preset("tiny"), best_backend(), 2);
-  // A zero before each stretch makes it a document of its own, as `logits` reads one.
+  // A zero before each chunk makes it a document of its own, as `logits` reads one.
   std::string text = word_salad(2 * 2048 + 100, 3);
   text[2047] = text[4095] = '\0';
   double bits = 0;
