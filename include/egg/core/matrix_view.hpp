@@ -82,9 +82,10 @@ struct strided {
   [[nodiscard]] EGG_INLINE constexpr T* row(std::size_t index) const {
     return data + index * stride;
   }
-  EGG_INLINE constexpr operator strided<const T>() const
-    requires(!std::is_const_v<T>)
-  {
+  /// Adds const.
+  template <class U>
+    requires std::is_same_v<U, const T>
+  EGG_INLINE constexpr operator strided<U>() const {
     return {data, stride};
   }
 };
