@@ -70,7 +70,7 @@ group scaled_group(const settings& chosen, shape size, int threads) {
   for (const detail::kernel_table* each : chosen.variants) {
     const auto prepare = [=] {
       const auto given = shared();
-      chosen_variant::current = &each->rows;
+      chosen_variant::current = each;
       const work run = bind_scaled<chosen_variant>(given->x, given->w, given->y, threads);
       return scaled_case(given, chosen_variant::pinned(*each, run), 0);
     };

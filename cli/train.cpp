@@ -99,10 +99,13 @@ class session {
                              inputs_.is_per_token ? scores.bigram_per_token : scores.bigram,
                              inputs_.unit()));
     if (inputs_.is_per_token) display_.say(fmt::format("         ({})", unknown_lengths));
-    display_.say(fmt::format("model    {}, width {}, layers {}, vocabulary {}, parameters {}",
-                             options.model.kind == model_kind::gru ? "GRU" : "transformer",
-                             options.model.width, options.model.layers, run_.model().vocab().size(),
-                             run_.model().parameter_count()));
+    display_.say(fmt::format(
+        "model    {}, width {}, layers {}, vocabulary {}, parameters {}",
+        options.model.kind == model_kind::gru
+            ? "GRU"
+            : detail::names_of(model_kind{}).at(static_cast<std::size_t>(options.model.kind)),
+        options.model.width, options.model.layers, run_.model().vocab().size(),
+        run_.model().parameter_count()));
     display_.say(fmt::format("step     members {}, tokens {}, {}", options.optimizer.population,
                              options.tokens, workers));
     display_.say("out      " + detail::printable(out_->path().native(), false));

@@ -87,7 +87,7 @@ inline std::vector<std::string> warnings(const train_request& request,
   detail::gru_model::for_each_option(needing(model_kind::gru, "--model gru"));
   detail::transformer_model::for_each_option(
       needing(model_kind::transformer, "--model transformer"));
-  warn_unless(model.kind == model_kind::gru, "shared-state", "--model gru");
+  warn_unless(model.kind != model_kind::transformer, "shared-state", "--model gru");
   warn_unless(model.positions == position_kind::rope, "rope-base", "--positions rope");
   warn_unless(model.transform.kind != experimental::transform_kind::none, "transform-span",
               "--transform");

@@ -290,6 +290,7 @@ class gpu_executor final : public block {
   }
 
   void launch_op(const attend_op& op, position_range at) {
+    op.require_valid(at);
     const std::size_t width = op.out.features;
     const cache_view view{data<std::int8_t>(op.cache), narrow(members_), narrow(op.heads),
                           narrow(op.cache.positions), narrow(width / op.heads)};

@@ -9,6 +9,7 @@
 
 #include "egg/train/trainer.hpp"
 #include "support/backends.hpp"
+#include "support/brief_run.hpp"
 #include "support/gpu_runs.hpp"
 #include "support/gpus.hpp"
 #include "support/random_data.hpp"
@@ -47,6 +48,7 @@ detail::tensor random_model(detail::graph& g, random_source& random) {
       states.pop_back();
     }
   }
+  for (const detail::tensor& state : states) g.update(state, recent());
   return random.coin()
              ? head(recent())
              : linear_layer(g, "logits", g.context().rows(), width)(recent(), {.keep_int16 = true});
@@ -139,13 +141,14 @@ TEST_CASE("a registered model is saved under its name, and resumes exactly") {
                  "no other model"));
 }
 
-TEST_CASE("an operation that a GPU has no kernel for runs on the host" *
-          doctest::skip(!runs_executor)) {
+#ifndef EGG_TESTS_ARE_EMULATED
+TEST_CASE("an operation that a GPU has no kernel for runs on the host") {
   const backend gpu = all_gpus().back().open();
   const auto store = detail::backend_access::open(gpu);
   REQUIRE(!store->make_block({})->supports(detail::multiply_op{}));
   check_run(gated_run(), documents(), gpu);
 }
+#endif
 
 TEST_CASE("a model that is wired wrongly is refused, with the cause") {
   const auto refusal = [](const auto& forward) {
@@ -161,7 +164,7 @@ TEST_CASE("a model that is wired wrongly is refused, with the cause") {
                  "must end with the linear layer"));
   CHECK(
       mentions(refusal([](graph& g, const tensor& x) { return linear_layer(g, "w", 256, 32)(x); }),
-               "as wide as its matrix"));
+               "'w' takes an input of width 32, and was given 16"));
   CHECK(mentions(refusal([](graph& g, const tensor& x) { return linear_layer(g, "w", 20, 16)(x); }),
                  "multiples of 16"));
   CHECK(mentions(
@@ -177,6 +180,72 @@ TEST_CASE("a model that is wired wrongly is refused, with the cause") {
                    return head(linear_layer(g, "w", 16, 16)(x, {.keep_int16 = true}));
                  }),
                  "only be rescaled"));
+  CHECK(mentions(refusal([](graph& /*g*/, const tensor& /*x*/) { return head(tensor{}); }),
+                 "before it was given a value"));
+  CHECK(mentions(refusal([](graph& g, const tensor& x) { return head(x + g.state()); }),
+                 "never updated"));
+  CHECK(mentions(refusal([](graph& g, const tensor& x) {
+                   return linear_layer(g, "w", 256, 16)(
+                       x, {.function = activation::relu, .keep_int16 = true});
+                 }),
+                 "no function"));
+  CHECK(mentions(refusal([](graph& g, const tensor& x) {
+                   return linear_layer(g, "down", 256,
+                                       65'536)(linear_layer(g, "up", 65'536, 16)(x));
+                 }),
+                 "65535 inputs"));
+  graph earlier({.options = {.width = 16}});
+  const linear_layer kept(earlier, "kept", 256, 16);
+  CHECK(mentions(refusal([&](graph& /*g*/, const tensor& x) { return kept(x); }), "earlier call"));
+}
+
+TEST_CASE("a state that is copied into another keeps its own update") {
+  detail::graph g({.options = {.width = 16}});
+  const detail::tensor x = embedding_layer(g, "embedding", 256)(g.tokens());
+  const detail::tensor first = g.state();
+  const detail::tensor second = g.state();
+  g.update(second, g.update(first, x));
+  const std::vector<detail::operation>& ops = g.flow().ops;
+  CHECK(output_of(ops[ops.size() - 2]) == first.values);
+  CHECK(output_of(ops.back()) == second.values);
+}
+
+TEST_CASE("a layer that is called twice takes one position at a time, whatever the tiling") {
+  detail::graph g({.options = {.width = 16}});
+  detail::tensor x = embedding_layer(g, "embedding", 256)(g.tokens());
+  const norm_layer norm(g, "shared.");
+  const linear_layer shared(g, "shared", 16, 16);
+  for (int i = 0; i < 2; ++i) x = shared(norm(x), {.plus = x});
+  CHECK(g.compile(head(x)).steps.is_recurrent == std::vector<std::uint8_t>{0, 0, 1, 1, 1, 0, 0, 0});
+}
+
+/// Its table has that name, and it has a layer more if that is set.
+struct {
+  std::string table = "table";
+  bool is_deeper = true;
+} edited;
+
+detail::tensor edited_model(detail::graph& g) {
+  const detail::tensor x = embedding_layer(g, edited.table, g.context().rows())(g.tokens());
+  return head(edited.is_deeper ? linear_layer(g, "extra", x.features(), x.features())(x) : x);
+}
+
+TEST_CASE("a checkpoint takes no name of its own, and no model but the one that was trained") {
+  const temporary_folder folder;
+  train_options options = brief_run(model_kind::gru, 4);
+  options.model.kind = experimental::register_model("edited", edited_model);
+  trainer(options, documents(), best_backend()).save(folder / "model");
+  edited.is_deeper = false;
+  CHECK(mentions(error_from([&] { language_model::load(folder / "model", best_backend()); }),
+                 "that its model lacks"));
+  for (const char* name : {"vocabulary", "recurrent_states", "optimizer.table"}) {
+    edited.table = name;
+    CHECK(mentions(error_from([&] { trainer(options, documents(), best_backend()); }),
+                   "its own use for the name"));
+  }
+  nlohmann::json stored = detail::options_to_json(options);
+  stored["model"] = "unheard-of";
+  CHECK(mentions(error_from([&] { detail::options_from_json(stored); }), "calls `register_model`"));
 }
 
 }  // namespace

@@ -292,7 +292,7 @@ TEST_CASE("gradients from what a block saw match the reference" *
   });
 }
 
-TEST_CASE("a product refuses rows that its matrix lacks") {
+TEST_CASE("a block refuses rows that a matrix lacks, and positions that a cache lacks") {
   for (const backend& where : all_backends()) {
     const std::unique_ptr<device> owner = backend_access::open(where);
     const parameter_id matrix = owner->add({"matrix", 64, 16});
@@ -308,6 +308,8 @@ TEST_CASE("a product refuses rows that its matrix lacks") {
     CHECK(mentions(refusal(32, 64), "no such rows"));
     CHECK(mentions(refusal(64, 16), "no such rows"));
     CHECK(mentions(refusal(16, 16), "no such rows"));
+    const attend_op attend{in, members->make_activations(48), members->make_cache(4, 16), 2};
+    CHECK(mentions(error_from([&] { members->run(attend, {4, 1}); }), "past the cache"));
   }
 }
 

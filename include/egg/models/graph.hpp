@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -41,10 +42,15 @@ struct tensor {
   activations values{};
 
   [[nodiscard]] std::size_t features() const { return values.features; }
+  [[nodiscard]] graph& recorder() const {
+    require(owner != nullptr, "a tensor was used before it was given a value");
+    return *owner;
+  }
 };
 
 /// An id below `end`, for each member and position.
 struct token_ids {
+  graph* owner;
   token_rows ids;
   std::size_t end;
 };
@@ -73,15 +79,21 @@ class graph {
   [[nodiscard]] const model_options& options() const { return context_.options; }
 
   /// The tokens that the members read.
-  [[nodiscard]] token_ids tokens() const { return {flow_.inputs, context_.classes}; }
+  [[nodiscard]] token_ids tokens() { return {this, flow_.inputs, context_.classes}; }
 
   /// Parameters are numbered in the order of these calls, and their noise depends on that number.
   parameter_part add(const parameter& spec) {
     parameters_.push_back(spec);
     return {parameters_.size() - 1, spec.kind == parameter_kind::vector ? spec.cols : spec.rows};
   }
-  [[nodiscard]] std::size_t cols_of(const parameter_part& part) const {
-    return parameters_[part.parameter].cols;
+
+  /// A layer keeps this, to show that it is being called in the graph that has its parameters.
+  [[nodiscard]] std::uint64_t serial() const { return serial_; }
+  [[nodiscard]] const parameter& parameter_of(const parameter_part& part,
+                                              std::uint64_t made_in) const {
+    require(made_in == serial_,
+            "a layer was kept from an earlier call of the model's function: make it in each call");
+    return parameters_[part.parameter];
   }
 
   /// `width` values that a member carries from each position to the next, and from step to step.
@@ -101,17 +113,18 @@ class graph {
     require(std::ranges::count(moved_, state.values, &moved_value::second) == 0,
             "update: a state takes only one");
     // An elementwise operation may overwrite any input, so it can write the state itself.
-    const bool is_redirected =
-        !flow_.ops.empty() && std::visit(
-                                  [&](auto& last) {
-                                    if constexpr (requires { last.is_elementwise; }) {
-                                      if (last.out != value.values) return false;
-                                      last.out = state.values;
-                                      return true;
-                                    }
-                                    return false;
-                                  },
-                                  flow_.ops.back());
+    const bool is_redirected = !flow_.ops.empty() &&
+                               std::ranges::count(flow_.states, value.values) == 0 &&
+                               std::visit(
+                                   [&](auto& last) {
+                                     if constexpr (requires { last.is_elementwise; }) {
+                                       if (last.out != value.values) return false;
+                                       last.out = state.values;
+                                       return true;
+                                     }
+                                     return false;
+                                   },
+                                   flow_.ops.back());
     if (!is_redirected) record(copy_op{state.values, {value.values}});
     moved_.emplace_back(is_redirected ? value.values : state.values, state.values);
     return state;
@@ -123,13 +136,15 @@ class graph {
   // These are for writing new layers: make an output, and record the descriptor that fills it.
 
   tensor output(std::size_t features, buffer_kind kind = buffer_kind::bytes) {
-    require(features > 0 && features % feature_unit == 0,
-            "a model's widths must be multiples of 16");
+    if (features == 0 || features % feature_unit != 0) {
+      throw error("a layer has " + std::to_string(features) +
+                  " outputs: a model's widths must be multiples of 16");
+    }
     return {this, {new_value({kind, 0, features})}};
   }
   token_ids output_ids(std::size_t end) {
     has_window_ = true;
-    return {{new_value({buffer_kind::tokens, 0, 1})}, end};
+    return {this, {new_value({buffer_kind::tokens, 0, 1})}, end};
   }
   kv_cache cache(std::size_t width) {
     has_window_ = true;
@@ -161,12 +176,14 @@ class graph {
   /// It leaves the graph empty.
   compiled_model compile(const tensor& logits) {
     const auto* last = flow_.ops.empty() ? nullptr : std::get_if<linear_op>(&flow_.ops.back());
-    require(
-        last != nullptr && last->out == logits.values && !last->addend &&
-            logits.features() == context_.rows(),
-        "a model must end with the linear layer that gives its logits: return what `head` gives");
+    require(last != nullptr && last->out == logits.values && !last->addend &&
+                logits.features() == context_.rows(),
+            "a model must end with the linear layer that gives its logits: return what `head` "
+            "gives, and record nothing after it");
     require(flow_.states.empty() || !has_window_,
             "a model with recurrent states cannot also attend or count positions");
+    require(moved_.size() == flow_.states.size(),
+            "a state is never updated, so it would always be zero: call `update`");
     const std::size_t window = flow_.states.empty() ? context_.window : 0;
     return {std::move(parameters_), plan(std::move(flow_)), window, std::move(constants_)};
   }
@@ -179,6 +196,12 @@ class graph {
     return shape;
   }
 
+  static std::uint64_t next_serial() {
+    static std::atomic<std::uint64_t> count = 0;
+    return ++count;
+  }
+
+  std::uint64_t serial_ = next_serial();
   model_context context_;
   dataflow flow_;
   std::vector<parameter> parameters_;

@@ -11,13 +11,20 @@
 
 namespace egg::detail::inline EGG_TARGET {
 
+inline void require_width(const std::string& layer, const char* role, const tensor& given,
+                          std::size_t width) {
+  if (given.features() == width) return;
+  throw error("'" + layer + "' takes " + role + " of width " + std::to_string(width) +
+              ", and was given " + std::to_string(given.features()));
+}
+
 /// Any elementwise operation, on tensors of one width.
 template <class Op, class... More>
 tensor elementwise(const tensor& first, const More&... more) {
   require(((more.features() == first.features()) && ...),
           "an elementwise operation needs tensors of one width");
-  const tensor out = first.owner->output(first.features());
-  first.owner->record(Op{out.values, {first.values, more.values...}});
+  const tensor out = first.recorder().output(first.features());
+  first.recorder().record(Op{out.values, {first.values, more.values...}});
   return out;
 }
 
@@ -49,7 +56,7 @@ struct embedding_options {
 struct embedding_layer {
   embedding_layer(graph& g, const std::string& name, std::size_t rows,
                   const embedding_options& given = {})
-      : owner(&g) {
+      : made_in(g.serial()) {
     // A tied table is mostly a head, and is perturbed as one.
     const double speed = given.is_tied ? 1 : g.options().embedding_scale;
     table = {g.add({.name = name,
@@ -63,29 +70,36 @@ struct embedding_layer {
   }
 
   tensor operator()(const token_ids& rows) const {
-    require(rows.end <= table.size, "an embedding needs a row for every id");
-    const tensor out = owner->output(owner->options().width);
-    owner->record(embed_op{out.values, table, rows.ids});
+    graph& g = *rows.owner;
+    const parameter& spec = g.parameter_of(table, made_in);
+    if (rows.end > table.size) {
+      throw error("'" + spec.name + "' needs a row for every id, of which there are " +
+                  std::to_string(rows.end));
+    }
+    const tensor out = g.output(spec.cols);
+    g.record(embed_op{out.values, table, rows.ids});
     return out;
   }
 
-  graph* owner;
+  std::uint64_t made_in;
   table_part table;
 };
 
 /// The L1 layer norm, over the model's width.
 struct norm_layer {
   norm_layer(graph& g, const std::string& prefix, bool has_bias = false, int initial_gain = q4_one)
-      : gain(add_vector(g, prefix + "gain", g.options().width, initial_gain)),
+      : made_in(g.serial()),
+        gain(add_vector(g, prefix + "gain", g.options().width, initial_gain)),
         bias(has_bias ? add_vector(g, prefix + "norm_bias", gain.size, 0) : vector_part{}) {}
 
   tensor operator()(const tensor& x) const {
-    require(x.features() == gain.size, "a norm takes a tensor of the model's width");
-    const tensor out = x.owner->output(x.features());
-    x.owner->record(layernorm_op{out.values, x.values, gain, bias});
+    require_width(x.recorder().parameter_of(gain, made_in).name, "an input", x, gain.size);
+    const tensor out = x.recorder().output(x.features());
+    x.recorder().record(layernorm_op{out.values, x.values, gain, bias});
     return out;
   }
 
+  std::uint64_t made_in;
   vector_part gain;
   vector_part bias;
 };
@@ -107,7 +121,8 @@ struct epilogue {
 struct linear_layer {
   linear_layer(graph& g, const std::string& name, std::size_t outputs, std::size_t inputs,
                const linear_options& given = {})
-      : weights{g.add({.name = name,
+      : made_in(g.serial()),
+        weights{g.add({.name = name,
                        .rows = outputs,
                        .cols = inputs,
                        .deviation = given.deviation,
@@ -115,31 +130,34 @@ struct linear_layer {
                        .lr_scale = given.speed})},
         bias(given.has_bias ? add_vector(g, name + "_bias", outputs, 0) : vector_part{}) {}
 
-  explicit linear_layer(const embedding_layer& tied) : weights{tied.table} {}
+  explicit linear_layer(const embedding_layer& tied) : made_in(tied.made_in), weights{tied.table} {}
 
   tensor operator()(const tensor& x, const epilogue& then = {}) const {
-    require(x.features() == x.owner->cols_of(weights),
-            "a linear layer's input must be as wide as its matrix");
-    require(!then.plus.values || then.plus.features() == weights.size,
-            "a linear layer's addend must be as wide as its output");
-    const tensor out =
-        x.owner->output(weights.size, then.keep_int16 ? buffer_kind::words : buffer_kind::bytes);
-    x.owner->record(linear_op{out.values, x.values, weights, unit_variance(x.features()),
-                              then.function, then.plus.values, bias});
+    const parameter& spec = x.recorder().parameter_of(weights, made_in);
+    require_width(spec.name, "an input", x, spec.cols);
+    if (then.plus.values) require_width(spec.name, "an addend", then.plus, spec.rows);
+    require(spec.cols <= max_perturbed_depth, "a linear layer may have 65535 inputs at most");
+    require(!then.keep_int16 || then.function == activation::clip,
+            "a linear layer that keeps int16 values can have no function");
+    const tensor out = x.recorder().output(
+        weights.size, then.keep_int16 ? buffer_kind::words : buffer_kind::bytes);
+    x.recorder().record(linear_op{out.values, x.values, weights, unit_variance(x.features()),
+                                  then.function, then.plus.values, bias});
     return out;
   }
 
+  std::uint64_t made_in;
   matrix_part weights;
   vector_part bias{};
 };
 
 /// int16 values as int8, with the largest magnitude in each run of the model's width at `peak`.
 inline tensor rescaled(const tensor& x, int peak) {
-  const std::size_t width = x.owner->options().width;
+  const std::size_t width = x.recorder().options().width;
   require(x.values.is_wide() && x.features() % width == 0 && peak >= 1 && peak <= int8_limit,
           "rescaled: give what `keep_int16` left, in whole widths, and a peak from 1 to 127");
-  const tensor out = x.owner->output(x.features());
-  x.owner->record(rescale_op{out.values, x.values, width, peak});
+  const tensor out = x.recorder().output(x.features());
+  x.recorder().record(rescale_op{out.values, x.values, width, peak});
   return out;
 }
 
@@ -150,7 +168,7 @@ inline constexpr std::size_t mlp_ratio = 4;
 /// `tied`, the norm's gain starts at `head_deviation` in its place.
 inline tensor head(const tensor& x, const embedding_layer* tied = nullptr,
                    bool has_norm_bias = false) {
-  graph& g = *x.owner;
+  graph& g = x.recorder();
   const model_options& options = g.options();
   const std::size_t rows = g.context().rows();
   const norm_layer norm(g, "head.", has_norm_bias,

@@ -146,7 +146,7 @@ struct transformer_model {
 
   /// x + layer(in).
   static tensor with_branch(const tensor& x, const linear_layer& layer, const tensor& in) {
-    const bool rescales = x.owner->options().rescale_residual;
+    const bool rescales = x.recorder().options().rescale_residual;
     const tensor sum = layer(in, {.plus = x, .keep_int16 = rescales});
     return rescales ? rescaled(sum, residual_peak) : sum;
   }

@@ -75,6 +75,11 @@ struct attend_op {
           scratch_bytes{attending_positions * op.cache.positions * sizeof(std::int16_t)});
   }
 
+  void require_valid(position_range at) const {
+    require_head_size(out.features / heads);
+    require(at.end() <= cache.positions, "attend: the position is past the cache's end");
+  }
+
   /// A member's cache is a row for each position: its key, then its value.
   template <class Arch>
   static void run(const byte_rows& y, const const_rows& x, std::int8_t* kept, std::size_t window,

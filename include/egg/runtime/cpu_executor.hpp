@@ -135,6 +135,7 @@ class cpu_executor final : public block {
 
   template <class Op>
   void run_op(const Op& op, position_range all) {
+    if constexpr (requires { op.require_valid(all); }) op.require_valid(all);
     if constexpr (std::same_as<Op, embed_op>) observe(op.table, op.tokens, all);
     if constexpr (std::same_as<Op, linear_op>) {
       if (op.weights.first == 0) observe(op.weights, op.in, all);

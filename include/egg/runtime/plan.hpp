@@ -72,6 +72,7 @@ class plan {
       const value& carried = values[state.index];
       for (std::size_t i = carried.first; i <= carried.last; ++i) is_recurrent[i] = 1;
     }
+    mark_shared_layers();
     // The logits of all slices must be for the same positions.
     std::fill(is_recurrent.begin() + static_cast<std::ptrdiff_t>(head), is_recurrent.end(),
               is_recurrent[head]);
@@ -133,6 +134,19 @@ class plan {
       if (whole.bias) slice.bias = {{whole.bias.parameter, size, first}};
       ops.emplace_back(slice);
       ops.emplace_back(cross_entropy_op{slice.out, targets, range});
+    }
+  }
+
+  /// The projected estimator's sum over a matrix's inputs saturates, so their order must not depend
+  /// on the tiling. From a matrix's first use to its last, positions therefore go one at a time.
+  void mark_shared_layers() {
+    std::map<std::size_t, std::size_t> first_uses;
+    for (std::size_t i = 0; i <= head; ++i) {
+      const auto* linear = std::get_if<linear_op>(&ops[i]);
+      if (linear == nullptr) continue;
+      const std::size_t first = first_uses.try_emplace(linear->weights.parameter, i).first->second;
+      for (std::size_t between = first; first < i && between <= i; ++between)
+        is_recurrent[between] = 1;
     }
   }
 

@@ -33,6 +33,14 @@ inline constexpr std::uint64_t numerics_version = 1;
 inline constexpr const char* states_name = "recurrent_states";
 inline constexpr const char* vocabulary_name = "vocabulary";
 
+/// Refuses a parameter's name that a checkpoint needs for something else.
+inline void require_storable(const std::string& name) {
+  if (name != states_name && name != vocabulary_name && name != "__metadata__" &&
+      !name.starts_with("optimizer."))
+    return;
+  throw error("a checkpoint has its own use for the name '" + name + "': give the layer another");
+}
+
 using checkpoint_metadata = std::map<std::string, std::string>;
 
 /// The digest of all metadata but the checksum, then of each tensor, both in order of name.
@@ -124,6 +132,8 @@ class checkpoint {
     const std::string& options = text("options");
     try {
       options_ = options_from_json(parse_strict_json(options, 1, most_options));
+    } catch (const unknown_model& cause) {
+      throw_file_error(path_, cause.what());
     } catch (const std::exception& cause) {
       throw_damaged("its options are invalid: " + printable(cause.what(), false));
     }
@@ -149,6 +159,14 @@ class checkpoint {
     std::vector<state_view> arrays = weights.state_views();
     for (state_view& array : arrays) {
       array.bytes = bytes_of(array.name, integer_dtype(array.element_size), array.shape);
+    }
+    for (const tensor_record& tensor : file_.tensors()) {
+      if (tensor.name == states_name || tensor.name == vocabulary_name ||
+          std::ranges::count(arrays, tensor.name, &state_view::name) != 0)
+        continue;
+      throw_file_error(path_,
+                       "it has a tensor '" + printable(tensor.name, false) +
+                           "' that its model lacks: load it with the model that was trained");
     }
     weights.set_state(steps_, arrays);
   }

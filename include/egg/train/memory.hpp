@@ -70,11 +70,15 @@ inline std::uint64_t training_bytes(const train_options& options, const compiled
   if (search.average > 0) shared += 2 * weight_count(model.parameters);
   if (search.estimator != estimator_kind::plain) shared += own_accumulator_bytes;
   std::uint64_t each = block_bytes(request_for(model, {0, options.tokens}, search.rank));
+  std::uint64_t largest_noise = 0;
   for (const parameter& spec : model.parameters) {
+    largest_noise = max<std::uint64_t>(largest_noise, search.rank * (spec.rows + spec.cols));
     const observed_tensor seen{tensor_for(search, spec).source, spec.rows, spec.cols};
     shared += accumulator_bytes(seen);
     each += staged_bytes(seen, search.rank, options.tokens);
   }
+  // A block remakes the noise that it has no room to keep, for each of its 32 pairs.
+  each += 32 * largest_noise;
   return shared + static_cast<std::uint64_t>(threads) * each;
 }
 

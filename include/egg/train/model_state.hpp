@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "egg/es/optimizer.hpp"
+#include "egg/train/checkpoint.hpp"
 #include "egg/train/evaluation.hpp"
 #include "egg/train/memory.hpp"
 
@@ -21,6 +22,7 @@ struct model_state {
         model(std::move(compiled)),
         search(chosen.optimizer, place) {
     for (parameter& spec : model.parameters) {
+      require_storable(spec.name);
       search.add(spec);
       spec.values = {};
     }

@@ -1,6 +1,7 @@
 // Options as a JSON object whose keys are the flags' names.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -28,8 +29,20 @@ inline nlohmann::json options_to_json(const train_options& options) {
   return object;
 }
 
+/// A file may be sound, and its model one that another program registered.
+class unknown_model : public error {
+ public:
+  explicit unknown_model(const std::string& name)
+      : error("its model, '" + printable(name, false) +
+              "', is not one that this program has: load it in one that calls `register_model` for "
+              "it first") {}
+};
+
 /// Every option must be there: a default could have changed since the file was written.
 inline train_options options_from_json(const nlohmann::json& object) {
+  const auto model = object.at("model").get<std::string>();
+  if (const auto names = names_of(model_kind{}); std::count(names.begin(), names.end(), model) == 0)
+    throw unknown_model(model);
   train_options options;
   for_each_option(
       [&]<class Value>(const char* name, const char* /*description*/, Value& field) {
