@@ -84,20 +84,20 @@ class plan {
   /// fixed ones.
   [[nodiscard]] std::size_t bytes(lifetime lasts) const {
     std::size_t total = 0;
-    for (const slot& each : slots) {
+    for (const slot& each : buffers) {
       if (each.lasts == lasts)
         total += each.shape.row_bytes() * (lasts == lifetime::fixed ? each.shape.positions : 1);
     }
     return total;
   }
 
-  /// Their buffers' indices are places in `slots`. From `head` on they give each slice of the
+  /// Their buffers' indices are places in `buffers`. From `head` on they give each slice of the
   /// logits, and then its loss.
   std::vector<operation> ops;
   std::size_t head = 0;
   std::vector<std::uint8_t> is_recurrent;  ///< for each: whether it takes one position at a time
   std::vector<stage> stages;
-  std::vector<slot> slots;
+  std::vector<slot> buffers;
   token_rows inputs;
   token_rows targets;
   std::vector<activations> states;
@@ -115,8 +115,8 @@ class plan {
 
   buffer pin(std::vector<value>& values, buffer shape, lifetime lasts) {
     values[shape.index].is_pinned = true;
-    shape.index = values[shape.index].place = slots.size();
-    slots.push_back({shape, lasts});
+    shape.index = values[shape.index].place = buffers.size();
+    buffers.push_back({shape, lasts});
     return shape;
   }
 
@@ -211,15 +211,15 @@ class plan {
   std::size_t take_slot(const slot& wanted) {
     for (auto each = free_.end(); each != free_.begin();) {
       const std::size_t place = *--each;
-      const slot& found = slots[place];
+      const slot& found = buffers[place];
       if (found.lasts == wanted.lasts && found.shape.kind == wanted.shape.kind &&
           found.shape.features == wanted.shape.features) {
         free_.erase(each);
         return place;
       }
     }
-    slots.push_back(wanted);
-    return slots.size() - 1;
+    buffers.push_back(wanted);
+    return buffers.size() - 1;
   }
 
   std::vector<std::size_t> free_;

@@ -28,7 +28,7 @@ class program {
         tiles_(members.tiles()),
         context_(context),
         ops_(steps.ops) {
-    for (const plan::slot& each : steps.slots) {
+    for (const plan::slot& each : steps.buffers) {
       buffer& made = buffers_.emplace_back(each.shape);
       if (each.lasts != lifetime::fixed) made.positions = positions_of(each.lasts);
       made.index = members.allocate(made);
