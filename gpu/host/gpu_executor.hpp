@@ -324,8 +324,11 @@ class gpu_executor final : public block {
                                      nullptr},
                  row_threads(rows));
     };
-    if (op.logits.is_wide()) return add_losses(data<std::int16_t>(op.logits, at.first));
-    add_losses(data<std::int8_t>(op.logits, at.first));
+    if (op.logits.is_wide()) {
+      add_losses(data<std::int16_t>(op.logits, at.first));
+    } else {
+      add_losses(data<std::int8_t>(op.logits, at.first));
+    }
   }
 
   template <class T>

@@ -221,7 +221,7 @@ TEST_CASE("a layer that is called twice takes one position at a time, whatever t
 
 /// Its table has that name, and it has a layer more if that is set.
 struct {
-  std::string table = "table";
+  const char* table = "table";
   bool is_deeper = true;
 } edited;
 

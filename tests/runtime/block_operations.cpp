@@ -218,7 +218,7 @@ TEST_CASE("a slice of a product is those rows of the whole, noise and bias inclu
                           activation::clip,
                           {},
                           {{bias.index, size, first}}}});
-        const std::size_t members = min<std::size_t>(in.members->members(), 2);
+        const auto members = min<std::size_t>(in.members->members(), 2);
         std::vector<std::int16_t> rows(members * size);
         in.members->read(out, 0, matrix_view<std::int16_t>(rows.data(), members, size));
         return std::vector(rows.end() - 48, rows.end());

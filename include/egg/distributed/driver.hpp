@@ -84,85 +84,6 @@ class driver final : public reducer {
   /// By this rank, for the fitness and the gradients of the last step.
   [[nodiscard]] std::uint64_t step_bytes() const { return step_bytes_; }
 
- private:
-  /// What every rank hears of every other in a step. Times are in nanoseconds.
-  struct report {
-    int128 loss = 0;
-    int128 differences = 0;
-    std::uint64_t bytes = 0;
-    std::uint64_t members = 0;
-    std::uint64_t step = 0;
-    std::uint64_t scoring = 0;
-    std::uint64_t recomputing = 0;  ///< these two as `exchange_choice::record`, of the step before
-    std::uint64_t adding_up = 0;
-  };
-
-  [[nodiscard]] membership& ranks() const { return session_->ranks; }
-  [[nodiscard]] optimizer_state& state() const { return optimizer_access::of(*search_); }
-  [[nodiscard]] device& own_device() const { return *state().store; }
-
-  static std::uint64_t nanoseconds_since(steady_clock::time_point start) {
-    return static_cast<std::uint64_t>(
-        std::chrono::nanoseconds(steady_clock::now() - start).count());
-  }
-
-  [[nodiscard]] fingerprint_fields own_fingerprint() const {
-    fingerprint_fields own;
-    for_each_optimizer_option(listing_in(own), search_->options());
-    own.emplace_back("exchange", spelled(options_.exchange));
-    own.emplace_back("snapshot_seconds", spelled(options_.snapshot_seconds));
-    own.emplace_back("step", spelled(search_->steps()));
-    own.emplace_back("weights", search_->weights_hash());
-    own.emplace_back("parameters and optimiser state", checksum_of(search_->save()));
-    return own;
-  }
-
-  [[nodiscard]] capacity own_capacity() const {
-    const block_traits blocks = own_device().blocks();
-    return {blocks.unit, static_cast<std::uint64_t>(blocks.fits_request ? 0 : search_->threads())};
-  }
-
-  void take_on(const workload& work, state_piece piece) {
-    work.states() = std::move(piece.states);
-    shard_ = piece.members;
-    work.set_shard(shard_);
-  }
-
-  /// Brings all ranks to that step, from the last snapshot if they have regrouped.
-  void at_step(std::uint64_t step, const workload& work, const std::function<void()>& then) {
-    require(epoch_ == own_device().epoch && parameters_ == search_->parameters().size(),
-            "step: the optimiser has been changed since its driver was made: make a new driver");
-    session_->reliably([&] {
-      if (formed_ != ranks().generation()) form(work);
-      while (search_->steps() < step) advance(work);
-      then();
-    });
-    epoch_ = own_device().epoch;
-  }
-
-  void form(const workload& work) {
-    formed_.reset();
-    // What is left of a step that was given up.
-    state().fitness.clear();
-    take_gradient(state().updates(), {}, false);
-    balancer_ = {gather_values(ranks(), own_capacity()), search_->options().population};
-    take_on(work, snapshots_.restore(ranks(), *search_, balancer_.shards()));
-    choice_ = exchange_choice(options_.exchange);
-    last_ = {};
-    steps_formed_ = 0;
-    // The copies that lost ranks kept are made again at once.
-    until_snapshot_ = 0;
-    formed_ = ranks().generation();
-  }
-
-  void advance(const workload& work) {
-    if (until_snapshot_ == 0) take_snapshot(work);
-    if (steps_formed_++ > 0) rebalance(work);
-    running_ = &work;
-    work.step(*this);
-    step_bytes_ = ranks().bytes_sent() - sent_before_;
-  }
-
   [[nodiscard]] bool is_local() const override { return false; }
 
   void for_each_part(const std::function<void(member_range)>& score) override {
@@ -244,6 +165,85 @@ class driver final : public reducer {
     last_.adding_up = 1 + static_cast<std::uint64_t>(adding_up * (sums_.size() - sums_size(false)) /
                                                      sums_.size());
     return pool;
+  }
+
+ private:
+  /// What every rank hears of every other in a step. Times are in nanoseconds.
+  struct report {
+    int128 loss = 0;
+    int128 differences = 0;
+    std::uint64_t bytes = 0;
+    std::uint64_t members = 0;
+    std::uint64_t step = 0;
+    std::uint64_t scoring = 0;
+    std::uint64_t recomputing = 0;  ///< these two as `exchange_choice::record`, of the step before
+    std::uint64_t adding_up = 0;
+  };
+
+  [[nodiscard]] membership& ranks() const { return session_->ranks; }
+  [[nodiscard]] optimizer_state& state() const { return optimizer_access::of(*search_); }
+  [[nodiscard]] device& own_device() const { return *state().store; }
+
+  static std::uint64_t nanoseconds_since(steady_clock::time_point start) {
+    return static_cast<std::uint64_t>(
+        std::chrono::nanoseconds(steady_clock::now() - start).count());
+  }
+
+  [[nodiscard]] fingerprint_fields own_fingerprint() const {
+    fingerprint_fields own;
+    for_each_optimizer_option(listing_in(own), search_->options());
+    own.emplace_back("exchange", spelled(options_.exchange));
+    own.emplace_back("snapshot_seconds", spelled(options_.snapshot_seconds));
+    own.emplace_back("step", spelled(search_->steps()));
+    own.emplace_back("weights", search_->weights_hash());
+    own.emplace_back("parameters and optimiser state", checksum_of(search_->save()));
+    return own;
+  }
+
+  [[nodiscard]] capacity own_capacity() const {
+    const block_traits blocks = own_device().blocks();
+    return {blocks.unit, static_cast<std::uint64_t>(blocks.fits_request ? 0 : search_->threads())};
+  }
+
+  void take_on(const workload& work, state_piece piece) {
+    work.states() = std::move(piece.states);
+    shard_ = piece.members;
+    work.set_shard(shard_);
+  }
+
+  /// Brings all ranks to that step, from the last snapshot if they have regrouped.
+  void at_step(std::uint64_t step, const workload& work, const std::function<void()>& then) {
+    require(epoch_ == own_device().epoch && parameters_ == search_->parameters().size(),
+            "step: the optimiser has been changed since its driver was made: make a new driver");
+    session_->reliably([&] {
+      if (formed_ != ranks().generation()) form(work);
+      while (search_->steps() < step) advance(work);
+      then();
+    });
+    epoch_ = own_device().epoch;
+  }
+
+  void form(const workload& work) {
+    formed_.reset();
+    // What is left of a step that was given up.
+    state().fitness.clear();
+    take_gradient(state().updates(), {}, false);
+    balancer_ = {gather_values(ranks(), own_capacity()), search_->options().population};
+    take_on(work, snapshots_.restore(ranks(), *search_, balancer_.shards()));
+    choice_ = exchange_choice(options_.exchange);
+    last_ = {};
+    steps_formed_ = 0;
+    // The copies that lost ranks kept are made again at once.
+    until_snapshot_ = 0;
+    formed_ = ranks().generation();
+  }
+
+  void advance(const workload& work) {
+    if (until_snapshot_ == 0) take_snapshot(work);
+    if (steps_formed_++ > 0) rebalance(work);
+    running_ = &work;
+    work.step(*this);
+    step_bytes_ = ranks().bytes_sent() - sent_before_;
   }
 
   [[nodiscard]] std::size_t sums_size(bool with_noise) const {

@@ -43,11 +43,7 @@ class session {
     ranks.require_working();
     if (++operation_ == ending_operation_) throw silence_error(ranks.silence());
     try {
-      try {
-        ranks.complete(work);
-      } catch (const deadline_passed&) {
-        complete_without_silent(work);
-      }
+      complete(work);
     } catch (const std::exception& cause) {
       ranks.fail(cause);
       throw;
@@ -102,6 +98,22 @@ class session {
     ranks.complete([&] { newest = std::ranges::max(gather_values(ranks, operation_)); });
     ending_operation_ = newest + 1;
     if (newest == operation_) ranks.complete(work);
+  }
+
+  /// Callers catch only standard exceptions, so an interruption of the recovery itself becomes one.
+  void complete(const std::function<void()>& work) {
+    constexpr const char* cause = "the ranks could not regroup: resume from the last checkpoint";
+    try {
+      try {
+        ranks.complete(work);
+      } catch (const deadline_passed&) {
+        complete_without_silent(work);
+      }
+    } catch (const deadline_passed&) {
+      throw shared_error(cause);
+    } catch (const disruption&) {
+      throw shared_error(cause);
+    }
   }
 
   std::uint64_t operation_ = 0;         // counts from 1

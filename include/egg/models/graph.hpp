@@ -43,7 +43,7 @@ struct tensor {
 
   [[nodiscard]] std::size_t features() const { return values.features; }
   [[nodiscard]] graph& recorder() const {
-    require(owner != nullptr, "a tensor was used before it was given a value");
+    if (owner == nullptr) throw error("a tensor was used before it was given a value");
     return *owner;
   }
 };

@@ -1,6 +1,7 @@
 // Sums of activations, clipped to ±127.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -10,7 +11,7 @@ namespace egg::detail::inline EGG_TARGET {
 
 template <std::size_t Terms>
 struct sum_rule {
-  static constexpr const char* name = Terms == 1 ? "copy" : Terms == 2 ? "add" : "add-three";
+  static constexpr const char* name = std::array{"copy", "add", "add-three"}[Terms - 1];
   static constexpr std::size_t inputs = Terms;
 
   static std::int8_t scalar(auto... terms) { return clip8((0 + ... + terms)); }

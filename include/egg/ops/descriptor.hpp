@@ -38,11 +38,13 @@ struct buffer {
 
   [[nodiscard]] bool is_wide() const { return kind == buffer_kind::words; }
   [[nodiscard]] std::size_t place_of(std::size_t position) const {
-    return position < positions ? position : positions == 1 ? 0 : position % positions;
+    if (positions == 1) return 0;
+    return position < positions ? position : position % positions;
   }
   /// For one member at one position, as rows.
   [[nodiscard]] std::size_t row_bytes() const {
-    return features * (kind == buffer_kind::tokens ? 4 : is_wide() ? 2 : 1);
+    if (kind == buffer_kind::tokens) return features * sizeof(std::uint32_t);
+    return is_wide() ? 2 * features : features;
   }
 };
 

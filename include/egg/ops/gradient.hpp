@@ -118,6 +118,32 @@ EGG_KERNEL void vector_gradient(const gradient_task& task) {
   for (std::size_t i = 0; i < task.cols; ++i) task.gradient[i] = sum_of<Arch>(sums[i]);
 }
 
+inline void scalar_gradient(const gradient_task& task) {
+  const noise_spec& spec = task.spec;
+  const std::size_t stride = gradient_stride(task.cols);
+  std::fill_n(task.gradient, task.rows * stride, 0);
+  for (std::size_t p = 0; p < task.pairs; ++p) {
+    const std::uint64_t pair = task.first_pair + p;
+    for (std::size_t r = 0; r < spec.rank; ++r) {
+      const auto weighted_at = [&](std::size_t i) {
+        return reference::weighted_noise(spec.kind, task.fitness[p],
+                                         reference::noise_element(spec, pair, factor::a, r, i));
+      };
+      int b[gradient_tile_size];
+      for (std::size_t k = 0; k < task.cols; ++k) {
+        b[k] = reference::noise_element(spec, pair, factor::b, r, task.first_col + k);
+      }
+      for (std::size_t n = 0; n < task.rows; ++n) {
+        const int of_row = weighted_at(task.first_row + n);
+        for (std::size_t k = 0; k < task.cols; ++k) {
+          task.gradient[n * stride + k] +=
+              (task.is_vector ? weighted_at(task.first_col + k) : of_row) * b[k];
+        }
+      }
+    }
+  }
+}
+
 /// The `plain` estimator: Σ (fitness · a) bᵀ over the task's pairs and each of their rank-1 terms.
 struct gradient_op {
   static constexpr const char* name = "gradient";
@@ -125,29 +151,7 @@ struct gradient_op {
   template <class Arch>
   static void run(const gradient_task& task) {
     if constexpr (is_scalar<Arch>) {
-      const noise_spec& spec = task.spec;
-      const std::size_t stride = gradient_stride(task.cols);
-      std::fill_n(task.gradient, task.rows * stride, 0);
-      for (std::size_t p = 0; p < task.pairs; ++p) {
-        const std::uint64_t pair = task.first_pair + p;
-        for (std::size_t r = 0; r < spec.rank; ++r) {
-          const auto weighted_at = [&](std::size_t i) {
-            return reference::weighted_noise(spec.kind, task.fitness[p],
-                                             reference::noise_element(spec, pair, factor::a, r, i));
-          };
-          int b[gradient_tile_size];
-          for (std::size_t k = 0; k < task.cols; ++k) {
-            b[k] = reference::noise_element(spec, pair, factor::b, r, task.first_col + k);
-          }
-          for (std::size_t n = 0; n < task.rows; ++n) {
-            const int of_row = weighted_at(task.first_row + n);
-            for (std::size_t k = 0; k < task.cols; ++k) {
-              task.gradient[n * stride + k] +=
-                  (task.is_vector ? weighted_at(task.first_col + k) : of_row) * b[k];
-            }
-          }
-        }
-      }
+      scalar_gradient(task);
     } else {
       if (task.is_vector) {
         vector_gradient<Arch>(task);

@@ -31,6 +31,7 @@ struct lane_entry<Op> {
 };
 
 template <class... Ops>
+// NOLINTNEXTLINE(misc-multiple-inheritance): a base for each entry, so that its type finds it
 struct kernel_entries : row_entry<Ops>..., lane_entry<Ops>... {};
 
 struct kernel_table : all_ops::as<kernel_entries> {
@@ -50,7 +51,7 @@ struct kernel_table : all_ops::as<kernel_entries> {
 };
 
 template <compiled_arch Arch, bool WithFloats>
-constexpr kernel_table make_kernel_table() {
+constexpr kernel_table make_kernel_table() noexcept {
   kernel_table table;
   table.name = Arch::name;
   if constexpr (!is_scalar<Arch>) {

@@ -110,8 +110,11 @@ class checked_executor final : public block {
       if (name.empty()) name = " " + names_->info({part.parameter}).name;
     });
     name.insert(0, name_of(op));
-    if (const buffer out = output_of(op)) return compare(name, out, at);
-    require_same(name, tested_->losses(), oracle_->losses(), 1, observer_);
+    if (const buffer out = output_of(op)) {
+      compare(name, out, at);
+    } else {
+      require_same(name, tested_->losses(), oracle_->losses(), 1, observer_);
+    }
   }
 
   void compare(const std::string& name, const buffer& result, position_range at) {

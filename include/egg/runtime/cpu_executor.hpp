@@ -199,7 +199,7 @@ class cpu_executor final : public block {
   }
 
   template <class Value>
-  static const Value& argument(const Value& value, const call& /*now*/) {
+  static Value argument(const Value& value, const call& /*now*/) {
     return value;
   }
 

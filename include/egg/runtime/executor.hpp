@@ -130,11 +130,10 @@ class block : public executor {
 
   member_origin origin;
 
- protected:
+ private:
   /// The executor's part of `begin`.
   virtual void start() = 0;
 
- private:
   buffer made(buffer shape) {
     shape.index = allocate(shape);
     return shape;

@@ -49,7 +49,7 @@ class member_weights {
       return chosen.kept.weights;
 
     require_within(part, tensor.info.rows);
-    noise_spec spec = spec_of(part);
+    const noise_spec spec = spec_of(part);
     if (is_whole && !chosen.is_made && noise_bytes(spec) <= room_left_) {
       chosen.is_made = true;
       room_left_ -= noise_bytes(spec);

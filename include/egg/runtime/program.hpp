@@ -96,7 +96,10 @@ class program {
 
   void run_tile(std::size_t begin, std::size_t end, position_range tile,
                 const value_watcher& watch) {
-    if (tile.count == 1) return run_ops(begin, end, tile, watch);
+    if (tile.count == 1) {
+      run_ops(begin, end, tile, watch);
+      return;
+    }
     const std::span<const std::uint8_t> is_recurrent = plan_->is_recurrent;
     for (std::size_t next = begin; begin < end; begin = next) {
       while (next < end && is_recurrent[next] == is_recurrent[begin]) ++next;

@@ -54,7 +54,7 @@ class reducer {
     return {};
   }
 
- protected:
+  /// What `gather` is made of.
   virtual void gather_bytes(std::span<const std::byte> own, std::span<std::byte> all) {
     std::ranges::copy(own, all.begin());
   }

@@ -99,7 +99,10 @@ class alignas(cache_line) model_runner {
 
   /// Every member reads these.
   void read_same(std::span<const std::uint32_t> tokens, const value_watcher& watch = {}) {
-    if (block_->members() == 1) return read(tokens, {}, watch);
+    if (block_->members() == 1) {
+      read(tokens, {}, watch);
+      return;
+    }
     for (const std::uint32_t token : tokens) read(std::vector(block_->members(), token), {}, watch);
   }
 
@@ -152,7 +155,7 @@ class runner_pool {
     const block_traits blocks = store_->blocks();
     if (blocks.fits_request &&
         round_up(members, blocks.unit) != round_up(request_.members, blocks.unit)) {
-      for (auto& runner : runners_) runner.reset();
+      for (auto& runner : runners_) runner = nullptr;
     }
     request_.members = members;
   }
