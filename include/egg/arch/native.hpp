@@ -51,4 +51,7 @@ using native = neon;
 using native = scalar;
 #endif
 
+/// What a kernel uses when it is given no `Arch`.
+using preferred = native;
+
 }  // namespace egg::arch::inline EGG_ISA_NAMESPACE

@@ -9,7 +9,11 @@
 #ifdef _OPENMP
 #include "egg/core/fork_safety.hpp"
 #include "egg/core/openmp.hpp"
+#else
+#include <pthread.h>
 #endif
+
+#include "egg/core/config.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -40,6 +44,35 @@ void on_each_worker(int threads, const Run& run) {
   }
 #endif
   for (int worker = 0; worker < threads; ++worker) run(worker);
+}
+
+/// Calls `run(i)`, which may not throw, for each i from `first` to below `end`, side by side.
+/// Without OpenMP each call starts its threads, by halves, which costs tens of microseconds.
+template <class Run>
+void on_own_threads(std::size_t end, const Run& run, std::size_t first = 0) {
+#ifdef _OPENMP
+  on_each_worker(static_cast<int>(end - first),
+                 [&](int worker) { run(first + static_cast<std::size_t>(worker)); });
+#else
+  if (end - first <= 1) {
+    if (first < end) run(first);
+    return;
+  }
+  const std::size_t middle = first + (end - first) / 2;
+  auto upper_half = [&] { on_own_threads(end, run, middle); };
+  const auto start = [](void* half) -> void* {
+    (*static_cast<decltype(&upper_half)>(half))();
+    return nullptr;
+  };
+  pthread_t other{};
+  const bool started = ::pthread_create(&other, nullptr, start, &upper_half) == 0;
+  on_own_threads(middle, run, first);
+  if (started) {
+    ::pthread_join(other, nullptr);
+  } else {
+    upper_half();
+  }
+#endif
 }
 
 /// Calls `work(index, worker)` for each index below `count`. No two calls with the same `worker`,

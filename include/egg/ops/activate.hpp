@@ -34,7 +34,7 @@ struct activate_op {
 }  // namespace detail::inline EGG_TARGET
 
 /// Applies an activation in place. `requantize` does the same inside a matmul.
-template <class Arch = arch::native, std::size_t M, std::size_t N>
+template <class Arch = arch::preferred, std::size_t M, std::size_t N>
 EGG_PER_TARGET void activate(matrix_view<std::int8_t, M, N> values, activation function) {
   detail::run_kernel<detail::activate_op, Arch, N>(values, function);
 }

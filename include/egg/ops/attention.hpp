@@ -171,7 +171,7 @@ inline attention_task checked_attention(const const_rows& q, const const_rows& k
 /// earlier ones. The rows of q are the last positions of k and v: all of them for a whole window,
 /// or one for a token against a cache, with the same result. `out` may be q, and otherwise overlaps
 /// no input.
-template <class Arch = arch::native, std::size_t HeadSize = dynamic>
+template <class Arch = arch::preferred, std::size_t HeadSize = dynamic>
 EGG_PER_TARGET void attention(matrix_view<const std::int8_t> q, matrix_view<const std::int8_t> k,
                               matrix_view<const std::int8_t> v, matrix_view<std::int8_t> out,
                               const attention_options& options = {}) {

@@ -164,7 +164,7 @@ struct cross_entropy_op {
 
 /// For each row of int16 logits l, in sixteenths of a bit: log₂ Σ 2^(l/16) − l[target]/16, in
 /// units of 1/`loss_units_per_bit`. It is within 0.002 + classes · 2⁻²⁴ bits of the real value.
-template <class Arch = arch::native, class T, std::size_t M, std::size_t N>
+template <class Arch = arch::preferred, class T, std::size_t M, std::size_t N>
 EGG_PER_TARGET void cross_entropy(matrix_view<T, M, N> logits,
                                   std::span<const std::uint32_t> targets,
                                   std::span<std::int32_t> losses) {

@@ -111,7 +111,7 @@ inline void require_indices(const char* what, std::span<const std::uint32_t> ind
 
 /// Row m of `out` becomes clip(table[token] + (multiplier · Σᵣ aᵣ[token] · bᵣ >> shift)), with
 /// member m's token and noise.
-template <class Arch = arch::native, std::size_t M, std::size_t N>
+template <class Arch = arch::preferred, std::size_t M, std::size_t N>
 EGG_PER_TARGET void embed(matrix_view<const std::int8_t> table,
                           std::span<const std::uint32_t> tokens, const perturbation& noise,
                           matrix_view<std::int8_t, M, N> out) {

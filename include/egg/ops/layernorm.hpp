@@ -157,7 +157,7 @@ inline void require_layernorm_operands(const const_rows& x, const const_rows& ga
 /// The L1 norm of each row: out = clip(clip((x · gain · r) >> 15) + bias), with
 /// r = ⌊2¹⁵ / mean|x|⌋, at most 32,767. `gain` and `bias` are one row, or one for each row of x; a
 /// bias with no rows is zero. `out` may be x.
-template <class Arch = arch::native, class T, std::size_t M, std::size_t N, std::size_t OutM,
+template <class Arch = arch::preferred, class T, std::size_t M, std::size_t N, std::size_t OutM,
           std::size_t OutN>
 EGG_PER_TARGET void layernorm(matrix_view<T, M, N> x, matrix_view<const std::int8_t> gain,
                               matrix_view<const std::int8_t> bias,
@@ -169,7 +169,7 @@ EGG_PER_TARGET void layernorm(matrix_view<T, M, N> x, matrix_view<const std::int
 }
 
 /// The same without a bias.
-template <class Arch = arch::native, class T, std::size_t M, std::size_t N, std::size_t OutM,
+template <class Arch = arch::preferred, class T, std::size_t M, std::size_t N, std::size_t OutM,
           std::size_t OutN>
 EGG_PER_TARGET void layernorm(matrix_view<T, M, N> x, matrix_view<const std::int8_t> gain,
                               matrix_view<std::int8_t, OutM, OutN> out) {

@@ -38,7 +38,7 @@ struct pack_op {
 }  // namespace detail::inline EGG_TARGET
 
 /// An N × K weight matrix, copied into the private layout that `Arch` multiplies fastest.
-template <std::size_t N = dynamic, std::size_t K = dynamic, class Arch = arch::native>
+template <std::size_t N = dynamic, std::size_t K = dynamic, class Arch = arch::preferred>
 class packed_weights {
   static_assert(K == dynamic || K <= max_depth, "the depth K must be at most 131,071");
 

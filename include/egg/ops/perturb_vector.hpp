@@ -118,7 +118,7 @@ struct perturb_vector_op {
 
 /// Row m of `out` becomes clip(values + (multiplier · Σᵣ aᵣ · bᵣ >> shift)), element by element,
 /// with member m's noise. `values` is one row.
-template <class Arch = arch::native, std::size_t M, std::size_t N>
+template <class Arch = arch::preferred, std::size_t M, std::size_t N>
 EGG_PER_TARGET void perturb_vector(matrix_view<const std::int8_t> values, const perturbation& noise,
                                    matrix_view<std::int8_t, M, N> out) {
   detail::require_shape("perturb_vector: values", values, 1, out.cols());

@@ -91,7 +91,7 @@ inline void require_rescale_operands(const matrix_view<const std::int16_t>& x, c
 
 /// Brings each row of int16 values into int8 without clipping: out = round(x · peak / max|x|). The
 /// quotient is floored to 23 fractional bits, and a row of zeros stays zero.
-template <class Arch = arch::native, class T, std::size_t M, std::size_t N>
+template <class Arch = arch::preferred, class T, std::size_t M, std::size_t N>
 EGG_PER_TARGET void rescale(matrix_view<T, M, N> x, matrix_view<std::int8_t> out, int peak = 127) {
   detail::require_rescale_operands(x, out, peak);
   detail::run_kernel<detail::rescale_op, Arch, N>(out, x, x.cols(), peak);

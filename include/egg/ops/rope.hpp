@@ -97,7 +97,7 @@ void require_static_head_size(std::size_t size) {
 }  // namespace detail::inline EGG_TARGET
 
 /// Rotates every head of row i of x, in place, by the angles of position `first_position` + i.
-template <class Arch = arch::native, std::size_t HeadSize = dynamic>
+template <class Arch = arch::preferred, std::size_t HeadSize = dynamic>
 EGG_PER_TARGET void rope(matrix_view<std::int8_t> x, const rope_table& table,
                          std::size_t first_position = 0) {
   detail::require_static_head_size<HeadSize>(table.head_size());

@@ -66,7 +66,7 @@ struct scaled_gemm_op : on_floats {
 }  // namespace detail::inline EGG_TARGET
 
 /// An N × K matrix of floats, quantised and packed as `Arch` multiplies it fastest.
-template <std::size_t N = dynamic, std::size_t K = dynamic, class Arch = arch::native>
+template <std::size_t N = dynamic, std::size_t K = dynamic, class Arch = arch::preferred>
 class scaled_weights {
  public:
   EGG_PER_TARGET explicit scaled_weights(matrix_view<const float, N, K> weights)
@@ -104,7 +104,7 @@ template <class T, std::size_t N, std::size_t K>
 scaled_weights(matrix_view<T, N, K>) -> scaled_weights<N, K>;
 
 /// Quantised activations, which may serve several products.
-template <class Arch = arch::native>
+template <class Arch = arch::preferred>
 class scaled_rows {
  public:
   /// Zeros.

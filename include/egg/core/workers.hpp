@@ -1,0 +1,77 @@
+// The threads that one call of a kernel may use: egg's own, or the caller's pool.
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <type_traits>
+
+#include "egg/core/config.hpp"
+#include "egg/core/error.hpp"
+#include "egg/core/parallel.hpp"
+
+namespace egg {
+
+/// A number of threads, and optionally a pool that supplies them. No result depends on either.
+class workers {
+ public:
+  /// What a pool is handed. It is cheap to copy, and never throws.
+  struct task {
+    void (*run)(const void* work, std::size_t index);
+    const void* work;
+
+    EGG_INLINE void operator()(std::size_t index) const { run(work, index); }
+  };
+
+  EGG_INLINE workers() = default;
+
+  EGG_PER_TARGET workers(int count) : count_(count) {
+    detail::require(count >= 1 && count <= detail::max_threads,
+                    "threads: the count must be 1 to 1024");
+  }
+
+  /// `pool(parts, task)` must call `task(i)` once for each i below `parts`, on any threads and in
+  /// any order, and return when all are done. There are at most `count` parts.
+  template <class Pool>
+    requires std::is_invocable_v<Pool&, std::size_t, task>
+  EGG_PER_TARGET workers(int count, Pool& pool) : workers(count) {
+    pool_ = &pool;
+    submit_ = [](const void* to, std::size_t parts, task each) {
+      (*const_cast<Pool*>(static_cast<const Pool*>(to)))(parts, each);
+    };
+  }
+
+  [[nodiscard]] EGG_INLINE int count() const { return count_; }
+
+  /// Calls `work(i)` for each i below `parts`, which is at most `count()`, and rethrows the first
+  /// exception.
+  template <class Work>
+  EGG_PER_TARGET void share(std::size_t parts, const Work& work) const {
+    if (parts == 1) return work(0);
+    bool failed = false;
+    std::exception_ptr failure;
+    const auto guarded = [&](std::size_t index) {
+      try {
+        work(index);
+      } catch (...) {
+        if (!__atomic_test_and_set(&failed, __ATOMIC_RELAXED)) failure = std::current_exception();
+      }
+    };
+    const task each{[](const void* given, std::size_t index) {
+                      (*static_cast<decltype(&guarded)>(given))(index);
+                    },
+                    &guarded};
+    if (submit_ != nullptr) {
+      submit_(pool_, parts, each);
+    } else {
+      detail::on_own_threads(parts, each);
+    }
+    if (failure) std::rethrow_exception(failure);
+  }
+
+ private:
+  int count_ = 1;
+  const void* pool_ = nullptr;
+  void (*submit_)(const void* pool, std::size_t parts, task each) = nullptr;
+};
+
+}  // namespace egg
