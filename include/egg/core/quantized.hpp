@@ -1,0 +1,124 @@
+// Integers that stand for real numbers, as in ONNX: real = scale · (value − zero point).
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <string>
+#include <type_traits>
+
+#include "egg/core/error.hpp"
+#include "egg/core/matrix_view.hpp"
+
+namespace egg {
+
+namespace detail::inline EGG_TARGET {
+
+template <class T>
+concept byte_type = std::same_as<const T, const std::int8_t> ||
+                    std::same_as<const T, const std::uint8_t>;
+
+template <class Range, class T>
+concept array_of = std::convertible_to<Range&, std::span<const T>>;
+
+}  // namespace detail::inline EGG_TARGET
+
+/// One scale for a whole matrix, or an array of them, which must outlive this.
+class scales {
+ public:
+  EGG_INLINE scales(float all = 1) : all_(all) {}
+  template <detail::array_of<float> Range>
+  EGG_INLINE scales(Range&& each)
+      : each_(std::span<const float>(each).data()), size_(std::span<const float>(each).size()) {}
+
+  /// An array of one value serves the whole matrix too.
+  [[nodiscard]] EGG_INLINE std::size_t size() const { return size_; }
+  [[nodiscard]] EGG_INLINE float operator[](std::size_t index) const {
+    return each_ == nullptr ? all_ : each_[size_ == 1 ? 0 : index];
+  }
+
+ private:
+  float all_ = 1;
+  const float* each_ = nullptr;
+  std::size_t size_ = 1;
+};
+
+/// The same for zero points. An array may hold int8, uint8 or int32.
+class zero_points {
+ public:
+  EGG_INLINE zero_points(std::int32_t all = 0) : all_(all) {}
+  template <detail::array_of<std::int8_t> Range>
+  EGG_INLINE zero_points(Range&& each) : zero_points(std::span<const std::int8_t>(each), 0) {}
+  template <detail::array_of<std::uint8_t> Range>
+  EGG_INLINE zero_points(Range&& each) : zero_points(std::span<const std::uint8_t>(each), 0) {}
+  template <detail::array_of<std::int32_t> Range>
+  EGG_INLINE zero_points(Range&& each) : zero_points(std::span<const std::int32_t>(each), 0) {}
+
+  [[nodiscard]] EGG_INLINE std::size_t size() const { return size_; }
+  [[nodiscard]] EGG_INLINE std::int32_t operator[](std::size_t index) const {
+    if (each_ == nullptr) return all_;
+    const std::size_t at = size_ == 1 ? 0 : index;
+    if (is_wide_) return static_cast<const std::int32_t*>(each_)[at];
+    return is_signed_ ? std::int32_t{static_cast<const std::int8_t*>(each_)[at]}
+                      : std::int32_t{static_cast<const std::uint8_t*>(each_)[at]};
+  }
+
+ private:
+  template <class T>
+  EGG_INLINE zero_points(std::span<const T> each, std::int32_t all)
+      : all_(all),
+        is_wide_(sizeof(T) > 1),
+        is_signed_(std::is_signed_v<T>),
+        each_(each.data()),
+        size_(each.size()) {}
+
+  std::int32_t all_ = 0;
+  bool is_wide_ = false;
+  bool is_signed_ = false;
+  const void* each_ = nullptr;
+  std::size_t size_ = 1;
+};
+
+/// A matrix of int8 or uint8, with one scale and zero point for all of it or for each row.
+template <detail::byte_type T, std::size_t Rows = dynamic, std::size_t Cols = dynamic>
+struct quantized {
+  EGG_INLINE quantized(matrix_view<T, Rows, Cols> matrix, scales unit = {}, zero_points zero = {})
+      : values(matrix), scale(unit), zero_point(zero) {}
+
+  matrix_view<T, Rows, Cols> values;
+  scales scale;            ///< the real size of one integer step
+  zero_points zero_point;  ///< the integer that stands for 0, within the range of T
+};
+
+namespace detail::inline EGG_TARGET {
+
+[[noreturn, gnu::cold]] inline void refuse(const char* what, const char* cause) {
+  throw error(std::string(what) + cause);
+}
+
+/// Of the matrix `what`, which holds T and has `count` rows or channels. A scale of zero is refused
+/// only where it `divides`.
+template <class T>
+EGG_INLINE void require_valid(const char* what, const scales& scale, const zero_points& zero_point,
+                              std::size_t count, bool divides) {
+  if (scale.size() != 1 && scale.size() != count)
+    refuse(what, ": give one scale, or one for each row or channel");
+  if (zero_point.size() != 1 && zero_point.size() != count)
+    refuse(what, ": give one zero point, or one for each row or channel");
+  for (std::size_t i = 0; i < scale.size(); ++i) {
+    if (!is_finite(scale[i])) refuse(what, ": a scale is infinite or NaN");
+    if (divides && magnitude_bits(scale[i]) == 0) refuse(what, ": a scale is zero");
+  }
+  for (std::size_t i = 0; i < zero_point.size(); ++i) {
+    if (zero_point[i] < std::numeric_limits<T>::min() ||
+        zero_point[i] > std::numeric_limits<T>::max()) {
+      refuse(what, std::is_signed_v<T> ? ": an int8 zero point must be -128 to 127"
+                                       : ": a uint8 zero point must be 0 to 255");
+    }
+  }
+}
+
+}  // namespace detail::inline EGG_TARGET
+}  // namespace egg
