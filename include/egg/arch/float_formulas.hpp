@@ -88,16 +88,27 @@ EGG_INLINE Vector at_least(Vector values, float lowest) {
   Vector result = lowest - Vector{};  // NOLINT(misc-const-correctness): the asm writes it
 #ifdef __x86_64__
   EGG_X86_FLOATS("maxps", result, values);
-  return result;
+#elif defined(__aarch64__)
+  asm("fmax %0.4s, %1.4s, %2.4s" : "=w"(result) : "w"(result), "w"(values));
 #else
-#ifdef __aarch64__
-  if constexpr (sizeof(Vector) == 16) {
-    asm("fmax %0.4s, %1.4s, %2.4s" : "=w"(result) : "w"(result), "w"(values));
-    return result;
-  }
+  result = max_lanes(result, values);
 #endif
-  return max_lanes(result, values);
+  return result;
+}
+
+/// The same, but a NaN becomes `lowest`.
+template <class Vector>
+EGG_INLINE Vector number_at_least(Vector values, float lowest) {
+  const Vector bound = lowest - Vector{};
+#ifdef __x86_64__
+  EGG_X86_FLOATS("maxps", values, bound);
+#elif defined(__aarch64__)
+  // fmaxnm passes over quiet NaNs only, which are all that arithmetic gives.
+  asm("fmaxnm %0.4s, %1.4s, %2.4s" : "=w"(values) : "w"(values), "w"(bound));
+#else
+  values = max_lanes(values, bound);
 #endif
+  return values;
 }
 
 #undef EGG_X86_FLOATS

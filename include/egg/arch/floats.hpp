@@ -108,6 +108,36 @@ EGG_INLINE void load_short_floats(floats<Arch> (&pair)[2], const void* from) {
   pair[1] = __builtin_bit_cast(floats<Arch>, words & 0xffff0000U);
 }
 
+/// Two vectors' worth of int8.
+template <class Arch>
+EGG_INLINE void load_from_bytes(whole_numbers<Arch> (&pair)[2], const std::int8_t* bytes) {
+  if constexpr (is_scalar<Arch>) {
+    for (std::size_t i = 0; i < 8; ++i) pair[i / 4][i % 4] = std::int32_t{bytes[i]};
+  } else {
+    const typename Arch::wide both = Arch::load_widened(bytes);
+    pair[0] = __builtin_bit_cast(whole_numbers<Arch>, both.low.data);
+    pair[1] = __builtin_bit_cast(whole_numbers<Arch>, both.high.data);
+  }
+}
+
+/// The same bits as one of the instruction set's own vectors.
+template <class Batch, class Vector>
+EGG_INLINE Batch as_batch(Vector values) {
+  return Batch(__builtin_bit_cast(typename Batch::register_type, values));
+}
+
+/// The values must fit int8.
+template <class Arch>
+EGG_INLINE void store_as_bytes(std::int8_t* bytes, const whole_numbers<Arch> (&pair)[2]) {
+  if constexpr (is_scalar<Arch>) {
+    for (std::size_t i = 0; i < 8; ++i) bytes[i] = static_cast<std::int8_t>(pair[i / 4][i % 4]);
+  } else {
+    using i32 = typename Arch::i32;
+    Arch::store_bytes(
+        bytes, Arch::in_lane_order(Arch::narrow({as_batch<i32>(pair[0]), as_batch<i32>(pair[1])})));
+  }
+}
+
 /// Folds the second half of `Count` vectors onto the first, again and again, until four lanes are
 /// left. The order depends on how many values there are, and not on the width of a vector.
 template <class T, class Vector, std::size_t Count, class Fold>

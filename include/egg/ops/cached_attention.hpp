@@ -11,7 +11,7 @@
 #include "egg/arch/floats.hpp"
 #include "egg/core/aligned_buffer.hpp"
 #include "egg/gemm/float_matmul.hpp"
-#include "egg/ops/float_rows.hpp"
+#include "egg/ops/softmax.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -125,13 +125,12 @@ struct float_attention_op : on_floats {
       for (std::size_t k = task.first_position + i + 1; k < padded_keys; ++k)
         row[k] = -__builtin_inff();
       const float top = largest_of<Arch>(row, padded_keys);
-      sums[i] = sum_of_terms<Arch>(
-          row, padded_keys, 0, [&](std::size_t first, floats<Arch> values) EGG_INLINE_LAMBDA {
-            const floats<Arch> terms =
-                keep_bits<Arch>(softmax_terms_of<Arch>(values, top), kept_bits);
-            store_vector(row + first, terms);
-            return terms;
-          });
+      sums[i] = sum_of_terms<Arch>(padded_keys, [&](auto at) EGG_INLINE_LAMBDA {
+        const floats<Arch> terms = keep_bits<Arch>(
+            softmax_terms<Arch>(at.load(row), top, lowest_attended_logit), kept_bits);
+        at.store(row, terms);
+        return terms;
+      });
     }
 
     multiply({{scores.data, scores.stride},

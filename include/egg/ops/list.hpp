@@ -12,9 +12,11 @@
 #include "egg/ops/attention.hpp"
 #include "egg/ops/cached_attention.hpp"
 #include "egg/ops/cross_entropy.hpp"
+#include "egg/ops/dot_product_attention.hpp"
 #include "egg/ops/embed.hpp"
+#include "egg/ops/float_activation.hpp"
 #include "egg/ops/float_gemm.hpp"
-#include "egg/ops/float_rows.hpp"
+#include "egg/ops/float_norm.hpp"
 #include "egg/ops/gemm.hpp"
 #include "egg/ops/gradient.hpp"
 #include "egg/ops/gru.hpp"
@@ -24,10 +26,12 @@
 #include "egg/ops/noise.hpp"
 #include "egg/ops/perturb_vector.hpp"
 #include "egg/ops/projection.hpp"
+#include "egg/ops/quantize.hpp"
 #include "egg/ops/rescale.hpp"
 #include "egg/ops/reset.hpp"
 #include "egg/ops/rope.hpp"
 #include "egg/ops/scaled_gemm.hpp"
+#include "egg/ops/softmax.hpp"
 #include "egg/ops/tokens.hpp"
 #include "egg/ops/transpose.hpp"
 #include "egg/ops/update.hpp"
@@ -49,8 +53,10 @@ using all_ops =
                   projected_gradient_op, row_gradient_op, update_op, summarize_op,
                   // A pretrained model's.
                   quantize_op, pack_scaled_op, scaled_gemm_op, pack_floats_op, float_gemm_op,
-                  float_layernorm_op, float_gelu_op, float_softmax_op, append_kv_op,
-                  float_attention_op>;
+                  float_softmax_op, append_kv_op, float_attention_op,
+                  // The standard layers.
+                  float_norm_op, float_activation_op, softmax_op, quantize_linear_op,
+                  dequantize_linear_op, value_range_op, dot_product_attention_op>;
 
 using operation = model_ops::as<std::variant>;
 

@@ -111,7 +111,9 @@ class gpt2_network {
       normalize(layer.mlp_norm, rows, layer.mlp_in);
       engine_.multiply(operand_, rows, packed(layer.mlp_in, operand_, rows),
                        hidden_.from(rows.first), false, [&](std::size_t col) {
-                         engine_.kernel<float_gelu_op>()(hidden_.from(rows.first, col), rows.count);
+                         const strided<float> band = hidden_.from(rows.first, col);
+                         engine_.kernel<float_activation_op>()(
+                             {{band, band, rows.count, scaled_block_size}, gate_kind::gelu_tanh});
                          engine_.prepare(hidden_, rows, layer.mlp_out, col, scaled_block_size);
                        });
       engine_.multiply(hidden_, rows, packed(layer.mlp_out, hidden_, rows),
@@ -157,9 +159,11 @@ class gpt2_network {
             prefetch(each->data(), at, 1);
         }
       }
-      engine_.kernel<float_layernorm_op>()(residual_.from(row).data, config().width,
-                                           norm.gain.data(), norm.bias.data(), config().epsilon,
-                                           operand_.from(row).data);
+      engine_.kernel<float_norm_op>()({{residual_.from(row), operand_.from(row), 1, config().width},
+                                       norm.gain.data(),
+                                       norm.bias.data(),
+                                       config().epsilon,
+                                       true});
       engine_.prepare(operand_, {row, 1}, next);
     });
   }

@@ -1,0 +1,111 @@
+// SiLU and GELU on floats, alone or as the gate of a gated MLP. ops/activate.hpp has the int8 forms.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "egg/ops/float_rows.hpp"
+
+namespace egg {
+
+/// `erf` is PyTorch's default and BERT's. `tanh` is its approximate="tanh", and GPT-2's.
+enum class gelu_form : std::uint8_t { erf, tanh };
+
+namespace detail::inline EGG_TARGET {
+
+enum class gate_kind : std::uint8_t { silu, gelu_erf, gelu_tanh };
+
+EGG_INLINE gate_kind gate_of(gelu_form form) {
+  return form == gelu_form::tanh ? gate_kind::gelu_tanh : gate_kind::gelu_erf;
+}
+
+struct float_activation_task {
+  float_rows rows;
+  gate_kind function;
+  strided<const float> up{};  ///< null for none
+};
+
+/// function(x) · up.
+struct float_activation_op : on_floats {
+  static constexpr const char* name = "float activation";
+
+  template <class Arch, std::size_t Width = dynamic>
+  EGG_KERNEL static void run(const float_activation_task& given) {
+    const float_activation_task task = given;
+    const auto apply = [&](auto function) EGG_INLINE_LAMBDA {
+      for (std::size_t row = 0; row < task.rows.rows; ++row) {
+        const float* const x = task.rows.x.row(row);
+        const float* const up = task.up.row(row);
+        fill_row<Arch, Width>(task.rows.out.row(row), task.rows.cols,
+                              [&](auto at) EGG_INLINE_LAMBDA {
+                                const floats<Arch> y = function(at.load(x));
+                                return up == nullptr ? y : y * at.load(up);
+                              });
+      }
+    };
+    if (task.function == gate_kind::silu) {
+      apply([](floats<Arch> x) EGG_INLINE_LAMBDA { return silu_lanes<Arch>(x); });
+    } else if (task.function == gate_kind::gelu_erf) {
+      apply([](floats<Arch> x) EGG_INLINE_LAMBDA { return gelu_erf_lanes<Arch>(x); });
+    } else {
+      apply([](floats<Arch> x) EGG_INLINE_LAMBDA { return gelu_tanh_lanes<Arch>(x); });
+    }
+  }
+
+  static void self_test(auto& t) {
+    for (const gate_kind function : {gate_kind::silu, gate_kind::gelu_erf, gate_kind::gelu_tanh}) {
+      t.template call<float_activation_op>(
+          float_activation_task{rows_to_test(t), function, {t.floats(t.cols), 0}});
+    }
+  }
+};
+
+template <class Arch, class X>
+EGG_INLINE void activate_floats(const char* kernel, const X& x, const matrix_view<float>& out,
+                                gate_kind function) {
+  run_kernel<float_activation_op, Arch, X::static_cols>(
+      float_activation_task{checked_rows(kernel, "x", x, out), function});
+}
+
+template <class Arch, class Gate>
+EGG_INLINE void gate_floats(const char* kernel, const Gate& gate,
+                            const matrix_view<const float>& up, const matrix_view<float>& out,
+                            gate_kind function) {
+  run_kernel<float_activation_op, Arch, Gate::static_cols>(float_activation_task{
+      checked_rows(kernel, "gate", gate, out), function, checked_rows(kernel, "up", up, out).x});
+}
+
+}  // namespace detail::inline EGG_TARGET
+
+/// x / (1 + e⁻ˣ), as torch.nn.SiLU. `out` may be x.
+template <class Arch = arch::preferred, detail::float_type T = const float,
+          std::size_t Rows = dynamic, std::size_t Cols = dynamic>
+EGG_PER_TARGET void silu(matrix_view<T, Rows, Cols> x, matrix_view<float> out) {
+  detail::activate_floats<Arch>("silu", x, out, detail::gate_kind::silu);
+}
+
+/// x Φ(x), as torch.nn.GELU. `out` may be x.
+template <class Arch = arch::preferred, detail::float_type T = const float,
+          std::size_t Rows = dynamic, std::size_t Cols = dynamic>
+EGG_PER_TARGET void gelu(matrix_view<T, Rows, Cols> x, matrix_view<float> out,
+                         gelu_form form = gelu_form::erf) {
+  detail::activate_floats<Arch>("gelu", x, out, detail::gate_of(form));
+}
+
+/// silu(gate) · up, the gated multiply of Llama's MLP. `out` may be either.
+template <class Arch = arch::preferred, detail::float_type T = const float,
+          std::size_t Rows = dynamic, std::size_t Cols = dynamic>
+EGG_PER_TARGET void swiglu(matrix_view<T, Rows, Cols> gate, matrix_view<const float> up,
+                           matrix_view<float> out) {
+  detail::gate_floats<Arch>("swiglu", gate, up, out, detail::gate_kind::silu);
+}
+
+/// gelu(gate) · up. `out` may be either.
+template <class Arch = arch::preferred, detail::float_type T = const float,
+          std::size_t Rows = dynamic, std::size_t Cols = dynamic>
+EGG_PER_TARGET void geglu(matrix_view<T, Rows, Cols> gate, matrix_view<const float> up,
+                          matrix_view<float> out, gelu_form form = gelu_form::erf) {
+  detail::gate_floats<Arch>("geglu", gate, up, out, detail::gate_of(form));
+}
+
+}  // namespace egg
