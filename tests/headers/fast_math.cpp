@@ -10,6 +10,7 @@
 #include "egg/es/fitness.hpp"
 #include "egg/es/options.hpp"
 #include "egg/ops/scaled_gemm.hpp"
+#include "kernels/layer_digest.hpp"
 
 namespace egg::test {
 namespace {
@@ -40,6 +41,43 @@ TEST_CASE_TEMPLATE("a NaN or an infinity in a product gives NaN", Arch, arch::sc
       REQUIRE((holds_nan(y[1]) && holds_nan(y[2]) && holds_nan(y[3])));
       REQUIRE((!holds_nan(y[0]) && y[0] > 39 && y[0] < 41));
     }
+  }
+}
+
+TEST_CASE("the standard layers keep their bits") {
+  CHECK(layer_digest<arch::native>() == expected_layer_digest);
+}
+
+TEST_CASE("the standard layers keep a NaN, and read -infinity as a mask") {
+  constexpr std::size_t size = 19;
+  for (std::size_t k = 0; k < size; ++k) {
+    CAPTURE(k);
+    std::vector<float> values(size, 1);
+    std::vector<float> results(size);
+    const matrix_view<const float> x(values.data(), 1, size);
+    const matrix_view<float> y(results.data(), 1, size);
+    values[k] = from_bits<float>(0xff800000U);
+    softmax(x, y);
+    REQUIRE((std::bit_cast<std::uint32_t>(y(0, k)) == 0 && !holds_nan(y(0, size - 1))));
+
+    values[k] = from_bits<float>(k % 2 == 0 ? 0x7fc00000U : 0xffc00001U);
+    softmax(x, y);
+    REQUIRE(holds_nan(y(0, 0)));
+    layer_norm(x, {}, y);
+    REQUIRE(holds_nan(y(0, 0)));
+    gelu(x, y);
+    REQUIRE(holds_nan(y(0, k)));
+    const std::vector<float> ones(size, 1);
+    const heads_view<const float> sound(ones.data(), 1, 1, 1, size);
+    for (const auto products : {attention_products::int16, attention_products::float32}) {
+      scaled_dot_product_attention(sound, split_heads(x, 1), sound, split_heads(y, 1),
+                                   {.products = products});
+      REQUIRE(holds_nan(y(0, 0)));
+    }
+    std::uint8_t bytes[size];
+    quantize(x, quantized{matrix_view(+bytes, 1, size), 1.0F, 7});
+    REQUIRE(bytes[k] == 0);
+    REQUIRE_THROWS_AS(dynamic_quantize(x, matrix_view(+bytes, 1, size)), error);
   }
 }
 
