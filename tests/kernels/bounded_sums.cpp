@@ -34,10 +34,10 @@ bytes repeated(const bytes& row, std::size_t times, const bytes& last) {
 /// gemm with the roles that a block gives its operands: `rows` are broadcast, `lanes` packed.
 void check_gemm(const kernel_table& kernels, const_bytes rows, const_bytes lanes) {
   aligned_buffer<std::int8_t> packed(kernels.on_rows<packed_size_op>()(lanes.rows(), lanes.cols()));
-  kernels.on_rows<pack_op>()(lanes, packed.data());
+  kernels.on_rows<pack_op>()({operand_of(lanes), lanes.rows(), lanes.cols()}, packed.data());
   std::vector<std::int32_t> y(rows.rows() * lanes.rows());
   kernels.on_rows<gemm_op>()(
-      {rows, packed.data(), lanes.rows(), nullptr, {.sums = {y.data(), lanes.rows()}}});
+      whole_product(rows, packed.data(), lanes.rows(), {.sums = {y.data(), lanes.rows()}}));
   for (std::size_t i = 0; i < y.size(); ++i) {
     REQUIRE(y[i] == exact_sum(rows, lanes, nullptr, i / lanes.rows(), i % lanes.rows()));
   }

@@ -66,6 +66,10 @@ struct avx2 : detail::batches<xsimd::avx2> {
         : [step_low] "x"(step[0].data), [step_high] "x"(step[1].data));
   }
 
+  EGG_INLINE static i8 subtract_saturating(i8 first, i8 second) {
+    return _mm256_subs_epi8(first, second);
+  }
+
   EGG_INLINE static i16 dot_bytes(i8 as_unsigned, i8 as_signed) {
     return _mm256_maddubs_epi16(as_unsigned, as_signed);
   }

@@ -24,6 +24,7 @@ struct avx512 : detail::batches<xsimd::avx512bw> {
   static constexpr bool masks_bytes = true;
   static constexpr std::size_t step_depth = 4;
   static constexpr std::size_t tile_rows = 8;
+  static constexpr std::size_t block_depth = 768;
 
   EGG_INLINE static void interleave(i16 (&step)[step_depth]) {
     const i16 first = byte_pairs(step[0], step[1]);
@@ -46,6 +47,10 @@ struct avx512 : detail::batches<xsimd::avx512bw> {
     sums[0] += i16(_mm512_maddubs_epi16(step[0], terms));
     sums[1] += i16(_mm512_maddubs_epi16(step[1], terms));
     asm volatile("" : "+v"(sums[0].data), "+v"(sums[1].data));
+  }
+
+  EGG_INLINE static i8 subtract_saturating(i8 first, i8 second) {
+    return _mm512_subs_epi8(first, second);
   }
 
   EGG_INLINE static i16 dot_bytes(i8 as_unsigned, i8 as_signed) {

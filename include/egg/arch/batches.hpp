@@ -70,6 +70,10 @@ struct batches {
   static constexpr bool adds_strips = false;
   static constexpr bool bounded_atom = false;
   static constexpr bool masks_bytes = false;
+  /// The cache block of a large product: rows that are staged together, and their terms. A panel
+  /// of that depth should fill at most half of the nearest cache.
+  static constexpr std::size_t block_rows = 64;
+  static constexpr std::size_t block_depth = 1024;
 
   struct matmul_scope {
     EGG_INLINE explicit matmul_scope(std::size_t /*depth*/) {}

@@ -167,6 +167,31 @@ EGG_INLINE void store_first(T* out, std::size_t count, Lanes values) {
   copy_first<Arch, Arch::lanes>(out, padded, count);
 }
 
+/// The range of what can be added to int32 lanes without wrapping.
+template <class Batch>
+EGG_INLINE Batch lowest_addend(Batch values) {
+  return Batch(INT32_MIN) - xsimd::min(values, Batch(0));
+}
+
+template <class Batch>
+EGG_INLINE Batch highest_addend(Batch values) {
+  return Batch(INT32_MAX) - xsimd::max(values, Batch(0));
+}
+
+template <class Batch>
+EGG_INLINE Batch add_saturated(Batch first, Batch second) {
+  return xsimd::min(xsimd::max(first, lowest_addend(second)), highest_addend(second)) + second;
+}
+
+/// All ones in the first `count` lanes, and zero in the others.
+template <class Arch>
+EGG_INLINE i16<Arch> first_lanes(std::size_t count) {
+  static constexpr std::int16_t window[64] = {-1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1,
+                                              -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1,
+                                              -1, -1, -1, -1, -1, -1, -1, -1, -1, -1};
+  return load<Arch>(window + 32 - count);
+}
+
 /// Signed byte `index` of each word, in the lane order of `narrow`.
 template <class Arch>
 EGG_INLINE i16<Arch> byte_of_words(wide<Arch> words, std::size_t index) {

@@ -43,6 +43,10 @@ struct sse4 : detail::batches<xsimd::sse4_1> {
     asm("" : "+x"(sums[0].data), "+x"(sums[1].data));
   }
 
+  EGG_INLINE static i8 subtract_saturating(i8 first, i8 second) {
+    return _mm_subs_epi8(first, second);
+  }
+
   EGG_INLINE static i16 dot_bytes(i8 as_unsigned, i8 as_signed) {
     return _mm_maddubs_epi16(as_unsigned, as_signed);
   }

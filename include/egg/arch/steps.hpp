@@ -17,6 +17,31 @@ inline constexpr std::size_t depth_unit = 16;
 template <class Arch>
 inline constexpr std::size_t step_vectors = Arch::step_depth / 2;
 
+/// Asks for panels that will be needed later, a few cache lines for each unit that a tile takes. A
+/// burst of requests would stall the tile until most had arrived.
+struct lookahead {
+  std::uintptr_t address;
+  std::size_t step = 0;  ///< from one request to the next
+
+  /// Half of the lines that a unit of a panel has.
+  template <class Arch>
+  static constexpr std::size_t requests = Arch::lanes / 8;
+
+  template <class Arch>
+  EGG_INLINE void fetch_for_unit() {
+    for_each_row<requests<Arch>>([&](std::size_t /*i*/) EGG_INLINE_LAMBDA {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array
+      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 3);
+      address += step;
+    });
+  }
+};
+
+struct no_lookahead {
+  template <class Arch>
+  EGG_INLINE void fetch_for_unit() {}
+};
+
 /// Calls `visit(k)` for each step of the `depth_unit` terms from `first`.
 template <class Arch, class Visit>
 EGG_INLINE void for_each_step_of_unit(std::size_t first, Visit visit) {
@@ -25,10 +50,13 @@ EGG_INLINE void for_each_step_of_unit(std::size_t first, Visit visit) {
 }
 
 /// The same for all steps that hold one of `depth` terms.
-template <class Arch, class Visit>
-EGG_INLINE void for_each_step(std::size_t depth, Visit visit) {
+template <class Arch, class Lookahead, class Visit>
+EGG_INLINE void for_each_step(std::size_t depth, Lookahead& next, Visit visit) {
   std::size_t k = 0;
-  for (; k + depth_unit <= depth; k += depth_unit) for_each_step_of_unit<Arch>(k, visit);
+  for (; k + depth_unit <= depth; k += depth_unit) {
+ for_each_step_of_unit<Arch>(k, visit);
+ next.template fetch_for_unit<Arch>();
+}
 #pragma GCC unroll 1
   for (; k < depth; k += Arch::step_depth) visit(k);
 }
@@ -42,10 +70,10 @@ EGG_INLINE void load_step(typename Arch::i16 (&step)[step_vectors<Arch>], const 
   });
 }
 
-template <class Arch, std::size_t Rows>
+template <class Arch, std::size_t Rows, class Lookahead = no_lookahead>
 EGG_INLINE void accumulate_steps(typename Arch::wide (&sums)[Rows], strided<const std::int8_t> rows,
-                                 const std::int8_t* panel, std::size_t depth) {
-  for_each_step<Arch>(depth, [&](std::size_t k) EGG_INLINE_LAMBDA {
+                                 const std::int8_t* panel, std::size_t depth, Lookahead&& next = {}) {
+  for_each_step<Arch>(depth, next, [&](std::size_t k) EGG_INLINE_LAMBDA {
     typename Arch::i16 step[step_vectors<Arch>];
     load_step<Arch>(step, panel, k);
     for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {

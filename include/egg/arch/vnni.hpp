@@ -19,12 +19,21 @@ template <class Family, class Vnni>
 struct vnni_products : Family {
   static constexpr const char* name = Vnni::name;
   static constexpr bool bounded_atom = false;
+  /// Twice as fast as the family, it needs more rows for each weight that it fetches.
+  static constexpr std::size_t block_rows = Family::lanes == 32 ? 128 : 96;
+  static constexpr std::size_t block_depth = Family::lanes == 32 ? 768 : 1024;
 
   EGG_INLINE static void multiply_add(typename Family::wide& sums, const std::int8_t* row,
                                       const typename Family::i16 (&step)[2]) {
     const typename Family::i32 terms(Family::word_at(row));
     sums.low = Vnni::dot(sums.low, step[0], terms);
     sums.high = Vnni::dot(sums.high, step[1], terms);
+  }
+
+  EGG_INLINE static typename Family::i32 add_dot_bytes(typename Family::i32 sums,
+                                                       typename Family::i8 as_unsigned,
+                                                       typename Family::i8 as_signed) {
+    return Vnni::dot(sums, as_unsigned, reinterpret_lanes<typename Family::i32>(as_signed));
   }
 
   /// vpdpwssd, which is vpmaddwd and vpaddd in one.

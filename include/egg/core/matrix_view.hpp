@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstddef>
-#include <string>
+#include <cstdio>
 #include <type_traits>
 
 #include "egg/core/config.hpp"
@@ -90,12 +90,18 @@ struct strided {
   }
 };
 
+[[noreturn, gnu::cold]] inline void refuse_shape(const char* what, std::size_t given_rows,
+                                                 std::size_t given_cols, std::size_t rows,
+                                                 std::size_t cols) {
+  char message[256];
+  std::snprintf(message, sizeof(message), "%.120s is %zu x %zu, but must be %zu x %zu", what,
+                given_rows, given_cols, rows, cols);
+  throw error(message);
+}
+
 template <class View>
-void require_shape(const char* what, const View& view, std::size_t rows, std::size_t cols) {
-  if (view.rows() == rows && view.cols() == cols) return;
-  throw error(std::string(what) + " is " + std::to_string(view.rows()) + " x " +
-              std::to_string(view.cols()) + ", but must be " + std::to_string(rows) + " x " +
-              std::to_string(cols));
+EGG_INLINE void require_shape(const char* what, const View& view, std::size_t rows, std::size_t cols) {
+  if (view.rows() != rows || view.cols() != cols) refuse_shape(what, view.rows(), view.cols(), rows, cols);
 }
 
 /// The row that `member` reads from a vector operand, which is one shared row or one per member.

@@ -38,6 +38,8 @@ EGG_INLINE footprint footprint_of(std::span<T> values) {
           values.size_bytes()};
 }
 
+EGG_INLINE footprint footprint_of(const footprint& bytes) { return bytes; }
+
 /// For footprints that are not empty, and each of which starts before the other ends.
 inline bool rows_meet(const footprint& first, const footprint& second) {
   const footprint& lower = first.start <= second.start ? first : second;

@@ -39,6 +39,11 @@ class scales {
     return each_ == nullptr ? all_ : each_[size_ == 1 ? 0 : index];
   }
 
+  /// Those of `count` rows from `first`.
+  [[nodiscard]] EGG_INLINE scales part(std::size_t first, std::size_t count) const {
+    return size_ == 1 ? *this : scales(std::span<const float>(each_ + first, count));
+  }
+
  private:
   float all_ = 1;
   const float* each_ = nullptr;
@@ -63,6 +68,14 @@ class zero_points {
     if (is_wide_) return static_cast<const std::int32_t*>(each_)[at];
     return is_signed_ ? std::int32_t{static_cast<const std::int8_t*>(each_)[at]}
                       : std::int32_t{static_cast<const std::uint8_t*>(each_)[at]};
+  }
+
+  [[nodiscard]] EGG_INLINE zero_points part(std::size_t first, std::size_t count) const {
+    zero_points some = *this;
+    if (size_ == 1) return some;
+    some.each_ = static_cast<const char*>(each_) + first * (is_wide_ ? sizeof(std::int32_t) : 1);
+    some.size_ = count;
+    return some;
   }
 
  private:
@@ -98,8 +111,8 @@ namespace detail::inline EGG_TARGET {
   throw error(std::string(what) + cause);
 }
 
-/// Of the matrix `what`, which holds T and has `count` rows or channels. A scale of zero is refused
-/// only where it `divides`.
+/// Of the matrix `what`, which holds T and has `count` rows or channels. A scale that `divides` must
+/// be positive.
 template <class T>
 EGG_INLINE void require_valid(const char* what, const scales& scale, const zero_points& zero_point,
                               std::size_t count, bool divides) {
@@ -109,7 +122,7 @@ EGG_INLINE void require_valid(const char* what, const scales& scale, const zero_
     refuse(what, ": give one zero point, or one for each row or channel");
   for (std::size_t i = 0; i < scale.size(); ++i) {
     if (!is_finite(scale[i])) refuse(what, ": a scale is infinite or NaN");
-    if (divides && magnitude_bits(scale[i]) == 0) refuse(what, ": a scale is zero");
+    if (divides && !(scale[i] > 0)) refuse(what, ": a scale is zero or negative");
   }
   for (std::size_t i = 0; i < zero_point.size(); ++i) {
     if (zero_point[i] < std::numeric_limits<T>::min() ||

@@ -23,15 +23,24 @@ EGG_INLINE constexpr std::size_t segment_index(std::size_t level, std::size_t un
   return 2 * chunk_units - (2 * chunk_units >> level) + (unit >> level);
 }
 
+/// What keeps a segment from the plain 16-bit path.
+enum class hazard : std::uint8_t {
+  none,
+  large_pair,  ///< two neighbouring products could saturate
+  heavy        ///< only of a unit: its sums could wrap
+};
+
 struct alignas(64) chunk_summary {
   std::int16_t starts[chunk_segments][2 * group_rows];  ///< −128 · Σ for each row's two sums
-  bool oversized[chunk_segments];                       ///< whether a pair could saturate
+  hazard hazards[chunk_segments];
 };
 
 struct row_summary {
   std::int32_t* corrections;                 ///< −128 · Σ for each row, in whole groups
   chunk_summary* chunks;                     ///< group by group; only for a bounded atom
   std::int16_t norm_limits[segment_levels];  ///< on the panels
+  std::int16_t heaviest_unit = INT16_MAX;    ///< given: a unit of a larger norm is marked heavy
+  std::size_t heavy_units = 0;
 };
 
 EGG_INLINE constexpr std::size_t summary_chunks(std::size_t rows, std::size_t depth) {

@@ -8,7 +8,8 @@
 //  - A pair could saturate. It cannot while |r₀ + r₁| ≤ 128, since u ≤ 255. The few segments that
 //    hold a larger pair take their even and odd terms in turn, and one product alone always fits.
 //  - A sum could wrap. It starts at −128 · Σr, so modulo 2¹⁶ it ends as Σ p·r, and by
-//    Cauchy–Schwarz that fits while ‖p‖² · ‖r‖² < 2³⁰ over the sum's own terms.
+//    Cauchy–Schwarz that fits while ‖p‖² · ‖r‖² < 2³⁰ over the sum's own terms. Real activations
+//    have outliers, so gemm marks the few *heavy* units that break this, and takes them in 32 bits.
 #pragma once
 
 #include <cstddef>
@@ -31,6 +32,9 @@ inline constexpr std::int32_t largest_norm_product = (1 << (30 - 2 * norm_shift)
 inline constexpr int largest_safe_pair = 128;
 /// Stands for a level where no segment is short enough.
 inline constexpr std::size_t no_level = segment_levels;
+/// A heavy unit costs three times a plain one, and the widening atom under twice. So this path
+/// pays while at most one unit in so many is heavy.
+inline constexpr std::size_t heavy_unit_share = 3;
 
 template <class Arch>
 EGG_INLINE i16<Arch> minus_pair_norms(i8<Arch> terms) {
@@ -54,12 +58,25 @@ struct panel_norms {
     }
     return no_level;
   }
+
+  /// The largest norm of a unit of rows whose sums cannot wrap. Where some terms are `saturated`,
+  /// it is also less than the norm of such a term alone.
+  [[nodiscard]] EGG_INLINE std::int16_t heaviest_unit(bool saturated) const {
+    const int norm = max<int>(1, largest_lane(splat<Arch>(0) - least[0]));
+    return saturate16(min(largest_norm_product / norm, saturated ? 127 * 127 >> norm_shift : INT16_MAX));
+  }
 };
+
+/// Four bytes, in every word of a vector.
+template <class Arch>
+EGG_INLINE i16<Arch> repeated_word(const void* bytes) {
+  return reinterpret_lanes<i16<Arch>>(i32<Arch>(Arch::word_at(bytes)));
+}
 
 /// Adds `size` terms to the 16-bit sums of a tile, and moves `rows` and `panel` past them.
 template <class Arch, std::size_t Rows>
 EGG_INLINE void accumulate_segment(i16<Arch> (&partial)[Rows][2], strided<const std::int8_t>& rows,
-                                   const std::int8_t*& panel, std::size_t size, bool oversized) {
+                                   const std::int8_t*& panel, std::size_t size, bool oversized, auto& next) {
   const auto add = [&](std::size_t k, const i16<Arch>(&step)[2]) EGG_INLINE_LAMBDA {
     for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
       Arch::multiply_add_bytes(partial[i], rows.row(i) + k, step);
@@ -73,6 +90,7 @@ EGG_INLINE void accumulate_segment(i16<Arch> (&partial)[Rows][2], strided<const 
         load_step<Arch>(step, panel, k);
         add(k, step);
       });
+      next.template fetch_for_unit<Arch>();
       panel += depth_unit * Arch::lanes;
     } while ((rows.data += depth_unit) != end);
     return;
@@ -91,12 +109,38 @@ EGG_INLINE void accumulate_segment(i16<Arch> (&partial)[Rows][2], strided<const 
   } while ((rows.data += Arch::step_depth) != end);
 }
 
+/// Adds one unit in 32 bits, and moves `rows` and `panel` past it. Its rows are in the signed form,
+/// and `zeros` has each one's zero point twice.
+template <class Arch, std::size_t Rows>
+EGG_INLINE void accumulate_heavy_unit(wide<Arch> (&sums)[Rows], strided<const std::int8_t>& rows,
+                                      const std::int8_t*& panel, const std::int16_t* zeros) {
+  keep_loads_in_branch();
+  const std::int8_t* const end = rows.data + depth_unit;
+  do {
+    i16<Arch> step[2];
+    load_step<Arch>(step, panel, 0);
+    for_each_row<2>([&](std::size_t odd) EGG_INLINE_LAMBDA {
+      const auto term_of = [&](i16<Arch> pairs)
+                               EGG_INLINE_LAMBDA { return (odd == 1 ? pairs : pairs << 8) >> 8; };
+      const i16<Arch> signs = splat<Arch>(0x8080);
+      const i16<Arch> weights[2] = {term_of(step[0] ^ signs), term_of(step[1] ^ signs)};
+      for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+        const i16<Arch> terms =
+            term_of(repeated_word<Arch>(rows.row(i))) - repeated_word<Arch>(zeros + 2 * i);
+        sums[i] = sums[i] + wide<Arch>{Arch::dot_pairs(weights[0], terms),
+                                       Arch::dot_pairs(weights[1], terms)};
+      });
+    });
+    panel += Arch::step_depth * Arch::lanes;
+  } while ((rows.data += Arch::step_depth) != end);
+}
+
 /// Adds a tile's products to `sums`. The tile starts at row `in_group` of the group that `chunk`
 /// starts to describe.
 template <class Arch, std::size_t Rows>
 EGG_INLINE void accumulate_bounded(wide<Arch> (&sums)[Rows], strided<const std::int8_t> rows,
                                    const chunk_summary* chunk, std::size_t in_group,
-                                   const std::int8_t* panel, std::size_t depth, std::size_t level) {
+                                   const std::int8_t* panel, std::size_t depth, std::size_t level, auto& next) {
   const std::size_t segment = depth_unit << level;
   const std::size_t first_index = segment_index(level, 0);
   const std::size_t end_index = segment_index(level, chunk_units);
@@ -105,13 +149,19 @@ EGG_INLINE void accumulate_bounded(wide<Arch> (&sums)[Rows], strided<const std::
       index = first_index;
       ++chunk;
     }
+    const std::int16_t* const starts = chunk->starts[index] + 2 * in_group;
+    if (level == 0 && chunk->hazards[index] == hazard::heavy) [[unlikely]] {
+      accumulate_heavy_unit<Arch>(sums, rows, panel, starts);
+      next.template fetch_for_unit<Arch>();
+      depth -= depth_unit;
+      continue;
+    }
     i16<Arch> partial[Rows][2];
     for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
-      const i32<Arch> both(Arch::word_at(chunk->starts[index] + 2 * (in_group + i)));
-      partial[i][0] = partial[i][1] = reinterpret_lanes<i16<Arch>>(both);
+      partial[i][0] = partial[i][1] = repeated_word<Arch>(starts + 2 * i);
     });
     const std::size_t size = level == 0 ? depth_unit : min(segment, depth);
-    accumulate_segment<Arch>(partial, rows, panel, size, chunk->oversized[index]);
+    accumulate_segment<Arch>(partial, rows, panel, size, chunk->hazards[index] != hazard::none, next);
     depth -= size;
     for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
       sums[i] = sums[i] + wide<Arch>{Arch::dot_pairs(partial[i][0], splat<Arch>(1)),

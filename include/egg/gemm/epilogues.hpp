@@ -10,7 +10,8 @@
 #include "egg/core/gemm_task.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
-#include "egg/gemm/staged_rows.hpp"
+#include "egg/gemm/blocking.hpp"
+#include "egg/gemm/output_stage.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -42,12 +43,12 @@ template <class Arch>
 struct row_projections {
   EGG_KERNEL void project(const gemm_task& task, std::size_t first, std::size_t count) {
     const perturbation& noise = *task.noise;
-    const std::size_t depth = task.x.cols();
+    const std::size_t depth = task.depth;
     std::int32_t largest = 0;
     for (std::size_t row = 0; row < count; ++row) {
       for (std::size_t r = 0; r < noise.rank; ++r) {
         std::int32_t& value = values[row * noise.rank + r];
-        value = dot<Arch>(task.x.row(first + row), noise.b.row(first + row) + r * depth, depth);
+        value = dot<Arch>(task.x.bytes.row(first + row), noise.b.row(first + row) + r * depth, depth);
         largest = max(largest, magnitude(value));
       }
     }
@@ -56,7 +57,7 @@ struct row_projections {
       values[i] *= noise.multiplier;
   }
 
-  std::int32_t values[most_staged_rows * max_rank];
+  std::int32_t values[small_block_rows * max_rank];
   low_rank_rule rule;
 };
 
@@ -104,14 +105,7 @@ EGG_INLINE void store_sums(const patch part, const strided<std::int32_t> out, co
   });
 }
 
-/// Saturating changes no output: even shifted by 23 and halved, 2³¹ − 1 reaches 127.
-template <class Batch>
-EGG_INLINE Batch add_saturated(Batch sum, Batch bias) {
-  const Batch lowest = Batch(INT32_MIN) - xsimd::min(bias, Batch(0));
-  const Batch highest = Batch(INT32_MAX) - xsimd::max(bias, Batch(0));
-  return xsimd::min(xsimd::max(sum, lowest), highest) + bias;
-}
-
+/// Saturating the biased sum changes no output: even shifted by 23 and halved, 2³¹ − 1 reaches 127.
 template <class Arch, class Source>
 EGG_INLINE void store_requantized(const patch part, const requantize<>& rule, const Source source) {
   const rescaler<Arch> rescale({rule.shift, rule.multiplier});
@@ -134,12 +128,39 @@ EGG_INLINE void store_requantized(const patch part, const requantize<>& rule, co
   });
 }
 
+/// GELU follows in a pass of its own, while the patch is in the nearest cache, so that the other
+/// activations do not pay for its constants.
 template <class Arch>
-EGG_KERNEL void store_gemm_patch(const gemm_task& task, const patch& part,
-                                 row_projections<Arch>& projected) {
+EGG_KERNEL void apply_gelu(const patch& part, const requantize<>& rule) {
+  for (std::size_t row = part.row; row < part.row + part.rows; ++row) {
+    std::int8_t* const out = rule.out.row(row) + part.col;
+    for (std::size_t col = 0; col < part.cols; col += Arch::lanes) {
+      store_first<Arch>(out + col, part.cols - col,
+                        gelu_lanes<Arch>(load_first<Arch>(out + col, part.cols - col)));
+    }
+  }
+}
+
+template <class Arch>
+EGG_INLINE void requantize_patch(const patch& part, const requantize<>& rule) {
+  store_requantized<Arch>(part, rule, plain_sums<Arch>(part));
+  if (rule.function == activation::gelu) apply_gelu<Arch>(part, rule);
+}
+
+/// Nothing is left to do where the driver has written them there itself.
+template <class Arch>
+EGG_INLINE void copy_patch(const patch& part, strided<std::int32_t> sums) {
+  std::int32_t* const out = sums.row(part.row) + part.col;
+  if (out != part.sums.data) store_sums<Arch>(part, {out, sums.stride}, plain_sums<Arch>(part));
+}
+
+/// Any epilogue, chosen at run time.
+template <class Arch>
+EGG_KERNEL void finish_gemm_patch(const gemm_task& task, const patch& part,
+                                  row_projections<Arch>& projected) {
   const gemm_result& result = task.result;
   if (task.noise != nullptr) {
-    if (part.col == 0) projected.project(task, part.row, part.rows);
+    if (part.col == task.part.col) projected.project(task, part.row, part.rows);
     if (!projected.rule.narrow || projected.rule.rank > 1) {
       store_sums<Arch>(part, part.sums, perturbed_sums<Arch, false>(task, part, projected));
     } else if (result.rule == nullptr) {
@@ -147,33 +168,23 @@ EGG_KERNEL void store_gemm_patch(const gemm_task& task, const patch& part,
     } else {
       store_requantized<Arch>(part, *result.rule,
                               perturbed_sums<Arch, true>(task, part, projected));
+      if (result.rule->function == activation::gelu) apply_gelu<Arch>(part, *result.rule);
       return;
     }
   }
   if (result.rule != nullptr) {
-    store_requantized<Arch>(part, *result.rule, plain_sums<Arch>(part));
+    requantize_patch<Arch>(part, *result.rule);
   } else if (result.take != nullptr) {
     result.take(result.callable, part);
-    Arch::matmul_scope::renew(round_up(task.x.cols(), depth_unit));
-  } else if (std::int32_t* out = result.sums.row(part.row) + part.col; out != part.sums.data) {
-    store_sums<Arch>(part, {out, result.sums.stride}, plain_sums<Arch>(part));
-  }
-}
-
-/// GELU follows in a pass of its own, while the patch is in the nearest cache, so that the other
-/// activations do not pay for its constants.
-template <class Arch>
-EGG_KERNEL void finish_gemm_patch(const gemm_task& task, const patch& part,
-                                  row_projections<Arch>& projected) {
-  store_gemm_patch<Arch>(task, part, projected);
-  const requantize<>* rule = task.result.rule;
-  if (rule == nullptr || rule->function != activation::gelu) return;
-  for (std::size_t row = part.row; row < part.row + part.rows; ++row) {
-    std::int8_t* const out = rule->out.row(row) + part.col;
-    for (std::size_t col = 0; col < part.cols; col += Arch::lanes) {
-      store_first<Arch>(out + col, part.cols - col,
-                        gelu_lanes<Arch>(load_first<Arch>(out + col, part.cols - col)));
-    }
+    Arch::matmul_scope::renew(round_up(task.depth, depth_unit));
+  } else if (result.stage == nullptr) {
+    copy_patch<Arch>(part, result.sums);
+  } else if (result.stage->type == output_type::int32) {
+    store_int32_outputs<Arch>(*result.stage, part);
+  } else if (result.stage->type == output_type::float32) {
+    store_float_outputs<Arch>(*result.stage, part);
+  } else {
+    store_byte_outputs<Arch>(*result.stage, part);
   }
 }
 

@@ -10,7 +10,7 @@
 #include "egg/arch/noise_lanes.hpp"
 #include "egg/core/extent.hpp"
 #include "egg/core/tasks.hpp"
-#include "egg/gemm/tiling.hpp"
+#include "egg/gemm/blocking.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -215,7 +215,7 @@ EGG_KERNEL bool deep_lanes_matmul(const matmul_task& task) {
   constexpr std::size_t cols = pair_signs * Arch::lanes;
   if constexpr (has_bounded_atom<Arch>) {
     if (rows.level == no_level) {
-      multiply<Arch>(rows.values, weights.rows, depth, task.scratch, cols, norms, {},
+      multiply<Arch>({{rows.values}, weights.rows, task.scratch, cols, &norms}, depth,
                      [&](const patch& part) { finish_block_patch(finish, part); });
       return false;
     }
@@ -223,9 +223,9 @@ EGG_KERNEL bool deep_lanes_matmul(const matmul_task& task) {
   [[maybe_unused]] const typename Arch::matmul_scope scope(depth.size());
   // A model with a matrix this large is read from the last cache again for every token.
   const bool are_far = weights.rows * weights.cols >= 65'536;
-  alignas(64) std::int32_t sums[most_staged_rows * cols];
-  for (std::size_t row = 0; row < weights.rows; row += most_staged_rows) {
-    const patch part{row, 0, min(most_staged_rows, weights.rows - row), cols, {sums, cols}};
+  alignas(64) std::int32_t sums[small_block_rows * cols];
+  for (std::size_t row = 0; row < weights.rows; row += small_block_rows) {
+    const patch part{row, 0, min(small_block_rows, weights.rows - row), cols, {sums, cols}};
     for (std::size_t sign = 0; sign < pair_signs; ++sign) {
       ready_rows strip = rows.from(row, depth.size());
       strip.are_far = are_far && sign == 0;

@@ -1,105 +1,147 @@
-// gemm's packed weights, and the product with them. The reference keeps plain rows. The others keep
-// their panels' norms and then the panels, whose lanes are in the order that leaves sums in a row.
+// A product with gemm's packed weights: the choice of kernel, and the zero points.
+//
+//   Σ (x − zx)(w − zw) = Σ x·w − zx · Σ w − zw · Σ (x − zx)
+//
+// All of it is taken modulo 2³², which is exact since the result fits.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
 #include "egg/arch/scalar.hpp"
 #include "egg/core/gemm_task.hpp"
-#include "egg/gemm/epilogues.hpp"
-#include "egg/gemm/panels.hpp"
-#include "egg/gemm/tiling.hpp"
-#include "egg/reference/gemm.hpp"
+#include "egg/gemm/blocking.hpp"
+#include "egg/gemm/narrow_matmul.hpp"
+#include "egg/gemm/packing.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
+/// The parts of a packed matrix, from a task's first column.
 template <class Arch>
-std::size_t packed_size(std::size_t rows, std::size_t cols) {
-  if constexpr (is_scalar<Arch>) {
-    return rows * cols;
-  } else {
-    return sizeof(panel_norms<Arch>) + ceil_div(rows, Arch::lanes) * panel_size<Arch>(cols);
-  }
-}
-
-/// Packs `count` rows, at most `lanes`, as one panel. Rows move four bytes at a time, and a chunk
-/// as a whole, so that no vector waits for its own bytes' stores.
-template <class Arch>
-EGG_KERNEL void pack_rows(const strided<const std::int8_t> rows, std::size_t count,
-                          std::size_t depth, std::int8_t* panel, panel_norms<Arch>& norms) {
-  for (std::size_t start = 0; start < depth; start += chunk_depth) {
-    const std::size_t size = min(chunk_depth, depth - start);
-    const std::size_t whole = size / 4;
-    alignas(64) std::int32_t words[chunk_depth / 4][Arch::lanes];
-    for (std::size_t i = count < Arch::lanes ? 0 : whole; 4 * i < round_up(size, depth_unit); ++i) {
-      store<Arch>(words[i], Arch::zero());
-    }
-    for (std::size_t row = 0; row < count; ++row) {
-      const std::int8_t* terms = rows.row(row) + start;
-#pragma GCC unroll 4
-      for (std::size_t i = 0; i < whole; ++i) words[i][row] = Arch::word_at(terms + 4 * i);
-      if (size % 4 != 0) copy_few<4>(&words[whole][row], terms + 4 * whole, size % 4);
-    }
-    pack_panel<Arch>(
-        size,
-        [&](std::size_t k)
-            EGG_INLINE_LAMBDA { return byte_of_words<Arch>(load<Arch>(words[k / 4]), k % 4); },
-        panel, norms);
-    panel += panel_size<Arch>(size);
-  }
-}
-
-template <class Arch>
-EGG_KERNEL void pack_weights(const matrix_view<const std::int8_t>& weights, std::int8_t* packed) {
-  const std::size_t depth = weights.cols();
-  if constexpr (is_scalar<Arch>) {
-    for (std::size_t n = 0; n < weights.rows(); ++n) {
-      std::copy_n(weights.row(n), depth, packed + n * depth);
-    }
-  } else {
-    panel_norms<Arch> norms;
-    std::int8_t* panel = packed + sizeof(norms);
-    for (std::size_t first = 0; first < weights.rows(); first += Arch::lanes) {
-      pack_rows<Arch>({weights.row(first), weights.stride()},
-                      min(Arch::lanes, weights.rows() - first), depth, panel, norms);
-      panel += panel_size<Arch>(depth);
-    }
-    __builtin_memcpy(packed, &norms, sizeof(norms));
-  }
-}
-
-inline void reference_matmul(const gemm_task& task) {
-  const gemm_result& result = task.result;
-  reference::gemm(task.x, {task.packed, task.outputs, task.x.cols()}, task.noise,
-                  [&](std::size_t row, std::size_t col, std::int32_t* sums, std::size_t count) {
-                    if (result.rule != nullptr) {
-                      for (std::size_t n = col; n < col + count; ++n) {
-                        result.rule->out(row, n) =
-                            reference::requantized(sums[n - col], *result.rule, n);
-                      }
-                    } else if (result.take != nullptr) {
-                      result.take(result.callable, {row, col, 1, count, {sums, count}});
-                    } else {
-                      std::copy_n(sums, count, result.sums.row(row) + col);
-                    }
-                  });
-}
-
-template <class Arch, std::size_t N = dynamic, std::size_t K = dynamic>
-EGG_KERNEL void packed_matmul(const gemm_task& task) {
-  if constexpr (is_scalar<Arch>) {
-    reference_matmul(task);
-  } else {
-    panel_norms<Arch> norms;
+struct packed_parts {
+  EGG_INLINE packed_parts(const gemm_task& task, std::size_t outputs, std::size_t depth)
+      : column_sums(reinterpret_cast<const std::int32_t*>(task.packed + column_sums_offset<Arch>)),
+        panels(task.packed + panels_offset<Arch>(outputs) +
+               task.part.col * round_up(depth, depth_unit)) {
     __builtin_memcpy(static_cast<void*>(&norms), task.packed, sizeof(norms));
-    row_projections<Arch> projected;
-    multiply<Arch>({task.x.data(), task.x.stride()}, task.x.rows(), extent<K>(task.x.cols()),
-                   task.packed + sizeof(norms), extent<N>(task.outputs).size(), norms,
-                   task.result.sums,
-                   [&](const patch& part) { finish_gemm_patch(task, part, projected); });
   }
+
+  panel_norms<Arch> norms;
+  const std::int32_t* column_sums;
+  const std::int8_t* panels;
+};
+
+/// sums −= of_rows[row] · of_columns[col]. The columns are padded.
+template <class Arch>
+EGG_KERNEL void subtract_outer_product(const patch& given, const std::int32_t* of_rows,
+                                       const std::int32_t* of_columns) {
+  const patch part = given;
+  for (std::size_t i = 0; i < part.rows; ++i) {
+    const i32<Arch> factor(-of_rows[i]);
+    std::int32_t* const sums = part.sums.row(i);
+    for (std::size_t n = 0; n < part.cols; n += Arch::lanes) {
+      store<Arch>(sums + n, load<Arch>(sums + n) + load<Arch>(of_columns + part.col + n) * factor);
+    }
+  }
+}
+
+/// The terms of the zero points that a kernel leaves out.
+template <class Arch>
+class zero_point_terms {
+ public:
+  /// `column_sums` is null where the kernel has subtracted x's zero points itself.
+  EGG_INLINE void subtract(const gemm_task& task, const patch& part,
+                           const std::int32_t* column_sums) {
+    const bool has_x_terms = column_sums != nullptr && task.x.zero != nullptr;
+    if (!has_x_terms && task.weight_zeros == nullptr) return;
+    if (part.col == task.part.col) describe_rows(task.x.from(part.row), part.rows, task.depth, task.weight_zeros != nullptr);
+    if (has_x_terms) subtract_outer_product<Arch>(part, zeros_, column_sums);
+    if (task.weight_zeros != nullptr) subtract_outer_product<Arch>(part, sums_, task.weight_zeros);
+  }
+
+ private:
+  EGG_KERNEL void describe_rows(const byte_operand x, std::size_t count, std::size_t depth,
+                                bool with_sums) {
+    for (std::size_t i = 0; i < count; ++i) {
+      zeros_[i] = x.zero_of(i);
+      if (!with_sums) continue;
+      sums_[i] = row_sum<Arch>(x.bytes.row(i), depth, x.flip) -
+                 zeros_[i] * static_cast<std::int32_t>(depth);
+    }
+  }
+
+  std::int32_t zeros_[most_patch_rows<Arch>];
+  std::int32_t sums_[most_patch_rows<Arch>];
+};
+
+/// Calls `finish(patch)` for each part of the task's rows and columns, in row order.
+template <class Arch, std::size_t N, std::size_t K, class Finish>
+void packed_matmul(const gemm_task& task, const Finish& finish) {
+  const extent<K> depth(task.depth);
+  const std::size_t outputs = extent<N>(task.outputs).size();
+  const patch whole = task.part;
+  const packed_parts<Arch> packed(task, outputs, depth.size());
+  const bool narrow = is_narrow<Arch>(outputs, depth.size());
+  zero_point_terms<Arch> zero_terms;
+  const auto hand_over = [&](const patch& own) {
+    const patch part{whole.row + own.row, whole.col + own.col, own.rows, own.cols, own.sums};
+    zero_terms.subtract(task, part, narrow || stages_differences<Arch> ? nullptr : packed.column_sums);
+    finish(part);
+  };
+
+  if (narrow) {
+    alignas(64) std::int32_t sums[small_block_rows * Arch::lanes];
+    for (std::size_t row = 0; row < whole.rows; row += small_block_rows) {
+      const patch part{row, 0, min(small_block_rows, whole.rows - row), outputs, {sums, Arch::lanes}};
+      narrow_sums<Arch>(task.x.from(whole.row), part, depth, packed.panels, packed.column_sums);
+      hand_over(part);
+    }
+    return;
+  }
+  strided<std::int32_t> direct = task.result.sums;
+  if (direct.data != nullptr) direct.data = direct.row(whole.row) + whole.col;
+  multiply<Arch>({task.x.from(whole.row), whole.rows, packed.panels, whole.cols, &packed.norms,
+                  direct, task.noise == nullptr ? Arch::block_rows : small_block_rows},
+                 depth, hand_over);
+}
+
+/// Whether a static shape is one block and one patch, for `small_matmul`.
+constexpr bool is_small_product(std::size_t m, std::size_t n, std::size_t k) {
+  return m >= 1 && m < 16 && n >= 1 && n <= 256 && k >= 1 && k <= 256;
+}
+
+/// Sets `sums`, whose rows have room for whole panels. Every size is a constant here, so the tiles
+/// are chosen, loops are unrolled and tails are dropped as it compiles.
+template <class Arch, std::size_t M, std::size_t N, std::size_t K>
+EGG_INLINE void small_matmul(const gemm_task& task, const strided<std::int32_t> sums) {
+  const packed_parts<Arch> packed(task, N, K);
+  const patch part{0, 0, M, N, sums};
+  constexpr bool narrow = is_narrow<Arch>(N, K);
+  if constexpr (narrow) {
+    narrow_sums<Arch>(task.x, part, extent<K>(K), packed.panels, packed.column_sums);
+  } else {
+    alignas(64) std::int8_t memory[staging_size<Arch>(M, K)];
+    std::int32_t corrections[round_up(M, group_rows)];
+    staged_rows<Arch> staged(memory, corrections);
+    staged.template stage_inline<true>(task.x, M, K, N, packed.norms);
+    const auto strips = [&]<bool Bounded>(std::bool_constant<Bounded>) EGG_INLINE_LAMBDA {
+#pragma GCC unroll 1
+      for (std::size_t col = 0; col < N; col += Arch::lanes) {
+        strip_sums_inline<Arch, Bounded>(staged.ready(), M,
+                                         packed.panels + col * round_up(K, depth_unit), K,
+                                         {{sums.data + col, sums.stride}}, no_lookahead{});
+      }
+    };
+    constexpr bool may_be_bounded = has_bounded_atom<Arch> && are_bounds_worthwhile(M, N, K);
+    if (may_be_bounded && staged.ready().level != no_level) {
+      strips(std::bool_constant<may_be_bounded>{});
+    } else {
+      strips(std::false_type{});
+    }
+  }
+  zero_point_terms<Arch> zero_terms;
+  zero_terms.subtract(task, part,
+                                    narrow || stages_differences<Arch> ? nullptr : packed.column_sums);
 }
 
 }  // namespace egg::detail::inline EGG_TARGET

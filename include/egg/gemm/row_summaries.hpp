@@ -30,7 +30,7 @@ EGG_INLINE void fold_segments(chunk_summary& chunk, group_lanes (&norms)[chunk_s
   auto* const starts = reinterpret_cast<wrapping*>(chunk.starts);
   for_each_row<chunk_segments - chunk_units>([&](std::size_t i) EGG_INLINE_LAMBDA {
     starts[chunk_units + i] = starts[2 * i] + starts[2 * i + 1];
-    chunk.oversized[chunk_units + i] = chunk.oversized[2 * i] | chunk.oversized[2 * i + 1];
+    chunk.hazards[chunk_units + i] = max(chunk.hazards[2 * i], chunk.hazards[2 * i + 1]);
     norms[chunk_units + i] = norms[2 * i] + norms[2 * i + 1];
   });
   for_each_row<segment_levels>([&](std::size_t level) EGG_INLINE_LAMBDA {
@@ -42,12 +42,31 @@ EGG_INLINE void fold_segments(chunk_summary& chunk, group_lanes (&norms)[chunk_s
   });
 }
 
+/// `least` covers all units so far, so most products never look at a single one.
+template <class Arch>
+EGG_INLINE void mark_heavy_units(chunk_summary& chunk, const group_lanes (&norms)[chunk_segments],
+                                 group_lanes least, row_summary& summary) {
+  const auto limit = static_cast<std::int16_t>(-summary.heaviest_unit);
+  const auto is_heavy = [limit](group_lanes norm) EGG_INLINE_LAMBDA {
+    using halves = std::uint64_t __attribute__((vector_size(sizeof(group_lanes))));
+    const auto over = __builtin_bit_cast(halves, norm < limit);
+    return (over[0] | over[1]) != 0;
+  };
+  if (!is_heavy(least)) return;
+#pragma GCC unroll 1
+  for (std::size_t unit = 0; unit < chunk_units; ++unit) {
+    const bool heavy = is_heavy(norms[unit]);
+    chunk.hazards[unit] = max(chunk.hazards[unit], static_cast<hazard>(2 * heavy));
+    summary.heavy_units += heavy ? 1 : 0;
+  }
+}
+
 /// Describes one chunk of a group, of which `size` terms exist, and returns its part of the
 /// corrections.
 template <class Arch>
 EGG_INLINE i32<Arch> summarize_chunk(const std::int8_t* const (&rows)[group_rows],
                                      std::size_t first, std::size_t size, chunk_summary* chunk,
-                                     group_lanes (&least)[segment_levels]) {
+ group_lanes (&least)[segment_levels], row_summary& summary) {
   constexpr std::size_t bytes = i8<Arch>::size;
   group_lanes norms[chunk_segments];
   [[maybe_unused]] std::int8_t excess[chunk_depth / 2];  // of the largest pair in each place
@@ -77,16 +96,16 @@ EGG_INLINE i32<Arch> summarize_chunk(const std::int8_t* const (&rows)[group_rows
   });
   if constexpr (has_bounded_atom<Arch>) {
     for_each_row<chunk_units>([&](std::size_t unit) EGG_INLINE_LAMBDA {
-      chunk->oversized[unit] =
-          (Arch::word_at(excess + 8 * unit) | Arch::word_at(excess + 8 * unit + 4)) != 0;
+      chunk->hazards[unit] = static_cast<hazard>(Arch::two_words_at(excess + 8 * unit) != 0);
     });
     fold_segments<Arch>(*chunk, norms, least);
+    mark_heavy_units<Arch>(*chunk, norms, least[0], summary);
   }
   return Arch::dot_pairs(total, splat<Arch>(-128));
 }
 
 template <class Arch>
-EGG_KERNEL void summarize_rows(const strided<const std::int8_t> rows, const std::size_t count,
+EGG_INLINE void summarize_rows_inline(const strided<const std::int8_t> rows, const std::size_t count,
                                const std::size_t depth, row_summary& summary) {
   group_lanes least[segment_levels] = {};
   chunk_summary* chunk = summary.chunks;
@@ -98,10 +117,10 @@ EGG_KERNEL void summarize_rows(const strided<const std::int8_t> rows, const std:
     i32<Arch> totals(0);
     std::size_t k = 0;
     for (; k + chunk_depth <= depth; k += chunk_depth, chunk += has_bounded_atom<Arch>) {
-      totals += summarize_chunk<Arch>(group, k, chunk_depth, chunk, least);
+      totals += summarize_chunk<Arch>(group, k, chunk_depth, chunk, least, summary);
     }
     if (k < depth) {
-      totals += summarize_chunk<Arch>(group, k, depth - k, chunk, least);
+      totals += summarize_chunk<Arch>(group, k, depth - k, chunk, least, summary);
       chunk += has_bounded_atom<Arch>;
     }
     std::int32_t parts[i32<Arch>::size];
@@ -114,6 +133,12 @@ EGG_KERNEL void summarize_rows(const strided<const std::int8_t> rows, const std:
     for (std::size_t i = 0; i < 2 * group_rows; ++i) norm = max(norm, -least[level][i]);
     summary.norm_limits[level] = saturate16(largest_norm_product / norm);
   }
+}
+
+template <class Arch>
+EGG_KERNEL void summarize_rows(const strided<const std::int8_t> rows, const std::size_t count,
+                               const std::size_t depth, row_summary& summary) {
+  summarize_rows_inline<Arch>(rows, count, depth, summary);
 }
 
 }  // namespace egg::detail::inline EGG_TARGET

@@ -10,7 +10,7 @@
 #include "egg/core/float_task.hpp"
 #include "egg/core/nan.hpp"
 #include "egg/gemm/float_tiles.hpp"
-#include "egg/gemm/packed_matmul.hpp"
+#include "egg/gemm/packing.hpp"
 #include "egg/reference/scaled.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
@@ -128,7 +128,7 @@ EGG_KERNEL void pack_scaled(const weight_square& square, std::int8_t* band) {
       std::int8_t* const out =
           band + (first * square.blocks + square.block * Arch::lanes) * packed_block_bytes;
       panel_norms<Arch> unused;
-      pack_rows<Arch>({reinterpret_cast<const std::int8_t*>(blocks), sizeof(scaled_block)},
+      pack_rows<Arch>({{reinterpret_cast<const std::int8_t*>(blocks), sizeof(scaled_block)}},
                       Arch::lanes, scaled_block_size, out, unused);
       __builtin_memcpy(out + scaled_block_size * Arch::lanes, scales, sizeof(scales));
     }

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "egg/arch/lanes.hpp"
+#include "egg/core/gemm_task.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/row_summary.hpp"
 #include "egg/gemm/bounded_sums.hpp"
@@ -29,30 +30,56 @@ struct ready_rows {
   }
 };
 
-inline constexpr std::size_t staging_bytes = 32'768;
-/// A deeper product is taken in pieces, so that a block still has 16 rows.
-inline constexpr std::size_t staging_depth = 2048;
-inline constexpr std::size_t most_staged_rows = 32;
-/// With fewer multiplies for each row, its bounds would cost more than 16-bit sums save.
-inline constexpr std::size_t least_bounded_multiplies = 1024;
+/// Whether staging subtracts the zero points. That takes nine bits, which only the tags with a
+/// widening atom have. The others stage the signed form, and leave the rest to the column sums.
+template <class Arch>
+inline constexpr bool stages_differences = has_bounded_atom<Arch>;
 
-EGG_INLINE constexpr std::size_t staged_row_count(std::size_t depth) {
-  return depth * most_staged_rows <= staging_bytes ? most_staged_rows : most_staged_rows / 2;
+/// Whether 16-bit sums save more than their bounds cost, which is the same for any group of rows.
+EGG_INLINE constexpr bool are_bounds_worthwhile(std::size_t count, std::size_t cols,
+                                                std::size_t depth) {
+  return min(count, group_rows) * cols * depth >= 64 * (depth + 32) + (count <= 8 ? 4096 : 0);
 }
 
-/// A copy on the stack, which is padded, aligned and close together whatever the caller's strides.
+/// The bytes that `count` rows need. A widened row takes twice its terms, and a copy with its
+/// summary no more.
+template <class Arch>
+EGG_INLINE constexpr std::size_t staging_size(std::size_t count, std::size_t depth) {
+  return round_up(count, group_rows) *
+         (round_up(depth, chunk_depth) * (has_bounded_atom<Arch> ? 2 : 1) + 64);
+}
+
+/// Rows a multiple of 1,024 bytes apart would crowd a few sets of the nearest cache.
+EGG_INLINE constexpr std::size_t staged_stride(std::size_t bytes) {
+  return bytes % 1024 == 0 ? bytes + 64 : bytes;
+}
+
+/// A copy that is padded, aligned and close together, whatever the caller's strides.
 template <class Arch>
 class staged_rows {
  public:
+  /// `memory` is aligned to 64, and `corrections` has room for whole groups.
+  EGG_INLINE staged_rows(std::int8_t* memory, std::int32_t* corrections)
+      : memory_(memory), corrections_(corrections) {}
+
   /// For a product with `cols` lanes, whose panels have these norms.
-  EGG_KERNEL void stage(const strided<const std::int8_t> rows, const std::size_t count,
-                        const std::size_t depth, const std::size_t cols,
-                        const panel_norms<Arch>& norms) {
-    if (!has_bounded_atom<Arch> || depth * cols >= least_bounded_multiplies) {
-      copy(rows, count, depth, norms);
-      if (!has_bounded_atom<Arch> || ready_.level != no_level) return;
+  EGG_KERNEL void stage(const byte_operand& rows, const std::size_t count, const std::size_t depth,
+                        const std::size_t cols, const panel_norms<Arch>& norms) {
+    stage_inline<false>(byte_operand(rows), count, depth, cols, norms);
+  }
+
+  /// With `Static` sizes, rows of whole units that need no change are read where they lie.
+  template <bool Static>
+  EGG_INLINE void stage_inline(const byte_operand& rows, std::size_t count, std::size_t depth,
+                               std::size_t cols, const panel_norms<Arch>& norms) {
+    if constexpr (has_bounded_atom<Arch>) {
+      if (!are_bounds_worthwhile(count, cols, depth) || refusals_-- > 0 ||
+          !stage_bytes<Static>(rows, count, depth, norms)) {
+        widen(rows, count, depth);
+      }
+    } else {
+      stage_bytes<Static>(rows, count, depth, norms);
     }
-    if constexpr (has_bounded_atom<Arch>) widen(rows, count, depth);
   }
 
   [[nodiscard]] EGG_INLINE const ready_rows& ready() const { return ready_; }
@@ -60,71 +87,136 @@ class staged_rows {
  private:
   static constexpr std::size_t bytes = i8<Arch>::size;
 
-  EGG_INLINE void copy(strided<const std::int8_t> rows, std::size_t count, std::size_t depth,
-                       const panel_norms<Arch>& norms) {
-    const std::size_t stride = round_up(depth, bytes);
+  /// Returns whether some difference did not fit a byte, and was saturated.
+  EGG_INLINE static bool copy(const byte_operand& rows, std::size_t count, std::size_t depth,
+                              strided<std::int8_t> to) {
     const std::size_t whole = depth - depth % bytes;
+    const i8<Arch> flip(rows.flip);
+    i8<Arch> lost(0);
+    const auto zero_of = [&](std::size_t row) EGG_INLINE_LAMBDA {
+      return i8<Arch>(static_cast<std::int8_t>(stages_differences<Arch> ? rows.zero_of(row) : 0));
+    };
+    const auto move = [&](std::int8_t* out, const std::int8_t* terms, i8<Arch> zero)
+                          EGG_INLINE_LAMBDA {
+                            i8<Arch> values = i8<Arch>::load_unaligned(terms) ^ flip;
+                            if constexpr (stages_differences<Arch>) {
+                              const i8<Arch> wrapped = values - zero;
+                              values = Arch::subtract_saturating(values, zero);
+                              lost |= values ^ wrapped;
+                            }
+                            values.store_unaligned(out);
+                          };
     for (std::size_t row = 0; row < count; ++row) {
-      const std::int8_t* from = rows.row(row);
-      std::int8_t* to = copied_.values + row * stride;
-#pragma GCC unroll 4
-      for (std::size_t k = 0; k < whole; k += bytes) {
-        i8<Arch>::load_unaligned(from + k).store_unaligned(to + k);
-      }
+      const std::int8_t* const from = rows.bytes.row(row);
+      std::int8_t* const out = to.row(row);
+      const i8<Arch> zero = zero_of(row);
+#pragma GCC unroll 2
+      for (std::size_t k = 0; k < whole; k += bytes) move(out + k, from + k, zero);
       if (whole == depth) continue;
-      if constexpr (Arch::masks_bytes) {
-        load_first_bytes<Arch>(from + whole, depth - whole).store_unaligned(to + whole);
+      (zero ^ flip).store_unaligned(out + whole);
+      copy_first<Arch, bytes>(out + whole, from + whole, depth - whole);
+    }
+    // The tails come last, since a load waits long for the several stores that it spans.
+    for (std::size_t row = 0; whole < depth && !rows.is_plain() && row < count; ++row) {
+      move(to.row(row) + whole, to.row(row) + whole, zero_of(row));
+    }
+    return !xsimd::all(lost == i8<Arch>(0));
+  }
+
+  /// Returns false where so many units are heavy that the widening atom is faster.
+  template <bool Static>
+  EGG_INLINE bool stage_bytes(const byte_operand& rows, std::size_t count, std::size_t depth,
+                              const panel_norms<Arch>& norms) {
+    const bool stays = Static && depth % depth_unit == 0 && rows.is_plain();
+    const std::size_t padded = stays ? depth : round_up(depth, bytes);
+    const strided<std::int8_t> copied{memory_, staged_stride(padded)};
+    const bool saturated = !stays && copy(rows, count, depth, copied);
+    ready_ = {stays ? rows.bytes : copied, corrections_, nullptr, no_level};
+    if constexpr (Arch::unsigned_panels) {
+      row_summary summary{corrections_, nullptr, {}};
+      if constexpr (has_bounded_atom<Arch>) {
+        ready_.chunks = summary.chunks =
+            reinterpret_cast<chunk_summary*>(memory_ + round_up(count * copied.stride, 64));
+        summary.heaviest_unit = norms.heaviest_unit(saturated);
+      }
+      if constexpr (Static) {
+        summarize_rows_inline<Arch>(ready_.values, count, padded, summary);
       } else {
-        i8<Arch>(0).store_unaligned(to + whole);
-        copy_few<bytes>(to + whole, from + whole, depth - whole);
+        summarize_rows<Arch>(ready_.values, count, padded, summary);
+      }
+      if constexpr (has_bounded_atom<Arch>) {
+        if (heavy_unit_share * summary.heavy_units >
+            ceil_div(count, group_rows) * ceil_div(depth, depth_unit)) {
+          refusals_ = 7;
+          return false;
+        }
+        const std::size_t level = norms.safe_level(summary);
+        ready_.level = summary.heavy_units > 0 || level == no_level ? 0 : level;
+        if (summary.heavy_units > 0) restore_heavy_units(rows, count, depth, copied, summary.chunks);
       }
     }
-    ready_ = {{copied_.values, stride}, corrections_, copied_.chunks, no_level};
-    if constexpr (Arch::unsigned_panels) {
-      row_summary summary{corrections_, copied_.chunks, {}};
-      summarize_rows<Arch>({copied_.values, stride}, count, stride, summary);
-      ready_.level = norms.safe_level(summary);
+    return true;
+  }
+
+  /// Gives each heavy unit what `accumulate_heavy_unit` reads: the signed form, and zero points.
+  EGG_KERNEL static void restore_heavy_units(const byte_operand rows, std::size_t count,
+                                             std::size_t depth, strided<std::int8_t> copied,
+                                             chunk_summary* chunks) {
+    using unit_bytes = std::int8_t __attribute__((vector_size(depth_unit)));
+    for (std::size_t first = 0; first < count; first += group_rows) {
+      for (std::size_t k = 0; k < depth; k += depth_unit) {
+        chunk_summary& chunk = chunks[summary_chunks(first, depth) + k / chunk_depth];
+        const std::size_t unit = k % chunk_depth / depth_unit;
+        if (chunk.hazards[unit] != hazard::heavy) continue;
+        for (std::size_t row = first; row < min(count, first + group_rows); ++row) {
+          std::int16_t* const zeros = chunk.starts[unit] + 2 * (row - first);
+          zeros[0] = zeros[1] = static_cast<std::int16_t>(rows.zero_of(row));
+          if (rows.is_plain()) continue;
+          unit_bytes terms{};
+          if (depth - k >= depth_unit) {
+            __builtin_memcpy(&terms, rows.bytes.row(row) + k, depth_unit);
+          } else {
+            copy_few<depth_unit>(&terms, rows.bytes.row(row) + k, depth - k);
+          }
+          terms ^= rows.flip;
+          __builtin_memcpy(copied.row(row) + k, &terms, depth_unit);
+        }
+      }
     }
   }
 
   /// To int16, for the widening atom.
-  EGG_INLINE void widen(strided<const std::int8_t> rows, std::size_t count, std::size_t depth) {
-    const std::size_t stride = 2 * round_up(depth, Arch::lanes);
+  EGG_INLINE void widen(const byte_operand& rows, std::size_t count, std::size_t depth) {
+    const std::size_t stride = staged_stride(2 * round_up(depth, Arch::lanes));
     const std::size_t whole = depth - depth % Arch::lanes;
-    // All the tails are padded first, since a load waits long for the several stores that it spans.
-    std::int8_t tails[most_staged_rows][Arch::lanes];
+    // All the tails are moved first, since a load waits long for the several stores that it spans.
     for (std::size_t row = 0; whole < depth && row < count; ++row) {
-      __builtin_memset(tails[row], 0, Arch::lanes);
-      copy_few<Arch::lanes>(tails[row], rows.row(row) + whole, depth - whole);
+      std::int8_t* const tail = memory_ + row * stride + 2 * whole;
+      __builtin_memset(tail, 0, Arch::lanes);
+      copy_first<Arch, Arch::lanes>(tail, rows.bytes.row(row) + whole, depth - whole);
     }
+    const i16<Arch> flip = splat<Arch>(rows.flip);
     for (std::size_t row = 0; row < count; ++row) {
-      const std::int8_t* from = rows.row(row);
-      std::int8_t* to = widened_ + row * stride;
+      const std::int8_t* from = rows.bytes.row(row);
+      std::int8_t* to = memory_ + row * stride;
+      const i16<Arch> zero = splat<Arch>(rows.zero_of(row));
       i32<Arch> correction(0);
       for_each_vector<Arch>(depth, [&](std::size_t k, std::size_t size) EGG_INLINE_LAMBDA {
-        const i16<Arch> terms = load<Arch>(size == Arch::lanes ? from + k : tails[row]);
+        i16<Arch> terms = (load<Arch>(size == Arch::lanes ? from + k : to + 2 * k) ^ flip) - zero;
+        if (size < Arch::lanes) terms &= first_lanes<Arch>(size);
         reinterpret_lanes<i8<Arch>>(terms).store_unaligned(to + 2 * k);
         correction += Arch::dot_pairs(terms, splat<Arch>(-128));
       });
       corrections_[row] = sum_lanes(correction);
     }
-    ready_ = {{widened_, stride}, corrections_, copied_.chunks, no_level};
+    ready_ = {{memory_, stride}, corrections_, nullptr, no_level};
   }
 
-  struct copied_rows {
-    alignas(64) std::int8_t values[staging_bytes];
-    chunk_summary chunks[has_bounded_atom<Arch> ? staging_bytes / group_rows / chunk_depth : 1];
-  };
-
-  // Only one form is in use at a time, and apart they would crowd a stack of 128 KiB.
-  // NOLINTBEGIN(readability-identifier-naming): they are private members of the class
-  union {
-    copied_rows copied_;
-    alignas(64) std::int8_t widened_[has_bounded_atom<Arch> ? 2 * staging_bytes : 1];
-  };
-  // NOLINTEND(readability-identifier-naming)
-  std::int32_t corrections_[most_staged_rows];
-  ready_rows ready_;
+  std::int8_t* memory_;
+  std::int32_t* corrections_;
+  /// After a block that was too heavy, this many more are widened without a look.
+  int refusals_ = 0;
+  ready_rows ready_{};
 };
 
 }  // namespace egg::detail::inline EGG_TARGET

@@ -1,4 +1,4 @@
-// The one matrix product. One operand is plain int8 rows, whose values are broadcast. The other
+// The micro-kernel of the one matrix product. One operand is plain int8 rows, whose values are broadcast. The other
 // is packed in panels. Which is which depends on the caller:
 //
 //                        rows          panels
@@ -28,25 +28,23 @@
 
 namespace egg::detail::inline EGG_TARGET {
 
-inline constexpr std::size_t patch_sums = 2048;
-
-/// The widening atom takes rows of int16, and half of a panel's lanes. A single row has registers
-/// to spare for both halves at once.
+/// The widening atom takes rows of int16, and half of a panel's lanes. One or two rows have
+/// registers to spare for both halves at once.
 template <class Arch, std::size_t Rows>
 EGG_INLINE void accumulate_widened(wide<Arch> (&sums)[Rows], strided<const std::int8_t> rows,
-                                   const std::int8_t* panel, std::size_t depth) {
-  constexpr std::size_t halves = Rows == 1 ? 2 : 1;
+                                   const std::int8_t* panel, std::size_t depth, auto& next) {
+  constexpr std::size_t halves = Rows <= 2 ? 2 : 1;
   for_each_row<2 / halves>([&](std::size_t pass) EGG_INLINE_LAMBDA {
     wide<Arch> partial[halves * Rows];
     for_each_row<halves * Rows>([&](std::size_t i)
                                     EGG_INLINE_LAMBDA { partial[i] = Arch::zero(); });
-    for_each_step<Arch>(depth, [&](std::size_t k) EGG_INLINE_LAMBDA {
+    for_each_step<Arch>(depth, next, [&](std::size_t k) EGG_INLINE_LAMBDA {
       for_each_row<halves>([&](std::size_t half) EGG_INLINE_LAMBDA {
         const std::int8_t* bytes = panel + (k + 2 * (pass + half)) * Arch::lanes;
         const i16<Arch> step[2] = {Arch::load_unsigned(bytes),
                                    Arch::load_unsigned(bytes + Arch::lanes)};
         for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
-          Arch::multiply_add_words(partial[half + i], rows.row(i) + 2 * k, step);
+          Arch::multiply_add_words(partial[half * Rows + i], rows.row(i) + 2 * k, step);
         });
       });
     });
@@ -58,9 +56,9 @@ EGG_INLINE void accumulate_widened(wide<Arch> (&sums)[Rows], strided<const std::
 }
 
 /// Sets `sums` to the tile from `row`.
-template <class Arch, bool Bounded, std::size_t Rows>
+template <class Arch, bool Bounded, std::size_t Rows, class Lookahead = no_lookahead>
 EGG_INLINE void tile_sums(wide<Arch> (&sums)[Rows], const ready_rows& rows, std::size_t row,
-                          const std::int8_t* panel, std::size_t depth) {
+                          const std::int8_t* panel, std::size_t depth, Lookahead&& next = {}) {
   const strided<const std::int8_t> tile{rows.values.row(row), rows.values.stride};
   for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
     const i32<Arch> start(Arch::unsigned_panels && !Bounded ? rows.corrections[row + i] : 0);
@@ -70,24 +68,27 @@ EGG_INLINE void tile_sums(wide<Arch> (&sums)[Rows], const ready_rows& rows, std:
     const auto at_level = [&](std::size_t level) EGG_INLINE_LAMBDA {
       accumulate_bounded<Arch>(
           sums, tile, rows.chunks + summary_chunks(row - row % group_rows, depth),
-          Rows == group_rows ? 0 : row % group_rows, panel, round_up(depth, depth_unit), level);
+          Rows == group_rows ? 0 : row % group_rows, panel, round_up(depth, depth_unit), level, next);
     };
     // Trained weights often need the shortest segments, which gain most from a loop of their own.
-    if (Rows > 1 && rows.level == 0) {
+    if (Rows == group_rows && rows.level == 0) {
       at_level(0);
     } else {
       at_level(rows.level);
     }
   } else if constexpr (has_bounded_atom<Arch>) {
-    accumulate_widened<Arch>(sums, tile, panel, depth);
+    accumulate_widened<Arch>(sums, tile, panel, depth, next);
   } else if constexpr (Arch::multiplies_tiles) {
     Arch::multiply_tile(sums, tile, panel, round_up(depth, depth_unit));
   } else {
-    accumulate_steps<Arch>(sums, tile, panel, depth);
+    accumulate_steps<Arch>(sums, tile, panel, depth, next);
   }
 }
 
-/// Calls `run(sums, row)` with tiles that cover `count` rows: whole ones, then fours, then ones.
+template <class Arch, bool Bounded>
+inline constexpr std::size_t tile_height = Bounded ? group_rows : Arch::tile_rows;
+
+/// Calls `run(sums, row)` with tiles that cover `count` rows: whole ones, then 4, 2 and 1.
 template <class Arch, std::size_t TileRows, class Run>
 EGG_INLINE void for_each_tile(std::size_t count, Run run) {
   std::size_t row = 0;
@@ -102,7 +103,12 @@ EGG_INLINE void for_each_tile(std::size_t count, Run run) {
     wide<Arch> sums[4];
     run(sums, row);
   }
-  for (; row < count; ++row) {
+  if (row + 2 <= count) {
+    wide<Arch> sums[2];
+    run(sums, row);
+    row += 2;
+  }
+  if (row < count) {
     wide<Arch> sums[1];
     run(sums, row);
   }
@@ -122,22 +128,31 @@ EGG_INLINE void prefetch_tile(const ready_rows& rows, std::size_t row, std::size
 struct strip_output {
   strided<std::int32_t> sums;
   bool adds = false;
+  /// The panel that the next strip takes, if it may be far away.
+  const std::int8_t* next_panel = nullptr;
 };
 
-/// Out of line, so that no epilogue's constants crowd the sums out of the registers, and so that
-/// every caller shares one copy.
-template <class Arch, bool Bounded, std::size_t Depth>
-EGG_KERNEL void strip_sums_on(const ready_rows& given, const std::size_t count,
-                              const std::int8_t* const panel, const extent<Depth> depth,
-                              const strip_output& destination) {
-  const ready_rows rows = given;
-  const strip_output out = destination;
-  constexpr std::size_t tile_rows = Bounded ? group_rows : Arch::tile_rows;
-  for_each_tile<Arch, tile_rows>(
+/// A strip of one tile can only run ahead in its own panel. Several share out the next one.
+template <class Arch>
+EGG_INLINE lookahead lookahead_of(std::size_t tiles, const std::int8_t* panel,
+                                  const std::int8_t* next_panel) {
+  constexpr std::size_t per_request = depth_unit * Arch::lanes / lookahead::requests<Arch>;
+  const auto own = reinterpret_cast<std::uintptr_t>(panel);
+  if (next_panel == nullptr) return {own};
+  if (tiles <= 1) return {own + 2048, per_request};
+  return {reinterpret_cast<std::uintptr_t>(next_panel),
+          (per_request + tiles - 1) / static_cast<std::uint32_t>(tiles)};
+}
+
+template <class Arch, bool Bounded>
+EGG_INLINE void strip_sums_inline(const ready_rows rows, std::size_t count,
+                                  const std::int8_t* panel, std::size_t depth,
+                                  const strip_output out, auto next) {
+  for_each_tile<Arch, tile_height<Arch, Bounded>>(
       count, [&]<std::size_t Rows>(wide<Arch>(&sums)[Rows], std::size_t row) EGG_INLINE_LAMBDA {
-        if (rows.are_far) prefetch_tile<Bounded>(rows, row + Rows, Rows, depth.size());
-        tile_sums<Arch, Bounded>(sums, rows, row, panel, depth.size());
-        if (out.adds) [[unlikely]] {
+        if (rows.are_far) prefetch_tile<Bounded>(rows, row + Rows, Rows, depth);
+        tile_sums<Arch, Bounded>(sums, rows, row, panel, depth, next);
+        if (out.adds) {
           for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
             sums[i] = sums[i] + load<Arch>(out.sums.row(row + i));
           });
@@ -145,6 +160,19 @@ EGG_KERNEL void strip_sums_on(const ready_rows& given, const std::size_t count,
         for_each_row<Rows>([&](std::size_t i)
                                EGG_INLINE_LAMBDA { store<Arch>(out.sums.row(row + i), sums[i]); });
       });
+}
+
+/// Out of line, so that no epilogue's constants crowd the sums out of the registers, and so that
+/// every caller shares one copy.
+template <class Arch, bool Bounded, std::size_t Depth>
+EGG_KERNEL void strip_sums_on(const ready_rows& rows, const std::size_t count,
+                              const std::int8_t* const panel, const extent<Depth> depth,
+                              const strip_output& out) {
+  // The widening atom goes through a panel once for each half.
+  constexpr std::size_t passes = has_bounded_atom<Arch> && !Bounded ? 2 : 1;
+  const std::size_t tiles = count <= 2 ? 1 : passes * ceil_div(count, tile_height<Arch, Bounded>);
+  strip_sums_inline<Arch, Bounded>(rows, count, panel, depth.size(), out,
+                                   lookahead_of<Arch>(tiles, panel, out.next_panel));
 }
 
 /// For an atom that adds to sums in memory. Tiles in registers go first, with the corrections and
@@ -177,52 +205,6 @@ EGG_INLINE void strip_sums(const ready_rows& rows, std::size_t count, const std:
     }
   }
   strip_sums_on<Arch, false>(rows, count, panel, depth, out);
-}
-
-/// A depth that is taken in pieces is not static within them.
-template <std::size_t Depth>
-inline constexpr std::size_t piece_extent = Depth > staging_depth ? dynamic : Depth;
-
-/// Multiplies `row_count` rows by the panels that hold `cols` lanes, and calls `finish(patch)` for
-/// each part of the product, in row order. Patches of whole panels are written straight to `direct`
-/// unless it is null.
-template <class Arch, std::size_t Depth, class Finish>
-void multiply(const strided<const std::int8_t> rows, const std::size_t row_count,
-              const extent<Depth> depth_extent, const std::int8_t* const panels,
-              const std::size_t cols, const panel_norms<Arch>& norms,
-              const strided<std::int32_t> direct, Finish&& finish) {
-  const std::size_t depth = depth_extent.size();
-  const std::size_t block_rows = staged_row_count(depth);
-  const std::size_t whole_cols = cols - cols % Arch::lanes;
-  const std::size_t patch_cols =
-      patch_sums / min(block_rows, max<std::size_t>(row_count, 1)) / Arch::lanes * Arch::lanes;
-  [[maybe_unused]] const typename Arch::matmul_scope scope(round_up(depth, depth_unit));
-  alignas(64) std::int32_t buffer[patch_sums];
-  staged_rows<Arch> staged;
-
-  for (std::size_t row = 0; row < row_count; row += block_rows) {
-    const std::size_t count = min(block_rows, row_count - row);
-    for (std::size_t col = 0; col < cols;) {
-      const bool is_direct = direct.data != nullptr && col < whole_cols;
-      const patch part{row, col, count, min(patch_cols, (is_direct ? whole_cols : cols) - col),
-                       is_direct ? strided<std::int32_t>{direct.row(row) + col, direct.stride}
-                                 : strided<std::int32_t>{buffer, patch_cols}};
-      for (std::size_t k = 0; k < max<std::size_t>(depth, 1); k += staging_depth) {
-        const std::size_t piece = min(depth - k, staging_depth);
-        if (col == 0 || depth > staging_depth) {
-          staged.stage({rows.row(row) + k, rows.stride}, count, piece, cols, norms);
-        }
-        for (std::size_t lane = 0; lane < part.cols; lane += Arch::lanes) {
-          strip_sums<Arch>(staged.ready(), count,
-                           panels + (col + lane) * round_up(depth, depth_unit) + k * Arch::lanes,
-                           extent<piece_extent<Depth>>(piece),
-                           {{part.sums.data + lane, part.sums.stride}, k > 0});
-        }
-      }
-      finish(part);
-      col += part.cols;
-    }
-  }
 }
 
 }  // namespace egg::detail::inline EGG_TARGET

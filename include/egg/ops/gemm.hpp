@@ -1,16 +1,21 @@
-// y = x wᵀ, exactly, for row-major int8 matrices.
+// y = x wᵀ, exactly, for row-major matrices of int8 or uint8 with zero points.
 #pragma once
 
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "egg/core/gemm_task.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
 #include "egg/core/overlap.hpp"
+#include "egg/gemm/epilogues.hpp"
 #include "egg/gemm/packed_matmul.hpp"
+#include "egg/gemm/partition.hpp"
+#include "egg/ops/gemm_options.hpp"
 #include "egg/ops/packed_weights.hpp"
+#include "egg/reference/packed_matmul.hpp"
 
 namespace egg {
 namespace detail::inline EGG_TARGET {
@@ -19,90 +24,216 @@ struct gemm_op {
   static constexpr const char* name = "gemm";
 
   template <class Arch, std::size_t N = dynamic, std::size_t K = dynamic>
-  static void run(const gemm_task& task) {
-    packed_matmul<Arch, N, K>(task);
+  EGG_KERNEL static void run(const gemm_task& task) {
+    if constexpr (is_scalar<Arch>) {
+      reference::packed_matmul(task);
+    } else {
+      row_projections<Arch> projected;
+      packed_matmul<Arch, N, K>(task, [&](const patch& part) { finish_gemm_patch(task, part, projected); });
+    }
   }
 
   static void self_test(auto& t) {
-    aligned_buffer<std::int8_t> packed(t.template call<packed_size_op>(t.cols, t.cols));
-    t.template call<pack_op>(t.input(t.cols), packed.data());
-    t.template call<gemm_op>(
-        gemm_task{t.input(), packed.data(), t.cols, nullptr, {.sums = {t.sums().data(), t.cols}}});
-    const perturbation noise{t.input(), t.input(), 1, 3, 4};
-    const requantize rule{t.output(), 8};
-    t.template call<gemm_op>(gemm_task{t.input(), packed.data(), t.cols, &noise, {.rule = &rule}});
+    for (const std::size_t outputs : {t.cols, std::size_t{3}}) {
+      aligned_buffer<std::int8_t> packed(t.template call<packed_size_op>(outputs, t.cols));
+      const auto layout = outputs == t.cols ? weight_layout::k_by_n : weight_layout::n_by_k;
+      t.template call<pack_op>(pack_task{operand_of(t.input(t.cols)), outputs, t.cols, layout}, packed.data());
+      const auto call = [&](const gemm_result& result, const perturbation* noise = nullptr,
+                            const zero_points* zero = nullptr) {
+        gemm_task task = whole_product(t.input(), packed.data(), outputs, result, noise);
+        task.x.zero = zero;
+        t.template call<gemm_op>(task);
+      };
+      call({.sums = {t.sums().data(), t.cols}});
+      const zero_points zero(-3);
+      const output_stage stage{.out = t.output().data(), .stride = t.cols, .type = output_type::uint8,
+                               .x_scale = 0.003F, .out_zero = 100, .integer_bias = t.sums().data()};
+      call({.stage = &stage}, nullptr, &zero);
+      if (outputs != t.cols) continue;
+      const perturbation noise{t.input(), t.input(), 1, 3, 4};
+      const requantize rule{t.output(), 8};
+      call({.rule = &rule}, &noise);
+    }
   }
 };
 
+/// One patch, whose sums go straight to an int32 result of whole panels.
+template <class Arch, std::size_t M, std::size_t N, std::size_t K, class Finish>
+EGG_INLINE void small_gemm(const gemm_task& task, const Finish& finish) {
+  alignas(64) std::int32_t buffer[M * round_up(N, Arch::lanes)];
+  const bool is_direct = N % Arch::lanes == 0 && task.result.sums.data != nullptr;
+  const strided<std::int32_t> sums =
+      is_direct ? task.result.sums : strided<std::int32_t>{buffer, round_up(N, Arch::lanes)};
+  small_matmul<Arch, M, N, K>(task, sums);
+  if (!is_direct) finish.template operator()<Arch>(patch{0, 0, M, N, sums});
+}
+
+/// `finish.operator()<Arch>(patch)` does what `task.result` describes. Where the kernels are
+/// compiled into the caller, it is inlined, and no other epilogue is compiled.
+template <class Arch, std::size_t M, std::size_t N, std::size_t K, bool Perturbed, class Finish>
+EGG_INLINE void run_gemm(const gemm_task& task, const workers& threads, const Finish& finish) {
+  constexpr bool inlines = !is_dispatched<Arch> && !is_scalar<Arch> && !Perturbed;
+  if constexpr (inlines && is_small_product(M, N, K)) {
+    small_gemm<Arch, M, N, K>(task, finish);
+  } else {
+    share_product(task, threads, [&](const gemm_task& own) {
+      if constexpr (inlines) {
+        packed_matmul<Arch, N, K>(own, [&](const patch& part) { finish.template operator()<Arch>(part); });
+      } else {
+        run_kernel<gemm_op, Arch, N, K>(own);
+      }
+    });
+  }
+}
+
 template <class Out, class X>
-void require_apart_from_operands(const Out& out, const X& x, const perturbation* noise) {
+EGG_INLINE void require_apart_from_operands(const Out& out, const X& x, const perturbation* noise) {
   require(!overlap(out, x), "gemm: the result overlaps x: give it memory of its own");
   require(noise == nullptr || !(overlap(out, noise->a) || overlap(out, noise->b)),
           "gemm: the result overlaps the noise: give it memory of its own");
 }
 
-template <class X, std::size_t N, std::size_t K, class Arch, class Result>
-void checked_gemm(const X& x, const packed_weights<N, K, Arch>& weights, const perturbation* noise,
-                  Result& result) {
-  static_assert(extents_agree(X::static_cols, K),
+/// x with its zero points, if sums with weights of that `reach` cannot overflow.
+template <class T, std::size_t M, std::size_t K>
+EGG_INLINE byte_operand checked_operand(const quantized<T, M, K>& x, int reach) {
+  require_valid<T>("gemm: x", x.scale, x.zero_point, x.values.rows(), false);
+  byte_operand operand = operand_of(x.values);
+  int own_reach = 0;
+  for (std::size_t row = 0; row < x.zero_point.size(); ++row) {
+    const int zero = x.zero_point[row] + operand.flip;
+    if (zero != 0) operand.zero = &x.zero_point;
+    own_reach = max(own_reach, reach_of(zero));
+  }
+  require(x.values.cols() * static_cast<std::size_t>(own_reach * reach) <= INT32_MAX,
+          "gemm: with these zero points, so many columns could overflow a 32-bit sum: "
+          "split K into parts of at most 33025, and use `accumulate`");
+  return operand;
+}
+
+template <class Result>
+inline constexpr bool is_quantized = false;
+template <class T, std::size_t M, std::size_t N>
+inline constexpr bool is_quantized<quantized<T, M, N>> = true;
+
+template <bool Perturbed, class T, std::size_t M, std::size_t Depth, std::size_t N, std::size_t K,
+          class Arch, class Result>
+EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
+                             const packed_weights<N, K, Arch>& weights, const perturbation* noise,
+                             Result& result, const gemm_options& options) {
+  static_assert(extents_agree(Depth, K),
                 "gemm: x and the weights must have the same number of columns");
+  const auto& x = input.values;
+  const std::size_t outputs = weights.rows();
   require_shape("gemm: x", x, x.rows(), weights.cols());
-  const auto run = [&](const gemm_result& destination) {
-    const gemm_task task{x, packed_access::values(weights), weights.rows(), noise, destination};
-    run_kernel<gemm_op, Arch, N, K>(task);
+  const weight_channels& channels = packed_access::channels(weights);
+  gemm_task task{checked_operand(input, channels.reach), weights.cols(), packed_access::values(weights), outputs,
+                 {0, 0, x.rows(), outputs, {}}, {}, noise,
+                 channels.zeros.empty() ? nullptr : channels.zeros.data()};
+  const auto run = [&](const gemm_result& destination, const auto& finish) EGG_INLINE_LAMBDA {
+    task.result = destination;
+    run_gemm<Arch, M, N, K, Perturbed>(task, options.threads, finish);
   };
+  const auto check = [&]<class Y>(const Y& y) EGG_INLINE_LAMBDA {
+    static_assert(extents_agree(Y::static_rows, M) && extents_agree(Y::static_cols, N),
+                  "gemm: y must be M × N, for x of M × K and weights of N × K");
+    require_shape("gemm: y", y, x.rows(), outputs);
+    require_apart_from_operands(y, x, noise);
+  };
+  const auto stage_for = [&](const auto& y, output_type type) EGG_INLINE_LAMBDA {
+    output_stage stage{y.data(), y.stride(), type, input.scale, channels.scale,
+                       channels.each_scale.empty() ? nullptr : channels.each_scale.data()};
+    if (has_epilogue(options)) apply_options(stage, options, outputs, footprint_of(y));
+    return stage;
+  };
+
   if constexpr (std::convertible_to<Result, matrix_view<std::int32_t>>) {
-    static_assert(
-        extents_agree(Result::static_rows, X::static_rows) && extents_agree(Result::static_cols, N),
-        "gemm: y must be M × N, for x of M × K and weights of N × K");
-    require_shape("gemm: y", result, x.rows(), weights.rows());
-    require_apart_from_operands(result, x, noise);
-    run({.sums = {result.data(), result.stride()}});
-  } else if constexpr (std::convertible_to<Result, requantize<>>) {
-    if constexpr (requires { decltype(result.out)::static_rows; }) {
-      using out = decltype(result.out);
-      static_assert(
-          extents_agree(out::static_rows, X::static_rows) && extents_agree(out::static_cols, N),
-          "gemm: requantize's out must be M × N, for x of M × K and weights of N × K");
-    }
-    const requantize<>& rule = result;
-    require_valid(rule, x.rows(), weights.rows());
-    require_apart_from_operands(rule.out, x, noise);
-    require(!overlap(rule.out, rule.bias),
-            "gemm: the result overlaps the bias: give it memory of its own");
-    run({.rule = &rule});
+    check(result);
+    const strided<std::int32_t> sums{result.data(), result.stride()};
+    const bool is_plain = !has_epilogue(options);
+    const output_stage stage = stage_for(result, output_type::int32);
+    run(is_plain ? gemm_result{.sums = sums} : gemm_result{.stage = &stage},
+        [&]<class A>(const patch& part) EGG_INLINE_LAMBDA {
+          is_plain ? copy_patch<A>(part, sums) : store_int32_outputs<A>(stage, part);
+        });
+  } else if constexpr (std::convertible_to<Result, matrix_view<float>>) {
+    check(result);
+    const output_stage stage = stage_for(result, output_type::float32);
+    run({.stage = &stage}, [&]<class A>(const patch& part) { store_float_outputs<A>(stage, part); });
+  } else if constexpr (is_quantized<std::remove_const_t<Result>>) {
+    using byte = std::remove_pointer_t<decltype(result.values.data())>;
+    static_assert(!std::is_const_v<byte>, "gemm: the result cannot be a view of const values");
+    check(result.values);
+    require_valid<byte>("gemm: y", result.scale, result.zero_point, x.rows(), true);
+    output_stage stage =
+        stage_for(result.values, std::is_signed_v<byte> ? output_type::int8 : output_type::uint8);
+    stage.out_scale = result.scale;
+    stage.out_zero = result.zero_point;
+    run({.stage = &stage}, [&]<class A>(const patch& part) { store_byte_outputs<A>(stage, part); });
   } else {
-    static_assert(std::invocable<Result&, const tile&>,
-                  "gemm: the result must be an int32 view, a requantize, or a callable on a tile");
-    auto hand_over = [&](const patch& part) {
-      result(tile{part.row, part.col, {part.sums.data, part.rows, part.cols, part.sums.stride}});
-    };
-    run(handing_patches_to(hand_over));
+    require(!has_epilogue(options),
+            "gemm: a requantize or a callable is its own epilogue, and takes only `threads`");
+    if constexpr (std::convertible_to<Result, requantize<>>) {
+      if constexpr (requires { decltype(result.out)::static_rows; }) {
+        using out = decltype(result.out);
+        static_assert(extents_agree(out::static_rows, M) && extents_agree(out::static_cols, N),
+                      "gemm: requantize's out must be M × N, for x of M × K and weights of N × K");
+      }
+      const requantize<>& rule = result;
+      require_valid(rule, x.rows(), outputs);
+      require_apart_from_operands(rule.out, x, noise);
+      require(!overlap(rule.out, rule.bias),
+              "gemm: the result overlaps the bias: give it memory of its own");
+      run({.rule = &rule},
+          [&]<class A>(const patch& part) EGG_INLINE_LAMBDA { requantize_patch<A>(part, rule); });
+    } else {
+      static_assert(std::invocable<Result&, const tile&>,
+                    "gemm: the result must be an int32 or float view, a quantized, a requantize, "
+                    "or a callable on a tile");
+      auto hand_over = [&](const patch& part) EGG_INLINE_LAMBDA {
+        result(tile{part.row, part.col, {part.sums.data, part.rows, part.cols, part.sums.stride}});
+      };
+      run(handing_patches_to(hand_over), [&]<class A>(const patch& part) EGG_INLINE_LAMBDA {
+        hand_over(part);
+        if constexpr (!is_small_product(M, N, K)) A::matmul_scope::renew(round_up(task.depth, depth_unit));
+      });
+    }
   }
 }
 
 }  // namespace detail::inline EGG_TARGET
 
-/// x wᵀ, for x of M × K and weights of N × K. `result` is one of:
-///  - an M × N `matrix_view<std::int32_t>`, which receives the exact sums;
+/// The product of x, which is M × K, with weights for N outputs, each less its zero points.
+/// `result` is M × N, and one of:
+///  - a `matrix_view<std::int32_t>`, which receives the exact sums;
+///  - a `matrix_view<float>`, which receives their real values;
+///  - a `quantized`, which receives those rounded to its own scale and zero point;
 ///  - a `requantize`;
 ///  - a callable, which is handed every sum once, a `const tile&` at a time.
 /// A result that overlaps an input is refused.
 template <class T, std::size_t M, std::size_t Depth, std::size_t N, std::size_t K, class Arch,
           class Result>
-EGG_PER_TARGET void gemm(matrix_view<T, M, Depth> x, const packed_weights<N, K, Arch>& weights,
-                         Result&& result) {
-  detail::checked_gemm(x, weights, nullptr, result);
+EGG_INLINE void gemm(const quantized<T, M, Depth>& x, const packed_weights<N, K, Arch>& weights,
+                     Result&& result, const gemm_options& options = {}) {
+  detail::checked_gemm<false>(x, weights, nullptr, result, options);
+}
+
+/// The same with a scale of one and a zero point of zero.
+template <class T, std::size_t M, std::size_t Depth, std::size_t N, std::size_t K, class Arch,
+          class Result>
+EGG_INLINE void gemm(matrix_view<T, M, Depth> x, const packed_weights<N, K, Arch>& weights,
+                     Result&& result, const gemm_options& options = {}) {
+  detail::checked_gemm<false>(quantized{x}, weights, nullptr, result, options);
 }
 
 /// The same with row m of x as member m: its sums gain
 /// (multiplier · Σᵣ (x·bᵣ) · aᵣ) >> shift, which is exact up to ±2³⁰ and saturates there.
 template <class T, std::size_t M, std::size_t Depth, class Packed, class Result>
 EGG_PER_TARGET void gemm(matrix_view<T, M, Depth> x, const perturbed<Packed>& weights,
-                         Result&& result) {
+                         Result&& result, const gemm_options& options = {}) {
+  static_assert(std::is_signed_v<T>, "gemm: perturbed weights take int8 rows");
   detail::require(weights.noise().a.rows() == x.rows(),
                   "gemm: the perturbation needs one row for each row of x");
-  detail::checked_gemm(x, weights.weights(), &weights.noise(), result);
+  detail::checked_gemm<true>(quantized{x}, weights.weights(), &weights.noise(), result, options);
 }
 
 }  // namespace egg

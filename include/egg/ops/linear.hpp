@@ -72,7 +72,7 @@ struct linear_op {
         finish_row(part.sums.row(i), part.row + i, part.col, part.cols);
       }
     };
-    gemm_op::run<Arch>({x, w.packed, y.cols, w.noise, handing_patches_to(finish)});
+    gemm_op::run<Arch>(whole_product(x, w.packed, y.cols, handing_patches_to(finish), w.noise));
   }
 
   /// Returns whether it ran in bounded 16-bit sums.

@@ -41,25 +41,6 @@ void add_low_rank(const X* x, const perturbation& noise, std::size_t member, std
   }
 }
 
-/// Hands `finish(member, first output, sums, count)` all of x wᵀ, with the low-rank terms if there
-/// is `noise`.
-template <class X, class Finish>
-void gemm(matrix_view<const X> x, matrix_view<const std::int8_t> w, const perturbation* noise,
-          Finish finish) {
-  constexpr std::size_t stretch = 256;
-  std::int32_t sums[stretch];
-  for (std::size_t member = 0; member < x.rows(); ++member) {
-    for (std::size_t first = 0; first < w.rows(); first += stretch) {
-      const std::size_t count = std::min(stretch, w.rows() - first);
-      for (std::size_t n = 0; n < count; ++n) {
-        sums[n] = dot(x.row(member), w.row(first + n), w.cols());
-      }
-      if (noise != nullptr) add_low_rank(x.row(member), *noise, member, first, count, sums);
-      finish(member, first, sums, count);
-    }
-  }
-}
-
 /// (saturate16(sum >> shift) · multiplier + 2¹⁴) >> 15.
 template <class Sum>
 EGG_INLINE constexpr int rescale(Sum sum, scale divisor) {

@@ -10,7 +10,8 @@
 #include "egg/core/attention_task.hpp"
 #include "egg/core/extent.hpp"
 #include "egg/core/scratch_pool.hpp"
-#include "egg/gemm/packed_matmul.hpp"
+#include "egg/gemm/blocking.hpp"
+#include "egg/gemm/packing.hpp"
 #include "egg/ops/attention/lanes.hpp"
 #include "egg/reference/gemm.hpp"
 
@@ -72,14 +73,14 @@ EGG_KERNEL void attend_tile(const head_task& given, extent<Size> size, std::size
   const std::size_t own_key = task.keys - task.queries + first;  // of the first query
   auto* const panel = reinterpret_cast<std::int8_t*>(scratch);
   panel_norms<Arch> norms;
-  pack_rows<Arch>({task.q.row(first), task.q.stride}, count, size.size(), panel, norms);
+  pack_rows<Arch>({{task.q.row(first), task.q.stride}}, count, size.size(), panel, norms);
 
   std::int32_t per_query[lanes];
   for (std::size_t i = 0; i < lanes; ++i) per_query[i] = static_cast<std::int32_t>(i);
   const i16<Arch> query_of_lane = Arch::narrow(load<Arch>(per_query));
   const rescaler<Arch> rescale(task.divisor);
   std::int16_t* const scores = scratch + tile_scratch_size<Arch>(size.size(), 0);
-  multiply<Arch>(task.k, own_key + count, size, panel, lanes, norms, {}, [&](const patch& part) {
+  multiply<Arch>({{task.k}, own_key + count, panel, lanes, &norms}, size, [&](const patch& part) {
     for (std::size_t j = part.row; j < part.row + part.rows; ++j) {
       const wide<Arch> sums[1] = {load<Arch>(part.sums.row(j - part.row))};
       i16<Arch> score[1];

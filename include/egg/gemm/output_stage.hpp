@@ -1,0 +1,275 @@
+// reference::store_output, on a patch. What depends only on the column is worked out once for a
+// stretch of columns, and padded, so that the loops over a row have neither branches nor tails.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "egg/arch/float_formulas.hpp"
+#include "egg/arch/floats.hpp"
+#include "egg/arch/lanes.hpp"
+#include "egg/core/gemm_task.hpp"
+#include "egg/reference/output_stage.hpp"
+
+namespace egg::detail::inline EGG_TARGET {
+
+/// A `wide` of floats.
+template <class Arch>
+struct float_pair {
+  floats<Arch> low;
+  floats<Arch> high;
+
+  template <class Map>
+  EGG_INLINE float_pair map(Map each) const {
+    return {each(low), each(high)};
+  }
+  EGG_INLINE float_pair operator+(const float_pair& other) const {
+    return {unfused(low + other.low), unfused(high + other.high)};
+  }
+  EGG_INLINE float_pair operator*(const float_pair& other) const {
+    return {unfused(low * other.low), unfused(high * other.high)};
+  }
+
+  EGG_INLINE static float_pair of(float value) {
+    return {repeated<Arch>(value), repeated<Arch>(value)};
+  }
+  EGG_INLINE static float_pair of(wide<Arch> values) {
+    const auto convert = [](i32<Arch> half) EGG_INLINE_LAMBDA {
+      return __builtin_convertvector(__builtin_bit_cast(whole_numbers<Arch>, half.data), floats<Arch>);
+    };
+    return {convert(values.low), convert(values.high)};
+  }
+  EGG_INLINE static float_pair at(const void* values) {
+    return {load_vector<floats<Arch>>(values),
+            load_vector<floats<Arch>>(static_cast<const floats<Arch>*>(values) + 1)};
+  }
+  EGG_INLINE static float_pair first(const float* values, std::size_t count) {
+    return read_first<Arch, Arch::lanes>(values, count, 0.0F,
+                                         [](const float* all) EGG_INLINE_LAMBDA { return at(all); });
+  }
+  EGG_INLINE void store_at(void* to) const {
+    store_vector(to, low);
+    store_vector(static_cast<floats<Arch>*>(to) + 1, high);
+  }
+};
+
+/// The constants of at most `size` columns.
+template <class Arch>
+class column_constants {
+ public:
+  static constexpr std::size_t size = 256;
+
+  EGG_KERNEL void set_bias(const output_stage& stage, std::size_t first, std::size_t count) {
+    for (std::size_t n = 0; n < count; n += Arch::lanes) {
+      const wide<Arch> bias = stage.integer_bias == nullptr
+                                  ? Arch::zero()
+                                  : load_first<Arch>(stage.integer_bias + first + n, count - n);
+      store<Arch>(bias_ + n, bias);
+      store<Arch>(lowest_ + n, {lowest_addend(bias.low), lowest_addend(bias.high)});
+      store<Arch>(highest_ + n, {highest_addend(bias.low), highest_addend(bias.high)});
+    }
+  }
+
+  EGG_KERNEL void set_units(const output_stage& stage, std::size_t row, std::size_t first,
+                            std::size_t count) {
+    using pair = float_pair<Arch>;
+    const pair x_scale = pair::of(stage.x_scale[row]);
+    const floats<Arch> out_scale = repeated<Arch>(stage.out_scale[row]);
+    const bool divides = stage.requantizes();
+    for (std::size_t n = 0; n < count; n += Arch::lanes) {
+      pair unit = x_scale * (stage.channel_scales == nullptr ? pair::of(stage.weight_scale)
+                                                            : pair::at(stage.channel_scales + first + n));
+      if (divides) unit = {divide(unit.low, out_scale), divide(unit.high, out_scale)};
+      unit.store_at(units_ + n);
+    }
+  }
+
+  [[nodiscard]] EGG_INLINE wide<Arch> biased(const std::int32_t* sums, std::size_t n) const {
+    const wide<Arch> given = load<Arch>(sums + n);
+    const wide<Arch> lowest = load<Arch>(lowest_ + n);
+    const wide<Arch> highest = load<Arch>(highest_ + n);
+    return wide<Arch>{xsimd::min(xsimd::max(given.low, lowest.low), highest.low),
+                      xsimd::min(xsimd::max(given.high, lowest.high), highest.high)} +
+           load<Arch>(bias_ + n);
+  }
+
+  [[nodiscard]] EGG_INLINE float_pair<Arch> scaled(const std::int32_t* sums, std::size_t n) const {
+    return float_pair<Arch>::of(biased(sums, n)) * float_pair<Arch>::at(units_ + n);
+  }
+
+ private:
+  alignas(64) std::int32_t bias_[size];
+  alignas(64) std::int32_t lowest_[size];
+  alignas(64) std::int32_t highest_[size];
+  alignas(64) float units_[size];
+};
+
+/// Rounds the quotients of one row, and stores them as int8 or uint8.
+template <class Arch>
+class byte_rounder {
+ public:
+  EGG_INLINE byte_rounder(const output_stage& stage, std::size_t row)
+      : flip_(splat<Arch>(-128 - stage.least_byte())),
+        offset_(stage.out_zero[row] - 128 - stage.least_byte() - rounding_offset_bits) {
+    const quotient_range range = quotient_range_of(stage, row);
+    lowest_ = range.lowest;
+    highest_ = range.highest;
+  }
+
+  /// Narrowing saturates as signed, so it is the signed form that passes through it.
+  EGG_INLINE void operator()(std::int8_t* out, std::size_t count, float_pair<Arch> values) const {
+    const auto rounded = [&](floats<Arch> half) EGG_INLINE_LAMBDA {
+      const floats<Arch> within = min_lanes(number_at_least(half, lowest_), repeated<Arch>(highest_));
+      using bits = typename i32<Arch>::register_type;
+      return i32<Arch>(__builtin_bit_cast(bits, within + rounding_offset)) + offset_;
+    };
+    store_first<Arch>(out, count,
+                      Arch::in_lane_order(Arch::narrow({rounded(values.low), rounded(values.high)})) ^ flip_);
+  }
+
+ private:
+  i16<Arch> flip_;
+  i32<Arch> offset_;
+  float lowest_;
+  float highest_;
+};
+
+/// By bits, since the instructions for a maximum differ on NaN and on −0.
+template <class Floats, class Mask>
+EGG_INLINE Floats replaced(Floats values, Mask where, Floats others) {
+  const Mask mask = unfused(where);
+  return __builtin_bit_cast(Floats, (__builtin_bit_cast(Mask, values) & ~mask) |
+                                        (__builtin_bit_cast(Mask, others) & mask));
+}
+
+/// In place, on whole vectors.
+template <class Arch>
+EGG_KERNEL void apply_nonlinearity(void* values, std::size_t count, nonlinearity function) {
+  for (std::size_t i = 0; i * float_lanes<Arch> < count; ++i) {
+    void* const at = static_cast<floats<Arch>*>(values) + i;
+    store_vector(at, nonlinear_lanes<Arch>(load_vector<floats<Arch>>(at), function));
+  }
+}
+
+/// Replaces a row's sums by their real values, up to the clamp. `old(n, count)` gives what the
+/// output stands for.
+template <class Arch, class Old>
+EGG_INLINE void to_real_values(const output_stage& stage, const column_constants<Arch>& columns,
+                               std::int32_t* sums, std::size_t first, std::size_t cols, Old old) {
+  const float* const bias = stage.real_bias;
+  const bool accumulates = stage.accumulates;
+  for (std::size_t n = 0; n < cols; n += Arch::lanes) {
+    float_pair<Arch> values = columns.scaled(sums, n);
+    if (bias != nullptr) values = values + float_pair<Arch>::first(bias + first + n, cols - n);
+    if (accumulates) values = values + old(n, cols - n);
+    values.store_at(sums + n);
+  }
+  if (stage.function != nonlinearity::none) apply_nonlinearity<Arch>(sums, cols, stage.function);
+}
+
+/// Calls `visit(columns, sums, row, first column, count)` for each row of each stretch of columns.
+template <class Arch, bool Scales, class Visit>
+EGG_INLINE void for_each_stretch(const output_stage& stage, const patch part, Visit visit) {
+  column_constants<Arch> columns;
+  const bool differs_by_row = stage.x_scale.size() > 1 || stage.out_scale.size() > 1;
+  for (std::size_t done = 0; done < part.cols; done += columns.size) {
+    const std::size_t first = part.col + done;
+    const std::size_t cols = min(columns.size, part.cols - done);
+    columns.set_bias(stage, first, cols);
+    for (std::size_t i = 0; i < part.rows; ++i) {
+      if constexpr (Scales) {
+        if (i == 0 || differs_by_row) columns.set_units(stage, part.row + i, first, cols);
+      }
+      visit(columns, part.sums.row(i) + done, part.row + i, first, cols);
+    }
+  }
+}
+
+template <class Arch>
+EGG_KERNEL void store_int32_outputs(const output_stage& given, const patch& part) {
+  const output_stage stage = given;
+  const auto clamp = [&](i32<Arch> sums) EGG_INLINE_LAMBDA {
+    return xsimd::min(xsimd::max(sums, i32<Arch>(stage.lowest_sum)), i32<Arch>(stage.highest_sum));
+  };
+  for_each_stretch<Arch, false>(
+      stage, part,
+      [&](const auto& columns, const std::int32_t* sums, std::size_t row, std::size_t first,
+          std::size_t cols) EGG_INLINE_LAMBDA {
+        std::int32_t* const out = stage.row<std::int32_t>(row) + first;
+        for (std::size_t n = 0; n < cols; n += Arch::lanes) {
+          wide<Arch> values = columns.biased(sums, n);
+          if (stage.accumulates) {
+            const wide<Arch> old = load_first<Arch>(out + n, cols - n);
+            values = {add_saturated(values.low, old.low), add_saturated(values.high, old.high)};
+          }
+          store_first<Arch>(out + n, cols - n, wide<Arch>{clamp(values.low), clamp(values.high)});
+        }
+      });
+}
+
+template <class Arch>
+EGG_KERNEL void store_float_outputs(const output_stage& given, const patch& part) {
+  using pair = float_pair<Arch>;
+  const output_stage stage = given;
+  const auto clamp = [&](floats<Arch> values) EGG_INLINE_LAMBDA {
+    const floats<Arch> lowest = repeated<Arch>(stage.lowest);
+    const floats<Arch> highest = repeated<Arch>(stage.highest);
+    return replaced(replaced(values, values < lowest, lowest), values > highest, highest);
+  };
+  for_each_stretch<Arch, true>(
+      stage, part,
+      [&](const auto& columns, std::int32_t* sums, std::size_t row, std::size_t first,
+          std::size_t cols) EGG_INLINE_LAMBDA {
+        float* const out = stage.row<float>(row) + first;
+        to_real_values<Arch>(stage, columns, sums, first, cols,
+                             [&](std::size_t n, std::size_t count)
+                                 EGG_INLINE_LAMBDA { return pair::first(out + n, count); });
+        for (std::size_t n = 0; n < cols; n += Arch::lanes) {
+          const pair values = stage.clamps ? pair::at(sums + n).map(clamp) : pair::at(sums + n);
+          if (cols - n >= Arch::lanes) [[likely]] {
+            values.store_at(out + n);
+          } else {
+            float padded[Arch::lanes];
+            values.store_at(padded);
+            copy_first<Arch, Arch::lanes>(out + n, padded, cols - n);
+          }
+        }
+      });
+}
+
+template <class Arch>
+EGG_KERNEL void store_byte_outputs(const output_stage& given, const patch& part) {
+  using pair = float_pair<Arch>;
+  const output_stage stage = given;
+  const bool differs_by_row = stage.out_scale.size() > 1 || stage.out_zero.size() > 1;
+  const bool requantizes = stage.requantizes();
+  byte_rounder<Arch> round(stage, part.row);
+  for_each_stretch<Arch, true>(
+      stage, part,
+      [&](const auto& columns, std::int32_t* sums, std::size_t row, std::size_t first,
+          std::size_t cols) EGG_INLINE_LAMBDA {
+        std::int8_t* const out = stage.row<std::int8_t>(row) + first;
+        if (differs_by_row) round = byte_rounder<Arch>(stage, row);
+        if (requantizes) [[likely]] {
+          for (std::size_t n = 0; n < cols; n += Arch::lanes) {
+            round(out + n, cols - n, columns.scaled(sums, n));
+          }
+          return;
+        }
+        const pair scale = pair::of(stage.out_scale[row]);
+        const i16<Arch> kept_bits = splat<Arch>(stage.type == output_type::int8 ? -1 : 0xff);
+        const i16<Arch> zero = splat<Arch>(stage.out_zero[row]);
+        to_real_values<Arch>(
+            stage, columns, sums, first, cols,
+            [&](std::size_t n, std::size_t count) EGG_INLINE_LAMBDA {
+              const i16<Arch> old = (load_first<Arch>(out + n, count) & kept_bits) - zero;
+              return pair::of(Arch::to_memory_order(Arch::widen(old))) * scale;
+            });
+        for (std::size_t n = 0; n < cols; n += Arch::lanes) {
+          const pair values = pair::at(sums + n);
+          round(out + n, cols - n, {divide(values.low, scale.low), divide(values.high, scale.low)});
+        }
+      });
+}
+
+}  // namespace egg::detail::inline EGG_TARGET
