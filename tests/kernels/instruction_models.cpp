@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <string>
 
 #include "kernels/scaled_formulas.hpp"
 
@@ -71,13 +72,26 @@ using widest = arch::avx2;
 #endif
 
 struct tiles_model {
+  static inline bool system_refuses = false;
+  static inline std::size_t requests = 0;
+  static inline std::size_t configurations = 0;  ///< and releases, which also need permission
   static inline bool configured = false;
   static inline std::size_t multiplies = 0;
   static inline std::uint32_t sums[2][16][widest::lanes];
   static inline std::uint8_t panel[64 * widest::lanes];
 
-  static void configure() { configured = true; }
-  static void release() { configured = false; }
+  static bool are_granted() {
+    ++requests;
+    return !system_refuses;
+  }
+  static void configure() {
+    ++configurations;
+    configured = true;
+  }
+  static void release() {
+    ++configurations;
+    configured = false;
+  }
   static void load_panel(const std::int8_t* from) { std::memcpy(panel, from, sizeof(panel)); }
 
   template <int Band>
@@ -150,10 +164,41 @@ TEST_CASE("an epilogue may run another product on the model of AMX") {
   CHECK_FALSE(tiles_model::configured);
 }
 
+TEST_CASE("a product too shallow for AMX does not ask the system for its registers") {
+  random_source random(2);
+  const guarded_bytes x(random, 48, 16);
+  const guarded_matrix<std::int32_t> y(random, 48, 48);
+  const std::size_t before = tiles_model::requests;
+  gemm(x.view(), packed_weights<dynamic, dynamic, modelled_amx>(x.view()), y.view());
+  CHECK(tiles_model::requests == before);
+}
+
+TEST_CASE("where the system refuses AMX's registers, VNNI does the work on the same weights") {
+  random_source random(3);
+  const guarded_bytes x(random, 80, 200);
+  const guarded_bytes w(random, 40, 200);
+  const guarded_matrix<std::int32_t> y(random, 80, 40);
+  const packed_weights<dynamic, dynamic, modelled_amx> packed(w.view());
+  const auto instructions = [] { return tiles_model::configurations + tiles_model::multiplies; };
+  const std::size_t before = instructions();
+
+  tiles_model::system_refuses = true;
+  CHECK_NOTHROW(gemm(x.view(), packed, y.view()));
+  CHECK_NOTHROW(gemm(x.view(), packed, [](const tile& /*sums*/) {}));
+  const detail::kernel_table kernels = detail::kernels_as_they_run<modelled_amx>();
+  CHECK_NOTHROW(detail::self_test(kernels));
+  tiles_model::system_refuses = false;
+
+  CHECK(instructions() == before);
+  CHECK(std::string(kernels.name) == vnni_model::name);
+  CHECK(y.holds(
+      [&](std::size_t i, std::size_t j) { return exact_sum(x.view(), w.view(), nullptr, i, j); }));
+}
+
 TEST_CASE("block operations pass the known-answer check on models of VNNI and AMX") {
   CHECK_NOTHROW(native_backend<modelled_vnni>());
   const std::size_t before = tiles_model::multiplies;
-  CHECK_NOTHROW(native_backend<modelled_amx>());
+  CHECK(native_backend<modelled_amx>().name() == "amx");
   CHECK(tiles_model::multiplies > before);
   CHECK_FALSE(tiles_model::configured);
 }

@@ -9,22 +9,33 @@
 #include "egg/arch/steps.hpp"
 #include "egg/arch/vnni.hpp"
 
+#if defined(__AMX_INT8__) && defined(EGG_HAS_AVX512) && defined(__AVX512VNNI__)
+#define EGG_HAS_AMX
+#include "egg/arch/cpu.hpp"
+#endif
+
 namespace egg::detail::inline EGG_ISA_NAMESPACE {
 
 /// The atom is tdpbsud, whose second operand has the layout of half a VNNI panel. `Tiles` holds the
 /// instructions, so that a test can put a model in their place.
 template <class Vnni, class Tiles>
 struct amx_products : Vnni {
+  /// What runs where `has_strips()` is false. Its packed layouts are the same.
+  using without_strips = Vnni;
+
   static constexpr bool adds_strips = true;
   static constexpr const char* name = "amx";
   static constexpr std::size_t strip_rows = 16;
   static constexpr std::size_t strip_depth = 64;
 
+  /// Whether `add_strip` may be called. The first call asks the system for the tile registers.
+  EGG_INLINE static bool has_strips() { return Tiles::are_granted(); }
+
   /// Tiles are configured for one product and then released, so no thread is left holding them.
   class matmul_scope {
    public:
-    EGG_INLINE explicit matmul_scope(std::size_t depth) : used_(depth >= strip_depth) {
-      renew(depth);
+    EGG_INLINE explicit matmul_scope(std::size_t depth) : used_(uses_tiles(depth)) {
+      if (used_) Tiles::configure();
     }
     matmul_scope(const matmul_scope&) = delete;
     matmul_scope& operator=(const matmul_scope&) = delete;
@@ -34,10 +45,14 @@ struct amx_products : Vnni {
 
     /// After a user's code, which may have run a product of its own.
     EGG_INLINE static void renew(std::size_t depth) {
-      if (depth >= strip_depth) Tiles::configure();
+      if (uses_tiles(depth)) Tiles::configure();
     }
 
    private:
+    EGG_INLINE static bool uses_tiles(std::size_t depth) {
+      return depth >= strip_depth && has_strips();
+    }
+
     bool used_;
   };
 
@@ -71,7 +86,7 @@ struct amx_products : Vnni {
   }
 };
 
-#if defined(__AMX_INT8__) && defined(EGG_HAS_AVX512) && defined(__AVX512VNNI__)
+#ifdef EGG_HAS_AMX
 /// In assembly, because GCC 12's intrinsics do not tell the optimiser what memory they touch.
 ///
 ///                    panel: tmm6  tmm7
@@ -80,6 +95,11 @@ struct amx_products : Vnni {
 struct amx_tiles {
   /// The low and high halves of a step of the panel lie side by side, as do those of a `wide`.
   static constexpr std::size_t both_halves = 128;
+
+  EGG_INLINE static bool are_granted() {
+    static const bool granted = cpu::request_tiles();
+    return granted;
+  }
 
   /// Palette 1, with all eight tiles at 16 rows of 64 bytes. The layout is a constant, since
   /// ldtilecfg would wait for stores that had just built it.
@@ -137,11 +157,11 @@ struct amx_tiles {
 
 }  // namespace egg::detail::inline EGG_ISA_NAMESPACE
 
-#if defined(__AMX_INT8__) && defined(EGG_HAS_AVX512) && defined(__AVX512VNNI__)
+#ifdef EGG_HAS_AMX
 namespace egg::arch::inline EGG_ISA_NAMESPACE {
 
-/// Linux faults on these instructions until the process has asked for them, so `native` never
-/// chooses this tag. The portable build asks.
+/// Linux faults on these instructions until the process has asked for them, which the first product
+/// that could use them does. If Linux refuses, or on another system, VNNI does all the work.
 using amx = detail::amx_products<avx512_vnni, detail::amx_tiles>;
 
 }  // namespace egg::arch::inline EGG_ISA_NAMESPACE

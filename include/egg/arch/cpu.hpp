@@ -87,14 +87,14 @@ inline bool has_amx() {
 }
 
 /// A process must ask once before it uses the tiles. Its signal stacks must then be larger, so
-/// this is left until AMX is chosen.
-inline bool request_tiles() {
+/// this is left until AMX is needed.
+EGG_INLINE bool request_tiles() {
   constexpr int request_permission = 0x1023;  // ARCH_REQ_XCOMP_PERM
   return syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
 }
 #else
 inline bool has_amx() { return false; }
-inline bool request_tiles() { return false; }
+EGG_INLINE bool request_tiles() { return false; }
 #endif
 
 #elif defined(__aarch64__)

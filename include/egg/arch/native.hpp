@@ -29,6 +29,8 @@ using native = scalar;
 using native = avx2;
 #elif defined(EGG_FORCE_NEON)
 using native = neon;
+#elif defined(EGG_HAS_AMX)
+using native = amx;
 #elif defined(EGG_HAS_AVX512) && defined(__AVX512VNNI__)
 using native = avx512_vnni;
 #elif defined(__AVXVNNI__)

@@ -172,7 +172,7 @@ EGG_INLINE void strip_sums(const ready_rows& rows, std::size_t count, const std:
   if constexpr (has_bounded_atom<Arch>) {
     if (rows.level != no_level) return strip_sums_on<Arch, true>(rows, count, panel, depth, out);
   } else if constexpr (Arch::adds_strips) {
-    if (count >= Arch::strip_rows && depth.size() >= Arch::strip_depth) {
+    if (count >= Arch::strip_rows && depth.size() >= Arch::strip_depth && Arch::has_strips()) {
       return strip_sums_in_memory<Arch>(rows, count, panel, depth, out);
     }
   }
