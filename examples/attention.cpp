@@ -3,7 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <egg/egg.hpp>
+#include <egg/nn.hpp>
 #include <exception>
 #include <iostream>
 #include <random>

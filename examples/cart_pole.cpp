@@ -3,7 +3,7 @@
 
 #include <array>
 #include <cmath>
-#include <egg/egg.hpp>
+#include <egg/es.hpp>
 #include <iostream>
 #include <random>
 #include <vector>

@@ -1,7 +1,8 @@
-// An exact int8 product, and the same product with a fused epilogue. It needs only egg::egg.
+// An exact int8 product, and the same product with a fused epilogue. It needs only egg::egg,
+// and on x86-64 a flag such as -march=native.
 
 #include <cstdint>
-#include <egg/egg.hpp>
+#include <egg/gemm.hpp>
 #include <iostream>
 #include <vector>
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <egg/egg.hpp>
+#include <egg/es.hpp>
 #include <iostream>
 #include <numbers>
 #include <vector>

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <egg/portable.hpp>
 #include <iostream>
+#include <string>
 #include <vector>
 
 int main() try {
@@ -12,15 +13,16 @@ int main() try {
   const std::vector<std::int8_t> x_data(m * k, 127);
   const std::vector<std::int8_t> w_data(n * k, -128);
 
-  // A product follows its weights. Other kernels take egg::arch::portable as their architecture.
-  const egg::portable_weights packed(egg::matrix_view<const std::int8_t>(w_data.data(), n, k));
+  // Linking the library is enough: every kernel now uses the best instructions that it finds.
+  const egg::packed_weights packed(egg::matrix_view<const std::int8_t>(w_data.data(), n, k));
   std::vector<std::int32_t> sums(m * n);
   egg::gemm(egg::matrix_view<const std::int8_t>(x_data.data(), m, k), packed,
             egg::matrix_view<std::int32_t>(sums.data(), m, n));
 
-  // An optimiser or a trainer takes it as a back end.
-  const egg::backend chosen = egg::portable_backend();
-  std::cout << chosen.name() << ": " << sums.back() << '\n';
+  // So does an optimiser or a trainer that is given no back end. EGG_BACKEND may name another.
+  std::cout << egg::preferred_backend().name() << ": " << sums.back() << "\nThis processor can run:";
+  for (const std::string& name : egg::usable_backends()) std::cout << ' ' << name;
+  std::cout << '\n';
   return sums.back() == 127 * -128 * 300 ? 0 : 1;
 } catch (const std::exception& failure) {
   std::cerr << failure.what() << '\n';

@@ -5,6 +5,8 @@ add_library(egg_portable STATIC EXCLUDE_FROM_ALL ${CMAKE_CURRENT_LIST_DIR}/regis
 add_library(egg::portable ALIAS egg_portable)
 target_include_directories(egg_portable PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/egg-portable)
 target_link_libraries(egg_portable PUBLIC egg::egg)
+# Every default then dispatches: see egg/arch/native.hpp.
+target_compile_definitions(egg_portable PUBLIC EGG_WITH_PORTABLE)
 # A project may pin its own files' instruction set with a definition that reaches these too.
 set(egg_unforced -UEGG_FORCE_SCALAR -UEGG_FORCE_AVX2 -UEGG_FORCE_NEON)
 # Floats must be rounded as written, or variants would differ.

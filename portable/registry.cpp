@@ -4,6 +4,8 @@
 #include <iostream>
 #include <span>
 #include <string>
+#include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "egg/arch/cpu.hpp"
@@ -22,6 +24,21 @@ EGG_FOR_EACH_VARIANT(EGG_DECLARE)
 namespace {
 
 constexpr kernel_table reference_variant = make_kernel_table<arch::scalar, true>();
+
+template <class Visit>
+constexpr void for_each_row_operation(const Visit& visit) {
+  all_ops::for_each([&]<class Op>(std::type_identity<Op> op) {
+    if constexpr (has_row_kernel<Op>) visit(op);
+  });
+}
+
+constexpr int operations_named(std::string_view name) {
+  int count = 0;
+  for_each_row_operation([&]<class Op>(std::type_identity<Op> /*op*/) {
+    if (name == Op::name) ++count;
+  });
+  return count;
+}
 
 void verify(const kernel_table& tested) {
   if (&tested == &reference_variant) return;
@@ -96,6 +113,17 @@ backend find_backend(const std::string& name) {
 
 backend portable_backend() { return detail::backend_access::unchecked(detail::process_variant()); }
 
-const detail::kernel_table& arch::portable::kernels() { return detail::process_variant(); }
+auto arch::portable::find_kernel(const char* operation) -> void (*)() {
+  const detail::kernel_table& kernels = detail::process_variant();
+  void (*found)() = nullptr;
+  detail::for_each_row_operation([&]<class Op>(std::type_identity<Op> /*op*/) {
+    static_assert(detail::operations_named(Op::name) == 1, "two operations share a name");
+    if (std::string_view(Op::name) == operation)
+      found = reinterpret_cast<void (*)()>(kernels.on_rows<Op>());
+  });
+  if (found != nullptr) return found;
+  throw error("egg::portable has no kernel '" + std::string(operation) +
+              "': add the operation to egg/ops/list.hpp, and rebuild the library");
+}
 
 }  // namespace egg

@@ -8,6 +8,8 @@ check_cxx_compiler_flag(-Wc2y-extensions EGG_WARNS_OF_C2Y)
 target_compile_options(egg_test_main PUBLIC $<$<BOOL:${EGG_WARNS_OF_C2Y}>:-Wno-c2y-extensions>)
 
 egg_add_program(egg-kernel-tests NATIVE SOURCES kernels/*.cpp LIBRARIES egg_test_main egg::portable)
+# A test that names no Arch is of the kernels as they are included, static dimensions and all.
+target_compile_definitions(egg-kernel-tests PRIVATE EGG_FORCE_NATIVE)
 
 # The kernels as they are included, under AddressSanitizer and UndefinedBehaviorSanitizer. The preset
 # `sanitize` also instruments every variant, and takes many times as long to build.
@@ -17,7 +19,8 @@ if(NOT CMAKE_CROSSCOMPILING)
     LIBRARIES egg_test_main egg::portable ${sanitizers})
   target_compile_options(egg-sanitized-kernel-tests PRIVATE
     ${sanitizers} -fno-sanitize-address-use-after-scope -Og -UNDEBUG)
-  target_compile_definitions(egg-sanitized-kernel-tests PRIVATE EGG_ARCHITECTURES=egg::arch::native)
+  target_compile_definitions(egg-sanitized-kernel-tests PRIVATE
+    EGG_FORCE_NATIVE EGG_ARCHITECTURES=egg::arch::native)
   set_target_properties(egg-sanitized-kernel-tests PROPERTIES
     EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
   add_custom_target(run-sanitized-kernel-tests COMMAND egg-sanitized-kernel-tests USES_TERMINAL)
@@ -83,6 +86,11 @@ foreach(backend IN LISTS backends ITEMS reference)
   add_test(NAME kernels.${backend} COMMAND egg-kernel-tests --test-case=*portable*)
   set_tests_properties(kernels.${backend} PROPERTIES LABELS unit ENVIRONMENT EGG_BACKEND=${backend}
     SKIP_REGULAR_EXPRESSION "cannot run here" FAIL_REGULAR_EXPRESSION "test cases: +[01] ")
+endforeach()
+foreach(backend IN LISTS backends ITEMS reference unknown)
+  add_test(NAME defaults.${backend} COMMAND egg-tests "--test-case=by default*EGG_BACKEND*")
+  set_tests_properties(defaults.${backend} PROPERTIES ENVIRONMENT EGG_BACKEND=${backend}
+    FAIL_REGULAR_EXPRESSION "test cases: +[01] " DISABLED ${CMAKE_CROSSCOMPILING})
 endforeach()
 
 get_property(variants TARGET egg_portable PROPERTY EGG_ISOLATED_VARIANTS)

@@ -1,7 +1,6 @@
 // The kernels and the optimiser. They need only xsimd.
 #pragma once
 
-#include "egg/es/optimizer.hpp"
-#include "egg/es/statistics.hpp"
-#include "egg/ops/list.hpp"
-#include "egg/runtime/native.hpp"
+#include "egg/es.hpp"
+#include "egg/gemm.hpp"
+#include "egg/nn.hpp"

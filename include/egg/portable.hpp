@@ -1,4 +1,5 @@
-// Every instruction set in one binary, chosen at run time. Link the CMake target egg::portable.
+// Every instruction set in one binary, chosen at run time. Linking the CMake target egg::portable
+// makes that the default in any of egg's headers; this one adds the ways to list and name them.
 #pragma once
 
 #include <string>
@@ -15,26 +16,12 @@ std::vector<std::string> usable_backends();
 /// passes; each that fails gets a warning on standard error.
 backend find_backend(const std::string& name);
 
-/// The back end that the environment variable EGG_BACKEND names, or else "auto". The first call
-/// decides for the whole process. A GPU's name is refused: those come from <egg/gpu.hpp>.
-backend portable_backend();
-
 namespace detail {
 
 /// The table of that name, once it has passed the check; for "auto", the first that passes.
 const kernel_table& find_kernels(const std::string& name);
 
 }  // namespace detail
-
-namespace arch {
-
-/// The kernels of `portable_backend()`. Static dimensions are checked, but make no difference to
-/// the code that runs.
-struct portable {
-  static const detail::kernel_table& kernels();
-};
-
-}  // namespace arch
 
 /// Weights for the `gemm` of `portable_backend()`.
 using portable_weights = packed_weights<dynamic, dynamic, arch::portable>;

@@ -33,14 +33,16 @@ add_test(NAME layers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-layers)
 add_test(NAME target-names COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-names ${CMAKE_CXX_COMPILER})
 set_tests_properties(target-names PROPERTIES SKIP_RETURN_CODE 77)
 
+set(include_flags "-I$<JOIN:$<TARGET_PROPERTY:egg_egg,INTERFACE_INCLUDE_DIRECTORIES>,;-I>")
 add_test(NAME wrong-shapes COMMAND_EXPAND_LISTS
-  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-shapes ${CMAKE_CXX_COMPILER}
-    "-I$<JOIN:$<TARGET_PROPERTY:egg_egg,INTERFACE_INCLUDE_DIRECTORIES>,;-I>")
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-shapes ${CMAKE_CXX_COMPILER} "${include_flags}")
+add_test(NAME default-tags COMMAND_EXPAND_LISTS
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-defaults ${CMAKE_CXX_COMPILER} "${include_flags}")
 
 # tests/headers/check builds these. The target gives clang-tidy their flags.
 add_library(egg_mixed_program OBJECT EXCLUDE_FROM_ALL mixed/main.cpp mixed/user.cpp)
 target_link_libraries(egg_mixed_program PRIVATE egg::train)
-target_compile_definitions(egg_mixed_program PRIVATE MIXED_USER=plain)
+target_compile_definitions(egg_mixed_program PRIVATE MIXED_USER=plain EGG_FORCE_SCALAR)
 
 # Too slow for every build, so scripts/check-all asks for it. all.cpp goes without the native flags
 # here, to show that each instruction set's header guards itself.

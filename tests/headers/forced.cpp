@@ -1,6 +1,6 @@
 // Compiled with flags that allow more than the EGG_FORCE_ macro asks for.
 
-#include <egg/egg.hpp>
+#include <egg/gemm.hpp>
 #include <type_traits>
 
 static_assert(std::is_same_v<egg::arch::native, egg::arch::EGG_EXPECTED_TAG>);

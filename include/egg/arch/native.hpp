@@ -1,8 +1,10 @@
+// The instruction set that a file's flags allow, and the one that its kernels use by default.
 #pragma once
 
 #include "egg/arch/amx.hpp"
 #include "egg/arch/avx2.hpp"
 #include "egg/arch/avx512.hpp"
+#include "egg/arch/dispatched.hpp"
 #include "egg/arch/neon.hpp"
 #include "egg/arch/neon_dotprod.hpp"
 #include "egg/arch/neon_i8mm.hpp"
@@ -23,6 +25,7 @@
 namespace egg::arch::inline EGG_ISA_NAMESPACE {
 
 /// The best instruction set that the compiler's flags allow, unless an EGG_FORCE_ macro pins one.
+/// It is never `scalar` unasked on a family of processors that has vector kernels.
 #if defined(EGG_FORCE_SCALAR)
 using native = scalar;
 #elif defined(EGG_FORCE_AVX2)
@@ -49,11 +52,21 @@ using native = sve;
 using native = neon_dotprod;
 #elif defined(__aarch64__) && defined(__ARM_NEON)
 using native = neon;
+#elif defined(__x86_64__) && defined(EGG_WITH_PORTABLE)
+using native = portable;
+#elif defined(__x86_64__)
+using native = missing_flags;
 #else
 using native = scalar;
 #endif
 
-/// What a kernel uses when it is given no `Arch`.
+/// What a kernel or a back end uses when it is given no `Arch`. The CMake target egg::portable
+/// defines EGG_WITH_PORTABLE for whatever links it, so the choice does not depend on the includes.
+#if defined(EGG_WITH_PORTABLE) && !defined(EGG_FORCE_NATIVE) && !defined(EGG_FORCE_SCALAR) && \
+    !defined(EGG_FORCE_AVX2) && !defined(EGG_FORCE_NEON)
+using preferred = portable;
+#else
 using preferred = native;
+#endif
 
 }  // namespace egg::arch::inline EGG_ISA_NAMESPACE

@@ -18,8 +18,8 @@ namespace egg::detail::inline EGG_TARGET {
 template <class Arch>
 inline constexpr bool is_scalar = std::same_as<Arch, arch::scalar>;
 
-/// A tag whose kernels are a table that is chosen at run time.
+/// A tag that compiles no kernel, and finds each at run time by its operation's name.
 template <class Arch>
-concept is_dispatched = requires { Arch::kernels(); };
+concept is_dispatched = requires { Arch::find_kernel("gemm"); };
 
 }  // namespace egg::detail::inline EGG_TARGET

@@ -5,46 +5,52 @@
 
 #include <pthread.h>
 
-#include <condition_variable>
-#include <functional>
-#include <mutex>
-#include <thread>
-#include <utility>
-
 #include "egg/core/config.hpp"
+#include "egg/core/error.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
 /// A thread that runs one caller's tasks while the caller waits. It lasts as long as the process.
+/// Written with POSIX's calls, since the standard library's headers for threads take longer to
+/// compile than all of egg's for a matmul.
 class proxy_thread {
  public:
   proxy_thread() {
-    std::thread([this] { serve(); }).detach();
+    pthread_t thread{};
+    const auto start = [](void* self) -> void* { static_cast<proxy_thread*>(self)->serve(); };
+    require(::pthread_create(&thread, nullptr, start, this) == 0,
+            "cannot start a thread after fork: raise the limit on processes, or use one thread");
+    ::pthread_detach(thread);
   }
+  proxy_thread(const proxy_thread&) = delete;
+  proxy_thread& operator=(const proxy_thread&) = delete;
   ~proxy_thread() = delete;
 
-  /// The task may not throw.
-  void run(std::function<void()> task) {
-    std::unique_lock guard(lock_);
-    task_ = std::move(task);
-    changed_.notify_one();
-    changed_.wait(guard, [&] { return !task_; });
+  /// Calls `call(task)`, which may not throw.
+  void run(void (*call)(const void* task), const void* task) {
+    ::pthread_mutex_lock(&lock_);
+    call_ = call;
+    task_ = task;
+    ::pthread_cond_signal(&changed_);
+    while (call_ != nullptr) ::pthread_cond_wait(&changed_, &lock_);
+    ::pthread_mutex_unlock(&lock_);
   }
 
  private:
   [[noreturn]] void serve() {
-    std::unique_lock guard(lock_);
+    ::pthread_mutex_lock(&lock_);
     for (;;) {
-      changed_.wait(guard, [&] { return static_cast<bool>(task_); });
-      task_();
-      task_ = nullptr;
-      changed_.notify_one();
+      while (call_ == nullptr) ::pthread_cond_wait(&changed_, &lock_);
+      call_(task_);
+      call_ = nullptr;
+      ::pthread_cond_signal(&changed_);
     }
   }
 
-  std::mutex lock_;
-  std::condition_variable changed_;
-  std::function<void()> task_;
+  pthread_mutex_t lock_ = PTHREAD_MUTEX_INITIALIZER;
+  pthread_cond_t changed_ = PTHREAD_COND_INITIALIZER;
+  void (*call_)(const void* task) = nullptr;
+  const void* task_ = nullptr;
 };
 
 struct fork_state {
@@ -71,7 +77,7 @@ void run_fork_safely(const Region& region) {
     return;
   }
   if (state.proxy == nullptr) state.proxy = new proxy_thread;
-  state.proxy->run(std::cref(region));
+  state.proxy->run([](const void* task) { (*static_cast<const Region*>(task))(); }, &region);
 }
 
 }  // namespace egg::detail::inline EGG_TARGET

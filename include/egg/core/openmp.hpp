@@ -34,10 +34,6 @@ inline std::optional<int> requested_threads() {
 /// OMP_THREAD_LIMIT, which the runtime enforces.
 inline int thread_limit() { return omp_get_thread_limit(); }
 
-/// Whether OMP_PROC_BIND would put all threads in the first one's place. 2 is `primary`, which was
-/// `master` before OpenMP 5.1.
-inline bool binds_to_one_place() { return static_cast<int>(omp_get_proc_bind()) == 2; }
-
 /// The processors that OMP_PROC_BIND or OMP_PLACES bind threads to; none where they are not bound.
 inline std::set<int> bound_processors() {
   std::set<int> all;
@@ -53,7 +49,6 @@ inline std::set<int> bound_processors() {
 #else
 
 inline int thread_limit() { return INT_MAX; }
-inline bool binds_to_one_place() { return false; }
 inline std::set<int> bound_processors() { return {}; }
 
 #endif

@@ -1,14 +1,16 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
 
 #ifdef _OPENMP
+#if __has_include(<omp.h>)
+#include <omp.h>
+#endif
+
 #include "egg/core/fork_safety.hpp"
-#include "egg/core/openmp.hpp"
 #else
 #include <pthread.h>
 #endif
@@ -21,6 +23,16 @@ inline constexpr int max_threads = 1024;
 
 #ifdef _OPENMP
 inline constexpr bool has_threads = true;
+
+/// Whether OMP_PROC_BIND would put all threads in the first one's place. 2 is `primary`, which was
+/// `master` before OpenMP 5.1.
+inline bool binds_to_one_place() {
+#if __has_include(<omp.h>)
+  return static_cast<int>(omp_get_proc_bind()) == 2;
+#else
+  return false;
+#endif
+}
 #else
 inline constexpr bool has_threads = false;
 #endif
@@ -31,8 +43,8 @@ void on_each_worker(int threads, const Run& run) {
 #ifdef _OPENMP
   if (threads > 1) {
     run_fork_safely([&] {
-      if (openmp::binds_to_one_place()) {  // NOLINT(bugprone-branch-clone): the clauses differ
-                                           // They would take turns on one core.
+      // Threads in one place would take turns on one core.
+      if (binds_to_one_place()) {  // NOLINT(bugprone-branch-clone): the clauses differ
 #pragma omp parallel for num_threads(threads) schedule(static, 1) proc_bind(spread)
         for (int worker = 0; worker < threads; ++worker) run(worker);
       } else {
@@ -83,20 +95,26 @@ template <class Work>
 void parallel_for(int threads, std::size_t count, const Work& work,
                   std::size_t largest_batch = SIZE_MAX) {
   const auto workers = static_cast<std::size_t>(threads);
-  std::atomic<std::size_t> next = 0;
-  std::atomic<bool> failed = false;
+  // Shared through the compiler's built-ins, which spare every user of a kernel <atomic>.
+  std::size_t next = 0;
+  bool failed = false;
   std::exception_ptr failure;
   on_each_worker(count > 1 ? threads : 1, [&](int number) {
     const auto worker = static_cast<std::size_t>(number);
     try {
-      for (std::size_t first = next; first < count && !failed; first = next) {
+      while (!__atomic_load_n(&failed, __ATOMIC_RELAXED)) {
+        std::size_t first = __atomic_load_n(&next, __ATOMIC_RELAXED);
+        if (first >= count) break;
         const std::size_t end =
             first + std::clamp<std::size_t>((count - first) / (4 * workers), 1, largest_batch);
-        if (!next.compare_exchange_weak(first, end)) continue;
+        if (!__atomic_compare_exchange_n(&next, &first, end, true, __ATOMIC_RELAXED,
+                                         __ATOMIC_RELAXED)) {
+          continue;
+        }
         for (std::size_t index = first; index < end; ++index) work(index, worker);
       }
     } catch (...) {
-      if (!failed.exchange(true)) failure = std::current_exception();
+      if (!__atomic_exchange_n(&failed, true, __ATOMIC_RELAXED)) failure = std::current_exception();
     }
   });
   if (failure) std::rethrow_exception(failure);

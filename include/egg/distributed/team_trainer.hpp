@@ -28,8 +28,9 @@ struct rank_part {
 /// same calls, and gets the same answers.
 class team_trainer {
  public:
+  template <class Arch = arch::preferred>
   EGG_PER_TARGET team_trainer(const train_options& options, const corpus& text, team ranks,
-                              const backend& where = native_backend(),
+                              const backend& where = preferred_backend<Arch>(),
                               const team_driver_options& sharing = {})
       : team_trainer(std::move(ranks), options, text, where) {
     start(sharing, [size = state_size()](detail::member_range members) {
@@ -38,8 +39,9 @@ class team_trainer {
   }
 
   /// Every rank reads the file, which any number of ranks may have written.
+  template <class Arch = arch::preferred>
   EGG_PER_TARGET static team_trainer load(const std::filesystem::path& path, const corpus& text,
-                                          team ranks, const backend& where = native_backend(),
+                                          team ranks, const backend& where = preferred_backend<Arch>(),
                                           const team_driver_options& sharing = {}) {
     const auto file = std::make_shared<const detail::checkpoint>(path);
     team_trainer resumed(std::move(ranks), file->options(), text, where);

@@ -32,8 +32,9 @@ struct optimizer_access;
 /// better, and −infinity marks a member that failed. A call that throws `error` changes nothing.
 class optimizer {
  public:
+  template <class Arch = arch::preferred>
   EGG_PER_TARGET explicit optimizer(const optimizer_options& options,
-                                    const backend& where = native_backend())
+                                    const backend& where = preferred_backend<Arch>())
       : state_{validated(options), detail::backend_access::open(where)} {}
 
   EGG_PER_TARGET parameter_id add(parameter spec) {
@@ -171,8 +172,9 @@ class optimizer {
   }
 
   /// An optimiser that continues exactly as the saved one would, with the same parameter ids.
+  template <class Arch = arch::preferred>
   EGG_PER_TARGET static optimizer restore(std::span<const std::byte> bytes,
-                                          const backend& where = native_backend()) {
+                                          const backend& where = preferred_backend<Arch>()) {
     const detail::saved_optimizer saved = detail::read_saved(bytes);
     optimizer restored(saved.options, where);
     for (const parameter& spec : saved.parameters) restored.add(spec);

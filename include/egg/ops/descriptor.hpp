@@ -1,10 +1,9 @@
 // What operations are written with. An operation is a struct with these members; docs/extending.md
 // goes through an example.
 //
-//   name                  for errors, `egg parity` and benchmarks
+//   name                  its own, for dispatch, errors, `egg parity` and benchmarks
 //   run<Arch>(...)        its kernel on row-major arrays. For arch::scalar that is the formula
-//   itself,
-//                         which every other body must match bit for bit
+//                         itself, which every other body must match bit for bit
 //   run_lanes<Arch>(...)  its kernel on a CPU's training layout, with a pair to a SIMD lane
 //   self_test(t)          calls it on some inputs, which are then compared with the formula
 //
@@ -136,11 +135,19 @@ struct loss_sums {
 /// in the tables of egg::portable.
 struct on_floats {};
 
+/// Looked up once. A kernel's signature is the same for every instruction set.
+template <class Op, is_dispatched Arch>
+auto dispatched_kernel() {
+  using kernel = decltype(&Op::template run<arch::scalar>);
+  static const auto found = reinterpret_cast<kernel>(Arch::find_kernel(Op::name));
+  return found;
+}
+
 /// What a public function calls. A dispatched tag looks the kernel up, and ignores static sizes.
 template <class Op, class Arch, std::size_t... Sizes, class... Arguments>
 EGG_INLINE auto run_kernel(const Arguments&... arguments) {
   if constexpr (is_dispatched<Arch>) {
-    return Arch::kernels().template on_rows<Op>()(arguments...);
+    return dispatched_kernel<Op, Arch>()(arguments...);
   } else {
     return Op::template run<Arch, Sizes...>(arguments...);
   }

@@ -26,8 +26,9 @@ namespace egg {
 /// averaged weights, those are the ones that read text here.
 class language_model {
  public:
+  template <class Arch = arch::preferred>
   EGG_PER_TARGET static language_model load(const std::filesystem::path& path,
-                                            const backend& where = native_backend()) {
+                                            const backend& where = preferred_backend<Arch>()) {
     const detail::checkpoint file(path);
     detail::compiled_model model = detail::model_for(file.options(), file.vocab());
     detail::require_memory(detail::loaded_bytes(file.options(), model));

@@ -12,14 +12,16 @@ namespace egg {
 /// Trains a language model. The options and the text alone decide the weights after any step.
 class trainer {
  public:
+  template <class Arch = arch::preferred>
   EGG_PER_TARGET trainer(const train_options& options, const corpus& text,
-                         const backend& where = native_backend())
+                         const backend& where = preferred_backend<Arch>())
       : run_(std::make_unique<detail::training_run>(options, text, where,
                                                     options.optimizer.population)) {}
 
   /// Resumes a run exactly. `text` must be the text that it was trained on.
+  template <class Arch = arch::preferred>
   EGG_PER_TARGET static trainer load(const std::filesystem::path& path, const corpus& text,
-                                     const backend& where = native_backend()) {
+                                     const backend& where = preferred_backend<Arch>()) {
     const detail::checkpoint file(path);
     trainer resumed(file.options(), text, where);
     resumed.run_->restore_weights(file, path);

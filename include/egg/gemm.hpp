@@ -1,0 +1,7 @@
+// The matmuls, and their packed weights.
+#pragma once
+
+#include "egg/core/quantized.hpp"
+#include "egg/core/workers.hpp"
+#include "egg/ops/gemm.hpp"
+#include "egg/ops/scaled_gemm.hpp"
