@@ -20,7 +20,8 @@ int main() try {
             egg::matrix_view<std::int32_t>(sums.data(), m, n));
 
   // So does an optimiser or a trainer that is given no back end. EGG_BACKEND may name another.
-  std::cout << egg::preferred_backend().name() << ": " << sums.back() << "\nThis processor can run:";
+  std::cout << egg::preferred_backend().name() << ": " << sums.back()
+            << "\nThis processor can run:";
   for (const std::string& name : egg::usable_backends()) std::cout << ' ' << name;
   std::cout << '\n';
   return sums.back() == 127 * -128 * 300 ? 0 : 1;

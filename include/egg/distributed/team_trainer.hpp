@@ -41,7 +41,8 @@ class team_trainer {
   /// Every rank reads the file, which any number of ranks may have written.
   template <class Arch = arch::preferred>
   EGG_PER_TARGET static team_trainer load(const std::filesystem::path& path, const corpus& text,
-                                          team ranks, const backend& where = preferred_backend<Arch>(),
+                                          team ranks,
+                                          const backend& where = preferred_backend<Arch>(),
                                           const team_driver_options& sharing = {}) {
     const auto file = std::make_shared<const detail::checkpoint>(path);
     team_trainer resumed(std::move(ranks), file->options(), text, where);
