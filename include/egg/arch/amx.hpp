@@ -9,7 +9,9 @@
 #include "egg/arch/steps.hpp"
 #include "egg/arch/vnni.hpp"
 
-#if defined(__AMX_INT8__) && defined(EGG_HAS_AVX512) && defined(__AVX512VNNI__)
+// Clang 14 spells the first macro without its inner underscore.
+#if (defined(__AMX_INT8__) || defined(__AMXINT8__)) && defined(EGG_HAS_AVX512) && \
+    defined(__AVX512VNNI__)
 #define EGG_HAS_AMX
 #include "egg/arch/cpu.hpp"
 #endif
