@@ -132,7 +132,7 @@ EGG_INLINE void small_matmul(const gemm_task& task, const strided<std::int32_t> 
                                          {{sums.data + col, sums.stride}}, no_lookahead{});
       }
     };
-    constexpr bool may_be_bounded = has_bounded_atom<Arch> && are_bounds_worthwhile(M, N, K);
+    constexpr bool may_be_bounded = has_bounded_atom<Arch> && are_bounds_worthwhile<Arch>(M, N, K);
     if (may_be_bounded && staged.ready().level != no_level) {
       strips(std::bool_constant<may_be_bounded>{});
     } else {

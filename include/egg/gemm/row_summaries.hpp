@@ -73,10 +73,18 @@ EGG_INLINE i32<Arch> summarize_chunk(const std::int8_t* const (&rows)[group_rows
   i16<Arch> total = splat<Arch>(0);
   for_each_row<chunk_depth / bytes>([&](std::size_t index) EGG_INLINE_LAMBDA {
     const std::size_t k = index * bytes;
+    if (k >= size) {
+      if constexpr (has_bounded_atom<Arch>) {
+        store<Arch>(&chunk->starts[0][0] + k / 2, splat<Arch>(0));
+        store<Arch>(excess + k / 2, splat<Arch>(0));
+        __builtin_memset(norms + k / depth_unit, 0, bytes);
+      }
+      return;
+    }
     i8<Arch> terms[group_rows];
     i16<Arch> pairs[group_rows];
     for_each_row<group_rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
-      terms[i] = k < size ? load_first_bytes<Arch>(rows[i] + first + k, size - k) : i8<Arch>(0);
+      terms[i] = load_first_bytes<Arch>(rows[i] + first + k, size - k);
       pairs[i] = Arch::dot_bytes(i8<Arch>(1), terms[i]);
     });
     const i16<Arch> sums = sums_by_unit<Arch>(pairs);

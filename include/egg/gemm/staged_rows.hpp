@@ -35,10 +35,16 @@ struct ready_rows {
 template <class Arch>
 inline constexpr bool stages_differences = has_bounded_atom<Arch>;
 
-/// Whether 16-bit sums save more than their bounds cost, which is the same for any group of rows.
+/// Whether 16-bit sums save more than their bounds cost. For each term, a vector of them costs about
+/// 0.6 of a widened one, but they cannot skip half a panel. The bounds cost as much as twelve
+/// widened lanes, for a whole group of rows, and a product of one group has more to set up.
+template <class Arch>
 EGG_INLINE constexpr bool are_bounds_worthwhile(std::size_t count, std::size_t cols,
                                                 std::size_t depth) {
-  return min(count, group_rows) * cols * depth >= 64 * (depth + 32) + (count <= 8 ? 4096 : 0);
+  const std::size_t rows = min(count, 2 * group_rows);
+  return 10 * rows * round_up(cols, Arch::lanes / 2) * depth >
+         6 * rows * round_up(cols, Arch::lanes) * depth +
+             120 * round_up(rows, group_rows) * (depth + 32) + (count > rows ? 0 : 16'000);
 }
 
 /// The bytes that `count` rows need. A widened row takes twice its terms, and a copy with its
@@ -73,7 +79,7 @@ class staged_rows {
   EGG_INLINE void stage_inline(const byte_operand& rows, std::size_t count, std::size_t depth,
                                std::size_t cols, const panel_norms<Arch>& norms) {
     if constexpr (has_bounded_atom<Arch>) {
-      if (!are_bounds_worthwhile(count, cols, depth) || refusals_-- > 0 ||
+      if (!are_bounds_worthwhile<Arch>(count, cols, depth) || refusals_-- > 0 ||
           !stage_bytes<Static>(rows, count, depth, norms)) {
         widen(rows, count, depth);
       }

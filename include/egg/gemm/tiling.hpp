@@ -32,9 +32,10 @@ namespace egg::detail::inline EGG_TARGET {
 /// registers to spare for both halves at once.
 template <class Arch, std::size_t Rows>
 EGG_INLINE void accumulate_widened(wide<Arch> (&sums)[Rows], strided<const std::int8_t> rows,
-                                   const std::int8_t* panel, std::size_t depth, auto& next) {
+                                   const std::int8_t* panel, std::size_t depth, auto& next, bool is_half) {
   constexpr std::size_t halves = Rows <= 2 ? 2 : 1;
   for_each_row<2 / halves>([&](std::size_t pass) EGG_INLINE_LAMBDA {
+    if (pass == 1 && is_half) return;
     wide<Arch> partial[halves * Rows];
     for_each_row<halves * Rows>([&](std::size_t i)
                                     EGG_INLINE_LAMBDA { partial[i] = Arch::zero(); });
@@ -55,10 +56,10 @@ EGG_INLINE void accumulate_widened(wide<Arch> (&sums)[Rows], strided<const std::
   });
 }
 
-/// Sets `sums` to the tile from `row`.
+/// Sets `sums` to the tile from `row`. With `is_half`, only the first half of the lanes matter.
 template <class Arch, bool Bounded, std::size_t Rows, class Lookahead = no_lookahead>
 EGG_INLINE void tile_sums(wide<Arch> (&sums)[Rows], const ready_rows& rows, std::size_t row,
-                          const std::int8_t* panel, std::size_t depth, Lookahead&& next = {}) {
+                          const std::int8_t* panel, std::size_t depth, Lookahead&& next = {}, bool is_half = false) {
   const strided<const std::int8_t> tile{rows.values.row(row), rows.values.stride};
   for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
     const i32<Arch> start(Arch::unsigned_panels && !Bounded ? rows.corrections[row + i] : 0);
@@ -77,7 +78,7 @@ EGG_INLINE void tile_sums(wide<Arch> (&sums)[Rows], const ready_rows& rows, std:
       at_level(rows.level);
     }
   } else if constexpr (has_bounded_atom<Arch>) {
-    accumulate_widened<Arch>(sums, tile, panel, depth, next);
+    accumulate_widened<Arch>(sums, tile, panel, depth, next, is_half);
   } else if constexpr (Arch::multiplies_tiles) {
     Arch::multiply_tile(sums, tile, panel, round_up(depth, depth_unit));
   } else {
@@ -130,6 +131,7 @@ struct strip_output {
   bool adds = false;
   /// The panel that the next strip takes, if it may be far away.
   const std::int8_t* next_panel = nullptr;
+  bool is_half = false;  ///< only the first half of the lanes matter
 };
 
 /// A strip of one tile can only run ahead in its own panel. Several share out the next one.
@@ -151,7 +153,7 @@ EGG_INLINE void strip_sums_inline(const ready_rows rows, std::size_t count,
   for_each_tile<Arch, tile_height<Arch, Bounded>>(
       count, [&]<std::size_t Rows>(wide<Arch>(&sums)[Rows], std::size_t row) EGG_INLINE_LAMBDA {
         if (rows.are_far) prefetch_tile<Bounded>(rows, row + Rows, Rows, depth);
-        tile_sums<Arch, Bounded>(sums, rows, row, panel, depth, next);
+        tile_sums<Arch, Bounded>(sums, rows, row, panel, depth, next, out.is_half);
         if (out.adds) {
           for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
             sums[i] = sums[i] + load<Arch>(out.sums.row(row + i));
