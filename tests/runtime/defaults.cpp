@@ -48,7 +48,7 @@ TEST_CASE("by default, kernels are those that EGG_BACKEND names") {
   // Results are the same on every back end, but the packed layouts are not.
   const detail::kernel_table& named = detail::find_kernels(requested_backend());
   detail::aligned_buffer<std::int8_t> layout(named.on_rows<detail::packed_size_op>()(rows, cols));
-  named.on_rows<detail::pack_op>()(w, layout.data());
+  named.on_rows<detail::pack_op>()({detail::operand_of(w), rows, cols}, layout.data());
   const packed_weights packed(w);
   CHECK(std::equal(layout.begin(), layout.end(), detail::packed_access::values(packed)));
 }
