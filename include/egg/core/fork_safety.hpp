@@ -61,7 +61,9 @@ struct fork_state {
 inline thread_local fork_state own_fork_state;
 
 /// Registered as the program starts, since the parent's own regions leave a pool too. It runs even
-/// where the processor lacks this file's instructions, so its stores may not become a vector's.
+/// where the processor lacks this file's instructions, so its stores may not become a vector's. A
+/// template, so that a file that starts no thread, such as a portable variant, runs nothing then.
+template <class = void>
 inline const int fork_handler_status = ::pthread_atfork(nullptr, nullptr, [] {
   volatile fork_state& state = own_fork_state;
   state.has_forked = true;
@@ -71,6 +73,7 @@ inline const int fork_handler_status = ::pthread_atfork(nullptr, nullptr, [] {
 /// Calls `region`, which may not throw, on a thread that can start a parallel region.
 template <class Region>
 void run_fork_safely(const Region& region) {
+  static_cast<void>(&fork_handler_status<>);
   fork_state& state = own_fork_state;
   if (!state.has_forked) {
     region();
