@@ -44,7 +44,30 @@ struct whole_vector {
   }
 };
 
-/// The same where the row may end first. Only `count` lanes are in it, and others load as `fill`.
+/// The place of 32 floats, or of four vectors if that is less.
+template <class Arch>
+struct several_vectors {
+  static constexpr std::size_t count = float_lanes<Arch> < 16 ? 4 : 2;
+  static constexpr std::size_t size = count * float_lanes<Arch>;
+  using values = several<floats<Arch>, count>;
+
+  std::size_t first;
+
+  [[nodiscard]] EGG_INLINE values load(const float* row) const {
+    values all;
+    for_each_row<count>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      all.each[i] = load_vector<floats<Arch>>(row + first + i * float_lanes<Arch>);
+    });
+    return all;
+  }
+  EGG_INLINE void store(float* row, const values& all) const {
+    for_each_row<count>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      store_vector(row + first + i * float_lanes<Arch>, all.each[i]);
+    });
+  }
+};
+
+/// A vector's place where the row may end first. Only `count` lanes are in it, and others load as `fill`.
 template <class Arch>
 struct partial_vector {
   std::size_t first;

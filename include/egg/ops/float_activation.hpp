@@ -32,23 +32,29 @@ struct float_activation_op : on_floats {
   template <class Arch, std::size_t Width = dynamic>
   EGG_KERNEL static void run(const float_activation_task& given) {
     const float_activation_task task = given;
+    constexpr std::size_t step = several_vectors<Arch>::size;
+    const std::size_t cols = size_or<Width>(task.rows.cols);
     const auto apply = [&](auto function) EGG_INLINE_LAMBDA {
       for (std::size_t row = 0; row < task.rows.rows; ++row) {
         const float* const x = task.rows.x.row(row);
         const float* const up = task.up.row(row);
-        fill_row<Arch, Width>(task.rows.out.row(row), task.rows.cols,
-                              [&](auto at) EGG_INLINE_LAMBDA {
-                                const floats<Arch> y = function(at.load(x));
-                                return up == nullptr ? y : y * at.load(up);
-                              });
+        float* const out = task.rows.out.row(row);
+        const auto gate = [&](auto at) EGG_INLINE_LAMBDA {
+          ordered y{function(at.load(x))};
+          if (up != nullptr) y = y * at.load(up);
+          at.store(out, y.value);
+        };
+        std::size_t k = 0;
+        for (; k + step <= cols; k += step) gate(several_vectors<Arch>{k});
+        for (; k < cols; k += float_lanes<Arch>) gate(vector_within<Arch>(k, cols));
       }
     };
     if (task.function == gate_kind::silu) {
-      apply([](floats<Arch> x) EGG_INLINE_LAMBDA { return silu_lanes<Arch>(x); });
+      apply([](const auto& x) EGG_INLINE_LAMBDA { return silu_lanes<Arch>(x); });
     } else if (task.function == gate_kind::gelu_erf) {
-      apply([](floats<Arch> x) EGG_INLINE_LAMBDA { return gelu_erf_lanes<Arch>(x); });
+      apply([](const auto& x) EGG_INLINE_LAMBDA { return gelu_erf_lanes<Arch>(x); });
     } else {
-      apply([](floats<Arch> x) EGG_INLINE_LAMBDA { return gelu_tanh_lanes<Arch>(x); });
+      apply([](const auto& x) EGG_INLINE_LAMBDA { return gelu_tanh_lanes<Arch>(x); });
     }
   }
 

@@ -110,7 +110,7 @@ struct quantize_linear_op : on_floats {
         const auto x = load_vector<floats<Arch>>(reals + i * float_lanes<Arch>);
         // Bounded first, so that the sums are exact and no NaN reaches them.
         const floats<Arch> ratio =
-            min_lanes(number_at_least(divide(x, step.scale[i]), -512), repeated<Arch>(512));
+            at_most(number_at_least(divide(x, step.scale[i]), -512), 512);
         const ordered sum = ordered{unfused(ratio)} + rounding_offset + step.zero_point[i];
         const numbers whole = __builtin_bit_cast(numbers, sum.value) - rounding_offset_bits;
         values[i] = min_lanes(max_lanes(whole, numbers{} - 128), numbers{} + 127) ^ task.offset;

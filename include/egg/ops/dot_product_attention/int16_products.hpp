@@ -227,40 +227,28 @@ class int16_attention {
   /// A term is 2ᵗ = 2ⁿ 2ᶠ with |f| ≤ 1/2. A cubic gives 2ᶠ within 7.5 · 10⁻⁵, times a constant that
   /// makes it monic and that the softmax cancels. From t = −60 down the term is exactly zero.
   EGG_INLINE float weigh(float* scores, key_range range, query_state& query) const {
-    constexpr std::size_t vectors = lanes < 16 ? 4 : 2;
-    constexpr float cubic[] = {18.1238744F, 12.5654795F, 4.39737932F};
+    static constexpr float constant = 18.1238744F;
+    static constexpr float offset = rounding_offset + 127;
     const float top = query.top;
     const float unit = unfused(logit_unit(query) * std::numbers::log2e_v<float>);
     const float* const value_steps = value_steps_;
     partials<Arch> term_sums = {};
     partials<Arch> weight_sums = {};
     floats<Arch> peaks[1] = {};
-    for (std::size_t key = range.begin; key < range.end; key += vectors * lanes) {
-      // Step by step across several vectors, since one vector's steps wait on each other.
-      ordered<floats<Arch>> f[vectors];
-      ordered<floats<Arch>> n[vectors];
-      ordered<floats<Arch>> term[vectors];
-      const auto each = [](auto step) EGG_INLINE_LAMBDA { for_each_row<vectors>(step); };
-      const auto at = [&](std::size_t i)
-                          EGG_INLINE_LAMBDA { return whole_vector<Arch>{key + i * lanes}; };
-      each([&](std::size_t i) EGG_INLINE_LAMBDA {
-        f[i] = {at_least(((ordered{at(i).load(scores)} - top) * unit).value, -60)};
-      });
-      each([&](std::size_t i) EGG_INLINE_LAMBDA { n[i] = f[i] + (rounding_offset + 127); });
-      each([&](std::size_t i) EGG_INLINE_LAMBDA { f[i] = f[i] - (n[i] - (rounding_offset + 127)); });
-      each([&](std::size_t i) EGG_INLINE_LAMBDA { term[i] = (f[i] + cubic[2]) * f[i]; });
-      each([&](std::size_t i) EGG_INLINE_LAMBDA { term[i] = (term[i] + cubic[1]) * f[i]; });
-      each([&](std::size_t i) EGG_INLINE_LAMBDA {
-        const auto power = __builtin_bit_cast(floats<Arch>, __builtin_bit_cast(bits, n[i].value) << 23);
-        term[i] = (term[i] + cubic[0]) * power - cubic[0] * 0x1p-60F;
-      });
-      each([&](std::size_t i) EGG_INLINE_LAMBDA {
+    for (std::size_t key = range.begin; key < range.end; key += several_vectors<Arch>::size) {
+      const several_vectors<Arch> at{key};
+      const ordered t = ((ordered{at.load(scores)} - top) * unit).map([](floats<Arch> logits) EGG_INLINE_LAMBDA { return at_least(logits, -60); });
+      const ordered rounded = t + offset;
+      const ordered f = t - (rounded - offset);
+      const ordered cubic = ((f + 4.39737932F) * f + 12.5654795F) * f + constant;
+      const ordered terms = cubic * power_of_two<Arch, 127>(rounded) - constant * 0x1p-60F;
+      const ordered weights = terms * at.load(value_steps);
+      at.store(scores, weights.value);
+      for_each_row<several_vectors<Arch>::count>([&](std::size_t i) EGG_INLINE_LAMBDA {
         const std::size_t partial = i % partial_vectors<Arch>;
-        const ordered weight = term[i] * at(i).load(value_steps);
-        at(i).store(scores, weight.value);
-        term_sums[partial] = (term[i] + term_sums[partial]).value;
-        weight_sums[partial] = (weight + weight_sums[partial]).value;
-        peaks[0] = max_lanes(weight.value, peaks[0]);
+        term_sums[partial] = unfused(term_sums[partial] + terms.value.each[i]);
+        weight_sums[partial] = unfused(weight_sums[partial] + weights.value.each[i]);
+        peaks[0] = max_lanes(weights.value.each[i], peaks[0]);
       });
     }
     query.sum += total_of<Arch>(term_sums);
