@@ -99,7 +99,8 @@ group attention_group(const settings& chosen, const attention_case& n, int threa
   const auto make = [=] {
     auto given = std::make_shared<layer_problem>(n.queries, n.heads * n.size, n.keys, 2 * width);
     given->mask = std::make_unique<bool[]>(n.queries * n.keys);
-    for (std::size_t i = 0; i < n.queries * n.keys; ++i) given->mask[i] = detail::mix(3, i) % 5 != 0;
+    for (std::size_t i = 0; i < n.queries * n.keys; ++i)
+      given->mask[i] = detail::mix(3, i) % 5 != 0;
     return given;
   };
   const auto run = [=](layer_problem& in) {
@@ -111,7 +112,8 @@ group attention_group(const settings& chosen, const attention_case& n, int threa
         split_heads(in.other.view().block(0, width, n.keys, width), n.kv_heads),
         split_heads(in.y.view(), n.heads), options);
   };
-  const std::size_t pairs = n.queries * n.keys - (n.is_causal ? n.queries * (n.queries - 1) / 2 : 0);
+  const std::size_t pairs =
+      n.queries * n.keys - (n.is_causal ? n.queries * (n.queries - 1) / 2 : 0);
   add_cases(chosen, result, make, run, static_cast<double>(2 * pairs * n.heads * n.size));
   return result;
 }
@@ -127,7 +129,8 @@ void add_layer_groups(const settings& chosen, std::vector<group>& groups) {
   });
   add("rms-norm-float",
       [](layer_problem& in) { rms_norm<chosen_variant>(in.x.view(), in.vector(0), in.y.view()); });
-  add("softmax-float", [](layer_problem& in) { softmax<chosen_variant>(in.x.view(), in.y.view()); });
+  add("softmax-float",
+      [](layer_problem& in) { softmax<chosen_variant>(in.x.view(), in.y.view()); });
   add("gelu-float", [](layer_problem& in) { gelu<chosen_variant>(in.x.view(), in.y.view()); });
   add("swiglu-float",
       [](layer_problem& in) { swiglu<chosen_variant>(in.x.view(), in.other.view(), in.y.view()); });

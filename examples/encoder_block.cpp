@@ -1,4 +1,4 @@
-// torch.nn.TransformerEncoderLayer, from egg's standard layers and block-scaled int8 products.
+// torch.nn.TransformerEncoderLayer, from egg's standard layers and int8 products.
 //
 //   encoder_block           runs a block of random weights
 //   encoder_block IN OUT    reads raw float32 from IN, and writes the block's result to OUT
@@ -7,10 +7,12 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <egg/gemm.hpp>
 #include <egg/ops/dot_product_attention.hpp>
 #include <egg/ops/float_activation.hpp>
 #include <egg/ops/float_norm.hpp>
-#include <egg/ops/scaled_gemm.hpp>
+#include <egg/ops/quantize.hpp>
 #include <exception>
 #include <fstream>
 #include <functional>
@@ -37,6 +39,7 @@ struct settings {
   bool is_gpt2 = false;  ///< causal, and with GELU's tanh form
 };
 
+/// Every 32 values have a scale of their own, which suits states with outliers.
 struct linear {
   linear(const source& next, std::size_t outputs, std::size_t inputs)
       : weights({next(outputs * inputs).data(), outputs, inputs}), bias(next(outputs)) {}
@@ -48,6 +51,66 @@ struct linear {
   egg::scaled_weights<> weights;
   floats bias;
 };
+
+/// A matrix in int8, with a scale and a zero point for each row.
+class int8_term {
+ public:
+  /// Takes from x all that int8 can hold, and leaves the rest there.
+  explicit int8_term(rows x)
+      : bytes_(x.rows() * x.cols()),
+        scales_(x.rows()),
+        zeros_(x.rows()),
+        held_(egg::dynamic_quantize(x, egg::matrix_view(bytes_.data(), x.rows(), x.cols()), scales_,
+                                    zeros_)) {
+    floats taken(bytes_.size());
+    egg::dequantize(held_, {taken.data(), x.rows(), x.cols()});
+    for (std::size_t i = 0; i < taken.size(); ++i) x(i / x.cols(), i % x.cols()) -= taken[i];
+  }
+  int8_term(const int8_term&) = delete;
+  int8_term& operator=(const int8_term&) = delete;
+
+  [[nodiscard]] const egg::quantized<std::int8_t>& held() const { return held_; }
+  [[nodiscard]] egg::packed_weights<> packed() const {
+    return {held_.values, {.scale = held_.scale, .zero_point = held_.zero_point}};
+  }
+
+ private:
+  std::vector<std::int8_t> bytes_;
+  floats scales_;
+  std::vector<std::int8_t> zeros_;
+  egg::quantized<std::int8_t> held_;
+};
+
+/// About 16 bits from three int8 products: (x₁ + x₂)(w₁ + w₂)ᵀ without its smallest part.
+struct precise_linear {
+  precise_linear(const source& next, std::size_t outputs, std::size_t inputs) {
+    floats w = next(outputs * inputs);
+    for (int i = 0; i < 2; ++i) weights.push_back(int8_term({w.data(), outputs, inputs}).packed());
+    bias = next(outputs);
+  }
+
+  /// x is contiguous.
+  void operator()(rows x, rows y) const {
+    floats rest(x.data(), x.row(x.rows()));
+    const int8_term first({rest.data(), x.rows(), x.cols()});
+    const int8_term second({rest.data(), x.rows(), x.cols()});
+    egg::gemm(first.held(), weights[0], y, {.bias = bias});
+    egg::gemm(first.held(), weights[1], y, {.accumulate = true});
+    egg::gemm(second.held(), weights[0], y, {.accumulate = true});
+  }
+
+  std::vector<egg::packed_weights<>> weights;
+  floats bias;
+};
+
+using projection = std::function<void(rows x, rows y)>;
+
+/// Without a norm before it, the projection may meet states so large that the softmax is nearly a
+/// choice of one key, which 8 bits would often get wrong.
+projection qkv_projection(const settings& is, const source& next) {
+  if (is.norm_first) return linear(next, 3 * is.width, is.width);
+  return precise_linear(next, 3 * is.width, is.width);
+}
 
 struct norm {
   norm(const source& next, std::size_t width) : gain(next(width)), bias(next(width)) {}
@@ -62,7 +125,7 @@ class encoder_block {
  public:
   encoder_block(const settings& chosen, const source& next)
       : is_(chosen),
-        in_proj_(next, 3 * is_.width, is_.width),
+        in_proj_(qkv_projection(is_, next)),
         out_proj_(next, is_.width, is_.width),
         linear1_(next, is_.hidden, is_.width),
         linear2_(next, is_.width, is_.hidden),
@@ -99,7 +162,7 @@ class encoder_block {
 
  private:
   settings is_;
-  linear in_proj_;
+  projection in_proj_;
   linear out_proj_;
   linear linear1_;
   linear linear2_;

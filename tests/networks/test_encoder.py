@@ -38,7 +38,8 @@ def build(source, target, *flags):
     compiler = [os.environ.get("CXX", "c++"), "-std=c++20", "-O2", "-march=native", "-fopenmp"]
     given = shlex.split(os.environ.get("CXXFLAGS", ""))
     subprocess.run(
-        [*compiler, *given, *flags, f"-I{ROOT / 'include'}", ROOT / source, "-o", target], check=True
+        [*compiler, *given, *flags, f"-I{ROOT / 'include'}", ROOT / source, "-o", target],
+        check=True,
     )
     return target
 
@@ -49,7 +50,9 @@ class Probe:
 
     @classmethod
     def built_in(cls, folder):
-        return cls(build("tests/networks/layers_probe.cpp", folder / "probe.so", "-shared", "-fPIC"))
+        return cls(
+            build("tests/networks/layers_probe.cpp", folder / "probe.so", "-shared", "-fPIC")
+        )
 
     def call(self, name, *arguments):
         """Tensors become their addresses, which are as wide as the sizes."""

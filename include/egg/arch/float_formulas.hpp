@@ -11,8 +11,8 @@
 
 namespace egg::detail::inline EGG_ISA_NAMESPACE {
 
-/// Vectors that go through a formula in step. One vector's operations wait on each other, for longer
-/// than a processor looks ahead.
+/// Vectors that go through a formula in step. One vector's operations wait on each other, for
+/// longer than a processor looks ahead.
 template <class Vector, std::size_t Count>
 struct several {
   Vector each[Count];
@@ -186,7 +186,8 @@ EGG_INLINE ordered<Floats> in_order(const Floats& values) {
 template <class Arch, unsigned Bias = 0, class Floats>
 EGG_INLINE ordered<Floats> power_of_two(const ordered<Floats>& offset_exponent) {
   return offset_exponent.map([](floats<Arch> sum) EGG_INLINE_LAMBDA {
-    return __builtin_bit_cast(floats<Arch>, (__builtin_bit_cast(float_bits<Arch>, sum) + (127 - Bias)) << 23);
+    return __builtin_bit_cast(floats<Arch>,
+                              (__builtin_bit_cast(float_bits<Arch>, sum) + (127 - Bias)) << 23);
   });
 }
 
@@ -211,7 +212,8 @@ EGG_INLINE Floats logistic_gate(const ordered<Floats>& x, const ordered<Floats>&
   const ordered bounded = power.map([](floats<Arch> vector) EGG_INLINE_LAMBDA {
     return at_most(number_at_least(vector, -30), 89);
   });
-  const auto quotient = [](floats<Arch> a, floats<Arch> b) EGG_INLINE_LAMBDA { return divide(a, b); };
+  const auto quotient = [](floats<Arch> a, floats<Arch> b)
+                            EGG_INLINE_LAMBDA { return divide(a, b); };
   return x.with(ordered{exp_lanes<Arch>(bounded.value)} + 1.0F, quotient).value;
 }
 
@@ -235,8 +237,9 @@ EGG_INLINE Floats gelu_tanh_lanes(const Floats& values) {
 template <class Arch, class Floats>
 EGG_INLINE Floats gelu_erf_lanes(const Floats& values) {
   const ordered x = in_order(values);
-  const ordered slope = polynomial(x * x, -1.59576988F, -0.0726661691F, 6.5189947e-5F,
-                                   1.10612389e-4F, -7.92948922e-6F, 2.64526713e-7F, -3.51234249e-9F);
+  const ordered slope =
+      polynomial(x * x, -1.59576988F, -0.0726661691F, 6.5189947e-5F, 1.10612389e-4F,
+                 -7.92948922e-6F, 2.64526713e-7F, -3.51234249e-9F);
   return logistic_gate<Arch>(x, x * slope);
 }
 

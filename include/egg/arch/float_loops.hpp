@@ -9,6 +9,7 @@
 #include "egg/arch/float_formulas.hpp"
 #include "egg/arch/floats.hpp"
 #include "egg/core/extent.hpp"
+#include "egg/core/fixed_point.hpp"
 
 namespace egg::detail::inline EGG_ISA_NAMESPACE {
 
@@ -67,7 +68,8 @@ struct several_vectors {
   }
 };
 
-/// A vector's place where the row may end first. Only `count` lanes are in it, and others load as `fill`.
+/// A vector's place where the row may end first. Only `count` lanes are in it, and others load as
+/// `fill`.
 template <class Arch>
 struct partial_vector {
   std::size_t first;
@@ -117,7 +119,7 @@ struct partial_vector {
 template <class Arch>
 EGG_INLINE partial_vector<Arch> vector_within(std::size_t first, std::size_t size) {
   if (first >= size) return {0, 0};
-  return {first, min_lanes(size - first, float_lanes<Arch>)};
+  return {first, min(size - first, float_lanes<Arch>)};
 }
 
 /// Calls `visit(i, at)` for each vector of a row, where i counts up to `Group` again and again, and

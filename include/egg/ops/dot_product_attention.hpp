@@ -1,5 +1,5 @@
-// Standard attention on floats, as PyTorch's scaled_dot_product_attention. ops/attention.hpp has the
-// causal int8 attention of egg's own models.
+// Standard attention on floats, as PyTorch's scaled_dot_product_attention. ops/attention.hpp has
+// the causal int8 attention of egg's own models.
 #pragma once
 
 #include <cstddef>
@@ -16,8 +16,8 @@
 
 namespace egg {
 
-/// How attention multiplies. With `int16` or `float32`, a query's result has the same bits whichever
-/// other queries are in the call.
+/// How attention multiplies. With `int16` or `float32`, a query's result has the same bits
+/// whichever other queries are in the call.
 enum class attention_products : std::uint8_t {
   automatic,  ///< float32 where up to 5 queries share a head of keys, else int16
   int16,
@@ -59,10 +59,10 @@ class dot_product_call {
     // Threads get about two tasks each where there are few heads, since causal tasks are unequal.
     const std::size_t heads = q.batch() * k.heads();
     const auto threads = static_cast<std::size_t>(options.threads.count());
-    const std::size_t cuts = max_lanes(ceil_div(queries_, max_task_queries),
-                                       threads == 1 ? 1 : ceil_div(2 * threads, heads));
+    const std::size_t cuts =
+        max(ceil_div(queries_, max_task_queries), threads == 1 ? 1 : ceil_div(2 * threads, heads));
     task_queries_ =
-        min_lanes(queries_, round_up(ceil_div(queries_, cuts), uses_int16_ ? query_group : 1));
+        min(queries_, round_up(ceil_div(queries_, cuts), uses_int16_ ? query_group : 1));
     tasks_ = heads * ceil_div(queries_, task_queries_);
   }
 
@@ -81,8 +81,7 @@ class dot_product_call {
     const auto keys = static_cast<std::ptrdiff_t>(k_.positions());
     std::ptrdiff_t first_position = keys;
     if (options_->first_position) {
-      first_position =
-          static_cast<std::ptrdiff_t>(min_lanes(*options_->first_position, k_.positions()));
+      first_position = static_cast<std::ptrdiff_t>(min(*options_->first_position, k_.positions()));
     } else if (options_->causal) {
       first_position -= static_cast<std::ptrdiff_t>(q_.positions());
     }
@@ -94,7 +93,7 @@ class dot_product_call {
             .bias = rows_of(options_->bias, entry, head * group_),
             .heads = group_,
             .first_query = first,
-            .queries = min_lanes(queries_ - first, task_queries_),
+            .queries = min(queries_ - first, task_queries_),
             .keys = k_.positions(),
             .size = q_.size(),
             .value_size = v_.size(),
@@ -171,9 +170,9 @@ class attention_workspace {
 
 }  // namespace detail::inline EGG_TARGET
 
-/// out = softmax(q kᵀ · scale + bias) v over the keys that each query sees, or zeros if it sees none.
-/// k and v may have fewer heads than q, each of which then serves consecutive heads of q. `out` may
-/// be q itself, and otherwise overlaps no input.
+/// out = softmax(q kᵀ · scale + bias) v over the keys that each query sees, or zeros if it sees
+/// none. k and v may have fewer heads than q, each of which then serves consecutive heads of q.
+/// `out` may be q itself, and otherwise overlaps no input.
 template <class Arch = arch::preferred, detail::float_type Query = const float,
           std::size_t Size = dynamic, detail::float_type Value = const float,
           std::size_t ValueSize = dynamic>
@@ -186,7 +185,7 @@ EGG_PER_TARGET void scaled_dot_product_attention(heads_view<Query, Size> q,
   if (call.tasks() == 0) return;
   std::size_t taken = 0;
   const auto threads = static_cast<std::size_t>(options.threads.count());
-  options.threads.share(detail::min_lanes(threads, call.tasks()), [&](std::size_t /*part*/) {
+  options.threads.share(detail::min(threads, call.tasks()), [&](std::size_t /*part*/) {
     detail::attention_workspace workspace(call.workspace_bytes());
     for (;;) {
       const std::size_t index = __atomic_fetch_add(&taken, 1, __ATOMIC_RELAXED);

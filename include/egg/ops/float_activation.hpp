@@ -1,4 +1,5 @@
-// SiLU and GELU on floats, alone or as the gate of a gated MLP. ops/activate.hpp has the int8 forms.
+// SiLU and GELU on floats, alone or as the gate of a gated MLP. ops/activate.hpp has the int8
+// forms.
 #pragma once
 
 #include <cstddef>

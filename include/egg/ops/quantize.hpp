@@ -43,8 +43,8 @@ struct conversion_step {
   floats<Arch> zero_point[2];  ///< with the task's offset
 };
 
-/// Calls `convert(reals, bytes, step)` for each whole step. The last part of a row is converted in a
-/// copy.
+/// Calls `convert(reals, bytes, step)` for each whole step. The last part of a row is converted in
+/// a copy.
 template <class Arch, std::size_t Width, class Real, class Byte, class Convert>
 EGG_INLINE void for_each_conversion(const conversion_task<Real, Byte>& task, Convert convert) {
   constexpr std::size_t size = conversion_step<Arch>::size;
@@ -83,9 +83,9 @@ EGG_INLINE void for_each_conversion(const conversion_task<Real, Byte>& task, Con
   }
   conversion_step<Arch> steps[strip / size];
   for (std::size_t first = 0; first < cols; first += strip) {
-    const std::size_t count = min_lanes(cols - first, strip);
+    const std::size_t count = min(cols - first, strip);
     for (std::size_t k = 0; k < round_up(count, size); ++k) {
-      const std::size_t col = first + min_lanes(k, count - 1);
+      const std::size_t col = first + min(k, count - 1);
       const std::size_t half = k % size / float_lanes<Arch>;
       steps[k / size].scale[half][k % float_lanes<Arch>] = (*task.scale)[col];
       steps[k / size].zero_point[half][k % float_lanes<Arch>] = zero_at(col);
@@ -103,20 +103,21 @@ struct quantize_linear_op : on_floats {
   EGG_KERNEL static void run(const quantize_task& given) {
     using numbers = whole_numbers<Arch>;
     const quantize_task task = given;
-    for_each_conversion<Arch, Width>(task, [&](const float* reals, std::int8_t* bytes,
-                                               const conversion_step<Arch>& step) EGG_INLINE_LAMBDA {
-      numbers values[2];
-      for_each_row<2>([&](std::size_t i) EGG_INLINE_LAMBDA {
-        const auto x = load_vector<floats<Arch>>(reals + i * float_lanes<Arch>);
-        // Bounded first, so that the sums are exact and no NaN reaches them.
-        const floats<Arch> ratio =
-            at_most(number_at_least(divide(x, step.scale[i]), -512), 512);
-        const ordered sum = ordered{unfused(ratio)} + rounding_offset + step.zero_point[i];
-        const numbers whole = __builtin_bit_cast(numbers, sum.value) - rounding_offset_bits;
-        values[i] = min_lanes(max_lanes(whole, numbers{} - 128), numbers{} + 127) ^ task.offset;
-      });
-      store_as_bytes<Arch>(bytes, values);
-    });
+    for_each_conversion<Arch, Width>(
+        task, [&](const float* reals, std::int8_t* bytes,
+                  const conversion_step<Arch>& step) EGG_INLINE_LAMBDA {
+          numbers values[2];
+          for_each_row<2>([&](std::size_t i) EGG_INLINE_LAMBDA {
+            const auto x = load_vector<floats<Arch>>(reals + i * float_lanes<Arch>);
+            // Bounded first, so that the sums are exact and no NaN reaches them.
+            const floats<Arch> ratio =
+                at_most(number_at_least(divide(x, step.scale[i]), -512), 512);
+            const ordered sum = ordered{unfused(ratio)} + rounding_offset + step.zero_point[i];
+            const numbers whole = __builtin_bit_cast(numbers, sum.value) - rounding_offset_bits;
+            values[i] = min_lanes(max_lanes(whole, numbers{} - 128), numbers{} + 127) ^ task.offset;
+          });
+          store_as_bytes<Arch>(bytes, values);
+        });
   }
 
   static void self_test(auto& t) {
@@ -142,16 +143,17 @@ struct dequantize_linear_op : on_floats {
   template <class Arch, std::size_t Width = dynamic>
   EGG_KERNEL static void run(const dequantize_task& given) {
     const dequantize_task task = given;
-    for_each_conversion<Arch, Width>(task, [&](float* reals, const std::int8_t* bytes,
-                                               const conversion_step<Arch>& step) EGG_INLINE_LAMBDA {
-      whole_numbers<Arch> values[2];
-      load_from_bytes<Arch>(values, bytes);
-      for_each_row<2>([&](std::size_t i) EGG_INLINE_LAMBDA {
-        const ordered value{__builtin_convertvector(values[i] ^ task.offset, floats<Arch>)};
-        store_vector(reals + i * float_lanes<Arch>,
-                     ((value - step.zero_point[i]) * step.scale[i]).value);
-      });
-    });
+    for_each_conversion<Arch, Width>(
+        task, [&](float* reals, const std::int8_t* bytes,
+                  const conversion_step<Arch>& step) EGG_INLINE_LAMBDA {
+          whole_numbers<Arch> values[2];
+          load_from_bytes<Arch>(values, bytes);
+          for_each_row<2>([&](std::size_t i) EGG_INLINE_LAMBDA {
+            const ordered value{__builtin_convertvector(values[i] ^ task.offset, floats<Arch>)};
+            store_vector(reals + i * float_lanes<Arch>,
+                         ((value - step.zero_point[i]) * step.scale[i]).value);
+          });
+        });
   }
 
   static void self_test(auto& t) {
@@ -184,11 +186,12 @@ struct value_range_op : on_floats {
     whole_numbers<Arch> positive = {};
     float_bits<Arch> negative = float_bits<Arch>{} + 0x80000000U;
     for (std::size_t row = 0; row < rows; ++row) {
-      for_each_float_vector<Arch, Width, 2>(cols, [&](std::size_t /*i*/, auto at) EGG_INLINE_LAMBDA {
-        const floats<Arch> values = at.load(x.row(row));
-        positive = max_lanes(positive, __builtin_bit_cast(whole_numbers<Arch>, values));
-        negative = max_lanes(negative, __builtin_bit_cast(float_bits<Arch>, values));
-      });
+      for_each_float_vector<Arch, Width, 2>(
+          cols, [&](std::size_t /*i*/, auto at) EGG_INLINE_LAMBDA {
+            const floats<Arch> values = at.load(x.row(row));
+            positive = max_lanes(positive, __builtin_bit_cast(whole_numbers<Arch>, values));
+            negative = max_lanes(negative, __builtin_bit_cast(float_bits<Arch>, values));
+          });
     }
     return {__builtin_bit_cast(float, largest_whole_lane(negative)),
             __builtin_bit_cast(float, largest_whole_lane(positive))};
@@ -219,9 +222,10 @@ EGG_INLINE scale_and_zero spanning(value_range range) {
   const float step = divide(width, 255.0F);
   const float scale = magnitude_bits(step) == 0 ? 1 : step;
   const auto lowest = static_cast<float>(std::numeric_limits<T>::min());
-  const float zero = min_lanes(unfused(lowest - divide(range.lowest, scale)), lowest + 255);
-  return {scale, __builtin_bit_cast(std::int32_t, (ordered{unfused(zero)} + rounding_offset).value) -
-                     rounding_offset_bits};
+  const float zero = min(unfused(lowest - divide(range.lowest, scale)), lowest + 255);
+  return {scale,
+          __builtin_bit_cast(std::int32_t, (ordered{unfused(zero)} + rounding_offset).value) -
+              rounding_offset_bits};
 }
 
 template <class X, class Y>
@@ -260,8 +264,8 @@ EGG_PER_TARGET void quantize(matrix_view<Real, Rows, Cols> x,
                              scale_axis axis = scale_axis::row) {
   const bool per_column = axis == scale_axis::column;
   detail::require_convertible("quantize: out", x, out.values);
-  detail::require_valid<T>("quantize", out.scale, out.zero_point,
-                           per_column ? x.cols() : x.rows(), true);
+  detail::require_valid<T>("quantize", out.scale, out.zero_point, per_column ? x.cols() : x.rows(),
+                           true);
   detail::quantize_rows_of<Arch>(x, matrix_view<T>(out.values), 0, x.rows(), out.scale,
                                  out.zero_point, per_column);
 }

@@ -34,18 +34,20 @@ class float_attention {
       if (seen[i].range.empty()) continue;
       query_state& query = states[i];
       const auto [begin, end] = seen[i].range;
-      const std::size_t used = min_lanes(end, query.key_end - first_key);
+      const std::size_t used = min(end, query.key_end - first_key);
       multiply_keys(queries_.row(first + i), first_key, begin, used);
       for (std::size_t key = used; key < end; ++key) scores[key] = 0;
-      const float top = mask_scores<Arch>(
-          scores, seen[i], query, first_key,
-          [&](std::size_t key) EGG_INLINE_LAMBDA { return load_vector<floats<Arch>>(scores + key); });
+      const float top = mask_scores<Arch>(scores, seen[i], query, first_key,
+                                          [&](std::size_t key) EGG_INLINE_LAMBDA {
+                                            return load_vector<floats<Arch>>(scores + key);
+                                          });
       raise_top<Arch, ValueSize>(query, top, task_->value_size);
       partials<Arch> sums = {};
       for (std::size_t key = begin; key < end; key += partial_sums) {
         for_each_row<partial_vectors<Arch>>([&](std::size_t j) EGG_INLINE_LAMBDA {
           const whole_vector<Arch> at{key + j * lanes};
-          const floats<Arch> terms = softmax_terms<Arch>(at.load(scores), top, lowest_attended_logit);
+          const floats<Arch> terms =
+              softmax_terms<Arch>(at.load(scores), top, lowest_attended_logit);
           at.store(scores, terms);
           sums[j] = unfused(sums[j] + terms);
         });
@@ -68,7 +70,7 @@ class float_attention {
       const float* rows[4];
       partials<Arch> sums[4] = {};
       for_each_row<4>([&](std::size_t j)
-                          EGG_INLINE_LAMBDA { rows[j] = k.row(min_lanes(key + j, end - 1)); });
+                          EGG_INLINE_LAMBDA { rows[j] = k.row(min(key + j, end - 1)); });
       for_each_float_vector<Arch, Size, partial_vectors<Arch>>(
           size, [&](std::size_t i, auto at) EGG_INLINE_LAMBDA {
             const ordered factor{at.load(q)};
@@ -91,20 +93,20 @@ class float_attention {
                              std::size_t end) const {
     const strided<const float> v{task_->v.row(first_key), task_->v.stride};
     const std::size_t size = size_or<ValueSize>(task_->value_size);
-    const auto add = [&]<std::size_t Count>(extent<Count> /*vectors*/,
-                                            auto place) EGG_INLINE_LAMBDA {
-      floats<Arch> sums[Count] = {};
-      for (std::size_t key = begin; key < end; ++key) {
-        if (magnitude_bits(scores_[key]) == 0) continue;
-        const ordered term{repeated<Arch>(scores_[key])};
-        for_each_row<Count>([&](std::size_t i) EGG_INLINE_LAMBDA {
-          sums[i] = (term * place(i).load(v.row(key)) + sums[i]).value;
-        });
-      }
-      for_each_row<Count>([&](std::size_t i) EGG_INLINE_LAMBDA {
-        place(i).store(out, place(i).load(out) + sums[i]);
-      });
-    };
+    const auto add = [&]<std::size_t Count>(extent<Count> /*vectors*/, auto place)
+                         EGG_INLINE_LAMBDA {
+                           floats<Arch> sums[Count] = {};
+                           for (std::size_t key = begin; key < end; ++key) {
+                             if (magnitude_bits(scores_[key]) == 0) continue;
+                             const ordered term{repeated<Arch>(scores_[key])};
+                             for_each_row<Count>([&](std::size_t i) EGG_INLINE_LAMBDA {
+                               sums[i] = (term * place(i).load(v.row(key)) + sums[i]).value;
+                             });
+                           }
+                           for_each_row<Count>([&](std::size_t i) EGG_INLINE_LAMBDA {
+                             place(i).store(out, place(i).load(out) + sums[i]);
+                           });
+                         };
     constexpr std::size_t most = lanes < 16 ? 8 : 4;
     std::size_t first = 0;
     for (; first + most * lanes <= size; first += most * lanes) {

@@ -1,12 +1,12 @@
-// Attention whose two products are in int16, with exact int32 sums. Every query, key and value has a
-// scale of its own, so a result depends on no key that its query does not see.
+// Attention whose two products are in int16, with exact int32 sums. Every query, key and value has
+// a scale of its own, so a result depends on no key that its query does not see.
 //
 //   q and k   are scaled to a Euclidean norm of 32,700. By Cauchy–Schwarz no sum overflows, for any
 //             head size. A score errs by about 1.3 · 10⁻⁵ |q| |k| · scale.
 //   v         is scaled to a largest magnitude of 4,095.
 //   weights   are a softmax's terms times their values' steps. Within a block they are scaled so
-//             that none exceeds 32,767, and their sum is at most 524,000. Rounding adds at most 128,
-//             and 524,128 · 4,095 < 2³¹.
+//             that none exceeds 32,767, and their sum is at most 524,000. Rounding adds at most
+//             128, and 524,128 · 4,095 < 2³¹.
 #pragma once
 
 #include <cstddef>
@@ -65,7 +65,7 @@ class int16_attention {
     for (std::size_t run = 0; run < count; run += key_run) {
       // A key past the end is a copy of the last, which no query sees.
       const auto at_most_last = [&](std::size_t i)
-                                    EGG_INLINE_LAMBDA { return min_lanes(run + i, count - 1); };
+                                    EGG_INLINE_LAMBDA { return min(run + i, count - 1); };
       float key_factors[key_run];
       float value_factors[key_run];
       for (std::size_t i = 0; i < key_run; ++i) {
@@ -126,12 +126,10 @@ class int16_attention {
     for (std::size_t i = 0; i < count; ++i) {
       float* const scores = scores_.row(i);
       const float* const key_steps = key_steps_;
-      tops[i] = mask_scores<Arch>(scores, seen[i], states[i], first_key,
-                                  [&](std::size_t key) EGG_INLINE_LAMBDA {
-                                    return (sums_at(scores + key) *
-                                            load_vector<floats<Arch>>(key_steps + key))
-                                        .value;
-                                  });
+      tops[i] = mask_scores<Arch>(
+          scores, seen[i], states[i], first_key, [&](std::size_t key) EGG_INLINE_LAMBDA {
+            return (sums_at(scores + key) * load_vector<floats<Arch>>(key_steps + key)).value;
+          });
     }
     for (std::size_t i = 0; i < count; ++i) {
       raise_top<Arch, ValueSize>(states[i], tops[i], value_size);
@@ -180,7 +178,8 @@ class int16_attention {
     const auto is_usual = is_number & (magnitudes >= __builtin_bit_cast(std::uint32_t, 0x1p-50F));
     const floats<Arch> step = unfused(sizes * (1 / target));
     const bits other = is_number ? bits{} : bits{} + nan_bits;
-    return {unfused(__builtin_bit_cast(floats<Arch>, is_usual ? __builtin_bit_cast(bits, step) : other)),
+    return {unfused(__builtin_bit_cast(floats<Arch>,
+                                       is_usual ? __builtin_bit_cast(bits, step) : other)),
             is_usual ? divide(repeated<Arch>(1), step) : floats<Arch>{}};
   }
 
@@ -196,10 +195,10 @@ class int16_attention {
   /// The largest magnitude, or NaN.
   EGG_INLINE float peak_of(const float* row) const {
     whole_numbers<Arch> peaks = {};
-    for_each_float_vector<Arch, ValueSize, 2>(
-        task_->value_size, [&](std::size_t /*i*/, auto at) EGG_INLINE_LAMBDA {
-          peaks = max_lanes(peaks, __builtin_bit_cast(whole_numbers<Arch>, at.load(row)) & INT32_MAX);
-        });
+    for_each_float_vector<Arch, ValueSize, 2>(task_->value_size, [&](std::size_t /*i*/,
+                                                                     auto at) EGG_INLINE_LAMBDA {
+      peaks = max_lanes(peaks, __builtin_bit_cast(whole_numbers<Arch>, at.load(row)) & INT32_MAX);
+    });
     return __builtin_bit_cast(float, largest_whole_lane(peaks));
   }
 
@@ -237,7 +236,10 @@ class int16_attention {
     floats<Arch> peaks[1] = {};
     for (std::size_t key = range.begin; key < range.end; key += several_vectors<Arch>::size) {
       const several_vectors<Arch> at{key};
-      const ordered t = ((ordered{at.load(scores)} - top) * unit).map([](floats<Arch> logits) EGG_INLINE_LAMBDA { return at_least(logits, -60); });
+      const ordered t =
+          ((ordered{at.load(scores)} - top) * unit).map([](floats<Arch> logits) EGG_INLINE_LAMBDA {
+            return at_least(logits, -60);
+          });
       const ordered rounded = t + offset;
       const ordered f = t - (rounded - offset);
       const ordered cubic = ((f + 4.39737932F) * f + 12.5654795F) * f + constant;
@@ -252,9 +254,9 @@ class int16_attention {
       });
     }
     query.sum += total_of<Arch>(term_sums);
-    const float step = max_lanes(unfused(largest_float(peaks) * (1 / largest_weight)),
-                                 unfused(total_of<Arch>(weight_sums) * (1 / largest_weight_sum)));
-    return max_lanes(step, 0x1p-110F);
+    const float step = max(unfused(largest_float(peaks) * (1 / largest_weight)),
+                           unfused(total_of<Arch>(weight_sums) * (1 / largest_weight_sum)));
+    return max(step, 0x1p-110F);
   }
 
   /// Weights outside `range` are zero.

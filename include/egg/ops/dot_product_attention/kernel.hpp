@@ -71,7 +71,7 @@ struct dot_product_attention_op : on_floats {
       states[i] = {task.out.row(head, position),
                    task.mask.row(head, position),
                    task.bias.row(head, position),
-                   end < 0 ? 0 : min_lanes(static_cast<std::size_t>(end), task.keys),
+                   end < 0 ? 0 : min(static_cast<std::size_t>(end), task.keys),
                    products.set_query(i, task.q.row(head, position)),
                    -FLT_MAX,
                    0};
@@ -87,15 +87,15 @@ struct dot_product_attention_op : on_floats {
     for (std::size_t first_key = 0; first_key < key_end; first_key += key_block) {
       bool is_packed = false;
       for (std::size_t first = 0; first < task.queries; first += query_group) {
-        const std::size_t count = min_lanes(task.queries - first, query_group);
+        const std::size_t count = min(task.queries - first, query_group);
         visible_keys seen[query_group];
         key_range all{key_block, 0};
         for (std::size_t i = 0; i < count; ++i) {
           find_visible(seen[i], states[first + i], first_key);
-          all = {min_lanes(all.begin, seen[i].range.begin), max_lanes(all.end, seen[i].range.end)};
+          all = {min(all.begin, seen[i].range.begin), max(all.end, seen[i].range.end)};
         }
         if (all.empty()) continue;
-        if (!is_packed) products.pack(first_key, min_lanes(key_end - first_key, key_block));
+        if (!is_packed) products.pack(first_key, min(key_end - first_key, key_block));
         is_packed = true;
         products.attend(states + first, seen, first, count, first_key, all);
       }

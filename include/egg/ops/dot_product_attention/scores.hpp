@@ -38,14 +38,14 @@ EGG_INLINE std::uint32_t bits_of_flags(const bool* flags, std::size_t count) {
 
 EGG_INLINE void find_visible(visible_keys& seen, const query_state& query, std::size_t first_key) {
   const std::size_t count =
-      query.key_end > first_key ? min_lanes(query.key_end - first_key, key_block) : 0;
+      query.key_end > first_key ? min(query.key_end - first_key, key_block) : 0;
   key_range range{key_block, 0};
   for (std::size_t key = 0; key < count; key += key_run) {
     const std::size_t left = count - key;
     std::uint32_t bits = left < key_run ? (1U << left) - 1 : UINT32_MAX;
     if (query.mask != nullptr) bits = bits_of_flags(query.mask + first_key + key, left);
     seen.bits[key / key_run] = bits;
-    if (bits != 0) range = {min_lanes(range.begin, key), key + key_run};
+    if (bits != 0) range = {min(range.begin, key), key + key_run};
   }
   seen.range = range;
 }
@@ -109,9 +109,8 @@ EGG_INLINE void raise_top(query_state& query, float top, std::size_t value_size)
     const floats<Arch> decay = softmax_terms<Arch>(repeated<Arch>(logit), 0, lowest_attended_logit);
     float* const out = query.out;
     query.sum = unfused(query.sum * decay[0]);
-    fill_row<Arch, ValueSize>(out, value_size, [&](auto at) EGG_INLINE_LAMBDA {
-      return unfused(at.load(out) * decay);
-    });
+    fill_row<Arch, ValueSize>(
+        out, value_size, [&](auto at) EGG_INLINE_LAMBDA { return unfused(at.load(out) * decay); });
   }
   query.top = top;
 }
