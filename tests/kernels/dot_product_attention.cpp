@@ -101,9 +101,9 @@ struct problem {
       const bool is_later = options.first_position ? key > query + *options.first_position
                                                    : key + n.queries > query + n.keys;
       if (options.causal && is_later) continue;
-      if (!options.mask.empty() && !broadcast(options.mask, entry, head, query, key)) continue;
+      if (!options.mask.is_empty() && !broadcast(options.mask, entry, head, query, key)) continue;
       const float* const row = k.view.row(entry, head / n.group, key);
-      scores[key] = options.bias.empty() ? 0 : broadcast(options.bias, entry, head, query, key);
+      scores[key] = options.bias.is_empty() ? 0 : broadcast(options.bias, entry, head, query, key);
       for (size_t i = 0; i < n.size; ++i) scores[key] += scale * asked[i] * row[i];
       top = std::max(top, scores[key]);
       reach = std::max(reach, norm_of(row, n.size));
@@ -166,8 +166,8 @@ TEST_CASE_TEMPLATE("float attention is right for any shape, mask, bias and threa
     bias.fill([&] { return random.below(5) == 0 ? -INFINITY : any_real(random); });
 
     dot_product_options& options = given.options;
-    options.products = random.one_of({attention_products::automatic, attention_products::int16,
-                                      attention_products::float32});
+    options.products = random.one_of(
+        {attention_products::automatic, attention_products::int16, attention_products::float32});
     options.causal = random.coin();
     if (options.causal && random.coin()) options.first_position = random.below(n.keys + 2);
     if (random.coin()) options.scale = random.one_of({0.0F, -0.3F, 1.0F, 5.0F});
@@ -194,11 +194,11 @@ TEST_CASE_TEMPLATE("float attention is right for any shape, mask, bias and threa
 TEST_CASE_TEMPLATE("float attention takes long windows, many queries and huge heads", Arch,
                    EGG_ARCHITECTURES) {
   random_source random(0);
-  for (const sizes& n : {sizes{.queries = 2, .keys = 32'768, .size = 3},
-                         sizes{.group = 5, .queries = 230, .keys = 9, .size = 4},
-                         sizes{.queries = 2, .keys = 5, .size = 2000},
-                         sizes{.queries = 3, .keys = 0, .size = 8},
-                         sizes{.queries = 0, .keys = 3, .size = 8}}) {
+  for (const sizes& n :
+       {sizes{.queries = 2, .keys = 32'768, .size = 3},
+        sizes{.group = 5, .queries = 230, .keys = 9, .size = 4},
+        sizes{.queries = 2, .keys = 5, .size = 2000}, sizes{.queries = 3, .keys = 0, .size = 8},
+        sizes{.queries = 0, .keys = 3, .size = 8}}) {
     problem given(random, n);
     for (const attention_products products : both_products) {
       given.options = {.causal = true, .products = products};
@@ -299,7 +299,8 @@ TEST_CASE("float attention says what is wrong with its operands") {
   CHECK(mentions(refusal(part(8), part(23)), "out overlaps v"));
   CHECK(mentions(refusal(part(16), part(1)), "out overlaps q"));
   CHECK(mentions(refusal(part(8, 3), part(24)), "3 heads of k must divide the 2 heads of q"));
-  CHECK(mentions(refusal(part(8).slice(0, 3), part(24)), "v is 1 x 2 x 4 x 4, but must be 1 x 2 x 3"));
+  CHECK(mentions(refusal(part(8).slice(0, 3), part(24)),
+                 "v is 1 x 2 x 4 x 4, but must be 1 x 2 x 3"));
   CHECK(mentions(refusal(part(8), part(24, 1)), "out is 1 x 1 x 4 x 4"));
   CHECK(mentions(refusal(part(8), {&all(0, 24), 1, 2, 4, 4, {0, 2, 32}}), "overlap each other"));
   CHECK(mentions(refusal(part(8), part(24), {.mask = {flags, 1, 1, 2, 4}}), "the mask is"));

@@ -57,15 +57,16 @@ std::string layer_digest() {
   std::vector<std::uint8_t> bytes(rows * cols);
   std::vector<float> scale(rows);
   std::vector<std::uint8_t> zero(rows);
-  dequantize<Arch>(dynamic_quantize<Arch>(x, matrix_view(bytes.data(), rows, cols), scale, zero), y);
+  dequantize<Arch>(dynamic_quantize<Arch>(x, matrix_view(bytes.data(), rows, cols), scale, zero),
+                   y);
   keep();
   for (const auto products : {attention_products::int16, attention_products::float32}) {
     for (const bool is_biased : {false, true}) {
       dot_product_options options{.causal = !is_biased, .products = products};
       if (is_biased) options.bias = {x.row(1), 1, 1, 1, rows};
-      scaled_dot_product_attention<Arch>(split_heads(x, 2).slice(rows - 30, 30),
-                                         split_heads(up, 2), split_heads(x, 2),
-                                         split_heads(y, 2).slice(0, 30), options);
+      scaled_dot_product_attention<Arch>(split_heads(x, 2).slice(rows - 30, 30), split_heads(up, 2),
+                                         split_heads(x, 2), split_heads(y, 2).slice(0, 30),
+                                         options);
       keep();
     }
   }

@@ -177,9 +177,8 @@ template <class T>
 int onnx_quantized(float x, float scale, int zero_point) {
   using limits = std::numeric_limits<T>;
   if (std::isnan(x)) return limits::min();
-  return static_cast<int>(
-      std::clamp<double>(std::nearbyint(x / scale) + static_cast<float>(zero_point), limits::min(),
-                         limits::max()));
+  return static_cast<int>(std::clamp<double>(
+      std::nearbyint(x / scale) + static_cast<float>(zero_point), limits::min(), limits::max()));
 }
 
 template <class Arch, class T>
@@ -235,7 +234,8 @@ void check_dynamic_quantization(random_source& random) {
     }
     const float step = highest == lowest ? 1 : (highest - lowest) / 255;
     REQUIRE(y.scale[row] == step);
-    REQUIRE(y.zero_point[row] == onnx_quantized<T>(std::numeric_limits<T>::min() - lowest / step, 1, 0));
+    REQUIRE(y.zero_point[row] ==
+            onnx_quantized<T>(std::numeric_limits<T>::min() - lowest / step, 1, 0));
   }
   REQUIRE(bytes.holds([&](std::size_t row, std::size_t k) {
     return onnx_quantized<T>(x(row, k), y.scale[row], y.zero_point[row]);
@@ -272,8 +272,9 @@ TEST_CASE("a static width changes no bit of a standard layer") {
   CHECK(agrees([](auto in, auto to) { softmax(in, to); }));
   CHECK(agrees([](auto in, auto to) { silu(in, to); }));
   CHECK(agrees([&]<class View>(View in, auto to) {
-    dequantize(dynamic_quantize(in, matrix_view<std::int8_t, dynamic, View::static_cols>(bytes.view())),
-               to);
+    dequantize(
+        dynamic_quantize(in, matrix_view<std::int8_t, dynamic, View::static_cols>(bytes.view())),
+        to);
   }));
 }
 
@@ -285,7 +286,9 @@ TEST_CASE("the standard layers say what is wrong with their operands") {
   const std::span<const float> three(memory.data(), 3);
   std::int8_t storage[16];
   const matrix_view<std::int8_t> bytes(storage, 2, 8);
-  const auto says = [](const char* part, auto action) { return mentions(error_from(action), part); };
+  const auto says = [](const char* part, auto action) {
+    return mentions(error_from(action), part);
+  };
   CHECK(says("softmax: out overlaps x", [&] { softmax(x, shifted); }));
   CHECK(says("silu: x is 2 x 8, but must be 2 x 7", [&] { silu(x, out.block(0, 0, 2, 7)); }));
   CHECK(says("swiglu: out overlaps up", [&] { swiglu(x, shifted, x); }));

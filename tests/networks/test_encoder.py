@@ -60,7 +60,7 @@ class Probe:
         getattr(self.library, name)(*map(ctypes.c_size_t, words))
 
     def attention(self, q, k, v, mask=None, causal=False, products=AUTOMATIC, threads=1):
-        """For one sequence, with a mask of queries × keys or 1 × keys."""
+        """For one sequence, with a mask of queries x keys or 1 x keys."""
         q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
         out = torch.empty_like(q)
         shape = (q.shape[1], k.shape[1], q.shape[2], *k.shape[2:])
@@ -231,7 +231,7 @@ def time_attention(probe, label, shape, mask=None, causal=False, threads=1):
     q, (k, v) = torch.randn(1, heads, queries, size), torch.randn(2, 1, kv_heads, keys, size)
     torch.set_num_threads(threads)
     compare(
-        f"{queries} × {keys} × {heads}/{kv_heads} × {size}, {label}",
+        f"{queries} x {keys} x {heads}/{kv_heads} x {size}, {label}",
         lambda: probe.attention(q, k, v, mask, causal, threads=threads),
         lambda: functional.scaled_dot_product_attention(
             q, k, v, mask, is_causal=causal, enable_gqa=heads != kv_heads
@@ -257,7 +257,7 @@ def time_all(probe):
     x, other = torch.randn(2, 512, 768)
     for name, theirs in LAYERS.items():
         compare(
-            f"{name}, 512 × 768",
+            f"{name}, 512 x 768",
             lambda name=name: probe.layer(name, x, other),
             lambda theirs=theirs: theirs(x, other),
         )

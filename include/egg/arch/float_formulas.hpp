@@ -93,7 +93,7 @@ ordered(Floats) -> ordered<Floats>;
 template <class Floats>
 EGG_INLINE Floats divide(Floats dividend, Floats divisor) {
 #ifdef __x86_64__
-  if constexpr (std::is_same_v<Floats, float>) {
+  if constexpr (std::is_same_v<Floats, float>) {  // NOLINT(bugprone-branch-clone): the asm differs
     EGG_X86_FLOATS("divss", dividend, divisor);
   } else {
     EGG_X86_FLOATS("divps", dividend, divisor);
@@ -166,12 +166,11 @@ EGG_INLINE Vector at_most(Vector values, float highest) {
 
 /// c₀ + x (c₁ + x (c₂ + …)).
 template <class Floats, class... Higher>
-EGG_INLINE ordered<Floats> polynomial(ordered<Floats> x, float lowest, float next,
-                                      Higher... higher) {
+EGG_INLINE ordered<Floats> polynomial(ordered<Floats> x, float c0, float c1, Higher... higher) {
   if constexpr (sizeof...(Higher) == 0) {
-    return x * next + lowest;
+    return x * c1 + c0;
   } else {
-    return x * polynomial(x, next, higher...) + lowest;
+    return x * polynomial(x, c1, higher...) + c0;
   }
 }
 

@@ -41,7 +41,7 @@ class heads_view {
         size_(size) {
     detail::require(detail::extents_agree(Size, size),
                     "heads_view: the size differs from the static size in its type");
-    detail::require(data != nullptr || empty(), "heads_view: the data is null");
+    detail::require(data != nullptr || is_empty(), "heads_view: the data is null");
   }
 
   /// Adds const, or changes between a static and a dynamic size.
@@ -57,7 +57,7 @@ class heads_view {
   [[nodiscard]] EGG_INLINE std::size_t positions() const { return positions_; }
   [[nodiscard]] EGG_INLINE std::size_t size() const { return size_.size(); }
   [[nodiscard]] EGG_INLINE head_strides strides() const { return strides_; }
-  [[nodiscard]] EGG_INLINE bool empty() const {
+  [[nodiscard]] EGG_INLINE bool is_empty() const {
     return batch_ == 0 || heads_ == 0 || positions_ == 0 || size() == 0;
   }
   [[nodiscard]] EGG_INLINE T* row(std::size_t entry, std::size_t head, std::size_t position) const {
@@ -80,8 +80,8 @@ class heads_view {
   [[no_unique_address]] detail::extent<Size> size_;
 };
 
-/// A matrix with a row for each position of `batch` sequences, one after another, and with the heads
-/// side by side, as a linear layer leaves them. Nothing is copied.
+/// A matrix with a row for each position of `batch` sequences, one after another, and with the
+/// heads side by side, as a linear layer leaves them. Nothing is copied.
 template <std::size_t Size = dynamic, class T, std::size_t Rows, std::size_t Cols>
 EGG_PER_TARGET heads_view<T, Size> split_heads(matrix_view<T, Rows, Cols> matrix, std::size_t heads,
                                                std::size_t batch = 1) {

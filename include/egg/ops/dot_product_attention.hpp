@@ -50,7 +50,7 @@ class dot_product_call {
                    const dot_product_options& options)
       : q_(q), k_(k), v_(v), out_(out), options_(&options) {
     check();
-    if (out.empty()) return;
+    if (out.is_empty()) return;
     group_ = q.heads() / k.heads();
     queries_ = group_ * q.positions();
     uses_int16_ = options.products == attention_products::automatic
@@ -108,7 +108,7 @@ class dot_product_call {
   /// A dimension of 1 is broadcast.
   template <class T>
   static grouped_rows<T> rows_of(const heads_view<T>& view, std::size_t entry, std::size_t head) {
-    if (view.empty()) return {};
+    if (view.is_empty()) return {};
     return {view.row(view.batch() == 1 ? 0 : entry, view.heads() == 1 ? 0 : head, 0),
             view.heads() == 1 ? 0 : view.strides().head,
             view.positions() == 1 ? 0 : view.strides().position};
@@ -131,7 +131,7 @@ class dot_product_call {
       refuse_attention("the scale is infinite or NaN");
     if (options.first_position && !options.causal)
       refuse_attention("first_position means nothing unless causal is set");
-    if (out_.empty()) return;
+    if (out_.is_empty()) return;
     require_distinct_rows(out_);
     if (!is_same_view(out_, q_)) require_apart("q without being q itself", out_, q_);
     require_apart("k", out_, k_);

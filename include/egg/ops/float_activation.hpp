@@ -21,7 +21,7 @@ EGG_INLINE gate_kind gate_of(gelu_form form) {
 }
 
 struct float_activation_task {
-  float_rows rows;
+  layer_rows rows;
   gate_kind function;
   strided<const float> up{};  ///< null for none
 };

@@ -13,7 +13,7 @@ namespace egg {
 namespace detail::inline EGG_TARGET {
 
 struct norm_task {
-  float_rows rows;
+  layer_rows rows;
   const float* gain;  ///< or null
   const float* bias;  ///< or null
   float epsilon;
@@ -81,8 +81,8 @@ struct float_norm_op : on_floats {
   /// Leaves in `out` a row with the same norm, whose squares do not overflow and whose mean is
   /// small. Both steps are exact for all the values that matter.
   template <class Arch>
-  EGG_INLINE static moments recondition(const float* x, float* out, std::size_t size,
-                                                      bool centres, moments found) {
+  EGG_INLINE static moments recondition(const float* x, float* out, std::size_t size, bool centres,
+                                        moments found) {
     if (!is_finite(found.variance)) {
       // Epsilon would underflow, and a constant row still needs something to divide by.
       found = rewrite<Arch>(x, 0, 0x1p-80F, out, size, centres, 0x1p-120F);
@@ -107,7 +107,7 @@ template <class Arch, class X>
 EGG_INLINE void float_norm(const char* kernel, const X& x, std::span<const float> gain,
                            std::span<const float> bias, const matrix_view<float>& out,
                            float epsilon, bool centres) {
-  const float_rows rows = checked_rows(kernel, "x", x, out);
+  const layer_rows rows = checked_rows(kernel, "x", x, out);
   if (!gain.empty() && gain.size() != x.cols())
     refuse(kernel, ": the gain needs one value for each column, or none");
   if (!bias.empty() && bias.size() != x.cols())

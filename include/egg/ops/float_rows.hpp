@@ -17,7 +17,7 @@ namespace egg::detail::inline EGG_TARGET {
 template <class T>
 concept float_type = std::same_as<const T, const float>;
 
-struct float_rows {
+struct layer_rows {
   strided<const float> x;
   strided<float> out;
   std::size_t rows;
@@ -34,7 +34,7 @@ struct float_rows {
 
 /// `out` has the shape of `in`, and is either `in` itself or apart from it.
 template <class In>
-EGG_INLINE float_rows checked_rows(const char* kernel, const char* operand, const In& in,
+EGG_INLINE layer_rows checked_rows(const char* kernel, const char* operand, const In& in,
                                    const matrix_view<float>& out) {
   if (in.rows() != out.rows() || in.cols() != out.cols() || !is_same_or_apart(out, in))
     refuse_operand(kernel, operand, in, out);
@@ -45,7 +45,7 @@ EGG_INLINE float_rows checked_rows(const char* kernel, const char* operand, cons
 }
 
 /// Three rows of a self-test's inputs.
-inline float_rows rows_to_test(auto& t) {
+inline layer_rows rows_to_test(auto& t) {
   return {{t.floats(3 * t.cols), t.cols}, {t.floats(3 * t.cols), t.cols}, 3, t.cols};
 }
 

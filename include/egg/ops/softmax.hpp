@@ -68,8 +68,8 @@ struct softmax_op : on_floats {
   static constexpr const char* name = "softmax";
 
   template <class Arch, std::size_t Width = dynamic>
-  EGG_KERNEL static void run(const float_rows& given) {
-    const float_rows task = given;
+  EGG_KERNEL static void run(const layer_rows& given) {
+    const layer_rows task = given;
     for (std::size_t row = 0; row < task.rows; ++row) {
       float* const out = task.out.row(row);
       const float inverse =
@@ -85,8 +85,8 @@ struct softmax_op : on_floats {
 
 }  // namespace detail::inline EGG_TARGET
 
-/// The softmax of each row, as torch.softmax. −∞ gives zero. A row with a NaN or +∞, or with nothing
-/// but −∞, gives NaN. `out` may be x.
+/// The softmax of each row, as torch.softmax. −∞ gives zero. A row with a NaN or +∞, or with
+/// nothing but −∞, gives NaN. `out` may be x.
 template <class Arch = arch::preferred, detail::float_type T = const float,
           std::size_t Rows = dynamic, std::size_t Cols = dynamic>
 EGG_PER_TARGET void softmax(matrix_view<T, Rows, Cols> x, matrix_view<float> out) {

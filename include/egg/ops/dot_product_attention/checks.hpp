@@ -59,7 +59,7 @@ footprint footprint_of_head(const heads_view<T>& view, std::size_t index) {
 /// head.
 template <class T>
 void require_apart(const char* what, const heads_view<float>& out, const heads_view<T>& in) {
-  if (in.empty()) return;
+  if (in.is_empty()) return;
   const std::size_t out_heads = out.batch() * out.heads();
   const std::size_t in_heads = in.batch() * in.heads();
   if (footprint_of_head(out, 0).start >= footprint_of_head(in, in_heads - 1).end() ||
@@ -79,7 +79,8 @@ void require_apart(const char* what, const heads_view<float>& out, const heads_v
 /// Each dimension must step over the whole of any with a smaller stride.
 inline void require_distinct_rows(const heads_view<float>& out) {
   const std::size_t counts[] = {out.batch(), out.heads(), out.positions(), out.size()};
-  const std::size_t strides[] = {out.strides().batch, out.strides().head, out.strides().position, 1};
+  const std::size_t strides[] = {out.strides().batch, out.strides().head, out.strides().position,
+                                 1};
   for (std::size_t i = 0; i < 4; ++i) {
     if (counts[i] > 1 && strides[i] == 0) refuse_attention("a stride of out is zero");
     for (std::size_t j = 0; j < 4; ++j) {

@@ -52,9 +52,9 @@ EGG_INLINE void add_pair_products(float_bits<Arch> (&sums)[2], const std::uint32
       sums[j] += scalar_dot_pairs(step[j], pair);
     } else {
       using i16 = typename Arch::i16;
-      const auto total = Arch::add_dot_pairs(as_batch<typename Arch::i32>(sums[j]),
-                                             as_batch<i16>(step[j]),
-                                             as_batch<i16>(float_bits<Arch>{} + pair));
+      const auto total =
+          Arch::add_dot_pairs(as_batch<typename Arch::i32>(sums[j]), as_batch<i16>(step[j]),
+                              as_batch<i16>(float_bits<Arch>{} + pair));
       sums[j] = __builtin_bit_cast(float_bits<Arch>, total.data);
     }
   });

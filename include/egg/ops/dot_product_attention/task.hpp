@@ -65,8 +65,8 @@ struct query_state {
   float sum;   ///< of the terms so far, each relative to `top`
 };
 
-/// Where each array starts in the workspace. Every element has four bytes: a float, an int32 sum, or
-/// a pair of int16.
+/// Where each array starts in the workspace. Every element has four bytes: a float, an int32 sum,
+/// or a pair of int16.
 struct attention_layout {
   EGG_INLINE attention_layout(std::size_t count, std::size_t size, std::size_t value_size,
                               bool uses_int16)
