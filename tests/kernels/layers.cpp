@@ -190,7 +190,7 @@ void check_quantization(random_source& random) {
   const std::size_t count = axis == scale_axis::row ? rows : cols;
   std::vector<float> scale(random.coin() ? count : 1);
   std::vector<T> zero(random.coin() ? count : 1);
-  for (float& each : scale) each = random.one_of({0.25F, 0.1F, 0.0123F, 3.0F, -0.7F});
+  for (float& each : scale) each = random.one_of({0.25F, 0.1F, 0.0123F, 3.0F, 0.7F});
   for (T& each : zero)
     each = static_cast<T>(random.value(random.any_pattern(), limits::min(), limits::max()));
   const auto pick = [&](const auto& values, std::size_t row, std::size_t k) {

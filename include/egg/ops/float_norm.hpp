@@ -28,22 +28,38 @@ struct float_norm_op : on_floats {
   EGG_KERNEL static void run(const norm_task& given) {
     const norm_task task = given;
     const std::size_t size = size_or<Width>(task.rows.cols);
-    for (std::size_t row = 0; row < task.rows.rows; ++row) {
-      const float* x = task.rows.x.row(row);
-      float* const out = task.rows.out.row(row);
-      moments found = moments_of<Arch, Width>(x, size, task.centres, task.epsilon);
-      if (!is_finite(found.variance) || has_large_mean(found)) [[unlikely]] {
-        found = recondition<Arch>(x, out, size, task.centres, found);
-        x = out;
-      }
-      const float inverse = divide(1.0F, square_root(found.variance + found.epsilon));
-      fill_row<Arch, Width>(out, size, [&](auto at) EGG_INLINE_LAMBDA {
-        ordered y = (ordered{at.load(x)} - found.mean) * inverse;
-        if (task.gain != nullptr) y = y * at.load(task.gain);
-        if (task.bias != nullptr) y = y + at.load(task.bias);
-        return y.value;
-      });
-    }
+    for_each_row_group(
+        task.rows.rows, size, [&](std::size_t first, std::size_t count) EGG_INLINE_LAMBDA {
+          const float* x[max_rows_in_step];
+          float means[max_rows_in_step];
+          float inverses[max_rows_in_step];
+          for (std::size_t i = 0; i < count; ++i) {
+            x[i] = task.rows.x.row(first + i);
+            means[i] = task.centres ? mean_of<Arch, Width>(x[i], size) : 0;
+          }
+          for (std::size_t i = 0; i < count; ++i) {
+            moments found{means[i], variance_of<Arch, Width>(x[i], size, means[i]), task.epsilon};
+            if (!is_finite(found.variance) || has_large_mean(found)) [[unlikely]] {
+              float* const out = task.rows.out.row(first + i);
+              found = recondition<Arch>(x[i], out, size, task.centres, found);
+              x[i] = out;
+              means[i] = found.mean;
+            }
+            inverses[i] = divide(1.0F, square_root(found.variance + found.epsilon));
+          }
+          for (std::size_t i = 0; i < count; ++i) {
+            const float* const row = x[i];
+            const float mean = means[i];
+            const float inverse = inverses[i];
+            fill_row<Arch, Width>(task.rows.out.row(first + i), size,
+                                  [&](auto at) EGG_INLINE_LAMBDA {
+                                    ordered y = (ordered{at.load(row)} - mean) * inverse;
+                                    if (task.gain != nullptr) y = y * at.load(task.gain);
+                                    if (task.bias != nullptr) y = y + at.load(task.bias);
+                                    return y.value;
+                                  });
+          }
+        });
   }
 
   static void self_test(auto& t) {
@@ -61,16 +77,18 @@ struct float_norm_op : on_floats {
   };
 
   template <class Arch, std::size_t Width>
-  EGG_INLINE static moments moments_of(const float* x, std::size_t size, bool centres,
-                                       float epsilon) {
-    const auto count = static_cast<float>(size);
+  EGG_INLINE static float mean_of(const float* x, std::size_t size) {
     const auto value = [&](auto at) EGG_INLINE_LAMBDA { return at.load(x); };
-    const float mean = centres ? divide(sum_of_terms<Arch, Width>(size, value), count) : 0;
-    const float squares = sum_of_terms<Arch, Width>(size, [&](auto at) EGG_INLINE_LAMBDA {
+    return divide(sum_of_terms<Arch, Width>(size, value), static_cast<float>(size));
+  }
+
+  template <class Arch, std::size_t Width>
+  EGG_INLINE static float variance_of(const float* x, std::size_t size, float mean) {
+    const auto square = [&](auto at) EGG_INLINE_LAMBDA {
       const ordered centred = ordered{at.load(x, mean)} - mean;
       return (centred * centred).value;
-    });
-    return {mean, divide(squares, count), epsilon};
+    };
+    return divide(sum_of_terms<Arch, Width>(size, square), static_cast<float>(size));
   }
 
   /// From four standard deviations on, the mean's own rounding shows in the result.
@@ -99,7 +117,8 @@ struct float_norm_op : on_floats {
     fill_row<Arch>(out, size, [&](auto at) EGG_INLINE_LAMBDA {
       return ((ordered{at.load(x)} - shift) * factor).value;
     });
-    return moments_of<Arch, dynamic>(out, size, centres, epsilon);
+    const float mean = centres ? mean_of<Arch, dynamic>(out, size) : 0;
+    return {mean, variance_of<Arch, dynamic>(out, size, mean), epsilon};
   }
 };
 

@@ -24,6 +24,16 @@ struct layer_rows {
   std::size_t cols;
 };
 
+inline constexpr std::size_t max_rows_in_step = 8;
+
+/// Calls `visit(first, count)` for groups of rows that fit the first cache. A kernel takes a whole
+/// group through each of its passes, since a narrow row's next pass waits on a sum across lanes.
+template <class Visit>
+EGG_INLINE void for_each_row_group(std::size_t rows, std::size_t cols, Visit visit) {
+  const std::size_t step = cols <= 256 ? max_rows_in_step : 1;
+  for (std::size_t first = 0; first < rows; first += step) visit(first, min(rows - first, step));
+}
+
 [[noreturn, gnu::cold]] inline void refuse_operand(const char* kernel, const char* operand,
                                                    const matrix_view<const float>& in,
                                                    const matrix_view<float>& out) {

@@ -36,17 +36,15 @@ struct softmax_total {
   float sum;
 };
 
-/// It stores the terms too, unless `terms` is null.
+/// Σ exp(logit − top). It stores the terms too, unless `terms` is null.
 template <class Arch, std::size_t Width>
-EGG_INLINE softmax_total softmax_total_of(const float* logits, std::size_t count, float* terms) {
-  const float top = largest_of<Arch, Width>(logits, count);
+EGG_INLINE float softmax_sum(const float* logits, std::size_t count, float top, float* terms) {
   const float nothing = minus_infinity();
-  return {top, sum_of_terms<Arch, Width>(count, [&](auto at) EGG_INLINE_LAMBDA {
-            const floats<Arch> term =
-                softmax_terms<Arch>(at.load(logits, nothing), top, lowest_logit);
-            if (terms != nullptr) at.store(terms, term);
-            return term;
-          })};
+  return sum_of_terms<Arch, Width>(count, [&](auto at) EGG_INLINE_LAMBDA {
+    const floats<Arch> term = softmax_terms<Arch>(at.load(logits, nothing), top, lowest_logit);
+    if (terms != nullptr) at.store(terms, term);
+    return term;
+  });
 }
 
 /// The total alone, which is all that a log-probability needs.
@@ -55,7 +53,8 @@ struct float_softmax_op : on_floats {
 
   template <class Arch>
   EGG_KERNEL static softmax_total run(const float* logits, std::size_t count) {
-    return softmax_total_of<Arch, dynamic>(logits, count, nullptr);
+    const float top = largest_of<Arch>(logits, count);
+    return {top, softmax_sum<Arch, dynamic>(logits, count, top, nullptr)};
   }
 
   static void self_test(auto& t) {
@@ -70,14 +69,25 @@ struct softmax_op : on_floats {
   template <class Arch, std::size_t Width = dynamic>
   EGG_KERNEL static void run(const layer_rows& given) {
     const layer_rows task = given;
-    for (std::size_t row = 0; row < task.rows; ++row) {
-      float* const out = task.out.row(row);
-      const float inverse =
-          divide(1.0F, softmax_total_of<Arch, Width>(task.x.row(row), task.cols, out).sum);
-      fill_row<Arch, Width>(out, task.cols, [&](auto at) EGG_INLINE_LAMBDA {
-        return unfused(at.load(out)) * inverse;
-      });
-    }
+    const std::size_t size = size_or<Width>(task.cols);
+    for_each_row_group(task.rows, size,
+                       [&](std::size_t first, std::size_t count) EGG_INLINE_LAMBDA {
+                         float tops[max_rows_in_step];
+                         float sums[max_rows_in_step];
+                         for (std::size_t i = 0; i < count; ++i)
+                           tops[i] = largest_of<Arch, Width>(task.x.row(first + i), size);
+                         for (std::size_t i = 0; i < count; ++i) {
+                           sums[i] = softmax_sum<Arch, Width>(task.x.row(first + i), size, tops[i],
+                                                              task.out.row(first + i));
+                         }
+                         for (std::size_t i = 0; i < count; ++i) {
+                           float* const out = task.out.row(first + i);
+                           const float inverse = divide(1.0F, sums[i]);
+                           fill_row<Arch, Width>(out, size, [&](auto at) EGG_INLINE_LAMBDA {
+                             return unfused(at.load(out)) * inverse;
+                           });
+                         }
+                       });
   }
 
   static void self_test(auto& t) { t.template call<softmax_op>(rows_to_test(t)); }

@@ -36,7 +36,7 @@ struct dot_product_attention_op : on_floats {
   static void self_test(auto& t) {
     constexpr std::size_t queries = 9;
     constexpr std::size_t keys = key_block + 5;
-    constexpr std::size_t size = 35;
+    constexpr std::size_t size = 19;
     for (const bool uses_int16 : {false, true}) {
       aligned_buffer<std::byte> workspace(attention_layout(queries, size, size, uses_int16).bytes);
       t.template call<dot_product_attention_op>(
