@@ -93,7 +93,7 @@ struct batches {
 template <std::size_t Rows, class Visit>
 EGG_INLINE void for_each_row(Visit visit) {
 #pragma GCC unroll 16
-  for (std::size_t i = 0; i < Rows; ++i) visit(i);
+  for (std::size_t i = 0; i != Rows; ++i) visit(i);
 }
 
 /// The same bits as lanes of another type.

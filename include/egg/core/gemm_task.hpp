@@ -59,7 +59,7 @@ struct patch {
 
 enum class output_type : std::uint8_t { int32, float32, int8, uint8 };
 
-/// The standard epilogue. reference/output_stage.hpp has its formulas.
+/// The standard epilogue. gemm/scalar_stage.hpp has its formulas.
 struct output_stage {
   void* out;
   std::size_t stride;

@@ -23,16 +23,13 @@ EGG_INLINE constexpr std::size_t segment_index(std::size_t level, std::size_t un
   return 2 * chunk_units - (2 * chunk_units >> level) + (unit >> level);
 }
 
-/// What keeps a segment from the plain 16-bit path.
-enum class hazard : std::uint8_t {
-  none,
-  large_pair,  ///< two neighbouring products could saturate
-  heavy        ///< only of a unit: its sums could wrap
-};
+/// A segment's hazard is zero where nothing keeps it from the plain 16-bit path, and under this
+/// where only a pair could saturate. From this on it is a heavy unit, whose sums could wrap.
+inline constexpr std::uint8_t heavy_hazard = 16;
 
 struct alignas(64) chunk_summary {
   std::int16_t starts[chunk_segments][2 * group_rows];  ///< −128 · Σ for each row's two sums
-  hazard hazards[chunk_segments];
+  std::uint8_t hazards[chunk_segments];
 };
 
 struct row_summary {

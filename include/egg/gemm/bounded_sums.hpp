@@ -150,7 +150,7 @@ EGG_INLINE void accumulate_bounded(wide<Arch> (&sums)[Rows], strided<const std::
       ++chunk;
     }
     const std::int16_t* const starts = chunk->starts[index] + 2 * in_group;
-    if (level == 0 && chunk->hazards[index] == hazard::heavy) [[unlikely]] {
+    if (level == 0 && chunk->hazards[index] >= heavy_hazard) [[unlikely]] {
       accumulate_heavy_unit<Arch>(sums, rows, panel, starts);
       next.template fetch_for_unit<Arch>();
       depth -= depth_unit;
@@ -161,7 +161,7 @@ EGG_INLINE void accumulate_bounded(wide<Arch> (&sums)[Rows], strided<const std::
       partial[i][0] = partial[i][1] = repeated_word<Arch>(starts + 2 * i);
     });
     const std::size_t size = level == 0 ? depth_unit : min(segment, depth);
-    accumulate_segment<Arch>(partial, rows, panel, size, chunk->hazards[index] != hazard::none, next);
+    accumulate_segment<Arch>(partial, rows, panel, size, chunk->hazards[index] != 0, next);
     depth -= size;
     for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
       sums[i] = sums[i] + wide<Arch>{Arch::dot_pairs(partial[i][0], splat<Arch>(1)),

@@ -9,7 +9,7 @@
 #include "egg/arch/floats.hpp"
 #include "egg/arch/lanes.hpp"
 #include "egg/core/gemm_task.hpp"
-#include "egg/reference/output_stage.hpp"
+#include "egg/gemm/scalar_stage.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 

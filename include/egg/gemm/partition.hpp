@@ -40,11 +40,10 @@ inline partition best_partition(std::size_t rows, std::size_t cols, std::size_t 
   return best;
 }
 
-/// Calls `run(task)` for each part of a whole product.
+/// Calls `run(task)` for each part of a whole product, which is not empty.
 template <class Run>
 void share_product(const gemm_task& task, const workers& threads, const Run& run) {
   const patch whole = task.part;
-  if (whole.rows == 0 || whole.cols == 0) return;
   if (threads.count() == 1) return run(task);
   const partition grid =
       best_partition(whole.rows, whole.cols, task.depth, static_cast<std::size_t>(threads.count()));

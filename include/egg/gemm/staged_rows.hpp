@@ -173,7 +173,7 @@ class staged_rows {
       for (std::size_t k = 0; k < depth; k += depth_unit) {
         chunk_summary& chunk = chunks[summary_chunks(first, depth) + k / chunk_depth];
         const std::size_t unit = k % chunk_depth / depth_unit;
-        if (chunk.hazards[unit] != hazard::heavy) continue;
+        if (chunk.hazards[unit] < heavy_hazard) continue;
         for (std::size_t row = first; row < min(count, first + group_rows); ++row) {
           std::int16_t* const zeros = chunk.starts[unit] + 2 * (row - first);
           zeros[0] = zeros[1] = static_cast<std::int16_t>(rows.zero_of(row));

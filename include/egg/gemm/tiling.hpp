@@ -34,8 +34,11 @@ template <class Arch, std::size_t Rows>
 EGG_INLINE void accumulate_widened(wide<Arch> (&sums)[Rows], strided<const std::int8_t> rows,
                                    const std::int8_t* panel, std::size_t depth, auto& next, bool is_half) {
   constexpr std::size_t halves = Rows <= 2 ? 2 : 1;
-  for_each_row<2 / halves>([&](std::size_t pass) EGG_INLINE_LAMBDA {
-    if (pass == 1 && is_half) return;
+  const std::size_t passes = halves == 2 || is_half ? 1 : 2;
+  i32<Arch> totals[2 * Rows];
+  for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA { totals[Rows + i] = i32<Arch>(0); });
+#pragma GCC unroll 1
+  for (std::size_t pass = 0; pass < passes; ++pass) {
     wide<Arch> partial[halves * Rows];
     for_each_row<halves * Rows>([&](std::size_t i)
                                     EGG_INLINE_LAMBDA { partial[i] = Arch::zero(); });
@@ -50,9 +53,11 @@ EGG_INLINE void accumulate_widened(wide<Arch> (&sums)[Rows], strided<const std::
       });
     });
     for_each_row<halves * Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
-      wide<Arch>& row = sums[i % Rows];
-      (pass + i / Rows == 0 ? row.low : row.high) += Arch::add_neighbouring_sums(partial[i]);
+      totals[pass * Rows + i] = Arch::add_neighbouring_sums(partial[i]);
     });
+  }
+  for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+    sums[i] = sums[i] + wide<Arch>{totals[i], totals[Rows + i]};
   });
 }
 
@@ -75,7 +80,7 @@ EGG_INLINE void tile_sums(wide<Arch> (&sums)[Rows], const ready_rows& rows, std:
     if (Rows == group_rows && rows.level == 0) {
       at_level(0);
     } else {
-      at_level(rows.level);
+      at_level(Rows == group_rows ? max<std::size_t>(rows.level, 1) : rows.level);
     }
   } else if constexpr (has_bounded_atom<Arch>) {
     accumulate_widened<Arch>(sums, tile, panel, depth, next, is_half);

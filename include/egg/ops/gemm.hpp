@@ -15,7 +15,7 @@
 #include "egg/gemm/partition.hpp"
 #include "egg/ops/gemm_options.hpp"
 #include "egg/ops/packed_weights.hpp"
-#include "egg/reference/packed_matmul.hpp"
+#include "egg/gemm/scalar_matmul.hpp"
 
 namespace egg {
 namespace detail::inline EGG_TARGET {
@@ -68,21 +68,30 @@ EGG_INLINE void small_gemm(const gemm_task& task, const Finish& finish) {
   if (!is_direct) finish.template operator()<Arch>(patch{0, 0, M, N, sums});
 }
 
+/// Stands for a default `gemm_options`, so that no code for the others is compiled.
+struct no_options {};
+
 /// `finish.operator()<Arch>(patch)` does what `task.result` describes. Where the kernels are
 /// compiled into the caller, it is inlined, and no other epilogue is compiled.
-template <class Arch, std::size_t M, std::size_t N, std::size_t K, bool Perturbed, class Finish>
-EGG_INLINE void run_gemm(const gemm_task& task, const workers& threads, const Finish& finish) {
+template <class Arch, std::size_t M, std::size_t N, std::size_t K, bool Perturbed, class Options, class Finish>
+EGG_INLINE void run_gemm(const gemm_task& task, const Options& options, const Finish& finish) {
   constexpr bool inlines = !is_dispatched<Arch> && !is_scalar<Arch> && !Perturbed;
   if constexpr (inlines && is_small_product(M, N, K)) {
     small_gemm<Arch, M, N, K>(task, finish);
   } else {
-    share_product(task, threads, [&](const gemm_task& own) {
+    const auto run = [&](const gemm_task& own) {
       if constexpr (inlines) {
         packed_matmul<Arch, N, K>(own, [&](const patch& part) { finish.template operator()<Arch>(part); });
       } else {
         run_kernel<gemm_op, Arch, N, K>(own);
       }
-    });
+    };
+    if (task.part.rows == 0 || task.part.cols == 0) return;
+    if constexpr (std::same_as<Options, no_options>) {
+      run(task);
+    } else {
+      share_product(task, options.threads, run);
+    }
   }
 }
 
@@ -116,12 +125,13 @@ template <class T, std::size_t M, std::size_t N>
 inline constexpr bool is_quantized<quantized<T, M, N>> = true;
 
 template <bool Perturbed, class T, std::size_t M, std::size_t Depth, std::size_t N, std::size_t K,
-          class Arch, class Result>
+          class Arch, class Result, class Options>
 EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
                              const packed_weights<N, K, Arch>& weights, const perturbation* noise,
-                             Result& result, const gemm_options& options) {
+                             Result& result, const Options& options) {
   static_assert(extents_agree(Depth, K),
                 "gemm: x and the weights must have the same number of columns");
+  constexpr bool has_options = !std::same_as<Options, no_options>;
   const auto& x = input.values;
   const std::size_t outputs = weights.rows();
   require_shape("gemm: x", x, x.rows(), weights.cols());
@@ -131,7 +141,7 @@ EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
                  channels.zeros.empty() ? nullptr : channels.zeros.data()};
   const auto run = [&](const gemm_result& destination, const auto& finish) EGG_INLINE_LAMBDA {
     task.result = destination;
-    run_gemm<Arch, M, N, K, Perturbed>(task, options.threads, finish);
+    run_gemm<Arch, M, N, K, Perturbed>(task, options, finish);
   };
   const auto check = [&]<class Y>(const Y& y) EGG_INLINE_LAMBDA {
     static_assert(extents_agree(Y::static_rows, M) && extents_agree(Y::static_cols, N),
@@ -142,19 +152,25 @@ EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
   const auto stage_for = [&](const auto& y, output_type type) EGG_INLINE_LAMBDA {
     output_stage stage{y.data(), y.stride(), type, input.scale, channels.scale,
                        channels.each_scale.empty() ? nullptr : channels.each_scale.data()};
-    if (has_epilogue(options)) apply_options(stage, options, outputs, footprint_of(y));
+    if constexpr (has_options) {
+ if (has_epilogue(options)) apply_options(stage, options, outputs, footprint_of(y));
+}
     return stage;
   };
 
   if constexpr (std::convertible_to<Result, matrix_view<std::int32_t>>) {
     check(result);
     const strided<std::int32_t> sums{result.data(), result.stride()};
-    const bool is_plain = !has_epilogue(options);
-    const output_stage stage = stage_for(result, output_type::int32);
-    run(is_plain ? gemm_result{.sums = sums} : gemm_result{.stage = &stage},
-        [&]<class A>(const patch& part) EGG_INLINE_LAMBDA {
-          is_plain ? copy_patch<A>(part, sums) : store_int32_outputs<A>(stage, part);
-        });
+    if constexpr (has_options) {
+      const bool is_plain = !has_epilogue(options);
+      const output_stage stage = stage_for(result, output_type::int32);
+      run(is_plain ? gemm_result{.sums = sums} : gemm_result{.stage = &stage},
+          [&]<class A>(const patch& part) EGG_INLINE_LAMBDA {
+            is_plain ? copy_patch<A>(part, sums) : store_int32_outputs<A>(stage, part);
+          });
+    } else {
+      run({.sums = sums}, [&]<class A>(const patch& part) EGG_INLINE_LAMBDA { copy_patch<A>(part, sums); });
+    }
   } else if constexpr (std::convertible_to<Result, matrix_view<float>>) {
     check(result);
     const output_stage stage = stage_for(result, output_type::float32);
@@ -170,8 +186,10 @@ EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
     stage.out_zero = result.zero_point;
     run({.stage = &stage}, [&]<class A>(const patch& part) { store_byte_outputs<A>(stage, part); });
   } else {
+    if constexpr (has_options) {
     require(!has_epilogue(options),
             "gemm: a requantize or a callable is its own epilogue, and takes only `threads`");
+            }
     if constexpr (std::convertible_to<Result, requantize<>>) {
       if constexpr (requires { decltype(result.out)::static_rows; }) {
         using out = decltype(result.out);
@@ -200,40 +218,42 @@ EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
   }
 }
 
+template <class Weights>
+concept weights_type = requires { typename Weights::architecture; };
+
+template <class X, class Weights, class Result, class Options>
+EGG_INLINE void any_gemm(const X& x, const Weights& weights, Result& result, const Options& options) {
+  if constexpr (requires { weights.noise(); }) {
+    static_assert(std::convertible_to<X, const_rows>, "gemm: perturbed weights take a view of int8");
+    require(weights.noise().a.rows() == x.rows(),
+            "gemm: the perturbation needs one row for each row of x");
+    checked_gemm<true>(quantized{x}, weights.weights(), &weights.noise(), result, options);
+  } else {
+    checked_gemm<false>(quantized{x}, weights, nullptr, result, options);
+  }
+}
+
 }  // namespace detail::inline EGG_TARGET
 
-/// The product of x, which is M × K, with weights for N outputs, each less its zero points.
-/// `result` is M × N, and one of:
+/// The product of x with `packed_weights` for N outputs, each less its zero points. x is M × K: a
+/// `quantized`, or a view of int8 or uint8 with a scale of one and a zero point of zero. `result`
+/// is M × N, may not overlap an input, and is one of:
 ///  - a `matrix_view<std::int32_t>`, which receives the exact sums;
 ///  - a `matrix_view<float>`, which receives their real values;
 ///  - a `quantized`, which receives those rounded to its own scale and zero point;
 ///  - a `requantize`;
 ///  - a callable, which is handed every sum once, a `const tile&` at a time.
-/// A result that overlaps an input is refused.
-template <class T, std::size_t M, std::size_t Depth, std::size_t N, std::size_t K, class Arch,
-          class Result>
-EGG_INLINE void gemm(const quantized<T, M, Depth>& x, const packed_weights<N, K, Arch>& weights,
-                     Result&& result, const gemm_options& options = {}) {
-  detail::checked_gemm<false>(x, weights, nullptr, result, options);
-}
-
-/// The same with a scale of one and a zero point of zero.
-template <class T, std::size_t M, std::size_t Depth, std::size_t N, std::size_t K, class Arch,
-          class Result>
-EGG_INLINE void gemm(matrix_view<T, M, Depth> x, const packed_weights<N, K, Arch>& weights,
-                     Result&& result, const gemm_options& options = {}) {
-  detail::checked_gemm<false>(quantized{x}, weights, nullptr, result, options);
-}
-
-/// The same with row m of x as member m: its sums gain
+///
+/// With `perturbed` weights, row m of x is member m. Its sums gain
 /// (multiplier · Σᵣ (x·bᵣ) · aᵣ) >> shift, which is exact up to ±2³⁰ and saturates there.
-template <class T, std::size_t M, std::size_t Depth, class Packed, class Result>
-EGG_PER_TARGET void gemm(matrix_view<T, M, Depth> x, const perturbed<Packed>& weights,
-                         Result&& result, const gemm_options& options = {}) {
-  static_assert(std::is_signed_v<T>, "gemm: perturbed weights take int8 rows");
-  detail::require(weights.noise().a.rows() == x.rows(),
-                  "gemm: the perturbation needs one row for each row of x");
-  detail::checked_gemm<true>(quantized{x}, weights.weights(), &weights.noise(), result, options);
+template <class X, detail::weights_type Weights, class Result>
+EGG_INLINE void gemm(const X& x, const Weights& weights, Result&& result) {
+  detail::any_gemm(x, weights, result, detail::no_options{});
+}
+
+template <class X, detail::weights_type Weights, class Result>
+EGG_INLINE void gemm(const X& x, const Weights& weights, Result&& result, const gemm_options& options) {
+  detail::any_gemm(x, weights, result, options);
 }
 
 }  // namespace egg

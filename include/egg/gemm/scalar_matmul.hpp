@@ -6,7 +6,7 @@
 
 #include "egg/core/gemm_task.hpp"
 #include "egg/reference/gemm.hpp"
-#include "egg/reference/output_stage.hpp"
+#include "egg/gemm/scalar_stage.hpp"
 
 namespace egg::detail::inline EGG_TARGET::reference {
 
