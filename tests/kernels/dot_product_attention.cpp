@@ -140,19 +140,24 @@ struct problem {
   dot_product_options options;
 };
 
+/// One dimension at most is large, to keep the test quick.
+sizes any_sizes(random_source& random, std::uint64_t seed) {
+  const bool is_long = seed % 4 == 0;
+  return {.batch = 1 + random.below(2),
+          .kv_heads = 1 + random.below(2),
+          .group = 1 + random.below(3),
+          .queries = 1 + random.below(is_long ? 8 : 30),
+          .keys = 1 + random.below(is_long ? 700 : 70),
+          .size = 1 + random.below(seed % 8 == 1 ? 140 : 40),
+          .value_size = 1 + random.below(seed % 8 == 2 ? 300 : 40)};
+}
+
 TEST_CASE_TEMPLATE("float attention is right for any shape, mask, bias and threads", Arch,
                    EGG_ARCHITECTURES) {
   for (std::uint64_t seed = 0; seed < 80; ++seed) {
     CAPTURE(seed);
     random_source random(seed);
-    const bool is_long = seed % 4 == 0;
-    const sizes n{.batch = 1 + random.below(2),
-                  .kv_heads = 1 + random.below(2),
-                  .group = 1 + random.below(3),
-                  .queries = 1 + random.below(is_long ? 8 : 30),
-                  .keys = 1 + random.below(is_long ? 700 : 70),
-                  .size = 1 + random.below(seed % 8 == 1 ? 140 : 40),
-                  .value_size = 1 + random.below(seed % 8 == 2 ? 300 : 40)};
+    const sizes n = any_sizes(random, seed);
     problem given(random, n);
     const auto or_one = [&](size_t size) { return random.coin() ? size : 1; };
     const size_t heads = n.kv_heads * n.group;
@@ -160,7 +165,7 @@ TEST_CASE_TEMPLATE("float attention is right for any shape, mask, bias and threa
                                            or_one(n.queries), n.keys);
     const guarded_heads<float> bias(random, or_one(n.batch), or_one(heads), or_one(n.queries),
                                     n.keys);
-    const size_t run = random.one_of<size_t>({2, 90, 400});
+    const auto run = random.one_of<size_t>({2, 90, 400});
     bool is_on = random.coin();
     mask.fill([&] { return is_on = is_on != (random.below(run) == 0); });
     bias.fill([&] { return random.below(5) == 0 ? -INFINITY : any_real(random); });

@@ -194,7 +194,7 @@ void check_quantization(random_source& random) {
   for (T& each : zero)
     each = static_cast<T>(random.value(random.any_pattern(), limits::min(), limits::max()));
   const auto pick = [&](const auto& values, std::size_t row, std::size_t k) {
-    return values[values.size() == 1 ? 0 : (axis == scale_axis::row ? row : k)];
+    return values[(axis == scale_axis::row ? row : k) % values.size()];
   };
   const guarded_floats x(random, rows, cols);
   for (std::size_t i = 0; i < rows * cols; ++i) {
