@@ -183,6 +183,7 @@ void describe(CLI::App& app, report_request& request) {
   app.add_option("--markdown", request.markdown, "Write the tables as Markdown")->type_name("FILE");
   app.add_option("--html", request.html, "Write one page with charts")->type_name("FILE");
   app.add_option("--svg", request.svg, "Write the headline chart alone")->type_name("FILE");
+  app.add_flag("--summary", request.summary, "Print only the verdict and the summaries");
   app.add_flag("--force", request.force, "Replace files that are not earlier reports");
 }
 

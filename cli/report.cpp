@@ -74,9 +74,9 @@ int run(const report_request& request) {
   }
   const report::formats made = report::make_report(request.runs, request.logs);
   if (request.svg && made.svg.empty()) {
-    detail::throw_file_error(request.runs.back(),
-                             "it lacks the products at the model shapes that --svg draws: run the "
-                             "benchmarks without a filter");
+    detail::throw_file_error(
+        request.runs.back(),
+        "it lacks the products that --svg draws: run the benchmarks without a filter");
   }
 
   // Every file is written before any is replaced, so that a refusal changes nothing.
@@ -85,7 +85,8 @@ int run(const report_request& request) {
     files.emplace_back(target.path).write(made.*target.format);
   }
   for (detail::atomic_file& file : files) file.commit();
-  std::fwrite(made.terminal.data(), 1, made.terminal.size(), stdout);
+  const std::string& printed = request.summary ? made.summary : made.terminal;
+  std::fwrite(printed.data(), 1, printed.size(), stdout);
   return 0;
 }
 

@@ -13,6 +13,7 @@ struct report_request {
   std::optional<std::string> markdown;
   std::optional<std::string> html;
   std::optional<std::string> svg;
+  bool summary = false;
   bool force = false;
 };
 

@@ -19,7 +19,7 @@ namespace {
 using nlohmann::json;
 
 // Far above a full run's needs, and low enough that any file is judged within seconds.
-constexpr std::size_t mebibyte_limit = 32;
+constexpr std::size_t mebibyte_limit = 64;
 constexpr int depth_limit = 32;
 constexpr std::size_t case_limit = 20000;
 constexpr std::size_t implementation_limit = 64;
@@ -130,8 +130,17 @@ std::map<std::string, std::string> read_context(const json& context) {
 
 class run_builder {
  public:
+  /// The samples that follow come from a later process, which timed that back end and its peers.
+  void start_process(std::string backend) {
+    detail::require(!backend.empty() && backend.size() <= name_limit,
+                    "an entry after the first names no `backend`");
+    backend_ = std::move(backend);
+    ++run_.processes;
+  }
+
   void add(const json& sample) {
-    const auto [work, name] = parse_name(text_field(sample, "name"));
+    auto [work, name] = parse_name(text_field(sample, "name"));
+    if (!backend_.empty() && name != backend_) name += '@' + backend_;
     if (!run_.cases.contains(work)) run_.workloads.push_back(work);
     measurement& result = run_.cases[work][name];
     std::vector<double>& times = seconds_[&result];
@@ -164,7 +173,6 @@ class run_builder {
   }
 
   benchmark_run finish(const json& context) && {
-    detail::require(!seconds_.empty(), "it has no timed sample");
     for (const auto& [result, times] : seconds_) {
       if (result->failure) continue;
       result->samples = times.size();
@@ -186,37 +194,52 @@ class run_builder {
  private:
   implementation& implementation_named(const std::string& name) {
     const auto found = std::ranges::find(run_.implementations, name, &implementation::name);
-    if (found != run_.implementations.end()) return *found;
+    const std::size_t process = run_.processes - 1;
+    if (found != run_.implementations.end()) {
+      if (found->process != process) throw error("two of its entries time '" + name + "'");
+      return *found;
+    }
     if (run_.implementations.size() == implementation_limit) {
       throw error(fmt::format("it has more than {} implementations", implementation_limit));
     }
-    return run_.implementations.emplace_back(implementation{name});
+    return run_.implementations.emplace_back(implementation{.name = name, .process = process});
   }
 
   benchmark_run run_;
+  std::string backend_;  ///< empty for the first process
   std::map<measurement*, std::vector<double>> seconds_;
 };
+
+void add_process(run_builder& builder, json& process, bool is_first) {
+  detail::require(process.is_object() && process["benchmarks"].is_array(),
+                  "it has no `benchmarks` list");
+  if (!is_first) builder.start_process(text_field(process["context"], "backend"));
+
+  // Interleaving shuffles the samples; `family_index` keeps the order of registration.
+  std::multimap<double, const json*> samples;
+  for (const json& entry : process["benchmarks"]) {
+    if (text_field(entry, "run_type") != "iteration") continue;
+    samples.emplace(number_field(entry, "family_index"), &entry);
+  }
+  detail::require(!samples.empty(), "it has no timed sample");
+  for (const auto& [family, sample] : samples) builder.add(*sample);
+}
 
 benchmark_run parse_run(const std::string& text) {
   if (text.size() > mebibyte_limit << 20) {
     throw error(fmt::format("it is larger than {} MiB", mebibyte_limit));
   }
   json root = detail::parse_strict_json(without_non_finite(text), depth_limit);
-  if (!root.is_object()) {
-    throw error(fmt::format("it is not a whole JSON object, repeats a key, or nests deeper than {}",
-                            depth_limit));
+  if (!root.is_structured()) {
+    throw error(
+        fmt::format("it is not a whole JSON object or list, repeats a key, or nests deeper than {}",
+                    depth_limit));
   }
-  detail::require(root["benchmarks"].is_array(), "it has no `benchmarks` list");
-
-  // Interleaving shuffles the samples; `family_index` keeps the order of registration.
-  std::multimap<double, const json*> samples;
-  for (const json& entry : root["benchmarks"]) {
-    if (text_field(entry, "run_type") != "iteration") continue;
-    samples.emplace(number_field(entry, "family_index"), &entry);
-  }
+  if (root.is_object()) root = json::array({std::move(root)});
+  detail::require(!root.empty(), "it has no timed sample");
   run_builder builder;
-  for (const auto& [family, sample] : samples) builder.add(*sample);
-  return std::move(builder).finish(root["context"]);
+  for (json& process : root) add_process(builder, process, &process == &root.front());
+  return std::move(builder).finish(root.front()["context"]);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace egg::report {
@@ -44,10 +45,13 @@ struct implementation {
   std::string name;  ///< ends in "/static" for static dimensions
   bool peer = false;
   bool exact = true;  ///< no wrong output anywhere in the run
+  /// A run may have a process for each instruction set. Peers are compared only within theirs.
+  std::size_t process = 0;
 };
 
 struct benchmark_run {
-  std::map<std::string, std::string> context;
+  std::map<std::string, std::string> context;  ///< of the first process
+  std::size_t processes = 1;
   std::vector<implementation> implementations;  ///< egg's, then the peers
   std::vector<workload> workloads;              ///< in the order that the benchmark lists them
   std::map<workload, std::map<std::string, measurement>> cases;
@@ -65,19 +69,29 @@ struct benchmark_run {
     return found != nullptr && !found->failure ? found : nullptr;
   }
 
+  /// Among the peers that ran beside `name` and whose names start with `prefix`. Null if none did.
+  [[nodiscard]] const measurement* fastest_peer(const workload& work, const std::string& name,
+                                                std::string_view prefix,
+                                                bool exact_only = false) const {
+    const auto own = std::ranges::find(implementations, name, &implementation::name);
+    if (own == implementations.end()) return nullptr;
+    const measurement* best = nullptr;
+    for (const implementation& each : implementations) {
+      if (!each.peer || each.process != own->process || (exact_only && !each.exact)) continue;
+      const measurement* peer = each.name.starts_with(prefix) ? timed(work, each.name) : nullptr;
+      if (peer != nullptr && (best == nullptr || peer->throughput() > best->throughput()))
+        best = peer;
+    }
+    return best;
+  }
+
   /// The throughput of `name` over the fastest peer's, or over the fastest exact peer's.
   [[nodiscard]] std::optional<double> over_best_peer(const workload& work, const std::string& name,
                                                      bool exact_only) const {
-    double best = 0;
-    for (const implementation& each : implementations) {
-      if (!each.peer || (exact_only && !each.exact)) continue;
-      if (const measurement* peer = timed(work, each.name)) {
-        best = std::max(best, peer->throughput());
-      }
-    }
     const measurement* own = timed(work, name);
-    if (own == nullptr || best == 0) return std::nullopt;
-    return own->throughput() / best;
+    const measurement* best = fastest_peer(work, name, "", exact_only);
+    if (own == nullptr || best == nullptr) return std::nullopt;
+    return own->throughput() / best->throughput();
   }
 };
 
@@ -89,7 +103,7 @@ inline std::string case_name(const workload& work, const std::string& implementa
 /// Interpolates between neighbours. `values` must not be empty.
 double quantile(std::vector<double> values, double share);
 
-/// Reads the JSON that Google Benchmark writes. Throws `egg::error`.
+/// Reads the JSON that Google Benchmark writes, or a list of such objects. Throws `egg::error`.
 benchmark_run read_benchmark_run(const std::filesystem::path& path);
 
 }  // namespace egg::report

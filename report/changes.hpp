@@ -51,7 +51,7 @@ class comparison {
   }
 
   [[nodiscard]] section finish() const {
-    section result{"Changes"};
+    section result{.title = "Changes", .in_summary = true};
     result.paragraphs.push_back(fmt::format(
         "Of {} cases timed in both runs, {} moved beyond noise. The other sections show the newer "
         "run.",

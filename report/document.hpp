@@ -2,7 +2,9 @@
 // byte; each format escapes it for itself.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <variant>
@@ -33,6 +35,7 @@ struct bar {
   std::string text;  ///< the value as it is printed
   bool peer = false;
   bool inexact = false;
+  bool lags = false;  ///< egg is behind a peer here
 };
 
 struct bar_group {
@@ -45,6 +48,18 @@ struct bar_chart {
   std::string subtitle;
   std::optional<double> reference{};  ///< a value to mark with a line
   std::vector<bar_group> groups{};
+  std::string legend = "Blue: egg. Grey: peers. Inexact: wrong outputs somewhere in the run.";
+  std::optional<double> scale_end{};  ///< where bars are cut, if charts are to share a scale
+
+  /// The value of a bar of the full length, which is above 0.
+  [[nodiscard]] double full_length() const {
+    if (scale_end) return *scale_end;
+    double largest = reference.value_or(std::numeric_limits<double>::min());
+    for (const bar_group& group : groups) {
+      for (const bar& each : group.bars) largest = std::max(largest, each.value);
+    }
+    return largest;
+  }
 };
 
 struct point {
@@ -67,12 +82,13 @@ struct line_chart {
 
 using chart = std::variant<bar_chart, line_chart>;
 
-/// Shown in the order of its fields. Formats without pictures leave out the charts.
+/// Shown in the order of its fields. A terminal leaves out the charts.
 struct section {
   std::string title;
   std::vector<std::string> paragraphs{};
   std::vector<chart> charts{};
   std::vector<table> tables{};
+  bool in_summary = false;
 };
 
 inline bool has_text(const section& part) {

@@ -8,6 +8,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "report/benchmark_run.hpp"
@@ -22,24 +23,34 @@ inline bool counts_member_tokens(const std::string& kernel) {
   return kernel == "step" || kernel == "gpu-step" || kernel == "inference";
 }
 
+inline constexpr std::string_view network_prefix = "network-";
+inline constexpr std::string_view small_prefix = "small-";
+
 inline bool runs_on_gpu(const std::string& kernel) { return kernel.starts_with("gpu-"); }
 
-/// The GMAC/s of one thread that only multiplies registers, in its fastest sample; 0 if the run did
-/// not measure it.
-inline double peak_gmacs(const benchmark_run& run) {
-  double peak = 0;
-  for (const auto& [work, row] : run.cases) {
+/// For each process, the GMAC/s of one thread that only multiplies registers, in its fastest
+/// sample; 0 if it was not measured.
+inline std::vector<double> peak_gmacs(const benchmark_run& run) {
+  std::vector<double> peaks(run.processes);
+  for (const workload& work : run.workloads) {
     if (work.kernel != "peak") continue;
-    for (const auto& [name, result] : row) {
-      if (!result.failure)
-        peak = std::max(peak, result.macs / result.least_seconds / 1e9 / work.threads);
+    for (const implementation& each : run.implementations) {
+      const measurement* result = run.timed(work, each.name);
+      if (result == nullptr) continue;
+      double& peak = peaks[each.process];
+      peak = std::max(peak, result->macs / result->least_seconds / 1e9 / work.threads);
     }
   }
-  return peak;
+  return peaks;
 }
 
 /// Nothing where a case that it needs is missing or failed.
 using figure = std::optional<double>;
+
+inline figure speed_ratio(const measurement* own, const measurement* other) {
+  if (own == nullptr || other == nullptr) return std::nullopt;
+  return own->throughput() / other->throughput();
+}
 
 inline std::vector<std::string> kinds_of_inputs(const benchmark_run& run, const char* kernel) {
   std::vector<std::string> kinds;

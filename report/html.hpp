@@ -85,6 +85,7 @@ inline std::string html_table(const table& source) {
 
 inline std::string to_html(const document& sections) {
   std::string links;
+  std::string opening;
   std::string body;
   for (std::size_t index = 0; index < sections.size(); ++index) {
     const section& part = sections[index];
@@ -100,9 +101,11 @@ inline std::string to_html(const document& sections) {
       body += "</div>\n";
     }
     for (const table& each : part.tables) body += html_table(each);
+    // The links would push the first section, which is the one to read, off the screen.
+    if (index == 0) opening.swap(body);
   }
   const std::string contents = sections.size() > 1 ? "<nav>\n" + links + "</nav>\n" : "";
-  return std::string(page_start) + contents + body + "</body>\n</html>\n";
+  return std::string(page_start) + opening + contents + body + "</body>\n</html>\n";
 }
 
 }  // namespace egg::report

@@ -20,8 +20,8 @@ namespace egg::report {
 
 class kernel_tables {
  public:
-  kernel_tables(const benchmark_run& run, std::vector<workload> rows, double peak)
-      : run_(&run), rows_(std::move(rows)), peak_(peak) {}
+  kernel_tables(const benchmark_run& run, std::vector<workload> rows, std::vector<double> peaks)
+      : run_(&run), rows_(std::move(rows)), peaks_(std::move(peaks)) {}
 
   [[nodiscard]] std::vector<table> all() const {
     std::vector<table> tables = {throughput(), member_tokens(), share_of_peak(), peer_ratios(),
@@ -103,15 +103,15 @@ class kernel_tables {
   }
 
   [[nodiscard]] table share_of_peak() const {
-    return tabulate("Share of peak",
-                    [&](const workload& work, const implementation& /*owner*/,
-                        const measurement& result) -> cell {
-                      if (peak_ == 0 || runs_on_gpu(work.kernel)) return {};
-                      if (result.failure || result.macs == 0) return {};
-                      const double share = result.gmacs() / (peak_ * work.threads);
-                      return marked({format_share(share), "", tone::plain, std::min(share, 1.0)},
-                                    result);
-                    });
+    return tabulate(
+        "Share of peak",
+        [&](const workload& work, const implementation& owner, const measurement& result) -> cell {
+          const double peak = peaks_[owner.process];
+          if (peak == 0 || runs_on_gpu(work.kernel)) return {};
+          if (result.failure || result.macs == 0) return {};
+          const double share = result.gmacs() / (peak * work.threads);
+          return marked({format_share(share), "", tone::plain, std::min(share, 1.0)}, result);
+        });
   }
 
   [[nodiscard]] table peer_ratios() const {
@@ -139,25 +139,31 @@ class kernel_tables {
 
   const benchmark_run* run_;
   std::vector<workload> rows_;
-  double peak_;
+  std::vector<double> peaks_;
 };
 
 inline document kernel_sections(const benchmark_run& run) {
   std::map<std::string, std::vector<workload>> rows;
   for (const workload& work : run.workloads) rows[work.kernel].push_back(work);
 
-  const double peak = peak_gmacs(run);
+  const std::vector<double> peaks = peak_gmacs(run);
   document sections = {
       {"Kernels",
        {"Each figure is the median of its samples, ± half their interquartile range. A * marks a "
         "case with wrong outputs."}}};
-  if (peak > 0) {
-    sections[0].paragraphs.push_back("Peak is " + format_number(peak) + " GMAC/s for each thread.");
+  if (peaks[0] > 0) {
+    sections[0].paragraphs.push_back("Peak is " + format_number(peaks[0]) +
+                                     " GMAC/s for each thread.");
+  }
+  if (run.processes > 1) {
+    sections[0].paragraphs.emplace_back(
+        "Each narrower back end has a peak of its own, and peers of its own, whose names end in @ "
+        "and that back end.");
   }
   for (const workload& work : run.workloads) {
     if (auto kernel = rows.extract(work.kernel)) {
       sections.push_back({.title = work.kernel,
-                          .tables = kernel_tables(run, std::move(kernel.mapped()), peak).all()});
+                          .tables = kernel_tables(run, std::move(kernel.mapped()), peaks).all()});
     }
   }
   return sections;

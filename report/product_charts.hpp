@@ -32,30 +32,26 @@ inline std::vector<bar_group> model_bars(
   return groups;
 }
 
+/// `units` has one for each process.
 inline std::vector<bar_group> model_speeds(const benchmark_run& run, std::string (*format)(double),
-                                           double unit) {
+                                           const std::vector<double>& units) {
   return model_bars(run, format, [&](const workload& work, const implementation& each) -> figure {
     const measurement* result = run.timed(work, each.name);
-    return result != nullptr ? figure(result->gmacs() / unit) : std::nullopt;
+    const double unit = units[each.process];
+    return result != nullptr && unit > 0 ? figure(result->gmacs() / unit) : std::nullopt;
   });
 }
 
 inline constexpr const char* model_subtitle = "One thread; geometric mean of the four model shapes";
 
-/// It has no groups if the run lacks the model shapes.
-inline bar_chart headline_chart(const benchmark_run& run) {
-  return {"gemm: GMAC/s", model_subtitle, std::nullopt, model_speeds(run, format_number, 1)};
-}
-
-inline section headline_section(const benchmark_run& run) {
+inline section model_shapes_section(const benchmark_run& run) {
   section result{"Products at the model shapes"};
   const auto add = [&](bar_chart drawn) {
     if (!drawn.groups.empty()) result.charts.emplace_back(std::move(drawn));
   };
-  add(headline_chart(run));
-  if (const double peak = peak_gmacs(run); peak > 0) {
-    add({"gemm: share of peak", model_subtitle, 1, model_speeds(run, format_share, peak)});
-  }
+  add({"gemm: GMAC/s", model_subtitle, std::nullopt,
+       model_speeds(run, format_number, std::vector<double>(run.processes, 1))});
+  add({"gemm: share of peak", model_subtitle, 1, model_speeds(run, format_share, peak_gmacs(run))});
   for (const bool exact : {false, true}) {
     add({exact ? "gemm: ratio to the fastest exact peer" : "gemm: ratio to the fastest peer",
          model_subtitle, 1,

@@ -3,16 +3,19 @@
 #include <algorithm>
 #include <iterator>
 #include <utility>
+#include <variant>
 
 #include "report/changes.hpp"
 #include "report/html.hpp"
 #include "report/kernel_sections.hpp"
+#include "report/networks.hpp"
 #include "report/product_charts.hpp"
 #include "report/run_facts.hpp"
 #include "report/summary.hpp"
 #include "report/svg.hpp"
 #include "report/text_formats.hpp"
 #include "report/training_section.hpp"
+#include "report/verdict.hpp"
 
 namespace egg::report {
 namespace {
@@ -21,10 +24,14 @@ document compose(const std::vector<benchmark_run>& runs, const std::vector<loss_
   if (runs.empty()) return {training_section(logs)};
 
   const benchmark_run& newest = runs.back();
-  document sections = {summary_section(newest), failures_section(newest)};
+  section verdict = verdict_section(newest);
+  section model_shapes_charts = model_shapes_section(newest);
+  if (verdict.charts.empty()) verdict.charts.swap(model_shapes_charts.charts);
+  document sections = {verdict, failures_section(newest), networks_section(newest),
+                       static_shapes_section(newest), summary_section(newest)};
   if (runs.size() == 2) sections.push_back(comparison(runs.front(), newest).finish());
   sections.push_back(machine_section(runs));
-  sections.push_back(headline_section(newest));
+  sections.push_back(model_shapes_charts);
   sections.push_back(exactness_section(newest));
   if (!logs.empty()) sections.push_back(training_section(logs));
   std::ranges::move(kernel_sections(newest), std::back_inserter(sections));
@@ -44,11 +51,12 @@ formats make_report(const std::vector<std::string>& run_paths,
 
   const document sections = compose(runs, logs);
   const std::string start(signature);
-  formats result{to_terminal(sections), start + to_markdown(sections), start + to_html(sections),
-                 ""};
-  if (!runs.empty()) {
-    const bar_chart headline = headline_chart(runs.back());
-    if (!headline.groups.empty()) result.svg = start + to_svg(headline);
+  document summary;
+  std::ranges::copy_if(sections, std::back_inserter(summary), &section::in_summary);
+  formats result{to_terminal(sections), to_terminal(summary), start + to_markdown(sections),
+                 start + to_html(sections), ""};
+  if (!runs.empty() && !sections.front().charts.empty()) {
+    result.svg = start + to_svg(std::get<bar_chart>(sections.front().charts.front()));
   }
   return result;
 }

@@ -13,9 +13,10 @@ inline constexpr std::string_view signature =
 
 struct formats {
   std::string terminal;
+  std::string summary;  ///< for a terminal too
   std::string markdown;
   std::string html;
-  std::string svg;  ///< the headline chart; empty if no run has its cases
+  std::string svg;  ///< the verdict's first chart; empty if it has none
 };
 
 /// Takes up to two runs, the older first. Throws `egg::error` for a file that it cannot use.

@@ -57,7 +57,8 @@ inline section failures_section(const benchmark_run& run) {
   if (failures.rows.empty()) return {};
   return {.title = "Failed cases",
           .paragraphs = {"These have no speed, and no figure includes them."},
-          .tables = {std::move(failures)}};
+          .tables = {std::move(failures)},
+          .in_summary = true};
 }
 
 struct exactness_tally {
@@ -84,16 +85,21 @@ struct exactness_tally {
   }
 };
 
+inline exactness_tally exactness_of(const benchmark_run& run, const implementation& owner) {
+  exactness_tally tally;
+  for (const workload& work : run.workloads) {
+    if (const measurement* result = run.find(work, owner.name)) tally.add(*result);
+  }
+  return tally;
+}
+
 inline section exactness_section(const benchmark_run& run) {
   table counts{.header = {"implementation", "verdict", "cases", "checked", "inexact", "failed",
                           "most outputs wrong"},
                .key_columns = 2};
   bar_group worst{"in the worst case"};
   for (const implementation& each : run.implementations) {
-    exactness_tally tally;
-    for (const workload& work : run.workloads) {
-      if (const measurement* result = run.find(work, each.name)) tally.add(*result);
-    }
+    const exactness_tally tally = exactness_of(run, each);
     const std::string share = tally.checked > 0 ? format_share(tally.worst_share) : "";
     counts.rows.push_back({{each.name},
                            tally.verdict(each.peer),

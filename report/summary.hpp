@@ -16,11 +16,6 @@
 
 namespace egg::report {
 
-inline figure speed_ratio(const measurement* own, const measurement* other) {
-  if (own == nullptr || other == nullptr) return std::nullopt;
-  return own->throughput() / other->throughput();
-}
-
 /// A line for each figure, and a column for each of egg's implementations.
 class summary_table {
  public:
@@ -118,15 +113,6 @@ class summary_table {
     }
   }
 
-  [[nodiscard]] const measurement* fastest_onednn(const workload& work) const {
-    const measurement* fastest = nullptr;
-    for (const auto& [name, result] : run_->cases.at(work)) {
-      if (!name.starts_with("onednn") || result.failure) continue;
-      if (fastest == nullptr || result.throughput() > fastest->throughput()) fastest = &result;
-    }
-    return fastest;
-  }
-
   void add_steps() {
     std::vector<workload> steps = run_->workloads;
     std::erase_if(steps,
@@ -134,7 +120,7 @@ class summary_table {
     for (const workload& step : steps) {
       add("step / oneDNN's products, " + step.shape + ", " + step.inputs,
           [&](const std::string& name) {
-            return speed_ratio(run_->timed(step, name), fastest_onednn(step));
+            return speed_ratio(run_->timed(step, name), run_->fastest_peer(step, name, "onednn"));
           });
     }
     // By member-tokens, since a step has multiply-adds that inference lacks.
@@ -160,7 +146,7 @@ class summary_table {
         return speed_ratio(run_->timed(work, name), run_->timed(work, "reference"));
       });
       add("attention / oneDNN, " + work.shape, [&](const std::string& name) {
-        return speed_ratio(run_->timed(work, name), fastest_onednn(work));
+        return speed_ratio(run_->timed(work, name), run_->fastest_peer(work, name, "onednn"));
       });
     }
   }
@@ -215,13 +201,17 @@ class summary_table {
 
 inline section summary_section(const benchmark_run& run) {
   table ratios = summary_table(run).finish();
-  if (ratios.rows.empty()) return {"Summary", {"This run has none of the summary's cases."}};
+  if (ratios.rows.empty()) return {};
+  const std::string peers = run.processes > 1
+                                ? "Each back end's peers are held to its instructions."
+                                : "Peers use the widest instructions that the run allows.";
   return {
       .title = "Summary",
       .paragraphs = {"Ratios of speed on one thread. Products are geometric means over the "
-                     "four model shapes. An exact peer has no wrong output anywhere in the run. "
-                     "Peers use the widest instructions that the run allows."},
-      .tables = {std::move(ratios)}};
+                     "four model shapes. An exact peer has no wrong output anywhere in the run. " +
+                     peers},
+      .tables = {std::move(ratios)},
+      .in_summary = true};
 }
 
 }  // namespace egg::report

@@ -77,26 +77,38 @@ inline std::string shortened(std::string_view label, std::size_t most_characters
   return "…" + text.substr(start);
 }
 
+inline constexpr std::size_t longest_bar_label = 30;
+
 /// Inexact bars are hollow, and say so.
 inline void draw_bar(canvas& picture, const bar& shown, point start, double length) {
-  const char* colour = shown.peer ? "#6e7781" : "#0969da";
-  picture.text({start.x - 6, start.y + 10}, shortened(shown.label, 15), R"(text-anchor="end")");
+  const char* own_colour = shown.lags ? "#e69f00" : "#0969da";
+  const char* colour = shown.peer ? "#6e7781" : own_colour;
+  picture.text({start.x - 6, start.y + 10}, shortened(shown.label, longest_bar_label),
+               R"(text-anchor="end")");
   picture.rectangle(start, {std::max(length, 0.5), 11},
                     fmt::format(R"(stroke="{0}" fill="{0}" fill-opacity="{1}")", colour,
                                 shown.inexact ? "0.1" : "1"));
-  picture.text({start.x + length + 5, start.y + 10}, shown.text + (shown.inexact ? " inexact" : ""),
-               fmt::format(R"(stroke="#fff" stroke-width="3" paint-order="stroke" fill="{}")",
-                           shown.inexact ? "#b42318" : "#1f2328"));
+  const std::string value = shown.text + (shown.inexact ? " inexact" : "");
+  // The chart's dashed line would otherwise cross the digits.
+  picture.rectangle({start.x + length + 3, start.y}, {6.5 * static_cast<double>(value.size()), 12},
+                    R"(fill="#fff")");
+  picture.text({start.x + length + 5, start.y + 10}, value,
+               shown.inexact ? R"(fill="#b42318")" : "");
 }
 
 inline std::string to_svg(const bar_chart& source) {
-  constexpr double left = 122;
-  constexpr double longest_bar = canvas::width - left - 98;
   constexpr double row_height = 16;
-  double largest = source.reference.value_or(std::numeric_limits<double>::min());
+  std::size_t characters = 0;
+  bool any_inexact = false;
   for (const bar_group& group : source.groups) {
-    for (const bar& each : group.bars) largest = std::max(largest, each.value);
+    for (const bar& each : group.bars) {
+      characters = std::max(characters, character_count(shortened(each.label, longest_bar_label)));
+      any_inexact = any_inexact || each.inexact;
+    }
   }
+  const double left = canvas::margin + 6 + 6.5 * static_cast<double>(characters);
+  const double longest_bar = canvas::width - left - (any_inexact ? 98 : 56);
+  const double largest = source.full_length();
 
   canvas picture(source.title, source.subtitle);
   double y = canvas::top;
@@ -106,16 +118,14 @@ inline std::string to_svg(const bar_chart& source) {
     if (source.reference) {
       const double x = left + *source.reference / largest * longest_bar;
       picture.line({{x, y - 3}, {x, y + row_height * static_cast<double>(group.bars.size())}},
-                   R"(stroke="#8c959f" stroke-dasharray="2 3")");
+                   R"(stroke="#1f2328" stroke-dasharray="2 3")");
     }
     for (const bar& each : group.bars) {
-      draw_bar(picture, each, {left, y}, each.value / largest * longest_bar);
+      draw_bar(picture, each, {left, y}, std::min(each.value / largest, 1.0) * longest_bar);
       y += row_height;
     }
   }
-  picture.text({canvas::margin, y + 18},
-               "Blue: egg. Grey: peers. Inexact: wrong outputs somewhere in the run.",
-               canvas::quiet);
+  picture.text({canvas::margin, y + 18}, source.legend, canvas::quiet);
   return picture.finish(y + 30);
 }
 

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "report/document.hpp"
@@ -128,6 +130,25 @@ inline std::string markdown_table(const table& source) {
   return text;
 }
 
+/// Markdown has no pictures of its own, so bars are drawn with characters, in a table.
+inline std::string markdown_chart(const bar_chart& source) {
+  constexpr double most_blocks = 24;
+  const double full_length = source.full_length();
+  std::string text;
+  for (const bar_group& group : source.groups) {
+    table bars{source.title + ". " + source.subtitle, {group.label, "", "value"}, 2};
+    for (const bar& each : group.bars) {
+      std::string blocks;
+      const long count = std::lround(most_blocks * std::min(each.value / full_length, 1.0));
+      for (long block = 0; block < count; ++block) blocks += each.peer ? "░" : "█";
+      bars.rows.push_back({{each.label}, {blocks}, {each.text, each.inexact ? "inexact" : ""}});
+    }
+    if (!text.empty()) bars.caption.clear();
+    text += markdown_table(bars);
+  }
+  return text;
+}
+
 inline std::string to_markdown(const document& sections) {
   std::string text = "\n# egg report\n";
   for (const section& part : sections) {
@@ -135,6 +156,11 @@ inline std::string to_markdown(const document& sections) {
     text += "\n## " + escape_markdown(part.title) + '\n';
     for (const std::string& paragraph : part.paragraphs) {
       text += '\n' + escape_markdown(paragraph) + '\n';
+    }
+    for (const chart& each : part.charts) {
+      // Elsewhere the tables hold the charts' figures.
+      const auto* bars = std::get_if<bar_chart>(&each);
+      if (bars != nullptr && part.tables.empty()) text += markdown_chart(*bars);
     }
     for (const table& each : part.tables) text += markdown_table(each);
   }

@@ -45,7 +45,7 @@ inline line_chart loss_chart(std::span<const loss_log> logs, const char* title, 
 }
 
 inline section training_section(std::span<const loss_log> logs) {
-  section result{"Training"};
+  section result{.title = "Training", .in_summary = true};
   table ends{
       fmt::format("Where each log ends; losses are in bits per {}", logs.front().unit),
       {"log", "steps", "seconds", "member-tokens/s", "training", "held-out", "best held-out"}};

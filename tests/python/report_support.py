@@ -7,6 +7,7 @@ from pathlib import Path
 from support import output, write
 
 SHAPES = ["1024x256x256", "1024x1024x256", "1024x256x1024", "256x2048x512"]
+NETWORKS = ["decode-1x4096x4096", "prompt-128x512x512", "conv-3x3-3136x64x576"]
 HEADER = (
     "step,seconds,member_tokens,member_tokens_per_second,train_bits_per_byte,"
     "validation_bits_per_byte\n"
@@ -39,6 +40,20 @@ def run_file(*cases, name="run.json", **context):
     return write(name, json.dumps({"context": context, "benchmarks": samples}).encode())
 
 
+def run_list(*paths, name="list.json"):
+    """One run from those of several processes, as scripts/benchmark joins them."""
+    return write(name, b"[" + b",".join(path.read_bytes() for path in paths) + b"]")
+
+
+def layers(name, rates, output="int32", **fields):
+    """A rate for each of the networks."""
+    return [
+        sample
+        for shape, rate in zip(NETWORKS, rates, strict=True)
+        for sample in case(f"network-{output}/{shape}/calibrated/{name}", rate, outputs=8, **fields)
+    ]
+
+
 def log_text(steps):
     """The loss falls from 8 to 4, and every second step is checked."""
     rows = []
@@ -57,6 +72,7 @@ class Page(HTMLParser):
         self.terminal = output("report", *arguments, "--html page.html").decode()
         self.tags, self.tables, self.text, self.words = [], {}, "", ""
         self.section = self.caption = ""
+        self.paragraphs = {}
         self.feed(Path("page.html").read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attrs):
@@ -75,6 +91,8 @@ class Page(HTMLParser):
             self.section, self.caption = self.words, ""
         elif tag == "h3":
             self.caption = self.words
+        elif tag == "p":
+            self.paragraphs.setdefault(self.section, []).append(self.words)
         elif tag in ("th", "td"):
             self.tables[self.section, self.caption][-1].append(self.words)
 

@@ -6,7 +6,17 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from report_support import HEADER, SHAPES, Page, case, log_text, products, run_file
+from report_support import (
+    HEADER,
+    SHAPES,
+    Page,
+    case,
+    layers,
+    log_text,
+    products,
+    run_file,
+    run_list,
+)
 from support import FAILURE, TINY, USAGE, assert_refused, output, report, write
 
 
@@ -74,6 +84,113 @@ def test_shares_ratios_exactness_and_the_machine(matrix):
     assert verdicts["onednn-matmul"] == ("unchecked", "")
     assert ["compiler", "GCC 12.2"] in page.rows("Machine and compiler")
     assert "private-host" not in page.text
+
+
+@pytest.fixture
+def by_backend(own_folder):
+    widest = run_file(
+        case("peak/registers/typical/avx512-vnni", 200),
+        layers("avx512-vnni", [40, 180, 80]),
+        layers("onednn-matmul", [10, 90, 160], peer=1),
+        layers("onnxruntime", [80, 360, 160], peer=1),
+        layers("avx512-vnni", [10, 100, 80], "uint8"),
+        layers("onednn-fused", [10, 100, 160], "uint8", peer=1, wrong=1),
+        layers("avx512-vnni", [60, 300, 200], threads=2),
+        layers("onednn-matmul", [20, 150, 200], threads=2, peer=1),
+        products("avx512-vnni", "typical", 150),
+        products("onednn-matmul", "typical", 100, peer=1),
+        case("small-gemm/1x32x32/typical/native", 10),
+        case("small-gemm/1x32x32/typical/native", 45, dimensions="static"),
+        case("small-gru/1x64/typical/native", 10),
+        case("small-gru/1x64/typical/native", 5, dimensions="static"),
+        name="widest",
+        backend="avx512-vnni",
+    )
+    narrower = run_file(
+        case("peak/registers/typical/avx2", 100),
+        layers("avx2", [30, 60, 30]),
+        layers("onednn-matmul", [10, 20, 10], peer=1, wrong=4),
+        products("avx2", "typical", 60),
+        products("onednn-matmul", "typical", 30, peer=1),
+        name="narrower",
+        backend="avx2",
+    )
+    return run_list(widest, narrower)
+
+
+def test_real_networks_have_means_and_worst_cases(by_backend):
+    page = Page(by_backend)
+
+    def lines(caption):
+        return [" ".join(row) for row in page.rows("Real networks", caption)]
+
+    assert lines("Speed over oneDNN") == [
+        "avx512-vnni int32 calibrated 1 3 1.59 0.50 conv-3x3 exact",
+        "avx512-vnni uint8 calibrated 1 3 0.79 0.50 conv-3x3 12.5% wrong",
+        "avx512-vnni int32 calibrated 2 3 1.82 1.00 conv-3x3 exact",
+        "avx2 int32 calibrated 1 3 3.00 3.00 decode 50.0% wrong",
+    ]
+    assert lines("Speed over onnx") == ["avx512-vnni int32 calibrated 1 3 0.50 0.50 decode exact"]
+    assert lines("Share of the register peak") == [
+        "avx512-vnni int32 calibrated 1 1 90.0% 90.0% prompt",
+        "avx512-vnni uint8 calibrated 1 1 50.0% 50.0% prompt",
+        "avx2 int32 calibrated 1 1 60.0% 60.0% prompt",
+    ]
+    assert dict(page.rows("Static shapes")) == {
+        "gemm 1x32x32": "4.50",
+        "gru 1x64": "0.50",
+        "geometric mean": "1.50",
+    }
+
+
+def test_a_back_end_meets_only_the_peers_and_the_peak_of_its_process(by_backend):
+    page = Page(by_backend)
+    assert page.rows("Summary")[:2] == [
+        ["gemm / fastest peer, typical", "1.50", "2.00"],
+        ["gemm / fastest exact peer, typical", "1.50", ""],
+    ]
+    assert page.rows("gemm", "Share of peak")[0][3:] == ["75.0%", "60.0%", "50.0%", "30.0%"]
+    verdicts = {row[0]: row[1] for row in page.rows("Exactness")}
+    assert (verdicts["onednn-matmul"], verdicts["onednn-matmul@avx2"]) == ("exact", "inexact")
+    assert "0 moved beyond noise" in Page(by_backend, by_backend).terminal
+
+
+def test_a_page_opens_with_the_verdict_and_its_charts(by_backend):
+    page = Page(by_backend, "--markdown report.md --svg chart.svg")
+    onednn, onnxruntime, peak, static, exact = page.paragraphs["Verdict"]
+    assert re.match(r"With avx512-vnni, egg is faster than oneDNN.* 1.59 .* 3 shapes", onednn)
+    assert re.search(r"ahead on 2 .* conv-3x3, at 0.50.* 3.00 with avx2.* 0.79, for uint8", onednn)
+    assert "slower than onnxruntime" in onnxruntime
+    assert "90.0% of its peak" in peak
+    assert re.search("faster than dynamic.* 1.50 .* 0.50 .* gru 1x64", static)
+    assert re.fullmatch("egg was exact.*: onednn-fused, onednn-matmul@avx2.", exact)
+
+    order = [tag for tag, _ in page.tags if tag in ("p", "svg", "nav", "table")]
+    assert order[:11] == ["p"] * 5 + ["svg"] * 5 + ["nav"]
+    assert {"conv-3x3", "0.50"} <= set(ElementTree.parse("chart.svg").getroot().itertext())
+    title, opening, *_ = Path("report.md").read_text(encoding="utf-8").split("\n## ")
+    assert "|" not in title
+    assert re.search(r"(?s)^Verdict.*\| prompt +\| █{24} \| +2.00 .*conv-3x3 +\| █{6} +\|", opening)
+
+
+def test_the_verdict_without_networks_or_peers(matrix):
+    speed, exact = Page(matrix).paragraphs["Verdict"]
+    assert speed.startswith("With avx2, gemm is slower than the fastest peer: 0.50 ")
+    assert exact.endswith(": onednn-gemm.")
+
+    failed = case("gru/8x8/typical/neon", 9, error_occurred=True)
+    page = Page(run_file(layers("neon", [1, 2, 3]), failed), "--svg chart.svg")
+    alone, exact = page.paragraphs["Verdict"]
+    assert alone.startswith("Neither oneDNN nor onnxruntime")
+    assert exact.startswith("1 of egg's cases failed")
+    assert {"GMAC/s", "2.00"} <= set(ElementTree.parse("chart.svg").getroot().itertext())
+
+
+def test_only_the_summary_is_printed_on_request(by_backend):
+    page = Page(by_backend, "--summary")
+    titles = re.findall(r"(?m)^(.+)\n=+$", page.terminal)
+    assert titles == ["Verdict", "Real networks", "Static shapes", "Summary"]
+    assert len(page.rows("network-int32")) == 6
 
 
 def test_a_gpu_is_not_held_to_the_processors_peak():
@@ -151,7 +268,14 @@ def test_two_runs_on_different_machines_are_marked():
 def test_labels_stay_text():
     label = '<b x="1">&amp;|*a*[l](u)`\x1b[2J\n\uffff'
     shown = label.replace("\x1b", r"\x1b").replace("\n", r"\x0a")[:-1]
-    run = run_file(products(label, label, 5), case(f"{label}/{label}/i/n", 5), processor=label)
+    first = run_file(
+        products(label, label, 5),
+        case(f"{label}/{label}/i/n", 5),
+        case(f"network-{label}/{label}/{label}/{label}", 5),
+        case(f"network-{label}/{label}/{label}/onednn{label}", 5, peer=1, wrong=1),
+        processor=label,
+    )
+    run = run_list(first, run_file(case("a/b/c/d", 1, peer=1), name="second", backend=label))
     log = write(f"{label}.csv", log_text(4).encode())
     page = Page(run, "--log", log, "--markdown report.md --svg chart.svg")
     assert "b" not in [tag for tag, _ in page.tags]
@@ -216,6 +340,11 @@ BAD_RUNS = {
     "not a whole JSON": one_sample()[:-2],
     "deeper than 32": '{"a":' * 100_000 + "1" + "}" * 100_000,
     "no `benchmarks`": "{}",
+    "names no `backend`": f"[{one_sample()}, {one_sample()}]",
+    "two of its entries time 'd'": json.dumps(
+        [json.loads(one_sample()) | {"context": {"backend": "d"}}] * 2
+    ),
+    "it has no timed sample": "[]",
     "no timed sample": '{"benchmarks": [1, []]}',
     "'BM_other' is not KERNEL": one_sample(name="BM_other"),
     "longer than 256": one_sample(name="a" * 257),
@@ -242,7 +371,7 @@ def test_a_bad_file(cause):
 
 
 def test_limits_and_wrong_usage(matrix):
-    assert_refused(FAILURE, "larger than 32 MiB", "report", write("big", b" " * (33 << 20)))
+    assert_refused(FAILURE, "larger than 64 MiB", "report", write("big", b" " * (65 << 20)))
     crowd = run_file(*(case(f"a/b/c/{number}", 1) for number in range(65)), name="crowd")
     assert_refused(FAILURE, "more than 64 implementations", "report", crowd)
     assert_refused(FAILURE, "absent: .*No such file", "report absent")
