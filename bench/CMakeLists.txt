@@ -1,8 +1,8 @@
 include(CheckCXXSourceCompiles)
 
 # native.cpp comes last, so that the linker takes baseline copies of whatever it shares.
-egg_add_program(egg-bench SOURCES attention.cpp gpu.cpp kernels.cpp main.cpp operations.cpp peak.cpp scaled.cpp
-  steps.cpp peers/peers.cpp peers/plain_loop.cpp
+egg_add_program(egg-bench SOURCES attention.cpp gpu.cpp kernels.cpp main.cpp networks.cpp operations.cpp
+  peak.cpp scaled.cpp steps.cpp peers/peers.cpp peers/plain_loop.cpp
   LIBRARIES egg::train egg::portable egg_built_gpus benchmark::benchmark CLI11::CLI11)
 target_compile_definitions(egg-bench PRIVATE
   EGG_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
@@ -17,19 +17,23 @@ if(EGG_HOST_HAS_AVX2)
     PROPERTIES COMPILE_OPTIONS -mavx2 COMPILE_DEFINITIONS GEMMLOWP_ENABLE_AVX2)
 endif()
 
+set(EGG_PEERS "" CACHE PATH "A prefix with libraries for egg-bench to compare with")
+
 # egg_add_peer(name header libraries...) builds peers/<name>*.cpp if they are all found, under
-# <NAME>_ROOT or in the usual places.
+# EGG_PEERS, <NAME>_ROOT or in the usual places.
 function(egg_add_peer name header)
   if(egg_skips_cpu_peers)
     return()
   endif()
   string(TOUPPER ${name} upper)
-  find_path(EGG_${upper}_INCLUDE ${header} HINTS ${${upper}_ROOT}/include)
-  set(found ${EGG_${upper}_INCLUDE})
+  set(prefixes ${${upper}_ROOT} ${EGG_PEERS})
+  # Without the cache, so that a peer that was installed or removed since is noticed.
+  find_path(include_of_${name} ${header} HINTS ${prefixes} PATH_SUFFIXES include NO_CACHE)
+  set(found ${include_of_${name}})
   set(libraries "")
   foreach(library IN LISTS ARGN)
-    find_library(EGG_${library}_LIBRARY ${library} HINTS ${${upper}_ROOT}/lib)
-    list(APPEND libraries ${EGG_${library}_LIBRARY})
+    find_library(path_of_${library} ${library} HINTS ${prefixes} PATH_SUFFIXES lib NO_CACHE)
+    list(APPEND libraries ${path_of_${library}})
   endforeach()
   if("${found};${libraries}" MATCHES "NOTFOUND")
     message(STATUS "egg: no ${name} to compare with")
@@ -46,8 +50,9 @@ function(egg_add_peer name header)
 endfunction()
 
 egg_add_peer(onednn dnnl.hpp dnnl)
-if(ONEDNN_ROOT AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
-  # conda-forge's needs the newer C++ library beside it, which the loader finds and the linker not.
+egg_add_peer(onnxruntime onnxruntime/core/session/onnxruntime_cxx_api.h onnxruntime)
+if((EGG_PEERS OR ONEDNN_ROOT OR ONNXRUNTIME_ROOT) AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  # conda-forge's need the newer C++ library beside them, which the loader finds and the linker not.
   target_link_options(egg-bench PRIVATE LINKER:--allow-shlib-undefined)
 endif()
 egg_add_peer(gemmlowp gemmlowp/public/gemmlowp.h)

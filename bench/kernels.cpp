@@ -12,6 +12,7 @@
 #include "bench/kernel_rows.hpp"
 #include "bench/matrix.hpp"
 #include "bench/peers/peers.hpp"
+#include "bench/small_shapes.hpp"
 
 namespace egg::bench {
 namespace {
@@ -104,6 +105,27 @@ group kernel_group(const settings& chosen, std::size_t index, shape size, input_
   return result;
 }
 
+group small_group(const small_shape& small) {
+  using on_reference = small_kernels<chosen_variant>;
+  const kernel_row kernel = small.is_gru ? kernel_row{"small-gru", coverage::rows, 4 * small_calls,
+                                                      false, on_reference::gru}
+                                         : kernel_row{"small-gemm", coverage::model_products,
+                                                      small_calls, true, on_reference::product};
+  group result{kernel.name, small.is_gru ? small.size.rows_label() : small.size.label(),
+               typical.name};
+  const shared_lazily<problem> shared(
+      [=] { return std::make_shared<problem>(kernel, small.size, typical); });
+  for (const bool is_static : {false, true}) {
+    const auto prepare = [=, bind = is_static ? small.bind_static : small.bind_dynamic] {
+      const auto given = shared();
+      return checked(given, bind(given->in, directly_included_backend()));
+    };
+    result.cases.push_back(
+        {.implementation = "native", .prepare = prepare, .is_static = is_static});
+  }
+  return result;
+}
+
 constexpr shape model_shapes[] = {
     {1024, 256, 256}, {1024, 1024, 256}, {1024, 256, 1024}, {256, 2048, 512}};
 constexpr shape other_products[] = {{64, 64, 64},    {128, 128, 128},    {256, 256, 256},
@@ -142,6 +164,8 @@ void add_kernel_groups(const settings& chosen, std::vector<group>& groups) {
       add_groups_of(chosen, index, rows[index].covers, threads, groups);
     }
   }
+  if (!chosen.with_native) return;
+  for (const small_shape& small : native_small_shapes()) groups.push_back(small_group(small));
 }
 
 }  // namespace egg::bench

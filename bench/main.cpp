@@ -4,6 +4,8 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <chrono>
+#include <ctime>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -12,6 +14,8 @@
 #include <regex>
 #include <set>
 #include <string>
+#include <thread>
+#include <utility>
 #include <vector>
 
 #include "bench/kernel_rows.hpp"
@@ -38,6 +42,16 @@ std::vector<family> families_of(const std::vector<group>& groups) {
   return families;
 }
 
+/// A pool's threads spin for a while after their work, and would take cores from another pool's.
+void wait_for_idle_threads() {
+  for (int tries = 0; tries < 200; ++tries) {
+    const std::clock_t before = std::clock();
+    // Linux may count another thread's time only at each tick of its timer.
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    if (std::clock() - before < CLOCKS_PER_SEC / 1000) return;
+  }
+}
+
 /// Keeps the prepared cases of one family, through all of its rounds.
 class case_timer {
  public:
@@ -53,6 +67,9 @@ class case_timer {
       return;
     }
     const ready_case& ready = ready_[&chosen];
+    if (std::exchange(on_own_threads_, chosen.has_own_threads) != chosen.has_own_threads) {
+      wait_for_idle_threads();
+    }
     // The last case has had the caches, and maybe the threads.
     if (!owner[0]->is_slow) ready.run();
     for ([[maybe_unused]] auto iteration : state) {
@@ -75,6 +92,7 @@ class case_timer {
 
   const family* owner_ = nullptr;
   std::map<const bench_case*, ready_case> ready_;
+  bool on_own_threads_ = false;
   bool failed_ = false;
 };
 
@@ -85,6 +103,7 @@ std::string name_of(const group& owner, const bench_case& each) {
 
 struct timing {
   bool quick = false;
+  bool halves_rounds = false;
   std::regex filter;
   std::optional<double> seconds;
 };
@@ -96,16 +115,18 @@ struct schedule {
 
 constexpr int least_rounds = 3;
 
-schedule schedule_of(const family& groups, bool quick) {
-  if (quick) return {least_rounds, 0.004};
+schedule schedule_of(const family& groups, const timing& chosen) {
+  if (chosen.quick) return {least_rounds, 0.004};
   // Beside a step of seconds, a peer's short sample would see only one moment of the machine.
-  return groups[0]->is_slow ? schedule{5, 0.5} : schedule{21, 0.005};
+  schedule full = groups[0]->is_slow ? schedule{5, 0.5} : schedule{groups[0]->most_rounds, 0.005};
+  if (chosen.halves_rounds) full.rounds = (full.rounds + 1) / 2;
+  return full;
 }
 
 /// Returns how many cases it registered.
 // NOLINTBEGIN(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns what it registers
 int register_family(const family& groups, const timing& chosen, case_timer& timer) {
-  const auto [rounds, seconds] = schedule_of(groups, chosen.quick);
+  const auto [rounds, seconds] = schedule_of(groups, chosen);
   int count = 0;
   for (int round = 0; round < rounds; ++round) {
     for (const group* owner : groups) {
@@ -142,7 +163,8 @@ void register_families(const std::vector<family>& families, const timing& chosen
 
 /// The caps that peers can be held to, each with the back ends that it leaves out.
 std::map<std::string, std::set<std::string>> caps() {
-  return {{"avx2", {"amx", "avx512-vnni", "avx512", "avx-vnni"}},
+  return {{"sse4", {"amx", "avx512-vnni", "avx512", "avx-vnni", "avx2"}},
+          {"avx2", {"amx", "avx512-vnni", "avx512", "avx-vnni"}},
           {"avx-vnni", {"amx", "avx512-vnni", "avx512"}},
           {"avx512", {"amx", "avx512-vnni", "avx-vnni"}},
           {"avx512-vnni", {"amx"}}};
@@ -153,13 +175,45 @@ void choose_variants(settings& chosen, const std::string& widest) {
   if (!widest.empty()) {
     detail::find_kernels(widest);
     left_out = caps().at(widest);
-    limit_peers(widest);
   }
   chosen.with_native = !left_out.contains(native_name());
   const std::vector<std::string> names = usable_backends();
   if (chosen.quick && names.size() > 1) left_out.insert("reference");
   for (const std::string& name : names) {
     if (!left_out.contains(name)) chosen.variants.push_back(&detail::find_kernels(name));
+  }
+}
+
+/// The back ends that get a process each, the best first. The reference shares the best one's.
+std::vector<std::string> separate_backends(const settings& chosen) {
+  std::vector<std::string> names;
+  for (const detail::kernel_table* each : chosen.variants) {
+    if (names.empty() || each->name != std::string("reference")) names.emplace_back(each->name);
+  }
+  return names;
+}
+
+/// Returns whether it is narrower than the best, which keeps the reference and `native`.
+bool keep_only(settings& chosen, const std::string& only) {
+  const std::vector<std::string> names = separate_backends(chosen);
+  if (std::ranges::find(names, only) == names.end()) {
+    throw option_error("--only names no back end of this run: --list-backends lists them");
+  }
+  const bool is_narrower = only != names.front();
+  std::erase_if(chosen.variants, [&](const detail::kernel_table* each) {
+    return each->name != only && (is_narrower || each->name != std::string("reference"));
+  });
+  if (is_narrower) chosen.with_native = false;
+  return is_narrower;
+}
+
+/// Leaves out the peers that cannot be kept to that back end's instructions.
+void drop_wider_peers(std::vector<group>& groups, const std::string& backend) {
+  const bool has_cap = caps().contains(backend);
+  for (group& each : groups) {
+    std::erase_if(each.cases, [&](const bench_case& timed) {
+      return timed.is_peer && (!has_cap || escapes_limit(timed.implementation, backend));
+    });
   }
 }
 
@@ -174,6 +228,8 @@ int run(int argc, char** argv) {
   settings chosen;
   timing timed;
   std::string widest;
+  std::string only;
+  bool lists_backends = false;
   std::string filter;
   std::string out;
   CLI::App app(
@@ -184,6 +240,8 @@ int run(int argc, char** argv) {
   app.add_flag("--software-gpus", chosen.with_software_gpus, "Also time a software Vulkan device");
   app.add_option("--widest", widest, "Keep egg and its peers to this back end's instructions")
       ->check(CLI::IsMember(caps()));
+  app.add_option("--only", only, "Time this back end alone, beside peers kept to its instructions");
+  app.add_flag("--list-backends", lists_backends, "List the back ends that --only takes, and stop");
   app.add_option("--text", chosen.text, "What steps read, in place of random letters");
   app.add_option("--trained", chosen.trained,
                  "Checkpoints of presets, whose weights are timed too");
@@ -215,16 +273,27 @@ int run(int argc, char** argv) {
   if (benchmark::ReportUnrecognizedArguments(count, arguments.data())) return 2;
 
   choose_variants(chosen, widest);
+  if (lists_backends) {
+    for (const std::string& name : separate_backends(chosen)) std::cout << name << '\n';
+    return 0;
+  }
+  const bool is_narrower = !only.empty() && keep_only(chosen, only);
+  // The narrower back ends are the slow ones, and each needs its peers timed again.
+  timed.halves_rounds = is_narrower;
+  const std::string cap = is_narrower ? only : widest;
+  if (!cap.empty()) limit_peers(cap);
   chosen.threads = {1};
   if (reference_backend().threads() > 1) chosen.threads.push_back(reference_backend().threads());
   std::vector<group> groups;
   add_peak_groups(chosen, groups);
   add_kernel_groups(chosen, groups);
+  add_network_groups(chosen, groups);
   add_scaled_groups(chosen, groups);
   add_attention_groups(chosen, groups);
   add_operation_groups(chosen, groups);
   add_step_groups(chosen, groups);
-  add_gpu_groups(chosen, groups);
+  if (!is_narrower) add_gpu_groups(chosen, groups);
+  if (!cap.empty() && cap != usable_backends().front()) drop_wider_peers(groups, cap);
   case_timer timer;
   const std::vector<family> families = families_of(groups);
   register_families(families, timed, timer);
@@ -234,6 +303,7 @@ int run(int argc, char** argv) {
   benchmark::AddCustomContext("egg_version", EGG_VERSION);
   benchmark::AddCustomContext("mode", chosen.quick ? "quick" : "full");
   benchmark::AddCustomContext("widest_backend", widest.empty() ? "none" : widest);
+  if (!only.empty()) benchmark::AddCustomContext("backend", only);
   benchmark::AddCustomContext("native", native_name());
   benchmark::AddCustomContext("peers", peer_versions());
   benchmark::AddCustomContext("text", chosen.text.empty()

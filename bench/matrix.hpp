@@ -42,6 +42,7 @@ struct bench_case {
   std::function<ready_case()> prepare;
   bool is_peer = false;
   bool is_static = false;
+  bool has_own_threads = false;  ///< a pool that is not OpenMP's
 };
 
 struct group {
@@ -53,6 +54,7 @@ struct group {
   std::vector<bench_case> cases{};
   /// Groups that name the same family share their rounds, since the report compares them.
   std::string family{};
+  int most_rounds = 21;
 };
 
 /// A value that a group's cases share. It is made for the first of them that runs, and freed with
@@ -88,6 +90,7 @@ std::map<std::string, double> step_counters(const train_options& options,
 void add_gpu_groups(const settings& chosen, std::vector<group>& groups);
 void add_peak_groups(const settings& chosen, std::vector<group>& groups);
 void add_kernel_groups(const settings& chosen, std::vector<group>& groups);
+void add_network_groups(const settings& chosen, std::vector<group>& groups);
 void add_scaled_groups(const settings& chosen, std::vector<group>& groups);
 void add_attention_groups(const settings& chosen, std::vector<group>& groups);
 void add_operation_groups(const settings& chosen, std::vector<group>& groups);

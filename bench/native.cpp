@@ -1,6 +1,7 @@
 // egg as those who include it directly get it.
 
 #include "bench/kernel_rows.hpp"
+#include "bench/small_shapes.hpp"
 
 namespace egg::bench {
 
@@ -18,6 +19,8 @@ std::vector<kernel_row> static_rows(shape size) {
   if (size.n == 64 && size.k == 64) return kernel_rows<arch::native, 64, 64>();
   return {};
 }
+
+std::vector<small_shape> native_small_shapes() { return small_shapes<arch::native>(); }
 
 work native_attention(attention_operands& in, bool is_static) {
   return is_static ? bind_attention<arch::native, static_head_size>(in)

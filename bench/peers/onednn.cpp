@@ -1,6 +1,8 @@
 #include <dnnl.hpp>
 #include <memory>
 #include <numeric>
+#include <unordered_map>
+#include <vector>
 
 #include "bench/peers/peers.hpp"
 
@@ -39,24 +41,26 @@ using dnnl::memory;
 using type = memory::data_type;
 using layout = memory::format_tag;
 
-/// With its weights packed beforehand. `bias` may be empty.
+/// With its weights packed beforehand. `bias` may be empty. `arguments` are those of `attributes`.
 std::function<void()> packed_matmul(const memory& x, memory w, const memory& bias, const memory& y,
-                                    const memory::desc& any_weights, int threads) {
+                                    const memory::desc& any_weights, int threads,
+                                    const dnnl::primitive_attr& attributes = {},
+                                    std::unordered_map<int, memory> arguments = {}) {
   use_onednn_threads(threads);
   const dnnl::engine cpu = x.get_engine();
   dnnl::stream queue(cpu);
   const memory::desc bias_shape = bias ? bias.get_desc() : memory::desc();
 #if DNNL_VERSION_MAJOR >= 3
-  const dnnl::matmul::primitive_desc plan(cpu, x.get_desc(), any_weights, bias_shape, y.get_desc());
+  const dnnl::matmul::primitive_desc plan(cpu, x.get_desc(), any_weights, bias_shape, y.get_desc(),
+                                          attributes);
 #else
   const dnnl::matmul::primitive_desc plan({x.get_desc(), any_weights, bias_shape, y.get_desc()},
-                                          cpu);
+                                          attributes, cpu);
 #endif
   memory packed(plan.weights_desc(), cpu);
   dnnl::reorder(w, packed).execute(queue, w, packed);
   queue.wait();
-  std::unordered_map<int, memory> arguments = {
-      {DNNL_ARG_SRC, x}, {DNNL_ARG_WEIGHTS, packed}, {DNNL_ARG_DST, y}};
+  arguments.insert({{DNNL_ARG_SRC, x}, {DNNL_ARG_WEIGHTS, packed}, {DNNL_ARG_DST, y}});
   if (bias) arguments.emplace(DNNL_ARG_BIAS, bias);
   return [cpu, queue, arguments, threads, product = dnnl::matmul(plan)]() mutable {
     use_onednn_threads(threads);
@@ -65,7 +69,70 @@ std::function<void()> packed_matmul(const memory& x, memory w, const memory& bia
   };
 }
 
+#if DNNL_VERSION_MAJOR >= 3
+/// A row that oneDNN owns, whose value at n is `value_at(n)`.
+template <class Values>
+memory row_of(const dnnl::engine& cpu, const memory::desc& kind, const Values& value_at) {
+  using value = decltype(value_at(0));
+  memory row(kind, cpu);
+  for (std::size_t n = 0; n < kind.get_size() / sizeof(value); ++n) {
+    static_cast<value*>(row.get_data_handle())[n] = value_at(n);
+  }
+  return row;
+}
+
+/// The zero point of x is folded into the bias beforehand. As an attribute it costs up to a quarter
+/// of the speed on few rows.
+std::function<void()> bind_layer(quantized_layer& layer, layer_output output, int threads) {
+  const dimensions size(layer.size);
+  const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
+  const memory x({{size.m, size.k}, type::u8, layout::ab}, cpu, layer.x.values.data());
+  const memory w({{size.k, size.n}, type::s8, layout::ba}, cpu, layer.w.values.data());
+  const memory::desc any_weights({size.k, size.n}, type::s8, layout::any);
+  const auto offset = [&](std::size_t n) -> std::int32_t {
+    return -layer.x_zero_point *
+           std::accumulate(layer.w.view().row(n), layer.w.view().row(n + 1), 0);
+  };
+  if (output == layer_output::sums) {
+    const memory bias = layer.x_zero_point == 0
+                            ? memory()
+                            : row_of(cpu, {{1, size.n}, type::s32, layout::ab}, offset);
+    const memory y({{size.m, size.n}, type::s32, layout::ab}, cpu, layer.sums.values.data());
+    return packed_matmul(x, w, bias, y, any_weights, threads);
+  }
+
+  dnnl::primitive_attr attributes;
+  std::unordered_map<int, memory> arguments;
+  const auto set_scales = [&](int operand, int mask, dnnl_dim_t count, float* values) {
+    attributes.set_scales_mask(operand, mask);
+    arguments[DNNL_ARG_ATTR_SCALES | operand] = {{{count}, type::f32, layout::a}, cpu, values};
+  };
+  set_scales(DNNL_ARG_SRC, 0, 1, &layer.x_scale);
+  set_scales(DNNL_ARG_WEIGHTS, 1 << 1, size.n, layer.w_scales.data());
+  set_scales(DNNL_ARG_DST, 0, 1, &layer.y_scale);
+  attributes.set_zero_points_mask(DNNL_ARG_DST, 0);
+  arguments[DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_DST] =
+      row_of(cpu, {{1}, type::s32, layout::a},
+             [&](std::size_t /*n*/) -> std::int32_t { return layer.y_zero_point; });
+  // It adds the bias after the scales, so its bias is in real units.
+  const memory bias = row_of(cpu, {{1, size.n}, type::f32, layout::ab}, [&](std::size_t n) {
+    return static_cast<float>(layer.bias[n] + offset(n)) * layer.x_scale * layer.w_scales[n];
+  });
+  const memory y({{size.m, size.n}, type::u8, layout::ab}, cpu, layer.bytes.values.data());
+  return packed_matmul(x, w, bias, y, any_weights, threads, attributes, arguments);
+}
+#endif
+
 }  // namespace
+
+/// The fused one has a name of its own, so that its rounding does not count against the sums.
+std::vector<layer_peer> onednn_layers([[maybe_unused]] layer_output output) {
+#if DNNL_VERSION_MAJOR >= 3
+  return {{output == layer_output::sums ? "onednn-matmul" : "onednn-fused", bind_layer}};
+#else
+  return {};
+#endif
+}
 
 /// It cannot keep packed weights, but packs them a little faster when they are K × N.
 std::function<void()> bind_onednn_gemm(operands& in, int threads) {
@@ -110,7 +177,8 @@ void use_onednn_threads([[maybe_unused]] int threads) {
 
 void limit_onednn(const std::string& backend) {
   using dnnl::cpu_isa;
-  const std::pair<const char*, cpu_isa> limits[] = {{"avx2", cpu_isa::avx2},
+  const std::pair<const char*, cpu_isa> limits[] = {{"sse4", cpu_isa::sse41},
+                                                    {"avx2", cpu_isa::avx2},
                                                     {"avx512", cpu_isa::avx512_core},
                                                     {"avx-vnni", cpu_isa::avx2_vnni},
                                                     {"avx512-vnni", cpu_isa::avx512_core_vnni}};

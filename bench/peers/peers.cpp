@@ -33,6 +33,17 @@ std::vector<float_peer> float_peers() {
 #endif
 }
 
+std::vector<layer_peer> layer_peers([[maybe_unused]] layer_output output) {
+  std::vector<layer_peer> found;
+#ifdef EGG_HAS_ONEDNN
+  found = onednn_layers(output);
+#endif
+#ifdef EGG_HAS_ONNXRUNTIME
+  found.push_back({.name = "onnxruntime", .bind = bind_onnxruntime, .has_own_threads = true});
+#endif
+  return found;
+}
+
 void limit_peers([[maybe_unused]] const std::string& backend) {
 #ifdef EGG_HAS_ONEDNN
   limit_onednn(backend);
@@ -42,11 +53,20 @@ void limit_peers([[maybe_unused]] const std::string& backend) {
 #endif
 }
 
+bool escapes_limit(const std::string& peer_name, const std::string& backend) {
+  if (peer_name.starts_with("onnxruntime")) return true;
+  return backend == "sse4" &&
+         (peer_name == "xnnpack" || peer_name == "gemmlowp" || peer_name == "plain-loop");
+}
+
 std::string peer_versions() {
   std::string names;
   for (const peer& each : peers()) names += (names.empty() ? "" : ", ") + std::string(each.name);
 #ifdef EGG_HAS_ONEDNN
   names += " (oneDNN " + onednn_version() + ")";
+#endif
+#ifdef EGG_HAS_ONNXRUNTIME
+  names += ", onnxruntime " + onnxruntime_version();
 #endif
   return names;
 }

@@ -9,6 +9,7 @@
 
 #include "bench/attention_operands.hpp"
 #include "bench/operands.hpp"
+#include "bench/quantized_layer.hpp"
 
 namespace egg::bench {
 
@@ -37,6 +38,16 @@ struct float_peer {
   bind_floats* bind;
 };
 
+/// The work sets that output of the layer.
+using bind_quantized = std::function<void()>(quantized_layer& layer, layer_output output,
+                                             int threads);
+
+struct layer_peer {
+  const char* name;
+  bind_quantized* bind;
+  bool has_own_threads = false;
+};
+
 /// Leaves most sums within int8, so that saturation hides few errors.
 inline int byte_shift(input_kind inputs) { return inputs.x_deviation == 0 ? 12 : 9; }
 
@@ -52,9 +63,12 @@ inline detail::aligned_buffer<std::uint8_t> plus_128(const matrix<std::int8_t>& 
 std::vector<peer> peers();
 std::vector<attention_peer> attention_peers();
 std::vector<float_peer> float_peers();
+std::vector<layer_peer> layer_peers(layer_output output);
 
 /// Keeps them to the instructions of that back end. Call it before any of them runs.
 void limit_peers(const std::string& backend);
+/// Whether that peer may use wider instructions even so.
+bool escapes_limit(const std::string& peer_name, const std::string& backend);
 
 std::string peer_versions();
 
@@ -62,10 +76,13 @@ std::string peer_versions();
 std::function<void()> bind_onednn_gemm(operands& in, int threads);
 std::function<void()> bind_onednn_matmul(operands& in, int threads);
 bind_floats bind_onednn_floats;
+std::vector<layer_peer> onednn_layers(layer_output output);
 std::vector<attention_peer> onednn_attention();
 void use_onednn_threads(int threads);
 void limit_onednn(const std::string& backend);
 std::string onednn_version();
+bind_quantized bind_onnxruntime;
+std::string onnxruntime_version();
 std::function<void()> bind_xnnpack(operands& in, int threads);
 void limit_xnnpack(const std::string& backend);
 std::function<void()> bind_gemmlowp(operands& in, int threads);
