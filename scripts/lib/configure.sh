@@ -32,6 +32,7 @@ configure() {
       options+=(-DEGG_VULKAN=ON)
     fi
   fi
+  if [[ -n ${EGG_PEERS:-} ]]; then options+=("-DEGG_PEERS=$EGG_PEERS"); fi
   if is_brief; then
     # HIP's loader stays, since the program's GPU tests reach the executor through it.
     options+=(-DEGG_SPIRV_CROSS=OFF -DEGG_SVE_BITS=256)

@@ -1,7 +1,9 @@
 """egg-bench: that `egg report` understands what it writes, and that it refuses bad input."""
 
+import os
 import re
 import resource
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -11,11 +13,11 @@ from report_support import Page
 from support import FAILURE, PATIENCE, USAGE, program, prose, report, trained, write
 
 
-def bench(*arguments, **how):
+def bench(*arguments, out=("--benchmark_out=run.json",), **how):
     path = program("EGG_BENCH")
     if not path.exists():
         pytest.skip("egg-bench has not been built")
-    words = [path, "--quick", "--benchmark_min_time=0.0001", "--benchmark_out=run.json", *arguments]
+    words = [path, "--quick", "--benchmark_min_time=0.0001", *out, *arguments]
     return subprocess.run(words, capture_output=True, check=False, timeout=PATIENCE, **how)
 
 
@@ -43,6 +45,90 @@ def test_a_real_run_fills_the_summary(text):
     assert ["text", "text.txt"] in page.rows("Machine and compiler")
 
 
+def listed(*arguments):
+    result = bench(*arguments, out=())
+    assert result.returncode == 0, result.stderr.decode()
+    return result.stdout.decode().split()
+
+
+def test_networks_and_static_shapes_are_checked_and_summed_up():
+    result = bench("--benchmark_filter=^(peak|small-|network-.*(classify|stem|bert-base|smollm))")
+    assert result.returncode == 0, result.stderr.decode()
+    page = Page(Path("run.json"))
+    assert "egg was exact in every case" in page.paragraphs["Verdict"][-1]
+    assert {row[1] for row in page.rows("Real networks", "Share")} == {"int32", "uint8"}
+    assert len(page.rows("network-uint8")) in (5, 10)
+    assert {"gemm 8x128x128", "gru 1x64"} <= {row[0] for row in page.rows("Static shapes")}
+
+
+def test_the_processes_share_out_the_back_ends():
+    backends = listed("--list-backends")
+    assert backends[0] == report("info")["backends"][0]
+    for backend in backends:
+        cases = [name.split("/") for name in listed("--only", backend, "--benchmark_list_tests")]
+        timed = {parts[3] for parts in cases}
+        assert timed & set(backends) == {backend}
+        assert backend in {parts[3] for parts in cases if parts[0] == "network-int32"}
+        assert ("native" in timed) == (backend == backends[0])
+        if backend != backends[0]:
+            assert "onnxruntime" not in timed
+            assert backend != "sse4" or "plain-loop" not in timed
+
+
+@pytest.fixture
+def script(own_folder, monkeypatch):
+    """scripts/benchmark in a checkout that is built already, with a micromamba that fails."""
+    listed("--list-backends")
+    shutil.copytree(Path(__file__).parents[2] / "scripts", "scripts")
+    write("scripts/build", b'#!/bin/sh\necho "$EGG_PEERS" >built\n')
+    write("bin/micromamba", b'#!/bin/sh\necho "$*" >>asked\nexit 1\n').chmod(0o755)
+    Path("build").mkdir()
+    Path("build/egg").symlink_to(program())
+    Path("build/egg-bench").symlink_to(program("EGG_BENCH"))
+    monkeypatch.setenv("PATH", str(Path("bin").resolve()), prepend=os.pathsep)
+    for variable in ("EGG_PRESET", "EGG_PEERS"):
+        monkeypatch.delenv(variable, raising=False)
+
+    def run(*arguments):
+        words = ["scripts/benchmark", "--quick", "--benchmark_min_time=0.0001", *arguments]
+        return subprocess.run(words, capture_output=True, text=True, check=False, timeout=PATIENCE)
+
+    return run
+
+
+def test_the_script_carries_on_without_peers_and_joins_the_processes(script):
+    result = script("--benchmark_filter=^network-int32/classify-lenet5.*threads:1")
+    assert result.returncode == 0, result.stderr
+    assert "micromamba failed, so oneDNN" in result.stderr
+    assert "onnxruntime-cpp" in Path("asked").read_text()
+    assert result.stdout.startswith("Verdict\n")
+    assert "threads:" not in result.stdout + result.stderr
+    written = {path.suffix: path for path in Path("build/benchmarks").iterdir()}
+    assert set(written) == {".json", ".md", ".html"}
+    header = Page(written[".json"]).tables["network-int32", "GMAC/s"][0]
+    assert set(header) >= set(listed("--list-backends"))
+
+
+def test_the_script_uses_the_peers_that_it_has_and_a_filter_for_one_back_end(script):
+    write("build/peers/include/dnnl.hpp", b"")
+    Path("build/peers/include/onnxruntime").mkdir()
+    result = script("--benchmark_filter=^small-gru")
+    assert result.returncode == 0, result.stderr
+    assert not Path("asked").exists()
+    assert Path("built").read_text().endswith("/build/peers\n")
+
+
+@pytest.mark.parametrize(
+    ("cause", "argument"),
+    [("matches no case", "--benchmark_filter=omelette"), ("--only is not for", "--only=avx2")],
+)
+def test_the_script_refuses_what_it_cannot_run(script, cause, argument):
+    result = script(argument)
+    assert result.returncode == FAILURE
+    assert cause in result.stderr
+    assert not list(Path("build").glob("benchmarks/*"))
+
+
 @pytest.mark.parametrize(
     ("status", "cause", "arguments"),
     [
@@ -50,6 +136,7 @@ def test_a_real_run_fills_the_summary(text):
         (USAGE, "--benchmark_filter", ["--benchmark_filter=("]),
         (USAGE, "--widest", ["--widest"]),
         (USAGE, "--widest", ["--widest", "auto"]),
+        (USAGE, "--only names no back end", ["--only", "auto"]),
         (FAILURE, "short.txt.*1 KiB", ["--text", "short.txt"]),
         (FAILURE, "missing", ["--trained", "missing"]),
     ],
