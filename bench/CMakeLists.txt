@@ -31,7 +31,7 @@ function(egg_add_peer name header)
   list(TRANSFORM prefixes APPEND /lib OUTPUT_VARIABLE library_folders)
   # Without the cache, so that a peer that was installed or removed since is noticed.
   find_path(include_of_${name} ${header} HINTS ${include_folders} NO_CACHE)
-  set(found ${include_of_${name}})
+  string(REGEX REPLACE "/$" "" found ${include_of_${name}})
   set(libraries "")
   foreach(library IN LISTS ARGN)
     find_library(path_of_${library} ${library} HINTS ${library_folders} NO_CACHE)
