@@ -73,22 +73,22 @@ struct bound_kernels {
   }
 
   static work product(operands& in, const backend& where) {
-    return by_rows(in, where, [&in, w = packed(in.w.view())](std::size_t first, std::size_t count) {
-      gemm(part<K>(in.x, first, count), w, part<N>(in.sums, first, count));
-    });
+    return [&in, w = packed(in.w.view()), threads = where.threads(), m = in.size.m] {
+      gemm(part<K>(in.x, 0, m), w, part<N>(in.sums, 0, m), {.threads = threads});
+    };
   }
 
   static work requantized(operands& in, const backend& where) {
-    return by_rows(in, where, [&in, w = packed(in.w.view())](std::size_t first, std::size_t count) {
-      gemm(part<K>(in.x, first, count), w, requantize{part<N>(in.bytes, first, count), 8});
-    });
+    return [&in, w = packed(in.w.view()), threads = where.threads(), m = in.size.m] {
+      gemm(part<K>(in.x, 0, m), w, requantize{part<N>(in.bytes, 0, m), 8}, {.threads = threads});
+    };
   }
 
   static work perturbed_product(operands& in, const backend& where) {
-    return by_rows(in, where, [&in, w = packed(in.w.view())](std::size_t first, std::size_t count) {
-      gemm(part<K>(in.x, first, count), perturbed(w, noise(in, first, count)),
-           requantize{part<N>(in.bytes, first, count), 8});
-    });
+    return [&in, w = packed(in.w.view()), threads = where.threads(), m = in.size.m] {
+      gemm(part<K>(in.x, 0, m), perturbed(w, noise(in, 0, m)),
+           requantize{part<N>(in.bytes, 0, m), 8}, {.threads = threads});
+    };
   }
 
   static work gru(operands& in, const backend& where) {

@@ -89,7 +89,7 @@ work bind_layer(const detail::kernel_table& kernels, quantized_layer& layer, lay
                 int threads) {
   using packed = packed_weights<dynamic, dynamic, chosen_variant>;
   chosen_variant::current = &kernels;
-  const auto w = std::shared_ptr<packed>(new packed(layer.w.view(), {.scale = layer.w_scales}));
+  const auto w = std::make_shared<packed>(layer.w.view(), weight_options{.scale = layer.w_scales});
   const quantized x{layer.x.view(), layer.x_scale, layer.x_zero_point};
   if (output == layer_output::sums) {
     return chosen_variant::pinned(

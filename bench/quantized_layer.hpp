@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <numbers>
 #include <vector>
 
 #include "bench/network_shapes.hpp"
@@ -31,7 +32,7 @@ template <class T>
 quantiles<T> clipped_normal(double mean, double deviation, int lowest, int highest) {
   quantiles<T> table;
   for (int value = lowest; value < highest; ++value) {
-    const double share = std::erfc((mean - value - 0.5) / deviation / std::sqrt(2.0)) / 2;
+    const double share = std::erfc((mean - value - 0.5) / deviation / std::numbers::sqrt2) / 2;
     table.resize(static_cast<std::size_t>(std::lround(share * 65'536)), static_cast<T>(value));
   }
   table.resize(65'536, static_cast<T>(highest));

@@ -36,8 +36,10 @@ struct small_kernels {
   }
 
   static work product(operands& in, const backend& /*where*/) {
-    return repeated(
-        [x = whole<K>(in.x), w = packed(in.w.view()), y = whole<N>(in.sums)] { gemm(x, w, y); });
+    // With y as a temporary, the dynamic call is the one that kernel_rows.hpp has compiled already.
+    return repeated([x = whole<K>(in.x), w = packed(in.w.view()), y = whole<N>(in.sums)] {
+      gemm(x, w, matrix_view(y));
+    });
   }
 
   static work gru(operands& in, const backend& /*where*/) {
