@@ -1,12 +1,12 @@
-// Attention whose two products are in int16, with exact int32 sums. Every query, key and value has a
-// scale of its own, so a result depends on no key that its query does not see.
+// Attention whose two products are in int16, with exact int32 sums. Every query, key and value has
+// a scale of its own, so a result depends on no key that its query does not see.
 //
 //   q and k   are scaled to a Euclidean norm of 32,700. By Cauchy–Schwarz no sum overflows, for any
 //             head size. A score errs by about 1.3 · 10⁻⁵ |q| |k| · scale.
 //   v         is scaled to a largest magnitude of 4,095.
 //   weights   are a softmax's terms times their values' steps. Within a block they are scaled so
-//             that none exceeds 32,767, and their sum is at most 524,000. Rounding adds at most 128,
-//             and 524,128 · 4,095 < 2³¹.
+//             that none exceeds 32,767, and their sum is at most 524,000. Rounding adds at most
+//             128, and 524,128 · 4,095 < 2³¹.
 #pragma once
 
 #include <cstddef>
@@ -65,7 +65,7 @@ class int16_attention {
     for (std::size_t run = 0; run < count; run += key_run) {
       // A key past the end is a copy of the last, which no query sees.
       const auto at_most_last = [&](std::size_t i)
-                                    EGG_INLINE_LAMBDA { return min_lanes(run + i, count - 1); };
+                                    EGG_INLINE_LAMBDA { return min(run + i, count - 1); };
       float key_factors[key_run];
       float value_factors[key_run];
       for (std::size_t i = 0; i < key_run; ++i) {
@@ -126,12 +126,10 @@ class int16_attention {
     for (std::size_t i = 0; i < count; ++i) {
       float* const scores = scores_.row(i);
       const float* const key_steps = key_steps_;
-      tops[i] = mask_scores<Arch>(scores, seen[i], states[i], first_key,
-                                  [&](std::size_t key) EGG_INLINE_LAMBDA {
-                                    return (sums_at(scores + key) *
-                                            load_vector<floats<Arch>>(key_steps + key))
-                                        .value;
-                                  });
+      tops[i] = mask_scores<Arch>(
+          scores, seen[i], states[i], first_key, [&](std::size_t key) EGG_INLINE_LAMBDA {
+            return (sums_at(scores + key) * load_vector<floats<Arch>>(key_steps + key)).value;
+          });
     }
     for (std::size_t i = 0; i < count; ++i) {
       raise_top<Arch, ValueSize>(states[i], tops[i], value_size);
@@ -180,7 +178,8 @@ class int16_attention {
     const auto is_usual = is_number & (magnitudes >= __builtin_bit_cast(std::uint32_t, 0x1p-50F));
     const floats<Arch> step = unfused(sizes * (1 / target));
     const bits other = is_number ? bits{} : bits{} + nan_bits;
-    return {unfused(__builtin_bit_cast(floats<Arch>, is_usual ? __builtin_bit_cast(bits, step) : other)),
+    return {unfused(__builtin_bit_cast(floats<Arch>,
+                                       is_usual ? __builtin_bit_cast(bits, step) : other)),
             is_usual ? divide(repeated<Arch>(1), step) : floats<Arch>{}};
   }
 
@@ -196,10 +195,10 @@ class int16_attention {
   /// The largest magnitude, or NaN.
   EGG_INLINE float peak_of(const float* row) const {
     whole_numbers<Arch> peaks = {};
-    for_each_float_vector<Arch, ValueSize, 2>(
-        task_->value_size, [&](std::size_t /*i*/, auto at) EGG_INLINE_LAMBDA {
-          peaks = max_lanes(peaks, __builtin_bit_cast(whole_numbers<Arch>, at.load(row)) & INT32_MAX);
-        });
+    for_each_float_vector<Arch, ValueSize, 2>(task_->value_size, [&](std::size_t /*i*/,
+                                                                     auto at) EGG_INLINE_LAMBDA {
+      peaks = max_lanes(peaks, __builtin_bit_cast(whole_numbers<Arch>, at.load(row)) & INT32_MAX);
+    });
     return __builtin_bit_cast(float, largest_whole_lane(peaks));
   }
 
@@ -227,46 +226,37 @@ class int16_attention {
   /// A term is 2ᵗ = 2ⁿ 2ᶠ with |f| ≤ 1/2. A cubic gives 2ᶠ within 7.5 · 10⁻⁵, times a constant that
   /// makes it monic and that the softmax cancels. From t = −60 down the term is exactly zero.
   EGG_INLINE float weigh(float* scores, key_range range, query_state& query) const {
-    constexpr std::size_t vectors = lanes < 16 ? 4 : 2;
-    constexpr float cubic[] = {18.1238744F, 12.5654795F, 4.39737932F};
+    static constexpr float constant = 18.1238744F;
+    static constexpr float offset = rounding_offset + 127;
     const float top = query.top;
     const float unit = unfused(logit_unit(query) * std::numbers::log2e_v<float>);
     const float* const value_steps = value_steps_;
     partials<Arch> term_sums = {};
     partials<Arch> weight_sums = {};
     floats<Arch> peaks[1] = {};
-    for (std::size_t key = range.begin; key < range.end; key += vectors * lanes) {
-      // Step by step across several vectors, since one vector's steps wait on each other.
-      ordered<floats<Arch>> f[vectors];
-      ordered<floats<Arch>> n[vectors];
-      ordered<floats<Arch>> term[vectors];
-      const auto each = [](auto step) EGG_INLINE_LAMBDA { for_each_row<vectors>(step); };
-      const auto at = [&](std::size_t i)
-                          EGG_INLINE_LAMBDA { return whole_vector<Arch>{key + i * lanes}; };
-      each([&](std::size_t i) EGG_INLINE_LAMBDA {
-        f[i] = {at_least(((ordered{at(i).load(scores)} - top) * unit).value, -60)};
-      });
-      each([&](std::size_t i) EGG_INLINE_LAMBDA { n[i] = f[i] + (rounding_offset + 127); });
-      each([&](std::size_t i) EGG_INLINE_LAMBDA { f[i] = f[i] - (n[i] - (rounding_offset + 127)); });
-      each([&](std::size_t i) EGG_INLINE_LAMBDA { term[i] = (f[i] + cubic[2]) * f[i]; });
-      each([&](std::size_t i) EGG_INLINE_LAMBDA { term[i] = (term[i] + cubic[1]) * f[i]; });
-      each([&](std::size_t i) EGG_INLINE_LAMBDA {
-        const auto power = __builtin_bit_cast(floats<Arch>, __builtin_bit_cast(bits, n[i].value) << 23);
-        term[i] = (term[i] + cubic[0]) * power - cubic[0] * 0x1p-60F;
-      });
-      each([&](std::size_t i) EGG_INLINE_LAMBDA {
+    for (std::size_t key = range.begin; key < range.end; key += several_vectors<Arch>::size) {
+      const several_vectors<Arch> at{key};
+      const ordered t =
+          ((ordered{at.load(scores)} - top) * unit).map([](floats<Arch> logits) EGG_INLINE_LAMBDA {
+            return at_least(logits, -60);
+          });
+      const ordered rounded = t + offset;
+      const ordered f = t - (rounded - offset);
+      const ordered cubic = ((f + 4.39737932F) * f + 12.5654795F) * f + constant;
+      const ordered terms = cubic * power_of_two<Arch, 127>(rounded) - constant * 0x1p-60F;
+      const ordered weights = terms * at.load(value_steps);
+      at.store(scores, weights.value);
+      for_each_row<several_vectors<Arch>::count>([&](std::size_t i) EGG_INLINE_LAMBDA {
         const std::size_t partial = i % partial_vectors<Arch>;
-        const ordered weight = term[i] * at(i).load(value_steps);
-        at(i).store(scores, weight.value);
-        term_sums[partial] = (term[i] + term_sums[partial]).value;
-        weight_sums[partial] = (weight + weight_sums[partial]).value;
-        peaks[0] = max_lanes(weight.value, peaks[0]);
+        term_sums[partial] = unfused(term_sums[partial] + terms.value.each[i]);
+        weight_sums[partial] = unfused(weight_sums[partial] + weights.value.each[i]);
+        peaks[0] = max_lanes(weights.value.each[i], peaks[0]);
       });
     }
     query.sum += total_of<Arch>(term_sums);
-    const float step = max_lanes(unfused(largest_float(peaks) * (1 / largest_weight)),
-                                 unfused(total_of<Arch>(weight_sums) * (1 / largest_weight_sum)));
-    return max_lanes(step, 0x1p-110F);
+    const float step = max(unfused(largest_float(peaks) * (1 / largest_weight)),
+                           unfused(total_of<Arch>(weight_sums) * (1 / largest_weight_sum)));
+    return max(step, 0x1p-110F);
   }
 
   /// Weights outside `range` are zero.
