@@ -35,7 +35,7 @@ struct kernel_row {
 /// Dispatches as arch::portable does, but to a variant that can change.
 struct chosen_variant {
   static inline const detail::kernel_table* current = nullptr;
-  static const detail::kernel_table& kernels() { return *current; }
+  static auto find_kernel(const char* operation) -> void (*)();
 
   static work pinned(const detail::kernel_table& chosen, const work& run) {
     return [&chosen, run] {

@@ -7,6 +7,8 @@
 #include <memory>
 #include <numeric>
 #include <string>
+#include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "bench/kernel_rows.hpp"
@@ -16,6 +18,13 @@
 
 namespace egg::bench {
 namespace {
+
+template <class Op, class Result, class... Arguments>
+auto forwarder(Result (* /*like*/)(Arguments...)) -> Result (*)(Arguments...) {
+  return [](Arguments... arguments) -> Result {
+    return chosen_variant::current->on_rows<Op>()(arguments...);
+  };
+}
 
 work bound_to(const detail::kernel_table& chosen, const kernel_row& kernel, operands& in,
               int threads) {
@@ -154,6 +163,20 @@ void add_groups_of(const settings& chosen, std::size_t index, coverage covers, i
 }
 
 }  // namespace
+
+/// Callers keep the kernel that they are given, so it is one that forwards to the current
+/// variant's.
+auto chosen_variant::find_kernel(const char* operation) -> void (*)() {
+  void (*found)() = nullptr;
+  detail::all_ops::for_each([&]<class Op>(std::type_identity<Op> /*op*/) {
+    if constexpr (detail::has_row_kernel<Op>) {
+      if (std::string_view(Op::name) != operation) return;
+      found = reinterpret_cast<void (*)()>(forwarder<Op>(decltype(current->on_rows<Op>()){}));
+    }
+  });
+  if (found == nullptr) throw error(std::string("no variant has a kernel named ") + operation);
+  return found;
+}
 
 void add_kernel_groups(const settings& chosen, std::vector<group>& groups) {
   const std::vector<kernel_row> rows = kernel_rows<chosen_variant>();
