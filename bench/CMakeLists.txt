@@ -1,7 +1,7 @@
 include(CheckCXXSourceCompiles)
 
 # native.cpp comes last, so that the linker takes baseline copies of whatever it shares.
-egg_add_program(egg-bench SOURCES attention.cpp gpu.cpp kernels.cpp main.cpp networks.cpp operations.cpp
+egg_add_program(egg-bench SOURCES attention.cpp gpu.cpp kernels.cpp layers.cpp main.cpp networks.cpp operations.cpp
   peak.cpp scaled.cpp steps.cpp peers/peers.cpp peers/plain_loop.cpp
   LIBRARIES egg::train egg::portable egg_built_gpus benchmark::benchmark CLI11::CLI11)
 target_compile_definitions(egg-bench PRIVATE

@@ -289,6 +289,7 @@ int run(int argc, char** argv) {
   add_kernel_groups(chosen, groups);
   add_network_groups(chosen, groups);
   add_scaled_groups(chosen, groups);
+  add_layer_groups(chosen, groups);
   add_attention_groups(chosen, groups);
   add_operation_groups(chosen, groups);
   add_step_groups(chosen, groups);

@@ -92,6 +92,7 @@ void add_peak_groups(const settings& chosen, std::vector<group>& groups);
 void add_kernel_groups(const settings& chosen, std::vector<group>& groups);
 void add_network_groups(const settings& chosen, std::vector<group>& groups);
 void add_scaled_groups(const settings& chosen, std::vector<group>& groups);
+void add_layer_groups(const settings& chosen, std::vector<group>& groups);
 void add_attention_groups(const settings& chosen, std::vector<group>& groups);
 void add_operation_groups(const settings& chosen, std::vector<group>& groups);
 void add_step_groups(const settings& chosen, std::vector<group>& groups);

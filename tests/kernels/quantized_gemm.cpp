@@ -21,14 +21,17 @@ TEST_CASE("a quantised product gives a result worked by hand, with ties to even"
   const std::int8_t w[] = {1, 3, -1, 0, 0, 127};  // K × N
   const float scales[] = {1, 1, 0.25F};
   const std::int32_t bias[] = {2, -2, 0};
-  const packed_weights packed(matrix_view(w, 2, 3), {.scale = scales, .layout = weight_layout::k_by_n});
+  const packed_weights packed(matrix_view(w, 2, 3),
+                              {.scale = scales, .layout = weight_layout::k_by_n});
   std::vector<std::uint8_t> y(6);
-  gemm(quantized{matrix_view(x, 2, 2), 0.5F, 10}, packed, quantized{matrix_view(y.data(), 2, 3), 1, 100}, {.bias = bias});
+  gemm(quantized{matrix_view(x, 2, 2), 0.5F, 10}, packed,
+       quantized{matrix_view(y.data(), 2, 3), 1, 100}, {.bias = bias});
   // 2.5, 3.5, −0.375; −4, −16, 3890.625
   CHECK(y == std::vector<std::uint8_t>{102, 104, 100, 96, 84, 255});
 }
 
-TEST_CASE_TEMPLATE("a quantised product follows its formulas for each kind of result", Arch, EGG_ARCHITECTURES) {
+TEST_CASE_TEMPLATE("a quantised product follows its formulas for each kind of result", Arch,
+                   EGG_ARCHITECTURES) {
   for (std::uint64_t seed = 0; seed < 240; ++seed) {
     CAPTURE(seed);
     random_layer layer = random_layer::awkward(seed);
@@ -41,8 +44,10 @@ TEST_CASE_TEMPLATE("a quantised product follows its formulas for each kind of re
   }
 }
 
-TEST_CASE_TEMPLATE("a quantised product is the same in cache blocks and on threads", Arch, EGG_ARCHITECTURES) {
-  const std::size_t shapes[][3] = {{133, 300, 900}, {70, 700, 1100}, {1, 1500, 700}, {3, 70, 23'000}, {700, 7, 300}, {18, 40, 5000}};
+TEST_CASE_TEMPLATE("a quantised product is the same in cache blocks and on threads", Arch,
+                   EGG_ARCHITECTURES) {
+  const std::size_t shapes[][3] = {{133, 300, 900}, {70, 700, 1100}, {1, 1500, 700},
+                                   {3, 70, 23'000}, {700, 7, 300},   {18, 40, 5000}};
   std::uint64_t seed = 0;
   for (const auto& shape : shapes) {
     CAPTURE(++seed);
@@ -58,7 +63,8 @@ TEST_CASE_TEMPLATE("a quantised product is the same in cache blocks and on threa
 
 TEST_CASE("a large product is right when the pool has no buffer left") {
   std::vector<std::unique_ptr<detail::scratch_lease>> taken;
-  for (std::size_t i = 0; i < detail::pool::buffer_count; ++i) taken.push_back(std::make_unique<detail::scratch_lease>(true));
+  for (std::size_t i = 0; i < detail::pool::buffer_count; ++i)
+    taken.push_back(std::make_unique<detail::scratch_lease>(true));
   random_layer layer(1, 40, 150, 2500);
   CHECK(layer.gives_sums(product_of<arch::native>(layer)));
 }
@@ -96,13 +102,15 @@ TEST_CASE("threads share a perturbed product") {
   }
 }
 
-TEST_CASE_TEMPLATE("a fused GELU or SiLU is that function of the real values", Arch, EGG_ARCHITECTURES) {
+TEST_CASE_TEMPLATE("a fused GELU or SiLU is that function of the real values", Arch,
+                   EGG_ARCHITECTURES) {
   const auto expected = [](nonlinearity function, double x) {
     if (function == nonlinearity::silu) return x / (1 + std::exp(-x));
     if (function == nonlinearity::gelu) return x * std::erfc(-x / std::numbers::sqrt2) / 2;
     return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
   };
-  for (const nonlinearity function : {nonlinearity::gelu, nonlinearity::gelu_tanh, nonlinearity::silu}) {
+  for (const nonlinearity function :
+       {nonlinearity::gelu, nonlinearity::gelu_tanh, nonlinearity::silu}) {
     random_layer layer(4, 9, 37, 20);
     for (float& scale : layer.x.scale) scale /= 2000;
     std::vector<float> plain(layer.m * layer.n);
@@ -132,7 +140,9 @@ TEST_CASE("the portable batched product follows the same formulas") {
     layer.options.threads = 1 + static_cast<int>(seed % 4);
     const auto multiply = [&](const auto& y) {
       layer.x.visit([&](const auto& x) {
-        layer.w.visit([&](const auto& w) { batched_gemm<arch::portable>(count, x, w.values, layer.how(), y, layer.options); });
+        layer.w.visit([&](const auto& w) {
+          batched_gemm<arch::portable>(count, x, w.values, layer.how(), y, layer.options);
+        });
       });
     };
     REQUIRE(layer.gives_reals(multiply));
@@ -150,7 +160,8 @@ void check_static_shape() {
     const guarded_matrix<std::int32_t> expected(layer.random, M, N);
     const guarded_matrix<std::int32_t> y(layer.random, M, N);
     product_of<arch::scalar>(layer)(expected.view());
-    gemm(quantized{matrix_view<std::int8_t, M, K>(layer.x.bytes.view()), 1, layer.x.zero}, packed, y.view());
+    gemm(quantized{matrix_view<std::int8_t, M, K>(layer.x.bytes.view()), 1, layer.x.zero}, packed,
+         y.view());
     REQUIRE(y.holds([&](std::size_t i, std::size_t j) { return expected(i, j); }));
   }
 }
@@ -161,13 +172,16 @@ TEST_CASE("small static shapes give the reference's sums") {
   check_static_shape<2, 3, 256>();
 }
 
-TEST_CASE_TEMPLATE("zero points hold the largest sums that fit, and more terms are refused", Arch, EGG_ARCHITECTURES) {
+TEST_CASE_TEMPLATE("zero points hold the largest sums that fit, and more terms are refused", Arch,
+                   EGG_ARCHITECTURES) {
   random_source random(0);
   const guarded_bytes lowest(random, 17, 33'026, pattern::all_lowest);
   const auto multiply = [&](std::size_t outputs, std::size_t depth) {
     std::vector<std::int32_t> y(outputs);
-    const packed_weights<dynamic, dynamic, Arch> packed(lowest.view().block(0, 0, outputs, depth), {.zero_point = 127});
-    gemm(quantized{lowest.view().block(0, 0, 1, depth), 1, 127}, packed, matrix_view(y.data(), 1, outputs));
+    const packed_weights<dynamic, dynamic, Arch> packed(lowest.view().block(0, 0, outputs, depth),
+                                                        {.zero_point = 127});
+    gemm(quantized{lowest.view().block(0, 0, 1, depth), 1, 127}, packed,
+         matrix_view(y.data(), 1, outputs));
     return y.back();
   };
   CHECK(multiply(1, 33'025) == 33'025 * 255 * 255);
@@ -201,14 +215,16 @@ TEST_CASE("bad scales, zero points and options are refused by name") {
   refuses("is NaN", with(x, {.lowest = NAN}));
   refuses("1 to 1024", [] { static_cast<void>(workers(0)); });
   refuses("zero or negative", [&] { gemm(x, packed, quantized{bytes.view(), 0}); });
-  refuses("its own epilogue", [&] { gemm(x, packed, requantize{bytes.view()}, {.accumulate = true}); });
+  refuses("its own epilogue",
+          [&] { gemm(x, packed, requantize{bytes.view()}, {.accumulate = true}); });
   refuses("one for each row or channel", [&] { portable_weights(w.view(), {.scale = five}); });
   refuses("0 to 255", [&] { portable_weights(as_unsigned(w.view()), {.zero_point = -1}); });
   refuses("may not have zero points", [&] {
     const portable_weights shifted(w.view(), {.zero_point = 1});
     static_cast<void>(perturbed(shifted, perturbation{bytes.view(), x}));
   });
-  refuses("`count` matrices", [&] { batched_gemm<arch::portable>(3, x, w.view(), {}, sums.view()); });
+  refuses("`count` matrices",
+          [&] { batched_gemm<arch::portable>(3, x, w.view(), {}, sums.view()); });
 }
 
 }  // namespace

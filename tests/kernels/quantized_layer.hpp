@@ -13,7 +13,8 @@ namespace egg::test {
 
 /// The same bytes, read as uint8.
 inline matrix_view<std::uint8_t> as_unsigned(matrix_view<std::int8_t> bytes) {
-  return {reinterpret_cast<std::uint8_t*>(bytes.data()), bytes.rows(), bytes.cols(), bytes.stride()};
+  return {reinterpret_cast<std::uint8_t*>(bytes.data()), bytes.rows(), bytes.cols(),
+          bytes.stride()};
 }
 
 /// Bytes of either type, with a scale and a zero point for all or for each of `count`.
@@ -26,9 +27,11 @@ struct random_operand {
     // Powers of two make many ties.
     const bool are_powers = random.coin();
     for (float& each : scale) {
-      each = std::ldexp(are_powers ? 1 : static_cast<float>(random.between(500, 999)) / 997, -random.between(0, 4));
+      each = std::ldexp(are_powers ? 1 : static_cast<float>(random.between(500, 999)) / 997,
+                        -random.between(0, 4));
     }
-    for (std::int32_t& each : zero) each = lowest + random.one_of({0, 255, 128, 128, random.between(0, 255)});
+    for (std::int32_t& each : zero)
+      each = lowest + random.one_of({0, 255, 128, 128, random.between(0, 255)});
   }
 
   /// Values near their zero points with a few outliers, as real activations are.
@@ -78,11 +81,16 @@ inline std::int64_t saturated(std::int64_t value) {
 struct random_layer {
   random_layer(std::uint64_t seed, std::size_t rows, std::size_t cols, std::size_t depth,
                std::size_t count = 1)
-      : random(seed), m(rows), n(cols), k(depth), by_rows(random.coin()),
+      : random(seed),
+        m(rows),
+        n(cols),
+        k(depth),
+        by_rows(random.coin()),
         x(random, count * m, k, count * m),
         w(random, count * (by_rows ? n : k), by_rows ? k : n, count * n) {
     if (count == 1 && random.below(3) > 0) {
-      x.gather_at_zero(random, random.one_of({10, 30, 60}), random.one_of<std::size_t>({40, 400, 40'000}), true);
+      x.gather_at_zero(random, random.one_of({10, 30, 60}),
+                       random.one_of<std::size_t>({40, 400, 40'000}), true);
       if (random.coin()) w.zero.assign(1, w.lowest + 128);
       w.gather_at_zero(random, random.one_of({20, 70}), 500, by_rows);
     }
@@ -105,7 +113,9 @@ struct random_layer {
     return {seed, rows, cols, awkward_size(sizes) + (sizes.coin() ? 0 : 200), count};
   }
 
-  [[nodiscard]] std::size_t channel(std::size_t row, std::size_t col) const { return row / m * n + col; }
+  [[nodiscard]] std::size_t channel(std::size_t row, std::size_t col) const {
+    return row / m * n + col;
+  }
 
   [[nodiscard]] weight_options how() const {
     return {w.scale, w.zero, by_rows ? weight_layout::n_by_k : weight_layout::k_by_n};
@@ -121,10 +131,12 @@ struct random_layer {
   void choose_options(bool allows_reals) {
     if (random.coin()) {
       for (std::size_t i = 0; i < n; ++i)
-        integer_bias.push_back(random.one_of({INT32_MIN, INT32_MAX, 0, random.between(-99, 99), random.between(-9999, 9999)}));
+        integer_bias.push_back(random.one_of(
+            {INT32_MIN, INT32_MAX, 0, random.between(-99, 99), random.between(-9999, 9999)}));
       options.bias = integer_bias;
     } else if (allows_reals && random.coin()) {
-      for (std::size_t i = 0; i < n; ++i) real_bias.push_back(static_cast<float>(random.between(-999, 999)) / 6);
+      for (std::size_t i = 0; i < n; ++i)
+        real_bias.push_back(static_cast<float>(random.between(-999, 999)) / 6);
       options.bias = real_bias;
     }
     options.accumulate = random.below(4) == 0;
@@ -139,15 +151,16 @@ struct random_layer {
 
   [[nodiscard]] double clamped(double value) const {
     if (options.function == nonlinearity::relu && value < 0) value = 0;
-    return std::clamp(value, options.lowest.value_or(-HUGE_VAL), options.highest.value_or(HUGE_VAL));
+    return std::clamp(value, options.lowest.value_or(-HUGE_VAL),
+                      options.highest.value_or(HUGE_VAL));
   }
 
-  [[nodiscard]] std::int64_t expected_sum(std::size_t row, std::size_t col, std::int64_t old) const {
-    return static_cast<std::int64_t>(
-        [&](double value) {
-          const double within = clamped(value);
-          return within > value ? std::ceil(within) : std::floor(within);
-        }(static_cast<double>(saturated(biased(row, col) + (options.accumulate ? old : 0)))));
+  [[nodiscard]] std::int64_t expected_sum(std::size_t row, std::size_t col,
+                                          std::int64_t old) const {
+    return static_cast<std::int64_t>([&](double value) {
+      const double within = clamped(value);
+      return within > value ? std::ceil(within) : std::floor(within);
+    }(static_cast<double>(saturated(biased(row, col) + (options.accumulate ? old : 0)))));
   }
 
   [[nodiscard]] float unit(std::size_t row, std::size_t col) const {
@@ -161,12 +174,15 @@ struct random_layer {
     return rounded(clamped(value));
   }
 
-  [[nodiscard]] std::int8_t expected_byte(std::size_t row, std::size_t col, const random_operand& y, int old) const {
+  [[nodiscard]] std::int8_t expected_byte(std::size_t row, std::size_t col, const random_operand& y,
+                                          int old) const {
     const double scale = y.scale_at(row);
     double quotient = 0;
     if (real_bias.empty() && !options.accumulate) {
-      quotient = rounded(double{rounded(static_cast<double>(biased(row, col)))} * rounded(unit(row, col) / scale));
-      quotient = std::clamp<double>(quotient, rounded(clamped(-HUGE_VAL) / scale), rounded(clamped(HUGE_VAL) / scale));
+      quotient = rounded(double{rounded(static_cast<double>(biased(row, col)))} *
+                         rounded(unit(row, col) / scale));
+      quotient = std::clamp<double>(quotient, rounded(clamped(-HUGE_VAL) / scale),
+                                    rounded(clamped(HUGE_VAL) / scale));
     } else {
       quotient = rounded(expected_real(row, col, rounded((old - y.zero_at(row)) * scale)) / scale);
     }
@@ -180,7 +196,8 @@ struct random_layer {
   bool gives_sums(const Multiply& multiply) {
     const guarded_matrix<std::int32_t> y(random, x.bytes.view().rows(), n);
     std::vector<std::int64_t> expected;
-    for (std::size_t i = 0; i < sums.size(); ++i) expected.push_back(expected_sum(i / n, i % n, y(i / n, i % n)));
+    for (std::size_t i = 0; i < sums.size(); ++i)
+      expected.push_back(expected_sum(i / n, i % n, y(i / n, i % n)));
     multiply(y.view());
     return y.holds([&](std::size_t i, std::size_t j) { return expected[i * n + j]; });
   }
@@ -189,7 +206,8 @@ struct random_layer {
   bool gives_reals(const Multiply& multiply) {
     const guarded_matrix<float> y(random, x.bytes.view().rows(), n);
     std::vector<float> expected;
-    for (std::size_t i = 0; i < sums.size(); ++i) expected.push_back(expected_real(i / n, i % n, y(i / n, i % n)));
+    for (std::size_t i = 0; i < sums.size(); ++i)
+      expected.push_back(expected_real(i / n, i % n, y(i / n, i % n)));
     multiply(y.view());
     return y.holds([&](std::size_t i, std::size_t j) { return expected[i * n + j]; });
   }
@@ -201,7 +219,8 @@ struct random_layer {
     const int growth = random.one_of({1, 4, 8, 12});
     for (float& scale : y.scale) scale = std::ldexp(scale, growth);
     std::vector<std::int8_t> expected;
-    for (std::size_t i = 0; i < sums.size(); ++i) expected.push_back(expected_byte(i / n, i % n, y, y.at(i / n, i % n)));
+    for (std::size_t i = 0; i < sums.size(); ++i)
+      expected.push_back(expected_byte(i / n, i % n, y, y.at(i / n, i % n)));
     y.visit(multiply);
     return y.bytes.holds([&](std::size_t i, std::size_t j) { return expected[i * n + j]; });
   }

@@ -147,10 +147,10 @@ TEST_CASE_TEMPLATE("perturbed embeddings and vectors follow their formulas", Arc
 }
 
 struct gru_case {
-  gru_case(random_source& random, std::size_t rows, std::size_t cols)
+  gru_case(random_source& random, std::size_t rows, std::size_t cols, bool is_square = false)
       : members(rows),
         width(cols),
-        inputs(awkward_size(random)),
+        inputs(is_square ? cols : awkward_size(random)),
         x(random, members, inputs),
         state(random, members, width),
         wf(random, width, inputs),
@@ -186,11 +186,11 @@ struct gru_case {
     return h;
   }
 
-  template <class Weights>
+  template <std::size_t M = dynamic, class Weights>
   bool steps_to(const std::vector<std::int64_t>& next, const Weights (&weights)[4]) const {
     const gru_cell<Weights> cell{weights[0], weights[1], weights[2], weights[3],
                                  bf.view(),  bh.view(),  shift,      multiplier};
-    gru_step(x.view(), cell, state.view(), workspace.view());
+    gru_step(matrix_view<std::int8_t, M>(x.view()), cell, state.view(), workspace.view());
     return state.holds([&](std::size_t m, std::size_t k) { return next[m * width + k]; });
   }
 
@@ -214,6 +214,19 @@ TEST_CASE_TEMPLATE("gru_step follows its formula, plain and perturbed", Arch, EG
         {plain[0], on_x.view}, {plain[1], on_h.view}, {plain[2], on_x.view}, {plain[3], on_h.view}};
     REQUIRE(in.steps_to(in.expected(&on_x.view, &on_h.view), noisy));
   });
+}
+
+TEST_CASE("the fused step of a static GRU follows the same formula") {
+  using packed = packed_weights<70, 70, arch::native>;
+  static_assert(detail::is_scalar<arch::native> || detail::fused_gru_width<packed, 5> == 70);
+  for (std::uint64_t seed = 0; seed < 60; ++seed) {
+    CAPTURE(seed);
+    random_source random(seed);
+    const gru_case in(random, 5, 70, true);
+    const packed weights[] = {packed(in.wf.view()), packed(in.uf.view()), packed(in.wh.view()),
+                              packed(in.uh.view())};
+    REQUIRE(in.steps_to<5>(in.expected(nullptr, nullptr), weights));
+  }
 }
 
 template <class Arch>

@@ -5,9 +5,7 @@ It compiles what it needs with CXX and CXXFLAGS, and downloads GPT-2.
 """
 
 import ctypes
-import os
 import pydoc_data.topics
-import shlex
 import subprocess
 import tempfile
 import time
@@ -15,9 +13,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from building import build
 from torch.nn import functional
 
-ROOT = Path(__file__).parents[2]
 AUTOMATIC, INT16, FLOAT32 = range(3)
 # In the order of the probe's `layer`. `other` has the shape of x.
 LAYERS = {
@@ -32,16 +30,6 @@ LAYERS = {
 
 torch.set_grad_enabled(False)
 torch.set_num_threads(1)
-
-
-def build(source, target, *flags):
-    compiler = [os.environ.get("CXX", "c++"), "-std=c++20", "-O2", "-march=native", "-fopenmp"]
-    given = shlex.split(os.environ.get("CXXFLAGS", ""))
-    subprocess.run(
-        [*compiler, *given, *flags, f"-I{ROOT / 'include'}", ROOT / source, "-o", target],
-        check=True,
-    )
-    return target
 
 
 class Probe:

@@ -54,9 +54,9 @@ template <class Arch, class Lookahead, class Visit>
 EGG_INLINE void for_each_step(std::size_t depth, Lookahead& next, Visit visit) {
   std::size_t k = 0;
   for (; k + depth_unit <= depth; k += depth_unit) {
- for_each_step_of_unit<Arch>(k, visit);
- next.template fetch_for_unit<Arch>();
-}
+    for_each_step_of_unit<Arch>(k, visit);
+    next.template fetch_for_unit<Arch>();
+  }
 #pragma GCC unroll 1
   for (; k < depth; k += Arch::step_depth) visit(k);
 }
@@ -72,7 +72,8 @@ EGG_INLINE void load_step(typename Arch::i16 (&step)[step_vectors<Arch>], const 
 
 template <class Arch, std::size_t Rows, class Lookahead = no_lookahead>
 EGG_INLINE void accumulate_steps(typename Arch::wide (&sums)[Rows], strided<const std::int8_t> rows,
-                                 const std::int8_t* panel, std::size_t depth, Lookahead&& next = {}) {
+                                 const std::int8_t* panel, std::size_t depth,
+                                 Lookahead&& next = {}) {
   for_each_step<Arch>(depth, next, [&](std::size_t k) EGG_INLINE_LAMBDA {
     typename Arch::i16 step[step_vectors<Arch>];
     load_step<Arch>(step, panel, k);

@@ -126,7 +126,7 @@ struct gemm_task {
 EGG_INLINE gemm_task whole_product(const matrix_view<const std::int8_t>& x,
                                    const std::int8_t* packed, std::size_t outputs,
                                    const gemm_result& result, const perturbation* noise = nullptr) {
-  return {{{x.data(), x.stride()}},     x.cols(), packed, outputs,
+  return {{{x.data(), x.stride()}},      x.cols(), packed, outputs,
           {0, 0, x.rows(), outputs, {}}, result,   noise};
 }
 

@@ -100,8 +100,10 @@ struct strided {
 }
 
 template <class View>
-EGG_INLINE void require_shape(const char* what, const View& view, std::size_t rows, std::size_t cols) {
-  if (view.rows() != rows || view.cols() != cols) refuse_shape(what, view.rows(), view.cols(), rows, cols);
+EGG_INLINE void require_shape(const char* what, const View& view, std::size_t rows,
+                              std::size_t cols) {
+  if (view.rows() != rows || view.cols() != cols)
+    refuse_shape(what, view.rows(), view.cols(), rows, cols);
 }
 
 /// The row that `member` reads from a vector operand, which is one shared row or one per member.

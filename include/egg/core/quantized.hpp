@@ -17,8 +17,8 @@ namespace egg {
 namespace detail::inline EGG_TARGET {
 
 template <class T>
-concept byte_type = std::same_as<const T, const std::int8_t> ||
-                    std::same_as<const T, const std::uint8_t>;
+concept byte_type =
+    std::same_as<const T, const std::int8_t> || std::same_as<const T, const std::uint8_t>;
 
 template <class Range, class T>
 concept array_of = std::convertible_to<Range&, std::span<const T>>;
@@ -111,8 +111,8 @@ namespace detail::inline EGG_TARGET {
   throw error(std::string(what) + cause);
 }
 
-/// Of the matrix `what`, which holds T and has `count` rows or channels. A scale that `divides` must
-/// be positive.
+/// Of the matrix `what`, which holds T and has `count` rows or channels. A scale that `divides`
+/// must be positive.
 template <class T>
 EGG_INLINE void require_valid(const char* what, const scales& scale, const zero_points& zero_point,
                               std::size_t count, bool divides) {

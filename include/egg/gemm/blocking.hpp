@@ -73,8 +73,9 @@ EGG_INLINE block_plan plan_blocks(std::size_t row_count, std::size_t depth, std:
 
 /// A depth that may be taken in pieces is not static within them.
 template <class Arch, std::size_t Depth>
-inline constexpr std::size_t piece_extent =
-    Depth > min(small_block_depth, Arch::block_depth) ? dynamic : Depth;
+inline constexpr std::size_t piece_extent = Depth > min(small_block_depth, Arch::block_depth)
+                                                ? dynamic
+                                                : Depth;
 
 /// The memory of one product. A large one borrows a buffer of the pool, and if none is free makes
 /// do with the stack.
@@ -133,20 +134,25 @@ void multiply(const product<Arch>& task, const extent<Depth> depth_extent, Finis
       // Sums that are added to again and again stay in the buffer, whose rows are close together.
       const bool is_direct = task.direct.data != nullptr && col < whole_cols && plan.depth == depth;
       const patch part{row, col, count, min(plan.cols, (is_direct ? whole_cols : task.cols) - col),
-                       is_direct ? strided<std::int32_t>{task.direct.row(row) + col, task.direct.stride}
-                                 : strided<std::int32_t>{memory.sums, plan.cols}};
+                       is_direct
+                           ? strided<std::int32_t>{task.direct.row(row) + col, task.direct.stride}
+                           : strided<std::int32_t>{memory.sums, plan.cols}};
       std::size_t k = 0;
       do {
         const std::size_t piece = min(depth - k, plan.depth);
         if (col == 0 || piece < depth) {
           staged.stage(task.rows.from(row, k), count, piece, task.cols, *task.norms);
         }
-        const std::int8_t* panel = task.panels + col * round_up(depth, depth_unit) + k * Arch::lanes;
+        const std::int8_t* panel =
+            task.panels + col * round_up(depth, depth_unit) + k * Arch::lanes;
         for (std::size_t lane = 0; lane < part.cols; lane += Arch::lanes) {
           const std::int8_t* const next = panel + panel_size<Arch>(depth);
           const bool has_next = col + lane + Arch::lanes < task.cols;
           strip_sums<Arch>(staged.ready(), count, panel, extent<piece_extent<Arch, Depth>>(piece),
-                           {{part.sums.data + lane, part.sums.stride}, k > 0, are_far && has_next ? next : nullptr, 2 * (part.cols - lane) <= Arch::lanes});
+                           {{part.sums.data + lane, part.sums.stride},
+                            k > 0,
+                            are_far && has_next ? next : nullptr,
+                            2 * (part.cols - lane) <= Arch::lanes});
           panel = next;
         }
         k += piece;

@@ -63,7 +63,8 @@ struct panel_norms {
   /// it is also less than the norm of such a term alone.
   [[nodiscard]] EGG_INLINE std::int16_t heaviest_unit(bool saturated) const {
     const int norm = max<int>(1, largest_lane(splat<Arch>(0) - least[0]));
-    return saturate16(min(largest_norm_product / norm, saturated ? 127 * 127 >> norm_shift : INT16_MAX));
+    return saturate16(
+        min(largest_norm_product / norm, saturated ? 127 * 127 >> norm_shift : INT16_MAX));
   }
 };
 
@@ -76,7 +77,8 @@ EGG_INLINE i16<Arch> repeated_word(const void* bytes) {
 /// Adds `size` terms to the 16-bit sums of a tile, and moves `rows` and `panel` past them.
 template <class Arch, std::size_t Rows>
 EGG_INLINE void accumulate_segment(i16<Arch> (&partial)[Rows][2], strided<const std::int8_t>& rows,
-                                   const std::int8_t*& panel, std::size_t size, bool oversized, auto& next) {
+                                   const std::int8_t*& panel, std::size_t size, bool oversized,
+                                   auto& next) {
   const auto add = [&](std::size_t k, const i16<Arch>(&step)[2]) EGG_INLINE_LAMBDA {
     for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
       Arch::multiply_add_bytes(partial[i], rows.row(i) + k, step);
@@ -140,7 +142,8 @@ EGG_INLINE void accumulate_heavy_unit(wide<Arch> (&sums)[Rows], strided<const st
 template <class Arch, std::size_t Rows>
 EGG_INLINE void accumulate_bounded(wide<Arch> (&sums)[Rows], strided<const std::int8_t> rows,
                                    const chunk_summary* chunk, std::size_t in_group,
-                                   const std::int8_t* panel, std::size_t depth, std::size_t level, auto& next) {
+                                   const std::int8_t* panel, std::size_t depth, std::size_t level,
+                                   auto& next) {
   const std::size_t segment = depth_unit << level;
   const std::size_t first_index = segment_index(level, 0);
   const std::size_t end_index = segment_index(level, chunk_units);

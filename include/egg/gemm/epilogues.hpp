@@ -48,7 +48,8 @@ struct row_projections {
     for (std::size_t row = 0; row < count; ++row) {
       for (std::size_t r = 0; r < noise.rank; ++r) {
         std::int32_t& value = values[row * noise.rank + r];
-        value = dot<Arch>(task.x.bytes.row(first + row), noise.b.row(first + row) + r * depth, depth);
+        value =
+            dot<Arch>(task.x.bytes.row(first + row), noise.b.row(first + row) + r * depth, depth);
         largest = max(largest, magnitude(value));
       }
     }

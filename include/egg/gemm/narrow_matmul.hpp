@@ -17,9 +17,8 @@ namespace egg::detail::inline EGG_TARGET {
 inline constexpr std::size_t narrow_cols = 5;
 
 template <class Arch>
-concept has_byte_dots = requires(i32<Arch> sums, i8<Arch> bytes) {
-  Arch::add_dot_bytes(sums, bytes, bytes);
-};
+concept has_byte_dots =
+    requires(i32<Arch> sums, i8<Arch> bytes) { Arch::add_dot_bytes(sums, bytes, bytes); };
 
 /// A weight as it is kept, and how many of them a vector holds.
 template <class Arch>
@@ -81,7 +80,8 @@ EGG_KERNEL void narrow_sums(const byte_operand& given, const patch& part,
     for (const std::size_t row : rows) store<Arch>(part.sums.row(row), Arch::zero());
     for (std::size_t col = 0; col < part.cols; col += narrow_cols) {
       i32<Arch> sums[2 * narrow_cols];
-      for_each_row<2 * narrow_cols>([&](std::size_t i) EGG_INLINE_LAMBDA { sums[i] = i32<Arch>(0); });
+      for_each_row<2 * narrow_cols>([&](std::size_t i)
+                                        EGG_INLINE_LAMBDA { sums[i] = i32<Arch>(0); });
 #pragma GCC unroll 1
       for (std::size_t k = 0; k < depth; k += size) {
         const std::size_t at = min(k, depth - size);

@@ -35,7 +35,8 @@ struct float_pair {
   }
   EGG_INLINE static float_pair of(wide<Arch> values) {
     const auto convert = [](i32<Arch> half) EGG_INLINE_LAMBDA {
-      return __builtin_convertvector(__builtin_bit_cast(whole_numbers<Arch>, half.data), floats<Arch>);
+      return __builtin_convertvector(__builtin_bit_cast(whole_numbers<Arch>, half.data),
+                                     floats<Arch>);
     };
     return {convert(values.low), convert(values.high)};
   }
@@ -44,8 +45,8 @@ struct float_pair {
             load_vector<floats<Arch>>(static_cast<const floats<Arch>*>(values) + 1)};
   }
   EGG_INLINE static float_pair first(const float* values, std::size_t count) {
-    return read_first<Arch, Arch::lanes>(values, count, 0.0F,
-                                         [](const float* all) EGG_INLINE_LAMBDA { return at(all); });
+    return read_first<Arch, Arch::lanes>(
+        values, count, 0.0F, [](const float* all) EGG_INLINE_LAMBDA { return at(all); });
   }
   EGG_INLINE void store_at(void* to) const {
     store_vector(to, low);
@@ -77,8 +78,9 @@ class column_constants {
     const floats<Arch> out_scale = repeated<Arch>(stage.out_scale[row]);
     const bool divides = stage.requantizes();
     for (std::size_t n = 0; n < count; n += Arch::lanes) {
-      pair unit = x_scale * (stage.channel_scales == nullptr ? pair::of(stage.weight_scale)
-                                                            : pair::at(stage.channel_scales + first + n));
+      pair unit =
+          x_scale * (stage.channel_scales == nullptr ? pair::of(stage.weight_scale)
+                                                     : pair::at(stage.channel_scales + first + n));
       if (divides) unit = {divide(unit.low, out_scale), divide(unit.high, out_scale)};
       unit.store_at(units_ + n);
     }
@@ -119,12 +121,14 @@ class byte_rounder {
   /// Narrowing saturates as signed, so it is the signed form that passes through it.
   EGG_INLINE void operator()(std::int8_t* out, std::size_t count, float_pair<Arch> values) const {
     const auto rounded = [&](floats<Arch> half) EGG_INLINE_LAMBDA {
-      const floats<Arch> within = min_lanes(number_at_least(half, lowest_), repeated<Arch>(highest_));
+      const floats<Arch> within =
+          min_lanes(number_at_least(half, lowest_), repeated<Arch>(highest_));
       using bits = typename i32<Arch>::register_type;
       return i32<Arch>(__builtin_bit_cast(bits, within + rounding_offset)) + offset_;
     };
-    store_first<Arch>(out, count,
-                      Arch::in_lane_order(Arch::narrow({rounded(values.low), rounded(values.high)})) ^ flip_);
+    store_first<Arch>(
+        out, count,
+        Arch::in_lane_order(Arch::narrow({rounded(values.low), rounded(values.high)})) ^ flip_);
   }
 
  private:
@@ -259,12 +263,12 @@ EGG_KERNEL void store_byte_outputs(const output_stage& given, const patch& part)
         const pair scale = pair::of(stage.out_scale[row]);
         const i16<Arch> kept_bits = splat<Arch>(stage.type == output_type::int8 ? -1 : 0xff);
         const i16<Arch> zero = splat<Arch>(stage.out_zero[row]);
-        to_real_values<Arch>(
-            stage, columns, sums, first, cols,
-            [&](std::size_t n, std::size_t count) EGG_INLINE_LAMBDA {
-              const i16<Arch> old = (load_first<Arch>(out + n, count) & kept_bits) - zero;
-              return pair::of(Arch::to_memory_order(Arch::widen(old))) * scale;
-            });
+        to_real_values<Arch>(stage, columns, sums, first, cols,
+                             [&](std::size_t n, std::size_t count) EGG_INLINE_LAMBDA {
+                               const i16<Arch> old =
+                                   (load_first<Arch>(out + n, count) & kept_bits) - zero;
+                               return pair::of(Arch::to_memory_order(Arch::widen(old))) * scale;
+                             });
         for (std::size_t n = 0; n < cols; n += Arch::lanes) {
           const pair values = pair::at(sums + n);
           round(out + n, cols - n, {divide(values.low, scale.low), divide(values.high, scale.low)});

@@ -54,7 +54,8 @@ class zero_point_terms {
                            const std::int32_t* column_sums) {
     const bool has_x_terms = column_sums != nullptr && task.x.zero != nullptr;
     if (!has_x_terms && task.weight_zeros == nullptr) return;
-    if (part.col == task.part.col) describe_rows(task.x.from(part.row), part.rows, task.depth, task.weight_zeros != nullptr);
+    if (part.col == task.part.col)
+      describe_rows(task.x.from(part.row), part.rows, task.depth, task.weight_zeros != nullptr);
     if (has_x_terms) subtract_outer_product<Arch>(part, zeros_, column_sums);
     if (task.weight_zeros != nullptr) subtract_outer_product<Arch>(part, sums_, task.weight_zeros);
   }
@@ -85,14 +86,16 @@ void packed_matmul(const gemm_task& task, const Finish& finish) {
   zero_point_terms<Arch> zero_terms;
   const auto hand_over = [&](const patch& own) {
     const patch part{whole.row + own.row, whole.col + own.col, own.rows, own.cols, own.sums};
-    zero_terms.subtract(task, part, narrow || stages_differences<Arch> ? nullptr : packed.column_sums);
+    zero_terms.subtract(task, part,
+                        narrow || stages_differences<Arch> ? nullptr : packed.column_sums);
     finish(part);
   };
 
   if (narrow) {
     alignas(64) std::int32_t sums[small_block_rows * Arch::lanes];
     for (std::size_t row = 0; row < whole.rows; row += small_block_rows) {
-      const patch part{row, 0, min(small_block_rows, whole.rows - row), outputs, {sums, Arch::lanes}};
+      const patch part{
+          row, 0, min(small_block_rows, whole.rows - row), outputs, {sums, Arch::lanes}};
       narrow_sums<Arch>(task.x.from(whole.row), part, depth, packed.panels, packed.column_sums);
       hand_over(part);
     }
@@ -141,7 +144,7 @@ EGG_INLINE void small_matmul(const gemm_task& task, const strided<std::int32_t> 
   }
   zero_point_terms<Arch> zero_terms;
   zero_terms.subtract(task, part,
-                                    narrow || stages_differences<Arch> ? nullptr : packed.column_sums);
+                      narrow || stages_differences<Arch> ? nullptr : packed.column_sums);
 }
 
 }  // namespace egg::detail::inline EGG_TARGET

@@ -27,9 +27,10 @@ EGG_INLINE std::size_t packed_size(std::size_t outputs, std::size_t depth) {
   if constexpr (is_scalar<Arch>) {
     return outputs * depth;
   } else {
-    return panels_offset<Arch>(outputs) + (is_narrow<Arch>(outputs, depth)
-                                               ? narrow_size<Arch>(outputs, depth)
-                                               : ceil_div(outputs, Arch::lanes) * panel_size<Arch>(depth));
+    return panels_offset<Arch>(outputs) +
+           (is_narrow<Arch>(outputs, depth)
+                ? narrow_size<Arch>(outputs, depth)
+                : ceil_div(outputs, Arch::lanes) * panel_size<Arch>(depth));
   }
 }
 
@@ -134,9 +135,8 @@ EGG_KERNEL void pack_weights(const pack_task& task, std::int8_t* packed) {
     std::int8_t* const panels = packed + panels_offset<Arch>(outputs);
     __builtin_memset(packed, 0, panels_offset<Arch>(outputs));
     if (is_narrow<Arch>(outputs, depth)) {
-      pack_narrow<Arch>(outputs, depth, panels, sums, [&](std::size_t n, std::size_t k) {
-        return weight_at(task, n, k);
-      });
+      pack_narrow<Arch>(outputs, depth, panels, sums,
+                        [&](std::size_t n, std::size_t k) { return weight_at(task, n, k); });
     } else if (task.layout == weight_layout::n_by_k) {
       for (std::size_t n = 0; n < outputs; n += Arch::lanes) {
         const std::size_t count = min(Arch::lanes, outputs - n);
@@ -150,10 +150,9 @@ EGG_KERNEL void pack_weights(const pack_task& task, std::int8_t* packed) {
       // Across the rows first, so that each cache line is fetched once.
       for (std::size_t k = 0; k < depth; k += chunk_depth) {
         for (std::size_t n = 0; n < outputs; n += Arch::lanes) {
-          pack_columns<Arch>(task.weights.from(k, n), min(Arch::lanes, outputs - n),
-                             min(chunk_depth, depth - k),
-                             panels + n * round_up(depth, depth_unit) + k * Arch::lanes, norms,
-                             sums + n);
+          pack_columns<Arch>(
+              task.weights.from(k, n), min(Arch::lanes, outputs - n), min(chunk_depth, depth - k),
+              panels + n * round_up(depth, depth_unit) + k * Arch::lanes, norms, sums + n);
         }
       }
     }

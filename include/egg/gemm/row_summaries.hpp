@@ -47,7 +47,8 @@ EGG_INLINE void fold_segments(chunk_summary& chunk, group_lanes (&norms)[chunk_s
 template <class Arch>
 EGG_INLINE i32<Arch> summarize_chunk(const std::int8_t* const (&rows)[group_rows],
                                      std::size_t first, std::size_t size, chunk_summary* chunk,
- group_lanes (&least)[segment_levels], i16<Arch> heaviest, std::size_t& heavy_units) {
+                                     group_lanes (&least)[segment_levels], i16<Arch> heaviest,
+                                     std::size_t& heavy_units) {
   constexpr std::size_t bytes = i8<Arch>::size;
   group_lanes norms[chunk_segments];
   [[maybe_unused]] std::int8_t hazards[chunk_depth / 2];  // eight parts for each unit
@@ -73,7 +74,9 @@ EGG_INLINE i32<Arch> summarize_chunk(const std::int8_t* const (&rows)[group_rows
       });
     }
     i16<Arch> pairs[group_rows];
-    for_each_row<group_rows>([&](std::size_t i) EGG_INLINE_LAMBDA { pairs[i] = Arch::dot_bytes(i8<Arch>(1), terms[i]); });
+    for_each_row<group_rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      pairs[i] = Arch::dot_bytes(i8<Arch>(1), terms[i]);
+    });
     const i16<Arch> sums = sums_by_unit<Arch>(pairs);
     total += sums;
     if constexpr (has_bounded_atom<Arch>) {
@@ -86,7 +89,9 @@ EGG_INLINE i32<Arch> summarize_chunk(const std::int8_t* const (&rows)[group_rows
       const i16<Arch> unit_norms = sums_by_unit<Arch>(pairs);
       store<Arch>(reinterpret_cast<std::int16_t*>(norms) + k / 2, unit_norms);
       const i16<Arch> is_heavy = (unit_norms + heaviest) >> 15;
-      store<Arch>(hazards + k / 2, xsimd::min(largest - splat<Arch>(largest_safe_pair), splat<Arch>(1)) | (is_heavy & splat<Arch>(heavy_hazard)));
+      store<Arch>(hazards + k / 2,
+                  xsimd::min(largest - splat<Arch>(largest_safe_pair), splat<Arch>(1)) |
+                      (is_heavy & splat<Arch>(heavy_hazard)));
     }
   }
   if constexpr (has_bounded_atom<Arch>) {
@@ -104,8 +109,9 @@ EGG_INLINE i32<Arch> summarize_chunk(const std::int8_t* const (&rows)[group_rows
 
 /// `depth` is a multiple of `depth_unit`.
 template <class Arch>
-EGG_INLINE void summarize_rows_inline(const strided<const std::int8_t> rows, const std::size_t count,
-                               const std::size_t depth, row_summary& summary) {
+EGG_INLINE void summarize_rows_inline(const strided<const std::int8_t> rows,
+                                      const std::size_t count, const std::size_t depth,
+                                      row_summary& summary) {
   group_lanes least[segment_levels] = {};
   chunk_summary* chunk = summary.chunks;
   const i16<Arch> heaviest = splat<Arch>(summary.heaviest_unit);
@@ -117,12 +123,14 @@ EGG_INLINE void summarize_rows_inline(const strided<const std::int8_t> rows, con
         [&](std::size_t i) EGG_INLINE_LAMBDA { group[i] = rows.row(min(first + i, count - 1)); });
     i32<Arch> totals(0);
     for (std::size_t k = 0; k < depth; k += chunk_depth, chunk += has_bounded_atom<Arch>) {
-      totals += summarize_chunk<Arch>(group, k, min(chunk_depth, depth - k), chunk, least, heaviest, heavy_units);
+      totals += summarize_chunk<Arch>(group, k, min(chunk_depth, depth - k), chunk, least, heaviest,
+                                      heavy_units);
     }
     using of_group = std::int32_t __attribute__((vector_size(4 * group_rows)));
     of_group parts[i32<Arch>::size / group_rows];
     totals.store_unaligned(reinterpret_cast<std::int32_t*>(parts));
-    for_each_row<i32<Arch>::size / group_rows - 1>([&](std::size_t i) EGG_INLINE_LAMBDA { parts[0] += parts[i + 1]; });
+    for_each_row<i32<Arch>::size / group_rows - 1>(
+        [&](std::size_t i) EGG_INLINE_LAMBDA { parts[0] += parts[i + 1]; });
     __builtin_memcpy(summary.corrections + first, parts, sizeof(of_group));
   }
   summary.heavy_units = heavy_units;

@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "egg/core/gemm_task.hpp"
-#include "egg/reference/gemm.hpp"
 #include "egg/gemm/scalar_stage.hpp"
+#include "egg/reference/gemm.hpp"
 
 namespace egg::detail::inline EGG_TARGET::reference {
 

@@ -70,8 +70,8 @@ inline void store_output(const output_stage& stage, std::int32_t sum, std::size_
     value += unfused(static_cast<float>(old - stage.out_zero[row]) * stage.out_scale[row]);
   }
   if (stage.function != nonlinearity::none) {
- value = nonlinear_lanes<arch::scalar>(repeated<arch::scalar>(value), stage.function)[0];
-}
+    value = nonlinear_lanes<arch::scalar>(repeated<arch::scalar>(value), stage.function)[0];
+  }
   if (is_float) {
     const bool stays = !stage.clamps || is_nan(value);
     stage.row<float>(row)[col] = stays ? value : min(max(value, stage.lowest), stage.highest);

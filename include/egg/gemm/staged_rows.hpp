@@ -35,8 +35,8 @@ struct ready_rows {
 template <class Arch>
 inline constexpr bool stages_differences = has_bounded_atom<Arch>;
 
-/// Whether 16-bit sums save more than their bounds cost. For each term, a vector of them costs about
-/// 0.6 of a widened one, but they cannot skip half a panel. The bounds cost as much as twelve
+/// Whether 16-bit sums save more than their bounds cost. For each term, a vector of them costs
+/// about 0.6 of a widened one, but they cannot skip half a panel. The bounds cost as much as twelve
 /// widened lanes, for a whole group of rows, and a product of one group has more to set up.
 template <class Arch>
 EGG_INLINE constexpr bool are_bounds_worthwhile(std::size_t count, std::size_t cols,
@@ -158,7 +158,8 @@ class staged_rows {
         }
         const std::size_t level = norms.safe_level(summary);
         ready_.level = summary.heavy_units > 0 || level == no_level ? 0 : level;
-        if (summary.heavy_units > 0) restore_heavy_units(rows, count, depth, copied, summary.chunks);
+        if (summary.heavy_units > 0)
+          restore_heavy_units(rows, count, depth, copied, summary.chunks);
       }
     }
     return true;

@@ -1,5 +1,5 @@
-// The micro-kernel of the one matrix product. One operand is plain int8 rows, whose values are broadcast. The other
-// is packed in panels. Which is which depends on the caller:
+// The micro-kernel of the one matrix product. One operand is plain int8 rows, whose values are
+// broadcast. The other is packed in panels. Which is which depends on the caller:
 //
 //                        rows          panels
 //   gemm                 activations   weights
@@ -32,7 +32,8 @@ namespace egg::detail::inline EGG_TARGET {
 /// registers to spare for both halves at once.
 template <class Arch, std::size_t Rows>
 EGG_INLINE void accumulate_widened(wide<Arch> (&sums)[Rows], strided<const std::int8_t> rows,
-                                   const std::int8_t* panel, std::size_t depth, auto& next, bool is_half) {
+                                   const std::int8_t* panel, std::size_t depth, auto& next,
+                                   bool is_half) {
   constexpr std::size_t halves = Rows <= 2 ? 2 : 1;
   const std::size_t passes = halves == 2 || is_half ? 1 : 2;
   i32<Arch> totals[2 * Rows];
@@ -64,7 +65,8 @@ EGG_INLINE void accumulate_widened(wide<Arch> (&sums)[Rows], strided<const std::
 /// Sets `sums` to the tile from `row`. With `is_half`, only the first half of the lanes matter.
 template <class Arch, bool Bounded, std::size_t Rows, class Lookahead = no_lookahead>
 EGG_INLINE void tile_sums(wide<Arch> (&sums)[Rows], const ready_rows& rows, std::size_t row,
-                          const std::int8_t* panel, std::size_t depth, Lookahead&& next = {}, bool is_half = false) {
+                          const std::int8_t* panel, std::size_t depth, Lookahead&& next = {},
+                          bool is_half = false) {
   const strided<const std::int8_t> tile{rows.values.row(row), rows.values.stride};
   for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
     const i32<Arch> start(Arch::unsigned_panels && !Bounded ? rows.corrections[row + i] : 0);
@@ -72,9 +74,10 @@ EGG_INLINE void tile_sums(wide<Arch> (&sums)[Rows], const ready_rows& rows, std:
   });
   if constexpr (Bounded) {
     const auto at_level = [&](std::size_t level) EGG_INLINE_LAMBDA {
-      accumulate_bounded<Arch>(
-          sums, tile, rows.chunks + summary_chunks(row - row % group_rows, depth),
-          Rows == group_rows ? 0 : row % group_rows, panel, round_up(depth, depth_unit), level, next);
+      accumulate_bounded<Arch>(sums, tile,
+                               rows.chunks + summary_chunks(row - row % group_rows, depth),
+                               Rows == group_rows ? 0 : row % group_rows, panel,
+                               round_up(depth, depth_unit), level, next);
     };
     // Trained weights often need the shortest segments, which gain most from a loop of their own.
     if (Rows == group_rows && rows.level == 0) {

@@ -10,7 +10,8 @@ namespace detail::inline EGG_TARGET {
 
 /// Matrix `index` of those that are stacked in a view, each of `rows` rows.
 template <class T, std::size_t Rows, std::size_t Cols>
-matrix_view<T> matrix_of(const matrix_view<T, Rows, Cols>& all, std::size_t index, std::size_t rows) {
+matrix_view<T> matrix_of(const matrix_view<T, Rows, Cols>& all, std::size_t index,
+                         std::size_t rows) {
   return all.block(index * rows, 0, rows, all.cols());
 }
 
@@ -37,14 +38,17 @@ auto checked_view(const char* what, const Operand& operand, bool divides) {
 /// `count` products, as `gemm` computes each, with no packing beforehand. x, `weights` and `result`
 /// each hold their matrices one below another. An array in `how` has N values for each matrix, or
 /// N for all. It allocates room for one packed matrix on each thread.
-template <class Arch = arch::preferred, class X, class W, std::size_t Rows, std::size_t Cols, class Result>
+template <class Arch = arch::preferred, class X, class W, std::size_t Rows, std::size_t Cols,
+          class Result>
 EGG_PER_TARGET void batched_gemm(std::size_t count, const X& x, matrix_view<W, Rows, Cols> weights,
                                  const weight_options& how, const Result& result,
                                  const gemm_options& options = {}) {
   using detail::require;
   const auto all_x = detail::checked_view("batched_gemm: x", x, false);
   const auto all_y = detail::checked_view("batched_gemm: y", result, true);
-  const auto holds_count = [&](std::size_t rows) { return count == 0 ? rows == 0 : rows % count == 0; };
+  const auto holds_count = [&](std::size_t rows) {
+    return count == 0 ? rows == 0 : rows % count == 0;
+  };
   require(holds_count(all_x.rows()) && holds_count(weights.rows()),
           "batched_gemm: x and the weights must each be `count` matrices, one below another");
   if (count == 0) return;
@@ -52,7 +56,8 @@ EGG_PER_TARGET void batched_gemm(std::size_t count, const X& x, matrix_view<W, R
   const std::size_t weight_rows = weights.rows() / count;
   const bool by_rows = how.layout == weight_layout::n_by_k;
   const std::size_t outputs = by_rows ? weight_rows : weights.cols();
-  detail::require_shape("batched_gemm: x", all_x, all_x.rows(), by_rows ? weights.cols() : weight_rows);
+  detail::require_shape("batched_gemm: x", all_x, all_x.rows(),
+                        by_rows ? weights.cols() : weight_rows);
   detail::require_shape("batched_gemm: y", all_y, all_x.rows(), outputs);
   require(!detail::overlap(all_y, all_x) && !detail::overlap(all_y, weights),
           "batched_gemm: the result overlaps x or the weights: give it memory of its own");
@@ -62,11 +67,13 @@ EGG_PER_TARGET void batched_gemm(std::size_t count, const X& x, matrix_view<W, R
     return all.part(all.size() == outputs ? 0 : index * outputs, outputs);
   };
   const auto options_of = [&](std::size_t index) {
-    return weight_options{channels_of(how.scale, index), channels_of(how.zero_point, index), how.layout};
+    return weight_options{channels_of(how.scale, index), channels_of(how.zero_point, index),
+                          how.layout};
   };
   for (std::size_t i = 0; i < count; ++i) {
     const weight_options own = options_of(i);
-    detail::require_valid<W>("batched_gemm: the weights", own.scale, own.zero_point, outputs, false);
+    detail::require_valid<W>("batched_gemm: the weights", own.scale, own.zero_point, outputs,
+                             false);
   }
 
   // Threads take whole products if there are enough, and otherwise share each.
@@ -78,7 +85,8 @@ EGG_PER_TARGET void batched_gemm(std::size_t count, const X& x, matrix_view<W, R
   if (parts > 1) each.threads = {};
   options.threads.share(parts, [&](std::size_t part) {
     const std::size_t first = count * part / parts;
-    packed_weights<dynamic, dynamic, Arch> packed(detail::matrix_of(weights, first, weight_rows), options_of(first));
+    packed_weights<dynamic, dynamic, Arch> packed(detail::matrix_of(weights, first, weight_rows),
+                                                  options_of(first));
     for (std::size_t i = first; i < count * (part + 1) / parts; ++i) {
       if (i > first) packed.assign(detail::matrix_of(weights, i, weight_rows), options_of(i));
       gemm(detail::matrix_of(x, i, rows), packed, detail::matrix_of(result, i, rows), each);

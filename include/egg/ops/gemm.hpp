@@ -13,9 +13,9 @@
 #include "egg/gemm/epilogues.hpp"
 #include "egg/gemm/packed_matmul.hpp"
 #include "egg/gemm/partition.hpp"
+#include "egg/gemm/scalar_matmul.hpp"
 #include "egg/ops/gemm_options.hpp"
 #include "egg/ops/packed_weights.hpp"
-#include "egg/gemm/scalar_matmul.hpp"
 
 namespace egg {
 namespace detail::inline EGG_TARGET {
@@ -29,7 +29,8 @@ struct gemm_op {
       reference::packed_matmul(task);
     } else {
       row_projections<Arch> projected;
-      packed_matmul<Arch, N, K>(task, [&](const patch& part) { finish_gemm_patch(task, part, projected); });
+      packed_matmul<Arch, N, K>(
+          task, [&](const patch& part) { finish_gemm_patch(task, part, projected); });
     }
   }
 
@@ -37,7 +38,8 @@ struct gemm_op {
     for (const std::size_t outputs : {t.cols, std::size_t{3}}) {
       aligned_buffer<std::int8_t> packed(t.template call<packed_size_op>(outputs, t.cols));
       const auto layout = outputs == t.cols ? weight_layout::k_by_n : weight_layout::n_by_k;
-      t.template call<pack_op>(pack_task{operand_of(t.input(t.cols)), outputs, t.cols, layout}, packed.data());
+      t.template call<pack_op>(pack_task{operand_of(t.input(t.cols)), outputs, t.cols, layout},
+                               packed.data());
       const auto call = [&](const gemm_result& result, const perturbation* noise = nullptr,
                             const zero_points* zero = nullptr) {
         gemm_task task = whole_product(t.input(), packed.data(), outputs, result, noise);
@@ -46,8 +48,12 @@ struct gemm_op {
       };
       call({.sums = {t.sums().data(), t.cols}});
       const zero_points zero(-3);
-      const output_stage stage{.out = t.output().data(), .stride = t.cols, .type = output_type::uint8,
-                               .x_scale = 0.003F, .out_zero = 100, .integer_bias = t.sums().data()};
+      const output_stage stage{.out = t.output().data(),
+                               .stride = t.cols,
+                               .type = output_type::uint8,
+                               .x_scale = 0.003F,
+                               .out_zero = 100,
+                               .integer_bias = t.sums().data()};
       call({.stage = &stage}, nullptr, &zero);
       if (outputs != t.cols) continue;
       const perturbation noise{t.input(), t.input(), 1, 3, 4};
@@ -73,7 +79,8 @@ struct no_options {};
 
 /// `finish.operator()<Arch>(patch)` does what `task.result` describes. Where the kernels are
 /// compiled into the caller, it is inlined, and no other epilogue is compiled.
-template <class Arch, std::size_t M, std::size_t N, std::size_t K, bool Perturbed, class Options, class Finish>
+template <class Arch, std::size_t M, std::size_t N, std::size_t K, bool Perturbed, class Options,
+          class Finish>
 EGG_INLINE void run_gemm(const gemm_task& task, const Options& options, const Finish& finish) {
   constexpr bool inlines = !is_dispatched<Arch> && !is_scalar<Arch> && !Perturbed;
   if constexpr (inlines && is_small_product(M, N, K)) {
@@ -81,7 +88,8 @@ EGG_INLINE void run_gemm(const gemm_task& task, const Options& options, const Fi
   } else {
     const auto run = [&](const gemm_task& own) {
       if constexpr (inlines) {
-        packed_matmul<Arch, N, K>(own, [&](const patch& part) { finish.template operator()<Arch>(part); });
+        packed_matmul<Arch, N, K>(
+            own, [&](const patch& part) { finish.template operator()<Arch>(part); });
       } else {
         run_kernel<gemm_op, Arch, N, K>(own);
       }
@@ -136,8 +144,13 @@ EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
   const std::size_t outputs = weights.rows();
   require_shape("gemm: x", x, x.rows(), weights.cols());
   const weight_channels& channels = packed_access::channels(weights);
-  gemm_task task{checked_operand(input, channels.reach), weights.cols(), packed_access::values(weights), outputs,
-                 {0, 0, x.rows(), outputs, {}}, {}, noise,
+  gemm_task task{checked_operand(input, channels.reach),
+                 weights.cols(),
+                 packed_access::values(weights),
+                 outputs,
+                 {0, 0, x.rows(), outputs, {}},
+                 {},
+                 noise,
                  channels.zeros.empty() ? nullptr : channels.zeros.data()};
   const auto run = [&](const gemm_result& destination, const auto& finish) EGG_INLINE_LAMBDA {
     task.result = destination;
@@ -150,11 +163,13 @@ EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
     require_apart_from_operands(y, x, noise);
   };
   const auto stage_for = [&](const auto& y, output_type type) EGG_INLINE_LAMBDA {
-    output_stage stage{y.data(), y.stride(), type, input.scale, channels.scale,
-                       channels.each_scale.empty() ? nullptr : channels.each_scale.data()};
+    output_stage stage{
+        y.data(),       y.stride(),
+        type,           input.scale,
+        channels.scale, channels.each_scale.empty() ? nullptr : channels.each_scale.data()};
     if constexpr (has_options) {
- if (has_epilogue(options)) apply_options(stage, options, outputs, footprint_of(y));
-}
+      if (has_epilogue(options)) apply_options(stage, options, outputs, footprint_of(y));
+    }
     return stage;
   };
 
@@ -169,12 +184,14 @@ EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
             is_plain ? copy_patch<A>(part, sums) : store_int32_outputs<A>(stage, part);
           });
     } else {
-      run({.sums = sums}, [&]<class A>(const patch& part) EGG_INLINE_LAMBDA { copy_patch<A>(part, sums); });
+      run({.sums = sums},
+          [&]<class A>(const patch& part) EGG_INLINE_LAMBDA { copy_patch<A>(part, sums); });
     }
   } else if constexpr (std::convertible_to<Result, matrix_view<float>>) {
     check(result);
     const output_stage stage = stage_for(result, output_type::float32);
-    run({.stage = &stage}, [&]<class A>(const patch& part) { store_float_outputs<A>(stage, part); });
+    run({.stage = &stage},
+        [&]<class A>(const patch& part) { store_float_outputs<A>(stage, part); });
   } else if constexpr (is_quantized<std::remove_const_t<Result>>) {
     using byte = std::remove_pointer_t<decltype(result.values.data())>;
     static_assert(!std::is_const_v<byte>, "gemm: the result cannot be a view of const values");
@@ -187,9 +204,9 @@ EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
     run({.stage = &stage}, [&]<class A>(const patch& part) { store_byte_outputs<A>(stage, part); });
   } else {
     if constexpr (has_options) {
-    require(!has_epilogue(options),
-            "gemm: a requantize or a callable is its own epilogue, and takes only `threads`");
-            }
+      require(!has_epilogue(options),
+              "gemm: a requantize or a callable is its own epilogue, and takes only `threads`");
+    }
     if constexpr (std::convertible_to<Result, requantize<>>) {
       if constexpr (requires { decltype(result.out)::static_rows; }) {
         using out = decltype(result.out);
@@ -212,7 +229,8 @@ EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
       };
       run(handing_patches_to(hand_over), [&]<class A>(const patch& part) EGG_INLINE_LAMBDA {
         hand_over(part);
-        if constexpr (!is_small_product(M, N, K)) A::matmul_scope::renew(round_up(task.depth, depth_unit));
+        if constexpr (!is_small_product(M, N, K))
+          A::matmul_scope::renew(round_up(task.depth, depth_unit));
       });
     }
   }
@@ -222,9 +240,11 @@ template <class Weights>
 concept weights_type = requires { typename Weights::architecture; };
 
 template <class X, class Weights, class Result, class Options>
-EGG_INLINE void any_gemm(const X& x, const Weights& weights, Result& result, const Options& options) {
+EGG_INLINE void any_gemm(const X& x, const Weights& weights, Result& result,
+                         const Options& options) {
   if constexpr (requires { weights.noise(); }) {
-    static_assert(std::convertible_to<X, const_rows>, "gemm: perturbed weights take a view of int8");
+    static_assert(std::convertible_to<X, const_rows>,
+                  "gemm: perturbed weights take a view of int8");
     require(weights.noise().a.rows() == x.rows(),
             "gemm: the perturbation needs one row for each row of x");
     checked_gemm<true>(quantized{x}, weights.weights(), &weights.noise(), result, options);
@@ -252,7 +272,8 @@ EGG_INLINE void gemm(const X& x, const Weights& weights, Result&& result) {
 }
 
 template <class X, detail::weights_type Weights, class Result>
-EGG_INLINE void gemm(const X& x, const Weights& weights, Result&& result, const gemm_options& options) {
+EGG_INLINE void gemm(const X& x, const Weights& weights, Result&& result,
+                     const gemm_options& options) {
   detail::any_gemm(x, weights, result, options);
 }
 

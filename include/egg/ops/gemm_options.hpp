@@ -77,7 +77,8 @@ inline void set_clamp(output_stage& stage, const gemm_options& options) {
 inline void apply_options(output_stage& stage, const gemm_options& options, std::size_t outputs,
                           const footprint& written) {
   const auto checked = [&](auto bias) {
-    require(bias.empty() || bias.size() == outputs, "gemm: the bias needs one value for each column");
+    require(bias.empty() || bias.size() == outputs,
+            "gemm: the bias needs one value for each column");
     require(!overlap(written, bias),
             "gemm: the result overlaps the bias: give it memory of its own, or use `accumulate`");
     return bias.empty() ? nullptr : bias.data();

@@ -61,7 +61,8 @@ EGG_KERNEL void add_chunk_gradient(const std::int8_t* weighted, std::size_t rows
         noise.pairs, [&](std::size_t pair) EGG_INLINE_LAMBDA { return values[pair]; },
         panels + col * depth, norms);
   }
-  multiply<Arch>({{{weighted, gradient_chunk_pairs}}, rows, panels, noise.count, &norms}, extent<>(noise.pairs), [gradient](const patch part) {
+  multiply<Arch>({{{weighted, gradient_chunk_pairs}}, rows, panels, noise.count, &norms},
+                 extent<>(noise.pairs), [gradient](const patch part) {
                    for (std::size_t i = 0; i < part.rows; ++i) {
                      for (std::size_t j = 0; j < part.cols; j += Arch::lanes) {
                        std::int32_t* out = gradient.row(part.row + i) + part.col + j;

@@ -78,12 +78,18 @@ inline constexpr std::size_t fused_gru_width<packed_weights<N, N, Arch>, M> = N;
 
 /// One copy serves a cell's four products.
 template <class Arch, std::size_t M, std::size_t N>
-EGG_KERNEL void gru_sums(const strided<const std::int8_t> rows, const packed_weights<N, N, Arch>& weights,
+EGG_KERNEL void gru_sums(const strided<const std::int8_t> rows,
+                         const packed_weights<N, N, Arch>& weights,
                          std::int32_t (&sums)[M][round_up(N, Arch::lanes)]) {
   const weight_channels& channels = packed_access::channels(weights);
-  small_matmul<Arch, M, N, N>({.x = {rows}, .depth = N, .packed = packed_access::values(weights), .outputs = N,
-                               .part = {}, .weight_zeros = channels.zeros.empty() ? nullptr : channels.zeros.data()},
-                              {sums[0], round_up(N, Arch::lanes)});
+  small_matmul<Arch, M, N, N>(
+      {.x = {rows},
+       .depth = N,
+       .packed = packed_access::values(weights),
+       .outputs = N,
+       .part = {},
+       .weight_zeros = channels.zeros.empty() ? nullptr : channels.zeros.data()},
+      {sums[0], round_up(N, Arch::lanes)});
 }
 
 /// Each pair of products is rescaled, added and gated in one pass, with nothing stored in between.
@@ -105,22 +111,25 @@ EGG_KERNEL void fused_gru_step(const strided<const std::int8_t> x, const Cell& c
         rescale(sums, terms);
         visit(row, n, count, load_first<Arch>(state.row(row) + n, count),
               sum_rule<3>::lanes<Arch>(clip_lanes<Arch>(Arch::in_lane_order(terms[0])),
-                                          clip_lanes<Arch>(Arch::in_lane_order(terms[1])),
-                                          load_first<Arch>(own_bias + n, count)));
+                                       clip_lanes<Arch>(Arch::in_lane_order(terms[1])),
+                                       load_first<Arch>(own_bias + n, count)));
       });
     }
   };
 
   gru_sums<Arch, M, N>(x, cell.forget_input, of_input);
   gru_sums<Arch, M, N>(state, cell.forget_state, of_state);
-  for_each_sum(cell.forget_bias, [&](std::size_t row, std::size_t n, std::size_t /*count*/, i16<Arch> h, i16<Arch> f) EGG_INLINE_LAMBDA {
+  for_each_sum(cell.forget_bias, [&](std::size_t row, std::size_t n, std::size_t /*count*/,
+                                     i16<Arch> h, i16<Arch> f) EGG_INLINE_LAMBDA {
     store<Arch>(forget[row] + n, f);
     store<Arch>(gated[row] + n, gru_gate_rule::lanes<Arch>(f, h));
   });
   gru_sums<Arch, M, N>(x, cell.candidate_input, of_input);
   gru_sums<Arch, M, N>({gated[0], padded}, cell.candidate_state, of_state);
-  for_each_sum(cell.candidate_bias, [&](std::size_t row, std::size_t n, std::size_t count, i16<Arch> h, i16<Arch> c) EGG_INLINE_LAMBDA {
-    store_first<Arch>(state.row(row) + n, count, gru_blend_rule::lanes<Arch>(load<Arch>(forget[row] + n), c, h));
+  for_each_sum(cell.candidate_bias, [&](std::size_t row, std::size_t n, std::size_t count,
+                                        i16<Arch> h, i16<Arch> c) EGG_INLINE_LAMBDA {
+    store_first<Arch>(state.row(row) + n, count,
+                      gru_blend_rule::lanes<Arch>(load<Arch>(forget[row] + n), c, h));
   });
 }
 
@@ -166,28 +175,30 @@ EGG_PER_TARGET void gru_step(matrix_view<T, M, K> x, const gru_cell<Weights>& ce
     static_assert(detail::extents_agree(K, size) && detail::extents_agree(N, size),
                   "gru_step: x and the state must be as wide as the weights");
     detail::require_shape("gru_step: x", x, rows, size);
-    detail::require_valid(requantize<>{state, cell.shift, {}, activation::clip, cell.multiplier}, rows, size);
+    detail::require_valid(requantize<>{state, cell.shift, {}, activation::clip, cell.multiplier},
+                          rows, size);
     const detail::const_rows input = x;
-    detail::fused_gru_step<architecture, rows, size>({input.data(), input.stride()}, cell, {state.data(), state.stride()});
+    detail::fused_gru_step<architecture, rows, size>({input.data(), input.stride()}, cell,
+                                                     {state.data(), state.stride()});
   } else {
-  const matrix_view<std::int8_t> forget = workspace.block(0, 0, members, width);
-  const matrix_view<std::int8_t> first = workspace.block(0, width, members, width);
-  const matrix_view<std::int8_t> second = workspace.block(0, 2 * width, members, width);
-  const auto matmul = [&](auto in, const Weights& weights, matrix_view<std::int8_t> out) {
-    gemm(in, weights, requantize{.out = out, .shift = cell.shift, .multiplier = cell.multiplier});
-  };
+    const matrix_view<std::int8_t> forget = workspace.block(0, 0, members, width);
+    const matrix_view<std::int8_t> first = workspace.block(0, width, members, width);
+    const matrix_view<std::int8_t> second = workspace.block(0, 2 * width, members, width);
+    const auto matmul = [&](auto in, const Weights& weights, matrix_view<std::int8_t> out) {
+      gemm(in, weights, requantize{.out = out, .shift = cell.shift, .multiplier = cell.multiplier});
+    };
 
-  matmul(x, cell.forget_input, first);
-  matmul(state, cell.forget_state, second);
-  detail::run_kernel<detail::add_three_op, architecture, N>(forget, first, second,
-                                                            cell.forget_bias);
-  detail::run_kernel<detail::gru_gate_op, architecture, N>(first, forget, state);
-  matmul(first, cell.candidate_state, second);
-  matmul(x, cell.candidate_input, first);
-  detail::run_kernel<detail::add_three_op, architecture, N>(first, first, second,
-                                                            cell.candidate_bias);
-  detail::run_kernel<detail::gru_blend_op, architecture, N>(state, forget, first, state);
-}
+    matmul(x, cell.forget_input, first);
+    matmul(state, cell.forget_state, second);
+    detail::run_kernel<detail::add_three_op, architecture, N>(forget, first, second,
+                                                              cell.forget_bias);
+    detail::run_kernel<detail::gru_gate_op, architecture, N>(first, forget, state);
+    matmul(first, cell.candidate_state, second);
+    matmul(x, cell.candidate_input, first);
+    detail::run_kernel<detail::add_three_op, architecture, N>(first, first, second,
+                                                              cell.candidate_bias);
+    detail::run_kernel<detail::gru_blend_op, architecture, N>(state, forget, first, state);
+  }
 }
 
 }  // namespace egg

@@ -56,8 +56,10 @@ struct weight_channels {
     }
     const bool has_scales = given_scales.size() != 1;
     scale = has_scales ? 1 : given_scales[0];
-    zeros = has_zeros ? aligned_buffer<std::int32_t>(round_up(outputs, column_unit)) : aligned_buffer<std::int32_t>();
-    each_scale = has_scales ? aligned_buffer<float>(round_up(outputs, column_unit)) : aligned_buffer<float>();
+    zeros = has_zeros ? aligned_buffer<std::int32_t>(round_up(outputs, column_unit))
+                      : aligned_buffer<std::int32_t>();
+    each_scale = has_scales ? aligned_buffer<float>(round_up(outputs, column_unit))
+                            : aligned_buffer<float>();
     for (std::size_t n = 0; has_zeros && n < outputs; ++n) zeros[n] = given_zeros[n] + flip;
     for (std::size_t n = 0; has_scales && n < outputs; ++n) each_scale[n] = given_scales[n];
   }
@@ -111,7 +113,8 @@ class packed_weights {
 
   /// Replaces the weights, in the same memory if that is large enough.
   template <detail::byte_type T, std::size_t Rows, std::size_t Cols>
-  EGG_PER_TARGET void assign(matrix_view<T, Rows, Cols> weights, const weight_options& options = {}) {
+  EGG_PER_TARGET void assign(matrix_view<T, Rows, Cols> weights,
+                             const weight_options& options = {}) {
     using detail::extents_agree;
     static_assert((extents_agree(N, Rows) && extents_agree(K, Cols)) ||
                       (extents_agree(K, Rows) && extents_agree(N, Cols)),
@@ -168,7 +171,7 @@ class perturbed {
     detail::require(weights.cols() <= max_perturbed_depth,
                     "perturbed: more than 65535 columns could overflow a 32-bit sum");
     detail::require(detail::packed_access::channels(weights).zeros.empty(),
- "perturbed: the weights may not have zero points");
+                    "perturbed: the weights may not have zero points");
     detail::require_valid(noise, noise.a.rows(), weights.rows(), weights.cols());
   }
   perturbed(const Packed&&, const perturbation&) = delete;

@@ -46,8 +46,8 @@ struct cpu_tensor {
     aligned_buffer<std::int8_t>& kept = packed[{part.first, part.size}];
     if (kept.empty()) {
       kept.resize(kernels.on_rows<packed_size_op>()(part.size, info.cols));
-      kernels.on_rows<pack_op>()({{{weights() + part.first * info.cols, info.cols}}, part.size, info.cols},
-                                 kept.data());
+      kernels.on_rows<pack_op>()(
+          {{{weights() + part.first * info.cols, info.cols}}, part.size, info.cols}, kept.data());
     }
     return kept.data();
   }
