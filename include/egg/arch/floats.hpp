@@ -112,7 +112,8 @@ EGG_INLINE void load_short_floats(floats<Arch> (&pair)[2], const void* from) {
 template <class Arch>
 EGG_INLINE void load_from_bytes(whole_numbers<Arch> (&pair)[2], const std::int8_t* bytes) {
   if constexpr (is_scalar<Arch>) {
-    for (std::size_t i = 0; i < 8; ++i) pair[i / 4][i % 4] = std::int32_t{bytes[i]};
+    pair[0] = whole_numbers<Arch>{bytes[0], bytes[1], bytes[2], bytes[3]};
+    pair[1] = whole_numbers<Arch>{bytes[4], bytes[5], bytes[6], bytes[7]};
   } else {
     const typename Arch::wide both = Arch::load_widened(bytes);
     pair[0] = __builtin_bit_cast(whole_numbers<Arch>, both.low.data);
