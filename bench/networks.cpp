@@ -85,19 +85,19 @@ class sampled_layer {
   std::vector<sample> samples_;
 };
 
-work bind_layer(const detail::kernel_table& kernels, quantized_layer& layer, layer_output output,
+work bind_layer(const detail::kernel_table& kernels, quantized_layer& in, layer_output output,
                 int threads) {
   using packed = packed_weights<dynamic, dynamic, chosen_variant>;
   chosen_variant::current = &kernels;
-  const auto w = std::make_shared<packed>(layer.w.view(), weight_options{.scale = layer.w_scales});
-  const quantized x{layer.x.view(), layer.x_scale, layer.x_zero_point};
+  const auto w = std::make_shared<packed>(in.w.view(), weight_options{.scale = in.w_scales});
+  const quantized x{in.x.view(), in.x_scale, in.x_zero_point};
   if (output == layer_output::sums) {
     return chosen_variant::pinned(
-        kernels, [=, y = layer.sums.view()] { gemm(x, *w, y, {.threads = threads}); });
+        kernels, [=, y = in.sums.view()] { gemm(x, *w, y, {.threads = threads}); });
   }
-  const quantized y{layer.bytes.view(), layer.y_scale, layer.y_zero_point};
+  const quantized y{in.bytes.view(), in.y_scale, in.y_zero_point};
   return chosen_variant::pinned(
-      kernels, [=, &layer] { gemm(x, *w, y, {.bias = layer.bias, .threads = threads}); });
+      kernels, [=, &in] { gemm(x, *w, y, {.bias = in.bias, .threads = threads}); });
 }
 
 /// Only the widest back end is timed, since the peers use the same instructions as it does.

@@ -41,7 +41,7 @@ struct model_case {
     const std::size_t members = options.optimizer.population;
     const std::size_t width = options.model.width;
     std::vector<bench::shape> shapes = {{members, detail::byte_values, width}};
-    for (std::size_t layer = 0; layer < options.model.layers; ++layer) {
+    for (std::size_t i = 0; i < options.model.layers; ++i) {
       if (options.model.kind == model_kind::gru) {
         shapes.insert(shapes.end(), 4, {members, width, width});
       } else {
