@@ -13,7 +13,7 @@ struct network_shape {
   /// Its activations come from a ReLU, so their zero point is 0 and about half of them are 0.
   bool follows_relu = false;
 
-  std::string label() const { return name + ("-" + size.label()); }
+  std::string label() const { return std::string(name) + '-' + size.label(); }
 };
 
 /// A name starts with its kind, so that a filter can choose a kind.
