@@ -40,11 +40,11 @@ struct layer_problem {
   detail::aligned_buffer<float> expected;
 };
 
-using layer = std::function<void(layer_problem&)>;
+using layer_call = std::function<void(layer_problem&)>;
 
 /// Every variant must give the reference's bits. `macs` of zero counts the outputs instead.
 void add_cases(const settings& chosen, group& result,
-               const std::function<std::shared_ptr<layer_problem>()>& make, const layer& run,
+               const std::function<std::shared_ptr<layer_problem>()>& make, const layer_call& run,
                double macs = 0) {
   const shared_lazily<layer_problem> shared([=] {
     const auto given = make();
@@ -72,7 +72,7 @@ void add_cases(const settings& chosen, group& result,
   }
 }
 
-group row_group(const settings& chosen, const char* name, const layer& run) {
+group row_group(const settings& chosen, const char* name, const layer_call& run) {
   static constexpr std::size_t rows = 128;
   static constexpr std::size_t cols = 768;
   group result{name, std::to_string(rows) + "x" + std::to_string(cols), typical.name};
@@ -121,7 +121,7 @@ group attention_group(const settings& chosen, const attention_case& n, int threa
 }  // namespace
 
 void add_layer_groups(const settings& chosen, std::vector<group>& groups) {
-  const auto add = [&](const char* name, const layer& run) {
+  const auto add = [&](const char* name, const layer_call& run) {
     groups.push_back(row_group(chosen, name, run));
   };
   add("layer-norm-float", [](layer_problem& in) {

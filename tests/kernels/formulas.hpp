@@ -24,6 +24,12 @@ namespace egg::test {
 
 using const_bytes = matrix_view<const std::int8_t>;
 
+/// One rounding to float32 of an operation that is exact, or rounds harmlessly, in 64 bits.
+inline float rounded(double value) {
+  const volatile auto result = static_cast<float>(value);
+  return result;
+}
+
 inline std::int64_t clipped(std::int64_t value) {
   return std::clamp<std::int64_t>(value, -127, 127);
 }

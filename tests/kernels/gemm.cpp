@@ -68,8 +68,8 @@ TEST_CASE("the portable kernels are those that EGG_BACKEND names") {
   const char* named = std::getenv("EGG_BACKEND");
   const std::string name = named != nullptr ? named : usable_backends().front();
   CHECK(portable_backend().name() == name);
-  CHECK(detail::dispatched_kernel<detail::gemm_op, arch::portable>() ==
-        detail::find_kernels(name).on_rows<detail::gemm_op>());
+  CHECK((detail::dispatched_kernel<detail::gemm_op, arch::portable>() ==
+         detail::find_kernels(name).on_rows<detail::gemm_op>()));
 }
 
 TEST_CASE("gemm gives a result worked by hand") {

@@ -67,12 +67,6 @@ struct random_operand {
   std::vector<std::int32_t> zero;
 };
 
-/// One rounding to float32 of an operation that is exact, or rounds harmlessly, in 64 bits.
-inline float rounded(double value) {
-  const volatile auto result = static_cast<float>(value);
-  return result;
-}
-
 inline std::int64_t saturated(std::int64_t value) {
   return std::clamp<std::int64_t>(value, INT32_MIN, INT32_MAX);
 }

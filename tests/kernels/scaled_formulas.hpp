@@ -11,18 +11,12 @@
 
 namespace egg::test {
 
-/// A double holds a product or a sum of two floats well enough to round it as a float would.
-inline float rounded(double value) {
-  const volatile auto single = static_cast<float>(value);
-  return single;
-}
-
 struct quantized_row {
   std::vector<double> values;
   std::vector<double> scales;
 };
 
-inline quantized_row quantized(const float* row, std::size_t size, bool is_weights) {
+inline quantized_row quantized_blocks(const float* row, std::size_t size, bool is_weights) {
   std::vector<double> values(row, row + size);
   std::vector<double> scales;
   values.resize((size + 31) / 32 * 32);
@@ -92,9 +86,9 @@ bool scaled_gemm_follows_formula(std::uint64_t seed) {
   std::vector<float> expected;
   std::vector<quantized_row> weights;
   for (std::size_t j = options.first_col; j < n; ++j)
-    weights.push_back(quantized(w.view().row(j), k, true));
+    weights.push_back(quantized_blocks(w.view().row(j), k, true));
   for (std::size_t i = 0; i < y.view().rows(); ++i) {
-    const quantized_row inputs = quantized(x.view().row(options.first_row + i), k, false);
+    const quantized_row inputs = quantized_blocks(x.view().row(options.first_row + i), k, false);
     for (std::size_t j = 0; j < weights.size(); ++j) {
       const float sum = scaled_sum(inputs, weights[j]) +
                         (options.bias.empty() ? 0 : bias(0, options.first_col + j));

@@ -67,9 +67,11 @@ struct gemm_op {
 template <class Arch, std::size_t M, std::size_t N, std::size_t K, class Finish>
 EGG_INLINE void small_gemm(const gemm_task& task, const Finish& finish) {
   alignas(64) std::int32_t buffer[M * round_up(N, Arch::lanes)];
-  const bool is_direct = N % Arch::lanes == 0 && task.result.sums.data != nullptr;
+  const gemm_result& result = task.result;
+  const bool is_direct = N % Arch::lanes == 0 && result.rule == nullptr &&
+                         result.stage == nullptr && result.take == nullptr;
   const strided<std::int32_t> sums =
-      is_direct ? task.result.sums : strided<std::int32_t>{buffer, round_up(N, Arch::lanes)};
+      is_direct ? result.sums : strided<std::int32_t>{buffer, round_up(N, Arch::lanes)};
   small_matmul<Arch, M, N, K>(task, sums);
   if (!is_direct) finish.template operator()<Arch>(patch{0, 0, M, N, sums});
 }
