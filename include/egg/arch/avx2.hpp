@@ -66,6 +66,42 @@ struct avx2 : detail::batches<xsimd::avx2> {
         : [step_low] "x"(step[0].data), [step_high] "x"(step[1].data));
   }
 
+  /// Four steps of that atom on four rows. As separate statements, GCC spends a tenth of the loop
+  /// on moves between registers.
+  EGG_INLINE static void multiply_add_unit(i16 (&sums)[4][2], const std::int8_t* rows,
+                                           std::size_t stride, const std::int8_t* panel) {
+    __m256i low;
+    __m256i high;
+    __m256i terms;
+    __m256i product;
+#define EGG_ROW(address, first, second)       \
+  "vpbroadcastd 4*\\step" address             \
+  ", %[terms]\n"                              \
+  "vpmaddubsw %[terms], %[low], %[product]\n" \
+  "vpmaddubsw %[terms], %[high], %[terms]\n"  \
+  "vpaddw %[product], %" first ", %" first    \
+  "\n"                                        \
+  "vpaddw %[terms], %" second ", %" second "\n"
+    // clang-format off
+    asm volatile(
+        ".irp step, 0, 1, 2, 3\n"
+        "vmovdqu 64*\\step(%[panel]), %[low]\n"
+        "vmovdqu 64*\\step+32(%[panel]), %[high]\n"
+        EGG_ROW("(%[rows])", "0", "1")
+        EGG_ROW("(%[rows],%[stride])", "2", "3")
+        EGG_ROW("(%[rows],%[stride],2)", "4", "5")
+        EGG_ROW("(%[rows],%[third])", "6", "7")
+        ".endr"
+        // clang-format on
+        : "+x"(sums[0][0].data), "+x"(sums[0][1].data), "+x"(sums[1][0].data),
+          "+x"(sums[1][1].data), "+x"(sums[2][0].data), "+x"(sums[2][1].data),
+          "+x"(sums[3][0].data), "+x"(sums[3][1].data), [low] "=&x"(low), [high] "=&x"(high),
+          [terms] "=&x"(terms), [product] "=&x"(product)
+        : [panel] "r"(panel), [rows] "r"(rows), [stride] "r"(stride), [third] "r"(3 * stride)
+        : "memory");
+#undef EGG_ROW
+  }
+
   EGG_INLINE static i8 subtract_saturating(i8 first, i8 second) {
     return _mm256_subs_epi8(first, second);
   }

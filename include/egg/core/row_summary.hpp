@@ -23,8 +23,8 @@ EGG_INLINE constexpr std::size_t segment_index(std::size_t level, std::size_t un
   return 2 * chunk_units - (2 * chunk_units >> level) + (unit >> level);
 }
 
-/// A segment's hazard is zero where nothing keeps it from the plain 16-bit path, and under this
-/// where only a pair could saturate. From this on it is a heavy unit, whose sums could wrap.
+/// A unit's hazard has a bit for each of its four steps in which a pair could saturate, and this
+/// bit if it is heavy, so that its sums could wrap. A segment has the bits of all its units.
 inline constexpr std::uint8_t heavy_hazard = 16;
 
 struct alignas(64) chunk_summary {

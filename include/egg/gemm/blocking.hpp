@@ -148,11 +148,12 @@ void multiply(const product<Arch>& task, const extent<Depth> depth_extent, Finis
         for (std::size_t lane = 0; lane < part.cols; lane += Arch::lanes) {
           const std::int8_t* const next = panel + panel_size<Arch>(depth);
           const bool has_next = col + lane + Arch::lanes < task.cols;
-          strip_sums<Arch>(staged.ready(), count, panel, extent<piece_extent<Arch, Depth>>(piece),
-                           {{part.sums.data + lane, part.sums.stride},
-                            k > 0,
-                            are_far && has_next ? next : nullptr,
-                            2 * (part.cols - lane) <= Arch::lanes});
+          strip_sums<Arch, true>(staged.ready(), count, panel,
+                                 extent<piece_extent<Arch, Depth>>(piece),
+                                 {{part.sums.data + lane, part.sums.stride},
+                                  k > 0,
+                                  are_far && has_next ? next : nullptr,
+                                  2 * (part.cols - lane) <= Arch::lanes});
           panel = next;
         }
         k += piece;

@@ -5,7 +5,7 @@
 // terms, the first two go to one sum and the last two to another. Both are widened after each
 // segment of the depth. Two things could go wrong:
 //
-//  - A pair could saturate. It cannot while |r₀ + r₁| ≤ 128, since u ≤ 255. The few segments that
+//  - A pair could saturate. It cannot while |r₀ + r₁| ≤ 128, since u ≤ 255. The few steps that
 //    hold a larger pair take their even and odd terms in turn, and one product alone always fits.
 //  - A sum could wrap. It starts at −128 · Σr, so modulo 2¹⁶ it ends as Σ p·r, and by
 //    Cauchy–Schwarz that fits while ‖p‖² · ‖r‖² < 2³⁰ over the sum's own terms. Real activations
@@ -74,40 +74,57 @@ EGG_INLINE i16<Arch> repeated_word(const void* bytes) {
   return reinterpret_lanes<i16<Arch>>(i32<Arch>(Arch::word_at(bytes)));
 }
 
+template <class Arch, std::size_t Rows>
+EGG_INLINE void add_step(i16<Arch> (&partial)[Rows][2], strided<const std::int8_t> rows,
+                         std::size_t k, const i16<Arch> (&step)[2]) {
+  for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+    Arch::multiply_add_bytes(partial[i], rows.row(i) + k, step);
+  });
+}
+
 /// Adds `size` terms to the 16-bit sums of a tile, and moves `rows` and `panel` past them.
 template <class Arch, std::size_t Rows>
 EGG_INLINE void accumulate_segment(i16<Arch> (&partial)[Rows][2], strided<const std::int8_t>& rows,
-                                   const std::int8_t*& panel, std::size_t size, bool oversized,
-                                   auto& next) {
-  const auto add = [&](std::size_t k, const i16<Arch>(&step)[2]) EGG_INLINE_LAMBDA {
-    for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
-      Arch::multiply_add_bytes(partial[i], rows.row(i) + k, step);
-    });
-  };
+                                   const std::int8_t*& panel, std::size_t size, auto& next) {
   const std::int8_t* const end = rows.data + size;
-  if (!oversized) [[likely]] {
-    do {
+  do {
+    if constexpr (requires { Arch::multiply_add_unit(partial, rows.data, rows.stride, panel); }) {
+      Arch::multiply_add_unit(partial, rows.data, rows.stride, panel);
+    } else {
       for_each_step_of_unit<Arch>(0, [&](std::size_t k) EGG_INLINE_LAMBDA {
         i16<Arch> step[2];
         load_step<Arch>(step, panel, k);
-        add(k, step);
+        add_step<Arch>(partial, rows, k, step);
       });
-      next.template fetch_for_unit<Arch>();
-      panel += depth_unit * Arch::lanes;
-    } while ((rows.data += depth_unit) != end);
-    return;
-  }
+    }
+    next.template fetch_for_unit<Arch>();
+    panel += depth_unit * Arch::lanes;
+  } while ((rows.data += depth_unit) != end);
+}
+
+/// The same for a segment with large pairs. `hazards` are those of its units.
+template <class Arch, std::size_t Rows>
+EGG_INLINE void accumulate_large_pairs(i16<Arch> (&partial)[Rows][2],
+                                       strided<const std::int8_t>& rows, const std::int8_t*& panel,
+                                       std::size_t size, const std::uint8_t* hazards) {
   keep_loads_in_branch();
+  const std::int8_t* const end = rows.data + size;
+  unsigned steps = 1;  // the unit's bits that are left, below a marker
   do {
-    for_each_row<2>([&](std::size_t odd) EGG_INLINE_LAMBDA {
-      const auto one_term = [&](std::size_t half) EGG_INLINE_LAMBDA {
-        return reinterpret_lanes<i16<Arch>>(
-                   i8<Arch>::load_unaligned(panel + half * i8<Arch>::size)) &
-               splat<Arch>(0xff << 8 * odd);
-      };
-      add(0, {one_term(0), one_term(1)});
-    });
+    if (steps == 1) steps = *hazards++ | 16U;
+    i16<Arch> step[2];
+    load_step<Arch>(step, panel, 0);
+    if ((steps & 1) != 0) {
+      const i16<Arch> even[2] = {step[0] & splat<Arch>(0xff), step[1] & splat<Arch>(0xff)};
+      step[0] ^= even[0];
+      step[1] ^= even[1];
+      add_step<Arch>(partial, rows, 0, even);
+    }
+    add_step<Arch>(partial, rows, 0, step);
+    steps >>= 1;
     panel += Arch::step_depth * Arch::lanes;
+    // Hides the count, or this rare loop would be unrolled.
+    asm("" : "+r"(rows.data));
   } while ((rows.data += Arch::step_depth) != end);
 }
 
@@ -134,12 +151,13 @@ EGG_INLINE void accumulate_heavy_unit(wide<Arch> (&sums)[Rows], strided<const st
       });
     });
     panel += Arch::step_depth * Arch::lanes;
+    asm("" : "+r"(rows.data));
   } while ((rows.data += Arch::step_depth) != end);
 }
 
 /// Adds a tile's products to `sums`. The tile starts at row `in_group` of the group that `chunk`
 /// starts to describe.
-template <class Arch, std::size_t Rows>
+template <class Arch, bool MayBeHeavy, std::size_t Rows>
 EGG_INLINE void accumulate_bounded(wide<Arch> (&sums)[Rows], strided<const std::int8_t> rows,
                                    const chunk_summary* chunk, std::size_t in_group,
                                    const std::int8_t* panel, std::size_t depth, std::size_t level,
@@ -153,19 +171,26 @@ EGG_INLINE void accumulate_bounded(wide<Arch> (&sums)[Rows], strided<const std::
       ++chunk;
     }
     const std::int16_t* const starts = chunk->starts[index] + 2 * in_group;
-    if (level == 0 && chunk->hazards[index] >= heavy_hazard) [[unlikely]] {
+    const std::size_t size = level == 0 ? depth_unit : min(segment, depth);
+    depth -= size;
+    i16<Arch> partial[Rows][2];
+    const auto start = [&]() EGG_INLINE_LAMBDA {
+      for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+        partial[i][0] = partial[i][1] = repeated_word<Arch>(starts + 2 * i);
+      });
+    };
+    if (chunk->hazards[index] == 0) [[likely]] {
+      start();
+      accumulate_segment<Arch>(partial, rows, panel, size, next);
+    } else if (MayBeHeavy && level == 0 && chunk->hazards[index] >= heavy_hazard) {
       accumulate_heavy_unit<Arch>(sums, rows, panel, starts);
       next.template fetch_for_unit<Arch>();
-      depth -= depth_unit;
       continue;
+    } else {
+      start();
+      accumulate_large_pairs<Arch>(partial, rows, panel, size,
+                                   chunk->hazards + ((index - first_index) << level));
     }
-    i16<Arch> partial[Rows][2];
-    for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
-      partial[i][0] = partial[i][1] = repeated_word<Arch>(starts + 2 * i);
-    });
-    const std::size_t size = level == 0 ? depth_unit : min(segment, depth);
-    accumulate_segment<Arch>(partial, rows, panel, size, chunk->hazards[index] != 0, next);
-    depth -= size;
     for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
       sums[i] = sums[i] + wide<Arch>{Arch::dot_pairs(partial[i][0], splat<Arch>(1)),
                                      Arch::dot_pairs(partial[i][1], splat<Arch>(1))};

@@ -230,8 +230,9 @@ EGG_KERNEL bool deep_lanes_matmul(const matmul_task& task) {
       ready_rows strip = rows.from(row, depth.size());
       strip.are_far = are_far && sign == 0;
       if (are_far && sign == 1) finish.low_rank.prefetch(row, part.rows);
-      strip_sums<Arch>(strip, part.rows, task.scratch + sign * panel_size<Arch>(depth.size()),
-                       depth, {{sums + sign * Arch::lanes, cols}});
+      strip_sums<Arch, false>(strip, part.rows,
+                              task.scratch + sign * panel_size<Arch>(depth.size()), depth,
+                              {{sums + sign * Arch::lanes, cols}});
     }
     finish_block_patch(finish, part);
   }

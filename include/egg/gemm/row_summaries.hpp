@@ -96,11 +96,13 @@ EGG_INLINE i32<Arch> summarize_chunk(const std::int8_t* const (&rows)[group_rows
   }
   if constexpr (has_bounded_atom<Arch>) {
     for_each_row<chunk_units>([&](std::size_t unit) EGG_INLINE_LAMBDA {
-      // The top byte of this product is the sum of the parts.
       const auto parts = static_cast<std::uint64_t>(Arch::two_words_at(hazards + 8 * unit));
-      const auto sum = static_cast<std::uint8_t>(parts * 0x0101010101010101U >> 56);
-      chunk->hazards[unit] = sum;
-      heavy_units += sum >= heavy_hazard ? 1 : 0;
+      const bool is_heavy = (parts & 0x1010101010101010U) != 0;
+      // Two parts make a step, and the product gathers the four steps' bits at its top.
+      const std::uint64_t steps =
+          ((parts | parts >> 8) & 0x0001000100010001U) * 0x1000200040008000U >> 60;
+      chunk->hazards[unit] = static_cast<std::uint8_t>(steps | (is_heavy ? heavy_hazard : 0));
+      heavy_units += is_heavy ? 1 : 0;
     });
     fold_segments<Arch>(*chunk, norms, least);
   }

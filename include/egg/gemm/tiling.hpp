@@ -63,7 +63,9 @@ EGG_INLINE void accumulate_widened(wide<Arch> (&sums)[Rows], strided<const std::
 }
 
 /// Sets `sums` to the tile from `row`. With `is_half`, only the first half of the lanes matter.
-template <class Arch, bool Bounded, std::size_t Rows, class Lookahead = no_lookahead>
+/// Only `Staged` rows can have heavy units.
+template <class Arch, bool Bounded, bool Staged = false, std::size_t Rows,
+          class Lookahead = no_lookahead>
 EGG_INLINE void tile_sums(wide<Arch> (&sums)[Rows], const ready_rows& rows, std::size_t row,
                           const std::int8_t* panel, std::size_t depth, Lookahead&& next = {},
                           bool is_half = false) {
@@ -74,10 +76,10 @@ EGG_INLINE void tile_sums(wide<Arch> (&sums)[Rows], const ready_rows& rows, std:
   });
   if constexpr (Bounded) {
     const auto at_level = [&](std::size_t level) EGG_INLINE_LAMBDA {
-      accumulate_bounded<Arch>(sums, tile,
-                               rows.chunks + summary_chunks(row - row % group_rows, depth),
-                               Rows == group_rows ? 0 : row % group_rows, panel,
-                               round_up(depth, depth_unit), level, next);
+      accumulate_bounded<Arch, Staged>(sums, tile,
+                                       rows.chunks + summary_chunks(row - row % group_rows, depth),
+                                       Rows == group_rows ? 0 : row % group_rows, panel,
+                                       round_up(depth, depth_unit), level, next);
     };
     // Trained weights often need the shortest segments, which gain most from a loop of their own.
     if (Rows == group_rows && rows.level == 0) {
@@ -98,7 +100,7 @@ template <class Arch, bool Bounded>
 inline constexpr std::size_t tile_height = Bounded ? group_rows : Arch::tile_rows;
 
 /// Calls `run(sums, row)` with tiles that cover `count` rows: whole ones, then 4, 2 and 1.
-template <class Arch, std::size_t TileRows, class Run>
+template <class Arch, std::size_t TileRows, bool WholeGroups, class Run>
 EGG_INLINE void for_each_tile(std::size_t count, Run run) {
   std::size_t row = 0;
   if constexpr (TileRows > 4) {
@@ -112,14 +114,16 @@ EGG_INLINE void for_each_tile(std::size_t count, Run run) {
     wide<Arch> sums[4];
     run(sums, row);
   }
-  if (row + 2 <= count) {
-    wide<Arch> sums[2];
-    run(sums, row);
-    row += 2;
-  }
-  if (row < count) {
-    wide<Arch> sums[1];
-    run(sums, row);
+  if constexpr (!WholeGroups) {
+    if (row + 2 <= count) {
+      wide<Arch> sums[2];
+      run(sums, row);
+      row += 2;
+    }
+    if (row < count) {
+      wide<Arch> sums[1];
+      run(sums, row);
+    }
   }
 }
 
@@ -154,15 +158,15 @@ EGG_INLINE lookahead lookahead_of(std::size_t tiles, const std::int8_t* panel,
           (per_request + tiles - 1) / static_cast<std::uint32_t>(tiles)};
 }
 
-template <class Arch, bool Bounded>
+template <class Arch, bool Bounded, bool Staged = true>
 EGG_INLINE void strip_sums_inline(const ready_rows rows, std::size_t count,
                                   const std::int8_t* panel, std::size_t depth,
                                   const strip_output out, auto next) {
-  for_each_tile<Arch, tile_height<Arch, Bounded>>(
+  for_each_tile<Arch, tile_height<Arch, Bounded>, !Staged>(
       count, [&]<std::size_t Rows>(wide<Arch>(&sums)[Rows], std::size_t row) EGG_INLINE_LAMBDA {
-        if (rows.are_far) prefetch_tile<Bounded>(rows, row + Rows, Rows, depth);
-        tile_sums<Arch, Bounded>(sums, rows, row, panel, depth, next, out.is_half);
-        if (out.adds) {
+        if (!Staged && rows.are_far) prefetch_tile<Bounded>(rows, row + Rows, Rows, depth);
+        tile_sums<Arch, Bounded, Staged>(sums, rows, row, panel, depth, next, out.is_half);
+        if (Staged && out.adds) {
           for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
             sums[i] = sums[i] + load<Arch>(out.sums.row(row + i));
           });
@@ -173,21 +177,28 @@ EGG_INLINE void strip_sums_inline(const ready_rows rows, std::size_t count,
 }
 
 /// Out of line, so that no epilogue's constants crowd the sums out of the registers, and so that
-/// every caller shares one copy.
-template <class Arch, bool Bounded, std::size_t Depth>
+/// every caller shares one copy. The loop is bound by the number of its instructions, so it has two
+/// forms. `Staged` rows are near, and their panels may be far. A block's weights are not staged,
+/// and may be far, while its panels are near and its depth is whole. They come in whole groups, and
+/// where there is a bounded atom they suit it.
+template <class Arch, bool Bounded, bool Staged, std::size_t Depth>
 EGG_KERNEL void strip_sums_on(const ready_rows& rows, const std::size_t count,
                               const std::int8_t* const panel, const extent<Depth> depth,
                               const strip_output& out) {
-  // The widening atom goes through a panel once for each half.
-  constexpr std::size_t passes = has_bounded_atom<Arch> && !Bounded ? 2 : 1;
-  const std::size_t tiles = count <= 2 ? 1 : passes * ceil_div(count, tile_height<Arch, Bounded>);
-  strip_sums_inline<Arch, Bounded>(rows, count, panel, depth.size(), out,
-                                   lookahead_of<Arch>(tiles, panel, out.next_panel));
+  if constexpr (Staged) {
+    // The widening atom goes through a panel once for each half.
+    constexpr std::size_t passes = has_bounded_atom<Arch> && !Bounded ? 2 : 1;
+    const std::size_t tiles = count <= 2 ? 1 : passes * ceil_div(count, tile_height<Arch, Bounded>);
+    strip_sums_inline<Arch, Bounded>(rows, count, panel, depth.size(), out,
+                                     lookahead_of<Arch>(tiles, panel, out.next_panel));
+  } else {
+    strip_sums_inline<Arch, Bounded, false>(rows, count, panel, depth.size(), out, no_lookahead{});
+  }
 }
 
 /// For an atom that adds to sums in memory. Tiles in registers go first, with the corrections and
 /// the terms that do not fill that atom, and then take the rows that do not fill it.
-template <class Arch, std::size_t Depth>
+template <class Arch, bool Staged, std::size_t Depth>
 EGG_KERNEL void strip_sums_in_memory(const ready_rows& rows, const std::size_t count,
                                      const std::int8_t* const panel, const extent<Depth> depth,
                                      const strip_output& out) {
@@ -196,25 +207,27 @@ EGG_KERNEL void strip_sums_in_memory(const ready_rows& rows, const std::size_t c
   ready_rows last_terms = rows;
   last_terms.values.data += whole_depth;
   last_terms.are_far = false;
-  strip_sums_on<Arch, false>(last_terms, whole_rows, panel + whole_depth * Arch::lanes,
-                             extent<>(depth.size() - whole_depth), out);
+  strip_sums_on<Arch, false, Staged>(last_terms, whole_rows, panel + whole_depth * Arch::lanes,
+                                     extent<>(depth.size() - whole_depth), out);
   Arch::add_strip(out.sums, rows.values, whole_rows, panel, whole_depth);
   if (whole_rows == count) return;
-  strip_sums_on<Arch, false>(rows.from(whole_rows, depth.size()), count - whole_rows, panel, depth,
-                             {{out.sums.row(whole_rows), out.sums.stride}, out.adds});
+  strip_sums_on<Arch, false, Staged>(rows.from(whole_rows, depth.size()), count - whole_rows, panel,
+                                     depth,
+                                     {{out.sums.row(whole_rows), out.sums.stride}, out.adds});
 }
 
-template <class Arch, std::size_t Depth>
+template <class Arch, bool Staged, std::size_t Depth>
 EGG_INLINE void strip_sums(const ready_rows& rows, std::size_t count, const std::int8_t* panel,
                            extent<Depth> depth, const strip_output& out) {
   if constexpr (has_bounded_atom<Arch>) {
-    if (rows.level != no_level) return strip_sums_on<Arch, true>(rows, count, panel, depth, out);
+    if (!Staged || rows.level != no_level)
+      return strip_sums_on<Arch, true, Staged>(rows, count, panel, depth, out);
   } else if constexpr (Arch::adds_strips) {
     if (count >= Arch::strip_rows && depth.size() >= Arch::strip_depth && Arch::has_strips()) {
-      return strip_sums_in_memory<Arch>(rows, count, panel, depth, out);
+      return strip_sums_in_memory<Arch, Staged>(rows, count, panel, depth, out);
     }
   }
-  strip_sums_on<Arch, false>(rows, count, panel, depth, out);
+  strip_sums_on<Arch, false, Staged>(rows, count, panel, depth, out);
 }
 
 }  // namespace egg::detail::inline EGG_TARGET
