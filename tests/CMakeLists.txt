@@ -8,6 +8,8 @@ check_cxx_compiler_flag(-Wc2y-extensions EGG_WARNS_OF_C2Y)
 target_compile_options(egg_test_main PUBLIC $<$<BOOL:${EGG_WARNS_OF_C2Y}>:-Wno-c2y-extensions>)
 
 egg_add_program(egg-kernel-tests NATIVE SOURCES kernels/*.cpp LIBRARIES egg_test_main egg::portable)
+# The level of the README's compile line, and of the variants.
+target_compile_options(egg-kernel-tests PRIVATE $<$<CONFIG:Release>:-O2>)
 # A test that names no Arch is of the kernels as they are included, static dimensions and all.
 target_compile_definitions(egg-kernel-tests PRIVATE EGG_FORCE_NATIVE)
 

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <string>
 
+#include "kernels/quantized_layer.hpp"
 #include "kernels/scaled_formulas.hpp"
 
 #ifndef __AVX2__
@@ -141,6 +142,16 @@ TEST_CASE_TEMPLATE("gemm is exact on models of VNNI and AMX", Arch, modelled_vnn
   }
 }
 
+TEST_CASE_TEMPLATE("zero points, few outputs and cache blocks are exact on models of VNNI and AMX",
+                   Arch, modelled_vnni, modelled_amx) {
+  for (std::uint64_t seed = 0; seed < 60; ++seed) {
+    CAPTURE(seed);
+    random_layer layer =
+        seed < 2 ? random_layer(seed, 133, 150, 1900) : random_layer::awkward(seed);
+    REQUIRE(layer.gives_sums(product_of<Arch>(layer)));
+  }
+}
+
 TEST_CASE_TEMPLATE("the scaled gemm follows its formula on models of VNNI and AMX", Arch,
                    modelled_vnni, modelled_amx) {
   for (std::uint64_t seed = 0; seed < 20; ++seed) {
@@ -161,6 +172,8 @@ TEST_CASE("an epilogue may run another product on the model of AMX") {
     gemm(x.view(), packed, y.view());
   }));
   CHECK(calls > 1);
+  const packed_weights<dynamic, dynamic, modelled_amx> narrow(guarded_bytes(random, 3, 256).view());
+  gemm(guarded_bytes(random, 1, 256).view(), narrow, [](const tile& /*sums*/) {});
   CHECK_FALSE(tiles_model::configured);
 }
 

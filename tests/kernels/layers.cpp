@@ -203,12 +203,12 @@ void check_quantization(random_source& random) {
                                                   : tie * pick(scale, i / cols, i % cols);
   }
   const guarded_matrix<T> bytes(random, rows, cols);
-  const quantized y{bytes.view(), scale, zero};
-  quantize<Arch>(x.view(), y, axis);
+  const quantized y{bytes.view(), scale, zero, axis};
+  quantize<Arch>(x.view(), y);
   REQUIRE(bytes.holds([&](std::size_t row, std::size_t k) {
     return onnx_quantized<T>(x(row, k), pick(scale, row, k), pick(zero, row, k));
   }));
-  dequantize<Arch>(y, x.view(), axis);
+  dequantize<Arch>(y, x.view());
   REQUIRE(x.holds([&](std::size_t row, std::size_t k) {
     return static_cast<float>(bytes(row, k) - pick(zero, row, k)) * pick(scale, row, k);
   }));

@@ -6,8 +6,10 @@
 #include <functional>
 #include <memory>
 #include <numbers>
+#include <span>
 #include <stdexcept>
 #include <thread>
+#include <type_traits>
 #include <vector>
 
 #include "kernels/quantized_layer.hpp"
@@ -69,6 +71,10 @@ TEST_CASE("a large product is right when the pool has no buffer left") {
   CHECK(layer.gives_sums(product_of<arch::native>(layer)));
 }
 
+void in_turn(std::size_t parts, workers::task task) {
+  while (parts > 0) task(--parts);
+}
+
 TEST_CASE("the caller's pool shares even one row, and an epilogue's exception comes back") {
   random_layer layer(2, 1, 1500, 700);
   std::size_t shared = 0;
@@ -81,6 +87,8 @@ TEST_CASE("the caller's pool shares even one row, and an epilogue's exception co
   layer.options.threads = {4, pool};
   CHECK(layer.gives_sums(product_of<arch::portable>(layer)));
   CHECK(shared == 4);
+  layer.options.threads = {4, in_turn};
+  CHECK(layer.gives_sums(product_of<arch::portable>(layer)));
   const auto fail = [](const tile& done) {
     if (done.first_col > 1000) throw std::range_error("mine");
   };
@@ -213,6 +221,14 @@ TEST_CASE("bad scales, zero points and options are refused by name") {
   refuses("not int32", with(x, {.function = nonlinearity::gelu}));
   refuses("lowest is more than highest", with(x, {.lowest = 2, .highest = 1}));
   refuses("is NaN", with(x, {.lowest = NAN}));
+  refuses("for each column", with({x, 1, 0, scale_axis::column}, {}));
+  CHECK_THROWS_AS(with(x, {.lowest = 2, .highest = 1})(), option_error);
+  static_assert(!std::is_constructible_v<scales, std::vector<float>> &&
+                    !std::is_constructible_v<zero_points, std::vector<std::int8_t>> &&
+                    !std::is_constructible_v<biases, std::vector<float>>,
+                "a temporary array would dangle");
+  static_assert(std::is_constructible_v<biases, std::span<float>> &&
+                std::is_convertible_v<quantized<std::int8_t>, quantized<const std::int8_t>>);
   refuses("1 to 1024", [] { static_cast<void>(workers(0)); });
   refuses("zero or negative", [&] { gemm(x, packed, quantized{bytes.view(), 0}); });
   refuses("its own epilogue",

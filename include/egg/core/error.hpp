@@ -31,6 +31,10 @@ inline void require(bool condition, const char* message) {
   if (!condition) throw error(message);
 }
 
+inline void require_option(bool condition, const char* message) {
+  if (!condition) throw option_error(message);
+}
+
 template <class Value>
 void require_in_range(const std::string& option, Value value, Value lowest, Value highest) {
   if constexpr (std::is_floating_point_v<Value>) {

@@ -20,8 +20,11 @@ template <class T>
 concept byte_type =
     std::same_as<const T, const std::int8_t> || std::same_as<const T, const std::uint8_t>;
 
+/// An array that is only referred to. A temporary that owns its values would be gone too soon.
 template <class Range, class T>
-concept array_of = std::convertible_to<Range&, std::span<const T>>;
+concept array_of = std::convertible_to<Range&, std::span<const T>> &&
+                   (std::is_lvalue_reference_v<Range> ||
+                    std::ranges::enable_borrowed_range<std::remove_cv_t<Range>>);
 
 }  // namespace detail::inline EGG_TARGET
 
@@ -94,15 +97,26 @@ class zero_points {
   std::size_t size_ = 1;
 };
 
-/// A matrix of int8 or uint8, with one scale and zero point for all of it or for each row.
+/// What an array of scales or zero points has one value for.
+enum class scale_axis : std::uint8_t { row, column };
+
+/// A matrix of int8 or uint8, with one scale and zero point for all of it, or arrays of them.
 template <detail::byte_type T, std::size_t Rows = dynamic, std::size_t Cols = dynamic>
 struct quantized {
-  EGG_INLINE quantized(matrix_view<T, Rows, Cols> matrix, scales unit = {}, zero_points zero = {})
-      : values(matrix), scale(unit), zero_point(zero) {}
+  EGG_INLINE quantized(matrix_view<T, Rows, Cols> matrix, scales unit = {}, zero_points zero = {},
+                       scale_axis along = scale_axis::row)
+      : values(matrix), scale(unit), zero_point(zero), axis(along) {}
+
+  /// Converts as a `matrix_view` does.
+  template <class U, std::size_t OtherRows, std::size_t OtherCols>
+    requires std::convertible_to<matrix_view<U, OtherRows, OtherCols>, matrix_view<T, Rows, Cols>>
+  EGG_INLINE quantized(const quantized<U, OtherRows, OtherCols>& other)
+      : quantized(other.values, other.scale, other.zero_point, other.axis) {}
 
   matrix_view<T, Rows, Cols> values;
   scales scale;            ///< the real size of one integer step
   zero_points zero_point;  ///< the integer that stands for 0, within the range of T
+  scale_axis axis;
 };
 
 namespace detail::inline EGG_TARGET {
@@ -131,6 +145,14 @@ EGG_INLINE void require_valid(const char* what, const scales& scale, const zero_
                                        : ": a uint8 zero point must be 0 to 255");
     }
   }
+}
+
+/// The same for an operand or a result of a product, whose sums run along its rows.
+template <class T, std::size_t Rows, std::size_t Cols>
+EGG_INLINE void require_valid_rows(const char* what, const quantized<T, Rows, Cols>& matrix,
+                                   bool divides) {
+  if (matrix.axis != scale_axis::row) refuse(what, " cannot have a scale for each column");
+  require_valid<T>(what, matrix.scale, matrix.zero_point, matrix.values.rows(), divides);
 }
 
 }  // namespace detail::inline EGG_TARGET

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <type_traits>
 
@@ -25,8 +26,8 @@ class workers {
   EGG_INLINE workers() = default;
 
   EGG_PER_TARGET workers(int count) : count_(count) {
-    detail::require(count >= 1 && count <= detail::max_threads,
-                    "threads: the count must be 1 to 1024");
+    detail::require_option(count >= 1 && count <= detail::max_threads,
+                           "threads: the count must be 1 to 1024");
   }
 
   /// `pool(parts, task)` must call `task(i)` once for each i below `parts`, on any threads and in
@@ -34,9 +35,10 @@ class workers {
   template <class Pool>
     requires std::is_invocable_v<Pool&, std::size_t, task>
   EGG_PER_TARGET workers(int count, Pool& pool) : workers(count) {
-    pool_ = &pool;
-    submit_ = [](const void* to, std::size_t parts, task each) {
-      (*const_cast<Pool*>(static_cast<const Pool*>(to)))(parts, each);
+    pool_ = reinterpret_cast<std::uintptr_t>(&pool);
+    submit_ = [](std::uintptr_t to, std::size_t parts, task each) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): only an integer holds a function or an object
+      (*reinterpret_cast<Pool*>(to))(parts, each);
     };
   }
 
@@ -70,8 +72,8 @@ class workers {
 
  private:
   int count_ = 1;
-  const void* pool_ = nullptr;
-  void (*submit_)(const void* pool, std::size_t parts, task each) = nullptr;
+  std::uintptr_t pool_ = 0;
+  void (*submit_)(std::uintptr_t pool, std::size_t parts, task each) = nullptr;
 };
 
 }  // namespace egg

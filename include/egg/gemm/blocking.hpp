@@ -39,6 +39,9 @@ struct product {
   /// Unless it is null, patches of whole panels are written straight here.
   strided<std::int32_t> direct{};
   std::size_t most_rows = small_block_rows;  ///< of a patch
+  bool has_lanes_in_order =
+      false;                     ///< so that the first half of a panel's sums are its first columns
+  bool runs_users_code = false;  ///< in `finish`
 };
 
 struct block_plan {
@@ -148,17 +151,18 @@ void multiply(const product<Arch>& task, const extent<Depth> depth_extent, Finis
         for (std::size_t lane = 0; lane < part.cols; lane += Arch::lanes) {
           const std::int8_t* const next = panel + panel_size<Arch>(depth);
           const bool has_next = col + lane + Arch::lanes < task.cols;
-          strip_sums<Arch, true>(staged.ready(), count, panel,
-                                 extent<piece_extent<Arch, Depth>>(piece),
-                                 {{part.sums.data + lane, part.sums.stride},
-                                  k > 0,
-                                  are_far && has_next ? next : nullptr,
-                                  2 * (part.cols - lane) <= Arch::lanes});
+          strip_sums<Arch, true>(
+              staged.ready(), count, panel, extent<piece_extent<Arch, Depth>>(piece),
+              {{part.sums.data + lane, part.sums.stride},
+               k > 0,
+               are_far && has_next ? next : nullptr,
+               task.has_lanes_in_order && 2 * (part.cols - lane) <= Arch::lanes});
           panel = next;
         }
         k += piece;
       } while (k < depth);
       finish(part);
+      if (task.runs_users_code) Arch::matmul_scope::renew(round_up(depth, depth_unit));
       col += part.cols;
     }
   }

@@ -177,7 +177,6 @@ EGG_KERNEL void finish_gemm_patch(const gemm_task& task, const patch& part,
     requantize_patch<Arch>(part, *result.rule);
   } else if (result.take != nullptr) {
     result.take(result.callable, part);
-    Arch::matmul_scope::renew(round_up(task.depth, depth_unit));
   } else if (result.stage == nullptr) {
     copy_patch<Arch>(part, result.sums);
   } else if (result.stage->type == output_type::int32) {

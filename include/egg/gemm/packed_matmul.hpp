@@ -104,7 +104,8 @@ void packed_matmul(const gemm_task& task, const Finish& finish) {
   strided<std::int32_t> direct = task.result.sums;
   if (direct.data != nullptr) direct.data = direct.row(whole.row) + whole.col;
   multiply<Arch>({task.x.from(whole.row), whole.rows, packed.panels, whole.cols, &packed.norms,
-                  direct, task.noise == nullptr ? Arch::block_rows : small_block_rows},
+                  direct, task.noise == nullptr ? Arch::block_rows : small_block_rows, true,
+                  task.result.take != nullptr},
                  depth, hand_over);
 }
 

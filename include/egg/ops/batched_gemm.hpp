@@ -25,8 +25,7 @@ quantized<T> matrix_of(const quantized<T, Rows, Cols>& all, std::size_t index, s
 template <class Operand>
 auto checked_view(const char* what, const Operand& operand, bool divides) {
   if constexpr (is_quantized<Operand>) {
-    using byte = std::remove_reference_t<decltype(*operand.values.data())>;
-    require_valid<byte>(what, operand.scale, operand.zero_point, operand.values.rows(), divides);
+    require_valid_rows(what, operand, divides);
     return operand.values;
   } else {
     return operand;

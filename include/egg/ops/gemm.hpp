@@ -115,7 +115,7 @@ EGG_INLINE void require_apart_from_operands(const Out& out, const X& x, const pe
 /// x with its zero points, if sums with weights of that `reach` cannot overflow.
 template <class T, std::size_t M, std::size_t K>
 EGG_INLINE byte_operand checked_operand(const quantized<T, M, K>& x, int reach) {
-  require_valid<T>("gemm: x", x.scale, x.zero_point, x.values.rows(), false);
+  require_valid_rows("gemm: x", x, false);
   byte_operand operand = operand_of(x.values);
   int own_reach = 0;
   for (std::size_t row = 0; row < x.zero_point.size(); ++row) {
@@ -198,7 +198,7 @@ EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
     using byte = std::remove_pointer_t<decltype(result.values.data())>;
     static_assert(!std::is_const_v<byte>, "gemm: the result cannot be a view of const values");
     check(result.values);
-    require_valid<byte>("gemm: y", result.scale, result.zero_point, x.rows(), true);
+    require_valid_rows("gemm: y", result, true);
     output_stage stage =
         stage_for(result.values, std::is_signed_v<byte> ? output_type::int8 : output_type::uint8);
     stage.out_scale = result.scale;
@@ -206,8 +206,9 @@ EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
     run({.stage = &stage}, [&]<class A>(const patch& part) { store_byte_outputs<A>(stage, part); });
   } else {
     if constexpr (has_options) {
-      require(!has_epilogue(options),
-              "gemm: a requantize or a callable is its own epilogue, and takes only `threads`");
+      require_option(
+          !has_epilogue(options),
+          "gemm: a requantize or a callable is its own epilogue, and takes only `threads`");
     }
     if constexpr (std::convertible_to<Result, requantize<>>) {
       if constexpr (requires { decltype(result.out)::static_rows; }) {
@@ -229,11 +230,8 @@ EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
       auto hand_over = [&](const patch& part) EGG_INLINE_LAMBDA {
         result(tile{part.row, part.col, {part.sums.data, part.rows, part.cols, part.sums.stride}});
       };
-      run(handing_patches_to(hand_over), [&]<class A>(const patch& part) EGG_INLINE_LAMBDA {
-        hand_over(part);
-        if constexpr (!is_small_product(M, N, K))
-          A::matmul_scope::renew(round_up(task.depth, depth_unit));
-      });
+      run(handing_patches_to(hand_over),
+          [&]<class A>(const patch& part) EGG_INLINE_LAMBDA { hand_over(part); });
     }
   }
 }

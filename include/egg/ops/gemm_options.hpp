@@ -53,13 +53,13 @@ inline void set_clamp(output_stage& stage, const gemm_options& options) {
   const auto bound = [](const std::optional<double>& given, std::uint32_t infinity) {
     if (!given) return __builtin_bit_cast(float, opaque(infinity));
     const auto rounded = static_cast<float>(*given);
-    require(magnitude_bits(rounded) <= 0x7f800000U, "gemm: lowest or highest is NaN");
+    require_option(magnitude_bits(rounded) <= 0x7f800000U, "gemm: lowest or highest is NaN");
     return rounded;
   };
   stage.lowest = bound(options.lowest, 0xff800000U);
   stage.highest = bound(options.highest, 0x7f800000U);
-  require(!options.lowest || !options.highest || *options.lowest <= *options.highest,
-          "gemm: lowest is more than highest");
+  require_option(!options.lowest || !options.highest || *options.lowest <= *options.highest,
+                 "gemm: lowest is more than highest");
   // The nearest integers that lie within the bounds.
   const auto sum_bound = [](double given, int inward) {
     const double within = min<double>(max<double>(given, INT32_MIN), INT32_MAX);
@@ -87,9 +87,9 @@ inline void apply_options(output_stage& stage, const gemm_options& options, std:
   stage.real_bias = checked(options.bias.reals);
   stage.accumulates = options.accumulate;
   set_clamp(stage, options);
-  require(stage.type != output_type::int32 ||
-              (stage.real_bias == nullptr && stage.function == nonlinearity::none),
-          "gemm: a float bias, GELU or SiLU needs a float or quantized result, not int32");
+  require_option(stage.type != output_type::int32 ||
+                     (stage.real_bias == nullptr && stage.function == nonlinearity::none),
+                 "gemm: a float bias, GELU or SiLU needs a float or quantized result, not int32");
 }
 
 }  // namespace detail::inline EGG_TARGET

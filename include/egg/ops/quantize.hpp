@@ -13,9 +13,6 @@
 
 namespace egg {
 
-/// What an array of scales or zero points has one value for.
-enum class scale_axis : std::uint8_t { row, column };
-
 namespace detail::inline EGG_TARGET {
 
 /// A uint8 is handled as the int8 that is 128 less, which has its top bit flipped.
@@ -260,9 +257,8 @@ template <class Arch = arch::preferred, detail::float_type Real = const float,
           std::size_t Rows = dynamic, std::size_t Cols = dynamic, detail::writable_byte T,
           std::size_t OutRows, std::size_t OutCols>
 EGG_PER_TARGET void quantize(matrix_view<Real, Rows, Cols> x,
-                             const quantized<T, OutRows, OutCols>& out,
-                             scale_axis axis = scale_axis::row) {
-  const bool per_column = axis == scale_axis::column;
+                             const quantized<T, OutRows, OutCols>& out) {
+  const bool per_column = out.axis == scale_axis::column;
   detail::require_convertible("quantize: out", x, out.values);
   detail::require_valid<T>("quantize", out.scale, out.zero_point, per_column ? x.cols() : x.rows(),
                            true);
@@ -272,9 +268,8 @@ EGG_PER_TARGET void quantize(matrix_view<Real, Rows, Cols> x,
 
 /// ONNX's DequantizeLinear: (x − zero point) · scale.
 template <class Arch = arch::preferred, detail::byte_type T, std::size_t Rows, std::size_t Cols>
-EGG_PER_TARGET void dequantize(const quantized<T, Rows, Cols>& x, matrix_view<float> out,
-                               scale_axis axis = scale_axis::row) {
-  const bool per_column = axis == scale_axis::column;
+EGG_PER_TARGET void dequantize(const quantized<T, Rows, Cols>& x, matrix_view<float> out) {
+  const bool per_column = x.axis == scale_axis::column;
   detail::require_convertible("dequantize: out", x.values, out);
   detail::require_valid<std::remove_const_t<T>>("dequantize", x.scale, x.zero_point,
                                                 per_column ? out.cols() : out.rows(), false);
