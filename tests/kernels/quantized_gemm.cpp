@@ -65,7 +65,7 @@ TEST_CASE_TEMPLATE("a quantised product is the same in cache blocks and on threa
 
 TEST_CASE("a large product is right when the pool has no buffer left") {
   std::vector<std::unique_ptr<detail::scratch_lease>> taken;
-  for (std::size_t i = 0; i < detail::pool::buffer_count; ++i)
+  while (taken.size() < detail::pool::buffer_count)
     taken.push_back(std::make_unique<detail::scratch_lease>(true));
   random_layer layer(1, 40, 150, 2500);
   CHECK(layer.gives_sums(product_of<arch::native>(layer)));

@@ -35,7 +35,8 @@ struct random_operand {
   }
 
   /// Values near their zero points with a few outliers, as real activations are.
-  void gather_at_zero(random_source& random, int spread, std::size_t outlier_gap, bool by_rows) {
+  void gather_at_zero(random_source& random, int spread, std::size_t outlier_gap,
+                      bool by_rows) const {
     for (std::size_t i = 0; i < bytes.view().rows(); ++i) {
       for (std::size_t j = 0; j < bytes.view().cols(); ++j) {
         const int reach = random.below(outlier_gap) == 0 ? 255 : spread;
@@ -189,9 +190,9 @@ struct random_layer {
   template <class Multiply>
   bool gives_sums(const Multiply& multiply) {
     const guarded_matrix<std::int32_t> y(random, x.bytes.view().rows(), n);
-    std::vector<std::int64_t> expected;
+    std::vector<std::int64_t> expected(sums.size());
     for (std::size_t i = 0; i < sums.size(); ++i)
-      expected.push_back(expected_sum(i / n, i % n, y(i / n, i % n)));
+      expected[i] = expected_sum(i / n, i % n, y(i / n, i % n));
     multiply(y.view());
     return y.holds([&](std::size_t i, std::size_t j) { return expected[i * n + j]; });
   }
@@ -199,9 +200,9 @@ struct random_layer {
   template <class Multiply>
   bool gives_reals(const Multiply& multiply) {
     const guarded_matrix<float> y(random, x.bytes.view().rows(), n);
-    std::vector<float> expected;
+    std::vector<float> expected(sums.size());
     for (std::size_t i = 0; i < sums.size(); ++i)
-      expected.push_back(expected_real(i / n, i % n, y(i / n, i % n)));
+      expected[i] = expected_real(i / n, i % n, y(i / n, i % n));
     multiply(y.view());
     return y.holds([&](std::size_t i, std::size_t j) { return expected[i * n + j]; });
   }
@@ -212,9 +213,9 @@ struct random_layer {
     random_operand y(random, rows, n, rows);
     const int growth = random.one_of({1, 4, 8, 12});
     for (float& scale : y.scale) scale = std::ldexp(scale, growth);
-    std::vector<std::int8_t> expected;
+    std::vector<std::int8_t> expected(sums.size());
     for (std::size_t i = 0; i < sums.size(); ++i)
-      expected.push_back(expected_byte(i / n, i % n, y, y.at(i / n, i % n)));
+      expected[i] = expected_byte(i / n, i % n, y, y.at(i / n, i % n));
     y.visit(multiply);
     return y.bytes.holds([&](std::size_t i, std::size_t j) { return expected[i * n + j]; });
   }

@@ -22,7 +22,7 @@ inline bool has_vector_backend() { return usable_backends().size() > 1; }
 
 /// The message of the `egg::error` that `action` throws; empty if it throws none.
 template <class Action>
-std::string error_from(Action action) {
+std::string error_from(Action&& action) {
   try {
     action();
   } catch (const error& thrown) {

@@ -60,7 +60,8 @@ EGG_INLINE constexpr std::size_t even_part(std::size_t size, std::size_t most, s
 template <class Arch>
 EGG_INLINE block_plan plan_blocks(std::size_t row_count, std::size_t depth, std::size_t most_rows,
                                   std::size_t terms, std::size_t sums) {
-  constexpr std::size_t row_unit = Arch::adds_strips ? 32 : Arch::tile_rows == 8 ? 8 : group_rows;
+  constexpr std::size_t row_unit =
+      Arch::adds_strips ? 32 : Arch::tile_rows / group_rows * group_rows;
   const std::size_t rows = even_part(max<std::size_t>(row_count, 1), most_rows, row_unit);
   const std::size_t room = round_up(rows, group_rows);
   const std::size_t piece =
@@ -120,12 +121,30 @@ class block_memory {
   alignas(64) std::int8_t small_staging_[staging_size<Arch>(small_block_rows, small_block_depth)];
 };
 
+/// The strips of a patch, for the terms from `k`, of which the first piece sets the sums.
+template <class Arch, std::size_t Piece>
+EGG_INLINE void add_piece(const product<Arch>& task, std::size_t depth, const ready_rows& rows,
+                          const patch& part, std::size_t k, extent<Piece> piece) {
+  const bool are_far = depth * task.cols > near_panel_bytes;
+  const std::int8_t* panel = task.panels + part.col * round_up(depth, depth_unit) + k * Arch::lanes;
+  for (std::size_t lane = 0; lane < part.cols; lane += Arch::lanes) {
+    const std::int8_t* const next = panel + panel_size<Arch>(depth);
+    const bool has_next = part.col + lane + Arch::lanes < task.cols;
+    strip_sums<Arch, true>(
+        rows, part.rows, panel, piece,
+        {.sums = {part.sums.data + lane, part.sums.stride},
+         .adds = k > 0,
+         .next_panel = are_far && has_next ? next : nullptr,
+         .is_half = task.has_lanes_in_order && 2 * (part.cols - lane) <= Arch::lanes});
+    panel = next;
+  }
+}
+
 /// Calls `finish(patch)` for each part of the product, in row order.
 template <class Arch, std::size_t Depth, class Finish>
 void multiply(const product<Arch>& task, const extent<Depth> depth_extent, Finish&& finish) {
   const std::size_t depth = depth_extent.size();
   const std::size_t whole_cols = task.cols - task.cols % Arch::lanes;
-  const bool are_far = depth * task.cols > near_panel_bytes;
   [[maybe_unused]] const typename Arch::matmul_scope scope(round_up(depth, depth_unit));
   block_memory<Arch> memory(task, depth);
   const block_plan plan = memory.plan;
@@ -146,19 +165,8 @@ void multiply(const product<Arch>& task, const extent<Depth> depth_extent, Finis
         if (col == 0 || piece < depth) {
           staged.stage(task.rows.from(row, k), count, piece, task.cols, *task.norms);
         }
-        const std::int8_t* panel =
-            task.panels + col * round_up(depth, depth_unit) + k * Arch::lanes;
-        for (std::size_t lane = 0; lane < part.cols; lane += Arch::lanes) {
-          const std::int8_t* const next = panel + panel_size<Arch>(depth);
-          const bool has_next = col + lane + Arch::lanes < task.cols;
-          strip_sums<Arch, true>(
-              staged.ready(), count, panel, extent<piece_extent<Arch, Depth>>(piece),
-              {{part.sums.data + lane, part.sums.stride},
-               k > 0,
-               are_far && has_next ? next : nullptr,
-               task.has_lanes_in_order && 2 * (part.cols - lane) <= Arch::lanes});
-          panel = next;
-        }
+        add_piece<Arch>(task, depth, staged.ready(), part, k,
+                        extent<piece_extent<Arch, Depth>>(piece));
         k += piece;
       } while (k < depth);
       finish(part);

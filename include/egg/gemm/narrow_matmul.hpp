@@ -43,10 +43,11 @@ template <class Arch, class Weight>
 EGG_INLINE void pack_narrow(std::size_t outputs, std::size_t depth, std::int8_t* packed,
                             std::int32_t* sums, Weight weight) {
   constexpr std::size_t size = narrow_depth<Arch>;
+  const std::size_t padded = round_up(depth, narrow_depth<Arch>);
   __builtin_memset(packed, 0, narrow_size<Arch>(outputs, depth));
   for (std::size_t n = 0; n < outputs; ++n) {
     auto* const row = reinterpret_cast<narrow_term<Arch>*>(packed) +
-                      (n - n % narrow_cols) * round_up(depth, size) + n % narrow_cols * size;
+                      (n - n % narrow_cols) * padded + n % narrow_cols * size;
     std::int32_t sum = 0;
 #pragma GCC unroll 1
     for (std::size_t k = 0; k < depth; ++k) {

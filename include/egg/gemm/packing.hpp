@@ -113,6 +113,19 @@ EGG_KERNEL void pack_columns(const byte_operand columns, std::size_t count, std:
   pack_words<Arch>(words, size, panel, norms);
 }
 
+/// Only the tags that leave zero points to the column sums need those.
+template <class Arch>
+EGG_INLINE void pack_all_rows(const byte_operand& weights, std::size_t outputs, std::size_t depth,
+                              std::int8_t* panels, panel_norms<Arch>& norms, std::int32_t* sums) {
+  for (std::size_t n = 0; n < outputs; n += Arch::lanes) {
+    const std::size_t count = min(Arch::lanes, outputs - n);
+    pack_rows<Arch>(weights.from(n), count, depth, panels + n * round_up(depth, depth_unit), norms);
+    for (std::size_t i = n; !has_bounded_atom<Arch> && i < n + count; ++i) {
+      sums[i] = row_sum<Arch>(weights.bytes.row(i), depth, weights.flip);
+    }
+  }
+}
+
 /// Term `k` of an output, in the signed form.
 EGG_INLINE std::int8_t weight_at(const pack_task& task, std::size_t output, std::size_t k) {
   const strided<const std::int8_t> bytes = task.weights.bytes;
@@ -138,14 +151,7 @@ EGG_KERNEL void pack_weights(const pack_task& task, std::int8_t* packed) {
       pack_narrow<Arch>(outputs, depth, panels, sums,
                         [&](std::size_t n, std::size_t k) { return weight_at(task, n, k); });
     } else if (task.layout == weight_layout::n_by_k) {
-      for (std::size_t n = 0; n < outputs; n += Arch::lanes) {
-        const std::size_t count = min(Arch::lanes, outputs - n);
-        pack_rows<Arch>(task.weights.from(n), count, depth,
-                        panels + n * round_up(depth, depth_unit), norms);
-        for (std::size_t i = n; !has_bounded_atom<Arch> && i < n + count; ++i) {
-          sums[i] = row_sum<Arch>(task.weights.bytes.row(i), depth, task.weights.flip);
-        }
-      }
+      pack_all_rows<Arch>(task.weights, outputs, depth, panels, norms, sums);
     } else {
       // Across the rows first, so that each cache line is fetched once.
       for (std::size_t k = 0; k < depth; k += chunk_depth) {

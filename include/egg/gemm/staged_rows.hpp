@@ -98,20 +98,21 @@ class staged_rows {
                               strided<std::int8_t> to) {
     const std::size_t whole = depth - depth % bytes;
     const i8<Arch> flip(rows.flip);
-    i8<Arch> lost(0);
+    i8<Arch> lost(0);  // NOLINT(misc-const-correctness): only differences can be lost
     const auto zero_of = [&](std::size_t row) EGG_INLINE_LAMBDA {
       return i8<Arch>(static_cast<std::int8_t>(stages_differences<Arch> ? rows.zero_of(row) : 0));
     };
-    const auto move = [&](std::int8_t* out, const std::int8_t* terms, i8<Arch> zero)
-                          EGG_INLINE_LAMBDA {
-                            i8<Arch> values = i8<Arch>::load_unaligned(terms) ^ flip;
-                            if constexpr (stages_differences<Arch>) {
-                              const i8<Arch> wrapped = values - zero;
-                              values = Arch::subtract_saturating(values, zero);
-                              lost |= values ^ wrapped;
-                            }
-                            values.store_unaligned(out);
-                          };
+    const auto move = [&](std::int8_t* out, const std::int8_t* terms,
+                          [[maybe_unused]] i8<Arch> zero) EGG_INLINE_LAMBDA {
+      const i8<Arch> values = i8<Arch>::load_unaligned(terms) ^ flip;
+      if constexpr (stages_differences<Arch>) {
+        const i8<Arch> differences = Arch::subtract_saturating(values, zero);
+        lost |= differences ^ (values - zero);
+        differences.store_unaligned(out);
+      } else {
+        values.store_unaligned(out);
+      }
+    };
     for (std::size_t row = 0; row < count; ++row) {
       const std::int8_t* const from = rows.bytes.row(row);
       std::int8_t* const out = to.row(row);

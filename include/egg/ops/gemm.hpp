@@ -134,6 +134,35 @@ inline constexpr bool is_quantized = false;
 template <class T, std::size_t M, std::size_t N>
 inline constexpr bool is_quantized<quantized<T, M, N>> = true;
 
+/// Checks a `requantize` or a callable, and calls `run(destination, finish)`.
+template <std::size_t M, std::size_t N, class X, class Result, class Run>
+EGG_INLINE void with_own_epilogue(const X& x, std::size_t outputs, const perturbation* noise,
+                                  Result& result, const Run& run) {
+  if constexpr (std::convertible_to<Result, requantize<>>) {
+    if constexpr (requires { decltype(result.out)::static_rows; }) {
+      using out = decltype(result.out);
+      static_assert(extents_agree(out::static_rows, M) && extents_agree(out::static_cols, N),
+                    "gemm: requantize's out must be M × N, for x of M × K and weights of N × K");
+    }
+    const requantize<>& rule = result;
+    require_valid(rule, x.rows(), outputs);
+    require_apart_from_operands(rule.out, x, noise);
+    require(!overlap(rule.out, rule.bias),
+            "gemm: the result overlaps the bias: give it memory of its own");
+    run({.rule = &rule},
+        [&]<class A>(const patch& part) EGG_INLINE_LAMBDA { requantize_patch<A>(part, rule); });
+  } else {
+    static_assert(std::invocable<Result&, const tile&>,
+                  "gemm: the result must be an int32 or float view, a quantized, a requantize, "
+                  "or a callable on a tile");
+    auto hand_over = [&](const patch& part) EGG_INLINE_LAMBDA {
+      result(tile{part.row, part.col, {part.sums.data, part.rows, part.cols, part.sums.stride}});
+    };
+    run(handing_patches_to(hand_over),
+        [&]<class A>(const patch& part) EGG_INLINE_LAMBDA { hand_over(part); });
+  }
+}
+
 template <bool Perturbed, class T, std::size_t M, std::size_t Depth, std::size_t N, std::size_t K,
           class Arch, class Result, class Options>
 EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
@@ -210,29 +239,7 @@ EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
           !has_epilogue(options),
           "gemm: a requantize or a callable is its own epilogue, and takes only `threads`");
     }
-    if constexpr (std::convertible_to<Result, requantize<>>) {
-      if constexpr (requires { decltype(result.out)::static_rows; }) {
-        using out = decltype(result.out);
-        static_assert(extents_agree(out::static_rows, M) && extents_agree(out::static_cols, N),
-                      "gemm: requantize's out must be M × N, for x of M × K and weights of N × K");
-      }
-      const requantize<>& rule = result;
-      require_valid(rule, x.rows(), outputs);
-      require_apart_from_operands(rule.out, x, noise);
-      require(!overlap(rule.out, rule.bias),
-              "gemm: the result overlaps the bias: give it memory of its own");
-      run({.rule = &rule},
-          [&]<class A>(const patch& part) EGG_INLINE_LAMBDA { requantize_patch<A>(part, rule); });
-    } else {
-      static_assert(std::invocable<Result&, const tile&>,
-                    "gemm: the result must be an int32 or float view, a quantized, a requantize, "
-                    "or a callable on a tile");
-      auto hand_over = [&](const patch& part) EGG_INLINE_LAMBDA {
-        result(tile{part.row, part.col, {part.sums.data, part.rows, part.cols, part.sums.stride}});
-      };
-      run(handing_patches_to(hand_over),
-          [&]<class A>(const patch& part) EGG_INLINE_LAMBDA { hand_over(part); });
-    }
+    with_own_epilogue<M, N>(x, outputs, noise, result, run);
   }
 }
 

@@ -62,7 +62,7 @@ inline void set_clamp(output_stage& stage, const gemm_options& options) {
                  "gemm: lowest is more than highest");
   // The nearest integers that lie within the bounds.
   const auto sum_bound = [](double given, int inward) {
-    const double within = min<double>(max<double>(given, INT32_MIN), INT32_MAX);
+    const auto within = min<double>(max<double>(given, INT32_MIN), INT32_MAX);
     const auto whole = static_cast<std::int32_t>(within);
     return whole + ((within - whole) * inward > 0 ? inward : 0);
   };
