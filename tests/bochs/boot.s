@@ -6,7 +6,7 @@
         xor     %ax, %ax
         mov     %ax, %ds
 
-        # Map the first 64 MiB onto themselves, in pages of 2 MiB.
+        # Map the first 128 MiB onto themselves, in pages of 2 MiB.
         mov     %ax, %es
         mov     $0x1000, %di
         mov     $0x3000, %cx
@@ -19,7 +19,7 @@
 1:      mov     %eax, (%di)
         add     $0x200000, %eax
         add     $8, %di
-        cmp     $0x3100, %di
+        cmp     $0x3200, %di
         jne     1b
         mov     $0x1000, %eax
         mov     %eax, %cr3

@@ -32,6 +32,31 @@ void* allocate(std::size_t size) {
   return block;
 }
 
+using namespace egg;
+using namespace egg::detail;
+
+/// uint8 rows with a zero point, by K × N weights. A few rows' terms are far from it.
+aligned_buffer<std::int32_t> product_on(const kernel_table& kernels, std::size_t m, std::size_t n,
+                                        std::size_t k) {
+  auto x = scrambled_bytes(1, m * k, 2);
+  for (std::size_t i = 0; i < x.size(); ++i)
+    x[i] = static_cast<std::int8_t>(i % 997 == 0 ? -1 : x[i] + 60);
+  const auto w = scrambled_bytes(2, k * n, 1);
+  aligned_buffer<std::int8_t> packed(kernels.on_rows<packed_size_op>()(n, k));
+  kernels.on_rows<pack_op>()({{{w.data(), n}}, n, k, weight_layout::k_by_n}, packed.data());
+  aligned_buffer<std::int32_t> y(m * n);
+  const zero_points zero(60);
+  kernels.on_rows<gemm_op>()({{{x.data(), k}, -128, &zero},
+                              k,
+                              packed.data(),
+                              n,
+                              {0, 0, m, n, {}},
+                              {.sums = {y.data(), n}}});
+  return y;
+}
+
+constexpr kernel_table with_floats = make_kernel_table<arch::scalar, true>();
+
 }  // namespace
 
 // NOLINTBEGIN: the names and signatures are the standard library's.
@@ -84,11 +109,16 @@ std::size_t strlen(const char* text) noexcept {
 
 // The boot sector calls this directly.
 int main() {  // NOLINT(bugprone-exception-escape): that is how a difference is reported
-  using namespace egg::detail;
   constexpr std::uint16_t console = 0xe9;
   constexpr std::uint16_t power = 0x8900;
   for (const kernel_table* each : {&variants::avx512, &variants::avx512_vnni}) {
     self_test(*each);
+    self_test_kernels<true>(*each, with_floats);
+    // Few outputs, few rows, half a panel, and pieces of the depth.
+    constexpr std::size_t shapes[][3] = {{7, 17, 333}, {3, 100, 77}, {39, 45, 200}, {70, 70, 1500}};
+    for (const auto& [m, n, k] : shapes) {
+      require(product_on(*each, m, n, k) == product_on(with_floats, m, n, k), "a product differs");
+    }
     send(console, each->name);
     send(console, " matches the reference\n");
   }

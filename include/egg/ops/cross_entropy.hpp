@@ -9,6 +9,7 @@
 
 #include "egg/arch/formulas.hpp"
 #include "egg/arch/native.hpp"
+#include "egg/core/aligned_buffer.hpp"
 #include "egg/core/overlap.hpp"
 #include "egg/ops/descriptor.hpp"
 #include "egg/ops/embed.hpp"

@@ -53,7 +53,7 @@ struct float_norm_op : on_floats {
             const float inverse = inverses[i];
             fill_row<Arch, Width>(task.rows.out.row(first + i), size,
                                   [&](auto at) EGG_INLINE_LAMBDA {
-                                    ordered y = (ordered{at.load(row)} - mean) * inverse;
+                                    ordered y = (in_order(at.load(row)) - mean) * inverse;
                                     if (task.gain != nullptr) y = y * at.load(task.gain);
                                     if (task.bias != nullptr) y = y + at.load(task.bias);
                                     return y.value;
@@ -115,7 +115,7 @@ struct float_norm_op : on_floats {
   EGG_KERNEL static moments rewrite(const float* x, float shift, float factor, float* out,
                                     std::size_t size, bool centres, float epsilon) {
     fill_row<Arch>(out, size, [&](auto at) EGG_INLINE_LAMBDA {
-      return ((ordered{at.load(x)} - shift) * factor).value;
+      return ((in_order(at.load(x)) - shift) * factor).value;
     });
     const float mean = centres ? mean_of<Arch, dynamic>(out, size) : 0;
     return {mean, variance_of<Arch, dynamic>(out, size, mean), epsilon};

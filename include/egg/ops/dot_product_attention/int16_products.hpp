@@ -237,7 +237,7 @@ class int16_attention {
     for (std::size_t key = range.begin; key < range.end; key += several_vectors<Arch>::size) {
       const several_vectors<Arch> at{key};
       const ordered t =
-          ((ordered{at.load(scores)} - top) * unit).map([](floats<Arch> logits) EGG_INLINE_LAMBDA {
+          ((in_order(at.load(scores)) - top) * unit).map([](floats<Arch> logits) EGG_INLINE_LAMBDA {
             return at_least(logits, -60);
           });
       const ordered rounded = t + offset;

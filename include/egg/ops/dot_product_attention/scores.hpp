@@ -105,7 +105,7 @@ EGG_INLINE float logit_unit(const query_state& query) {
 template <class Arch, std::size_t ValueSize>
 EGG_INLINE void raise_top(query_state& query, float top, std::size_t value_size) {
   if (magnitude_bits(query.sum) != 0 && top != query.top) {
-    const float logit = ((ordered{query.top} - top) * logit_unit(query)).value;
+    const float logit = ((in_order(query.top) - top) * logit_unit(query)).value;
     const floats<Arch> decay = softmax_terms<Arch>(repeated<Arch>(logit), 0, lowest_attended_logit);
     float* const out = query.out;
     query.sum = unfused(query.sum * decay[0]);
