@@ -134,6 +134,18 @@ inline constexpr bool is_quantized = false;
 template <class T, std::size_t M, std::size_t N>
 inline constexpr bool is_quantized<quantized<T, M, N>> = true;
 
+/// The standard epilogue for a result `y` whose shape has been checked.
+template <class Y, class Options>
+EGG_INLINE output_stage stage_of(const Y& y, output_type type, const scales& x_scale,
+                                 const weight_channels& channels, const Options& options) {
+  output_stage stage{y.data(), y.stride(), type, x_scale, channels.scale};
+  if (!channels.each_scale.empty()) stage.channel_scales = channels.each_scale.data();
+  if constexpr (!std::same_as<Options, no_options>) {
+    if (has_epilogue(options)) apply_options(stage, options, y.cols(), footprint_of(y));
+  }
+  return stage;
+}
+
 /// Checks a `requantize` or a callable, and calls `run(destination, finish)`.
 template <std::size_t M, std::size_t N, class X, class Result, class Run>
 EGG_INLINE void with_own_epilogue(const X& x, std::size_t outputs, const perturbation* noise,
@@ -194,14 +206,7 @@ EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
     require_apart_from_operands(y, x, noise);
   };
   const auto stage_for = [&](const auto& y, output_type type) EGG_INLINE_LAMBDA {
-    output_stage stage{
-        y.data(),       y.stride(),
-        type,           input.scale,
-        channels.scale, channels.each_scale.empty() ? nullptr : channels.each_scale.data()};
-    if constexpr (has_options) {
-      if (has_epilogue(options)) apply_options(stage, options, outputs, footprint_of(y));
-    }
-    return stage;
+    return stage_of(y, type, input.scale, channels, options);
   };
 
   if constexpr (std::convertible_to<Result, matrix_view<std::int32_t>>) {
