@@ -230,7 +230,7 @@ TEST_CASE("a slice of a product is those rows of the whole, noise and bias inclu
   }
 }
 
-void check_update(checked_case& in, std::size_t pairs) {
+void check_update(checked_case& in, const std::vector<std::int8_t>& fitness) {
   std::vector<parameter_update> updates;
   for (std::size_t i = 0; i < in.noise.size(); ++i) {
     // These add the gradient itself to the master weights, so that all their bits are compared.
@@ -239,7 +239,11 @@ void check_update(checked_case& in, std::size_t pairs) {
                        {in.tested.info({i}).rule, 0, in.random.between(0, 3000), one, one,
                         in.random.between(0, 9999), one, one / 3, one / 5}});
   }
-  in.tested.update(updates, {in.random.bytes(pairs, in.random.any_pattern(), -127)}, {});
+  in.tested.update(updates, {fitness}, {});
+}
+
+void check_update(checked_case& in, std::size_t pairs) {
+  check_update(in, in.random.bytes(pairs, in.random.any_pattern(), -127));
 }
 
 TEST_CASE("gradients, updates and members' noise match the reference" *
@@ -262,6 +266,19 @@ TEST_CASE("gradients, updates and members' noise match the reference" *
     in.add(3, 5);
     in.add(1, 5, true);
     check_update(in, 9001);
+  });
+}
+
+TEST_CASE("the 16-bit sums of ±1 noise hold the largest fitness at any rank" *
+          doctest::skip(!has_vector_backend())) {
+  for_each_backend(6, [](checked_case& in) {
+    in.add(5, 35);
+    in.add(1, 35, true);
+    for (noise_spec& spec : in.noise) {
+      spec.kind = noise_kind::sign;
+      spec.rank = in.random.one_of<std::size_t>({3, max_rank});
+    }
+    check_update(in, std::vector<std::int8_t>(300, in.random.coin() ? 127 : -127));
   });
 }
 

@@ -25,6 +25,7 @@ namespace egg::detail::inline EGG_ISA_NAMESPACE {
 template <class XsimdArch>
 struct batches {
   using i8 = xsimd::batch<std::int8_t, XsimdArch>;
+  using u8 = xsimd::batch<std::uint8_t, XsimdArch>;
   using i16 = xsimd::batch<std::int16_t, XsimdArch>;
   using u16 = xsimd::batch<std::uint16_t, XsimdArch>;
   using i32 = xsimd::batch<std::int32_t, XsimdArch>;

@@ -199,6 +199,14 @@ EGG_INLINE i16<Arch> byte_of_words(wide<Arch> words, std::size_t index) {
   return Arch::narrow({(words.low << above) >> 24, (words.high << above) >> 24});
 }
 
+/// −1 in each negative byte, and 0 in the others.
+template <class Arch>
+EGG_INLINE i8<Arch> negative_bytes(i8<Arch> values) {
+  using bytes [[gnu::vector_size(2 * Arch::lanes)]] = std::int8_t;
+  return i8<Arch>(__builtin_bit_cast(typename i8<Arch>::register_type,
+                                     __builtin_bit_cast(bytes, values.data) < 0));
+}
+
 template <class Arch>
 EGG_INLINE std::int32_t sum_of(wide<Arch> values) {
   return sum_lanes(values.low + values.high);

@@ -52,16 +52,28 @@ class pair_noise {
     }
   }
 
+  /// Each pair's word for a counter.
+  struct word_halves {
+    i16<Arch> low;
+    i16<Arch> high;
+  };
+
+  [[nodiscard]] EGG_INLINE word_halves halves(std::uint32_t counter) const {
+    const u32<Arch> even = words(0, counter);
+    const u32<Arch> odd = words(Arch::lanes / 2, counter);
+    return {reinterpret_lanes<i16<Arch>>((even & u32<Arch>(0xffffU)) | (odd << 16)),
+            reinterpret_lanes<i16<Arch>>((even >> 16) | (odd & u32<Arch>(0xffff0000U)))};
+  }
+
  private:
   template <noise_kind Kind, class Take>
   EGG_INLINE void generate_kind(std::uint32_t counter, std::size_t first, std::size_t count,
                                 Take take) const {
     constexpr std::size_t per_half = Kind == noise_kind::sign ? 16 : 1;
-    const auto spend = [&](std::size_t start, u32<Arch> word) EGG_INLINE_LAMBDA {
-      auto halves = reinterpret_lanes<i16<Arch>>(word);
+    const auto spend = [&](std::size_t start, i16<Arch> bits) EGG_INLINE_LAMBDA {
       const auto next = [&](std::size_t i) EGG_INLINE_LAMBDA {
-        take(i, noise_from_halves<Arch>(Kind, halves));
-        halves += halves;
+        take(i, noise_from_halves<Arch>(Kind, bits));
+        bits += bits;
       };
       if (start + per_half <= count) [[likely]] {
 #pragma GCC unroll 16
@@ -72,10 +84,9 @@ class pair_noise {
     };
     counter += static_cast<std::uint32_t>(first / (2 * per_half));
     for (std::size_t i = 0; i < count; i += 2 * per_half) {
-      const u32<Arch> even = words(0, counter);
-      const u32<Arch> odd = words(Arch::lanes / 2, counter++);
-      spend(i, (even & u32<Arch>(0xffffU)) | (odd << 16));
-      spend(i + per_half, (even >> 16) | (odd & u32<Arch>(0xffff0000U)));
+      const word_halves word = halves(counter++);
+      spend(i, word.low);
+      spend(i + per_half, word.high);
     }
   }
 
@@ -165,6 +176,11 @@ class noise_planes {
     for (std::size_t term = 0; term < spec.rank; ++term) {
       std::int8_t* a = out + term * (spec.a_size + spec.b_size) * Arch::lanes;
       std::int8_t* b = a + spec.a_size * Arch::lanes;
+      if (spec.kind == noise_kind::sign && (spec.a_size | spec.b_size) % 16 == 0) {
+        fill_signs<true>(noise, first_counter(factor::a, term), start.a, spec.a_size, a);
+        fill_signs<false>(noise, first_counter(factor::b, term), start.b, spec.b_size, b);
+        continue;
+      }
       noise.generate(factor::a, term, start.a, spec.a_size,
                      [a](std::size_t i, i16<Arch> values) EGG_INLINE_LAMBDA {
                        store<Arch>(a + i * Arch::lanes, Arch::in_lane_order(values));
@@ -176,6 +192,37 @@ class noise_planes {
   }
 
  private:
+  /// A vector of bytes holds two elements, which halves the work of 16-bit lanes. Each eight
+  /// elements start as a byte of bits in the places of their first two, and are spread from there
+  /// later, since a load waits long for the stores that it spans.
+  template <bool InWideOrder>
+  EGG_INLINE static void fill_signs(const pair_noise<Arch>& noise, std::uint32_t counter,
+                                    std::size_t first, std::size_t count, std::int8_t* out) {
+    const auto seed = [&](std::size_t start, i16<Arch> bits) EGG_INLINE_LAMBDA {
+      if constexpr (InWideOrder) bits = Arch::in_lane_order(bits);
+      for_each_row<4>([&](std::size_t i) EGG_INLINE_LAMBDA {
+        const std::size_t element = i / 2 * 8 + i % 2;
+        store<Arch>(out + (start + element) * Arch::lanes,
+                    (bits << static_cast<int>(element)) >> 8);
+      });
+    };
+    for (std::size_t i = 0; i < count; i += 32) {
+      const auto word = noise.halves(counter + static_cast<std::uint32_t>((first + i) / 32));
+      seed(i, word.low);
+      if (i + 16 < count) seed(i + 16, word.high);
+    }
+#pragma GCC unroll 2
+    for (std::size_t start = 0; start < count; start += 8) {
+      i8<Arch> both = i8<Arch>::load_unaligned(out + start * Arch::lanes);
+      for_each_row<4>([&](std::size_t i) EGG_INLINE_LAMBDA {
+        (negative_bytes<Arch>(both) | i8<Arch>(1))
+            .store_unaligned(out + (start + 2 * i) * Arch::lanes);
+        // What a byte gains from its neighbour stays below the bits that it still has to give.
+        both = reinterpret_lanes<i8<Arch>>(reinterpret_lanes<i16<Arch>>(both) << 2);
+      });
+    }
+  }
+
   [[nodiscard]] EGG_INLINE const std::int8_t* at(std::size_t term, std::size_t element) const {
     return values_ + (term * (a_size_ + b_size_) + element) * Arch::lanes;
   }

@@ -183,7 +183,9 @@ struct block_finish {
 
 template <class Arch>
 EGG_KERNEL void finish_block_patch(const block_finish<Arch>& given, const patch& part) {
-  const block_finish<Arch> finish = given;
+  // Copies that no store can alias, each small enough for the compiler to keep in registers.
+  const block_low_rank<Arch> low_rank = given.low_rank;
+  const block_epilogue<Arch> epilogue = given.epilogue;
   const std::size_t first = part.row;
   const std::size_t count = part.rows;
   const strided<std::int32_t> from = part.sums;
@@ -193,7 +195,8 @@ EGG_KERNEL void finish_block_patch(const block_finish<Arch>& given, const patch&
       for_each_row<4>([&](std::size_t i) EGG_INLINE_LAMBDA {
         sums[i] = load<Arch>(from.row(row + i) + sign * Arch::lanes);
       });
-      finish(first + row, sign, sums);
+      low_rank.add_to(sums, first + row, sign);
+      epilogue(first + row, sign, sums);
     }
   }
 }
@@ -223,9 +226,10 @@ EGG_KERNEL bool deep_lanes_matmul(const matmul_task& task) {
   [[maybe_unused]] const typename Arch::matmul_scope scope(depth.size());
   // A model with a matrix this large is read from the last cache again for every token.
   const bool are_far = weights.rows * weights.cols >= 65'536;
-  alignas(64) std::int32_t sums[small_block_rows * cols];
-  for (std::size_t row = 0; row < weights.rows; row += small_block_rows) {
-    const patch part{row, 0, min(small_block_rows, weights.rows - row), cols, {sums, cols}};
+  constexpr std::size_t patch_rows = max(small_block_rows, patch_sums / cols);
+  alignas(64) std::int32_t sums[patch_rows * cols];
+  for (std::size_t row = 0; row < weights.rows; row += patch_rows) {
+    const patch part{row, 0, min(patch_rows, weights.rows - row), cols, {sums, cols}};
     for (std::size_t sign = 0; sign < pair_signs; ++sign) {
       ready_rows strip = rows.from(row, depth.size());
       strip.are_far = are_far && sign == 0;

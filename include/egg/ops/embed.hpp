@@ -8,31 +8,10 @@
 #include <string>
 
 #include "egg/ops/perturb_vector.hpp"
+#include "egg/ops/transpose.hpp"
 
 namespace egg {
 namespace detail::inline EGG_TARGET {
-
-/// Fills a plane with the rows of the tokens of one sign's members, moving two bytes at a time.
-template <class Arch>
-EGG_INLINE void gather_rows(std::int16_t* plane, const block_weights& table,
-                            const std::uint32_t* tokens) {
-  const std::size_t features = table.cols;
-  const std::int8_t* values = table.values;
-  for (std::size_t k = 0; k < features; k += feature_unit) {
-    std::int16_t* features_here = plane + k * Arch::lanes;
-    for (std::size_t lane = 0; lane < Arch::lanes; ++lane) {
-      const std::int8_t* row = values + tokens[2 * lane] * features + k;
-      for_each_row<feature_unit / 2>([&](std::size_t i) EGG_INLINE_LAMBDA {
-        __builtin_memcpy(features_here + 2 * i * Arch::lanes + lane, row + 2 * i, 2);
-      });
-    }
-    for_each_row<feature_unit / 2>([&](std::size_t i) EGG_INLINE_LAMBDA {
-      const i16<Arch> both = load<Arch>(features_here + 2 * i * Arch::lanes);
-      store<Arch>(features_here + 2 * i * Arch::lanes, (both << 8) >> 8);
-      store<Arch>(features_here + (2 * i + 1) * Arch::lanes, both >> 8);
-    });
-  }
-}
 
 struct embed_op {
   static constexpr const char* name = "embed";
@@ -77,21 +56,25 @@ struct embed_op {
     for (std::size_t lane = 0; lane < Arch::lanes; ++lane) {
       shared &= ids.data[2 * lane] == ids.data[2 * lane + 1];
     }
-    for (std::size_t sign = 0; sign < pair_signs; ++sign) {
-      std::int16_t* rows = y.data + plane_offset<Arch>(shared ? 1 : sign, features);
-      if (sign == 0 || !shared) {
-        gather_rows<Arch>(rows, weights, ids.data + sign);
-        for (std::size_t i = 0; i < rank * Arch::lanes; ++i) {
-          const std::size_t lane = i % Arch::lanes;
-          a[i] = noise.a(i / Arch::lanes, ids.data[2 * lane + sign], lane);
-        }
+    const auto embed_signs = [&]<std::size_t Signs>(std::size_t sign) EGG_INLINE_LAMBDA {
+      std::int16_t* rows = y.data + plane_offset<Arch>(sign, features);
+      gather_plane<Arch>(rows, features,
+                         [=, table = weights.values](std::size_t lane) EGG_INLINE_LAMBDA {
+                           return table + ids.data[2 * lane + sign] * features;
+                         });
+      for (std::size_t i = 0; i < rank * Arch::lanes; ++i) {
+        const std::size_t lane = i % Arch::lanes;
+        a[i] = noise.a(i / Arch::lanes, ids.data[2 * lane + sign], lane);
       }
-      perturb_plane<Arch>(
-          y.data + plane_offset<Arch>(sign, features), weights, sign,
+      perturb_planes<Arch, Signs>(
+          y.data, weights, sign,
           [=](std::size_t k) EGG_INLINE_LAMBDA { return load<Arch>(rows + k * Arch::lanes); },
           [&](std::size_t r, std::size_t /*k*/)
               EGG_INLINE_LAMBDA { return load<Arch>(a + r * Arch::lanes); });
-    }
+    };
+    if (shared) return embed_signs.template operator()<pair_signs>(0);
+#pragma GCC unroll 1
+    for (std::size_t sign = 0; sign < pair_signs; ++sign) embed_signs.template operator()<1>(sign);
   }
 
   static void self_test(auto& t) {

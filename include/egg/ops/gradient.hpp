@@ -8,6 +8,8 @@
 
 #include "egg/arch/noise_lanes.hpp"
 #include "egg/gemm/blocking.hpp"
+#include "egg/gemm/packing.hpp"
+#include "egg/gemm/sign_matmul.hpp"
 #include "egg/ops/descriptor.hpp"
 #include "egg/reference/gradient.hpp"
 
@@ -32,15 +34,92 @@ class weighted_noise_lanes {
   bool shifted_;
 };
 
-/// One factor of the noise of a chunk of pairs, from element `first` on.
+/// The keys of a chunk of pairs, in two arrays so that a vector of them can be loaded.
+struct chunk_keys {
+  /// `pair(i)` numbers the chunk's pairs.
+  template <class Pair>
+  EGG_INLINE chunk_keys(std::uint64_t stream, std::size_t count, Pair pair) {
+    for (std::size_t i = 0; i < count; ++i) {
+      const noise_key key = pair_key(stream, pair(i));
+      low[i] = key.low;
+      high[i] = key.high;
+    }
+    for (std::size_t i = count; i % depth_unit != 0; ++i) low[i] = high[i] = 0;
+  }
+
+  std::uint32_t low[gradient_chunk_pairs];
+  std::uint32_t high[gradient_chunk_pairs];
+};
+
+/// One factor of the noise of a chunk of pairs, from element `first` on, a multiple of 32.
 struct chunk_noise {
   noise_kind kind;
-  const noise_key* keys;
+  const chunk_keys* keys;
   std::size_t pairs;
   std::uint32_t counter;
   std::size_t first;
   std::size_t count;
 };
+
+template <class Arch>
+EGG_INLINE void pack_sign_noise(const chunk_noise& noise, std::int8_t* panels) {
+  const std::size_t depth = round_up(noise.pairs, depth_unit);
+  for (std::size_t first = 0; first < noise.count; first += 32) {
+    const u32<Arch> spread(
+        spread_counter(noise.counter + static_cast<std::uint32_t>((noise.first + first) / 32)));
+    std::uint32_t words[gradient_chunk_pairs];
+    for (std::size_t pair = 0; pair < depth; pair += u32<Arch>::size) {
+      noise_word(u32<Arch>::load_unaligned(noise.keys->low + pair),
+                 u32<Arch>::load_unaligned(noise.keys->high + pair), spread)
+          .store_unaligned(words + pair);
+    }
+    // The rows' padding is not zero, so the bits there must be.
+    for (std::size_t pair = noise.pairs; pair < depth; ++pair) words[pair] = 0;
+    for (std::size_t col = first; col < min(first + 32, noise.count); col += Arch::lanes) {
+      pack_signs<Arch>(words, depth, col - first, panels + col * depth);
+    }
+  }
+}
+
+template <class Arch>
+EGG_INLINE panel_norms<Arch> pack_any_noise(const chunk_noise& noise, std::int8_t* panels) {
+  const std::size_t depth = round_up(noise.pairs, depth_unit);
+  panel_norms<Arch> norms;
+  for (std::size_t col = 0; col < noise.count; col += Arch::lanes) {
+    i16<Arch> values[gradient_chunk_pairs];
+    for (std::size_t pair = 0; pair < depth; ++pair) {
+      values[pair] =
+          pair < noise.pairs
+              ? element_noise<Arch>(noise.kind, {noise.keys->low[pair], noise.keys->high[pair]},
+                                    noise.counter, noise.first + col)
+              : splat<Arch>(0);
+    }
+    pack_panel<Arch>(
+        noise.pairs, [&](std::size_t pair) EGG_INLINE_LAMBDA { return values[pair]; },
+        panels + col * depth, norms);
+  }
+  return norms;
+}
+
+template <class Arch>
+EGG_KERNEL void add_sign_gradient(const strided<const std::int8_t> weighted, std::size_t rows,
+                                  const chunk_noise noise, const std::int8_t* panels,
+                                  const strided<std::int32_t> gradient) {
+  const std::size_t depth = round_up(noise.pairs, depth_unit);
+  const auto add_rows = [&]<std::size_t Rows>(std::size_t row) EGG_INLINE_LAMBDA {
+    std::int32_t totals[Rows];
+    for (std::size_t i = 0; i < Rows; ++i) {
+      totals[i] = row_sum<Arch>(weighted.row(row + i), noise.pairs, 0);
+    }
+    for (std::size_t col = 0; col < noise.count; col += Arch::lanes) {
+      add_sign_tile<Arch, Rows>({weighted.row(row), weighted.stride}, totals, panels + col * depth,
+                                depth, {gradient.row(row) + col, gradient.stride});
+    }
+  };
+  std::size_t row = 0;
+  for (; row + group_rows <= rows; row += group_rows) add_rows.template operator()<group_rows>(row);
+  for (; row < rows; ++row) add_rows.template operator()<1>(row);
+}
 
 /// Adds Σ weighted · noiseᵀ over a chunk of pairs. `weighted` has `rows` rows, with a byte for each
 /// pair.
@@ -48,18 +127,15 @@ template <class Arch>
 EGG_KERNEL void add_chunk_gradient(const std::int8_t* weighted, std::size_t rows,
                                    const chunk_noise noise, std::int8_t* panels,
                                    const strided<std::int32_t> gradient) {
-  const std::size_t depth = round_up(noise.pairs, depth_unit);
   panel_norms<Arch> norms;
-  for (std::size_t col = 0; col < noise.count; col += Arch::lanes) {
-    i16<Arch> values[gradient_chunk_pairs];
-    for (std::size_t pair = 0; pair < depth; ++pair) {
-      values[pair] = pair < noise.pairs ? element_noise<Arch>(noise.kind, noise.keys[pair],
-                                                              noise.counter, noise.first + col)
-                                        : splat<Arch>(0);
+  if (!Arch::unsigned_panels || noise.kind != noise_kind::sign) {
+    norms = pack_any_noise<Arch>(noise, panels);
+  } else if constexpr (Arch::unsigned_panels) {
+    pack_sign_noise<Arch>(noise, panels);
+    if constexpr (has_bounded_atom<Arch>) {
+      add_sign_gradient<Arch>({weighted, gradient_chunk_pairs}, rows, noise, panels, gradient);
+      return;
     }
-    pack_panel<Arch>(
-        noise.pairs, [&](std::size_t pair) EGG_INLINE_LAMBDA { return values[pair]; },
-        panels + col * depth, norms);
   }
   multiply<Arch>({{{weighted, gradient_chunk_pairs}}, rows, panels, noise.count, &norms},
                  extent<>(noise.pairs), [gradient](const patch part) {
@@ -87,13 +163,12 @@ EGG_KERNEL void add_matrix_gradient(const gradient_task& task, std::size_t first
                     store<Arch>(weighted + row * gradient_chunk_pairs + pair, weighted_noise(a));
                   });
   }
-  noise_key keys[gradient_chunk_pairs];
-  for (std::size_t pair = 0; pair < pairs; ++pair) {
-    keys[pair] = pair_key(task.spec.stream, task.first_pair + first + pair);
-  }
+  const chunk_keys keys(task.spec.stream, pairs, [&](std::size_t i) EGG_INLINE_LAMBDA {
+    return task.first_pair + first + i;
+  });
   add_chunk_gradient<Arch>(
       weighted, task.rows,
-      {task.spec.kind, keys, pairs, first_counter(factor::b, term), task.first_col, task.cols},
+      {task.spec.kind, &keys, pairs, first_counter(factor::b, term), task.first_col, task.cols},
       task.scratch->panels, {task.gradient, gradient_stride(task.cols)});
 }
 
@@ -116,6 +191,42 @@ EGG_KERNEL void vector_gradient(const gradient_task& task) {
     }
   }
   for (std::size_t i = 0; i < task.cols; ++i) task.gradient[i] = sum_of<Arch>(sums[i]);
+}
+
+/// The same for ±1 noise, where a · b is the sign of the two words' exclusive or.
+template <class Arch>
+EGG_KERNEL void sign_vector_gradient(const gradient_task& task) {
+  // 256 weights of at most 127 fit 16 bits.
+  const std::size_t run = 256 / task.spec.rank * Arch::lanes;
+  std::fill_n(task.gradient, task.cols, 0);
+  for (std::size_t first = 0; first < task.pairs; first += run) {
+    i16<Arch> of_negatives[gradient_tile_size];
+    for (std::size_t i = 0; i < round_up(task.cols, 32); ++i) of_negatives[i] = splat<Arch>(0);
+    i16<Arch> of_all = splat<Arch>(0);
+    for (std::size_t pair = first; pair < min(first + run, task.pairs); pair += Arch::lanes) {
+      const i16<Arch> fitness = load_first<Arch>(task.fitness + pair, task.pairs - pair);
+      const pair_noise<Arch> noise(task.spec, task.first_pair + pair);
+      for (std::size_t term = 0; term < task.spec.rank; ++term) {
+        of_all += fitness;
+        for (std::size_t i = 0; i < task.cols; i += 32) {
+          const auto word = static_cast<std::uint32_t>((task.first_col + i) / 32);
+          const auto a = noise.halves(first_counter(factor::a, term) + word);
+          const auto b = noise.halves(first_counter(factor::b, term) + word);
+          i16<Arch> signs[2] = {a.low ^ b.low, a.high ^ b.high};
+          for_each_row<16>([&](std::size_t bit) EGG_INLINE_LAMBDA {
+            for_each_row<2>([&](std::size_t half) EGG_INLINE_LAMBDA {
+              of_negatives[i + 16 * half + bit] += fitness & (signs[half] >> 15);
+              signs[half] += signs[half];
+            });
+          });
+        }
+      }
+    }
+    const i32<Arch> total = Arch::dot_pairs(of_all, splat<Arch>(1));
+    for (std::size_t i = 0; i < task.cols; ++i) {
+      task.gradient[i] += sum_lanes(total + Arch::dot_pairs(of_negatives[i], splat<Arch>(-2)));
+    }
+  }
 }
 
 inline void scalar_gradient(const gradient_task& task) {
@@ -154,7 +265,8 @@ struct gradient_op {
       scalar_gradient(task);
     } else {
       if (task.is_vector) {
-        vector_gradient<Arch>(task);
+        (task.spec.kind == noise_kind::sign ? sign_vector_gradient<Arch>
+                                            : vector_gradient<Arch>)(task);
         return;
       }
       __builtin_memset(task.gradient, 0,
@@ -189,13 +301,13 @@ struct projected_gradient_op {
       }
     } else {
       const noise_spec& spec = task.spec;
-      noise_key keys[gradient_chunk_pairs];
-      for (std::size_t i = 0; i < task.count; ++i) keys[i] = pair_key(spec.stream, task.pairs[i]);
+      const chunk_keys keys(spec.stream, task.count,
+                            [&](std::size_t i) EGG_INLINE_LAMBDA { return task.pairs[i]; });
       for (std::size_t term = 0; term < spec.rank; ++term) {
         for (std::size_t first = 0; first < spec.a_size; first += gradient_tile_size) {
           add_chunk_gradient<Arch>(
               task.weighted + term * spec.b_size * gradient_chunk_pairs, spec.b_size,
-              {spec.kind, keys, task.count, first_counter(factor::a, term), first,
+              {spec.kind, &keys, task.count, first_counter(factor::a, term), first,
                min(gradient_tile_size, spec.a_size - first)},
               task.panels, {task.gradient + first, gradient_stride(spec.a_size)});
         }

@@ -45,35 +45,47 @@ void perturb_row(std::int8_t* out, const std::int8_t* values, extent<Cols> cols,
   });
 }
 
-/// Sets `out` to `value(k)` perturbed for the members of that `sign`, where `a(r, k)` is factor aᵣ.
-template <class Arch, class Value, class FactorA>
-EGG_INLINE void perturb_plane(std::int16_t* out, const block_weights& weights, std::size_t sign,
-                              Value value, FactorA a) {
+/// Sets the planes of the members of `Signs` signs, from `first_sign` on, to `value(k)` perturbed,
+/// where `a(r, k)` is factor aᵣ. `value(k)` may read feature k of either plane.
+template <class Arch, std::size_t Signs, class Value, class FactorA>
+EGG_INLINE void perturb_planes(std::int16_t* planes, const block_weights& weights,
+                               std::size_t first_sign, Value value, FactorA a) {
   const noise_spec spec = weights.spec;
   const std::size_t features = weights.cols;
-  if (weights.noise == nullptr) {
-    for (std::size_t k = 0; k < features; ++k) {
-      store<Arch>(out + k * Arch::lanes, clip_lanes<Arch>(value(k)));
-    }
-    return;
-  }
   const noise_planes<Arch> noise(weights);
-  const std::int32_t multiplier = sign == 0 ? spec.multiplier : -spec.multiplier;
   const auto product = [&](std::size_t r, std::size_t k)
                            EGG_INLINE_LAMBDA { return a(r, k) * noise.b(r, k); };
-  // One term of ±1 noise times at most 1,024 needs no 32-bit lanes.
-  if (spec.kind == noise_kind::sign && spec.rank == 1 && spec.shift == 0) {
+  const auto fill = [&](auto term_of, auto perturbed) EGG_INLINE_LAMBDA {
+#pragma GCC unroll 2
     for (std::size_t k = 0; k < features; ++k) {
-      store<Arch>(out + k * Arch::lanes,
-                  clip_lanes<Arch>(value(k) + product(0, k) * splat<Arch>(multiplier)));
+      const i16<Arch> values = value(k);
+      const auto term = term_of(k);
+      for_each_row<Signs>([&](std::size_t i) EGG_INLINE_LAMBDA {
+        store<Arch>(planes + plane_offset<Arch>(first_sign + i, features, k),
+                    perturbed(values, term, first_sign + i));
+      });
     }
-    return;
-  }
-  for (std::size_t k = 0; k < features; ++k) {
-    const wide<Arch> products = sum_over_rank<Arch>(
-        spec.rank, [&](std::size_t r) EGG_INLINE_LAMBDA { return product(r, k); });
-    store<Arch>(out + k * Arch::lanes,
-                perturbed_lanes<Arch>(value(k), products, multiplier, spec.shift));
+  };
+  const auto add = [](i16<Arch> values, i16<Arch> term, std::size_t sign) EGG_INLINE_LAMBDA {
+    return clip_lanes<Arch>(sign == 0 ? values + term : values - term);
+  };
+  if (weights.noise == nullptr) {
+    fill([](std::size_t /*k*/) EGG_INLINE_LAMBDA { return splat<Arch>(0); }, add);
+  } else if (spec.kind == noise_kind::sign && spec.rank == 1 && spec.shift == 0) {
+    // One term of ±1 noise times at most 1,024 needs no 32-bit lanes.
+    fill([&](std::size_t k)
+             EGG_INLINE_LAMBDA { return product(0, k) * splat<Arch>(spec.multiplier); },
+         add);
+  } else {
+    fill(
+        [&](std::size_t k) EGG_INLINE_LAMBDA {
+          return sum_over_rank<Arch>(
+              spec.rank, [&](std::size_t r) EGG_INLINE_LAMBDA { return product(r, k); });
+        },
+        [&](i16<Arch> values, wide<Arch> products, std::size_t sign) EGG_INLINE_LAMBDA {
+          return perturbed_lanes<Arch>(values, products,
+                                       sign == 0 ? spec.multiplier : -spec.multiplier, spec.shift);
+        });
   }
 }
 
@@ -104,13 +116,11 @@ struct perturb_vector_op {
   EGG_KERNEL static void run_lanes(lane_values out, const block_weights& vector) {
     const std::int8_t* values = vector.values;
     const noise_planes<Arch> noise(vector);
-    for (std::size_t sign = 0; sign < pair_signs; ++sign) {
-      perturb_plane<Arch>(
-          out.data + plane_offset<Arch>(sign, vector.cols), vector, sign,
-          [=](std::size_t k) EGG_INLINE_LAMBDA { return splat<Arch>(values[k]); },
-          [=](std::size_t r, std::size_t k)
-              EGG_INLINE_LAMBDA { return Arch::narrow(noise.a(r, k)); });
-    }
+    perturb_planes<Arch, pair_signs>(
+        out.data, vector, 0,
+        [=](std::size_t k) EGG_INLINE_LAMBDA { return splat<Arch>(values[k]); },
+        [=](std::size_t r, std::size_t k)
+            EGG_INLINE_LAMBDA { return Arch::narrow(noise.a(r, k)); });
   }
 };
 

@@ -7,53 +7,12 @@
 
 #include "egg/core/attention_task.hpp"
 #include "egg/ops/attention/members.hpp"
+#include "egg/ops/transpose.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
 inline constexpr std::size_t short_window = 32;
 inline constexpr std::size_t short_head_size = 32;
-
-/// Spreads a row of each lane's head over a plane, four bytes at a time.
-template <class Arch>
-EGG_KERNEL void gather_plane(const std::int8_t* const* heads, std::size_t offset, std::size_t size,
-                             std::int16_t* plane) {
-  alignas(64) std::int32_t words[short_head_size / 4][Arch::lanes];
-  for (std::size_t k = 0; k < size; k += head_unit) {
-#pragma GCC unroll 8
-    for (std::size_t lane = 0; lane < Arch::lanes; ++lane) {
-      const std::int8_t* bytes = heads[lane] + offset + k;
-      words[k / 4][lane] = Arch::word_at(bytes);
-      words[k / 4 + 1][lane] = Arch::word_at(bytes + 4);
-    }
-  }
-  for (std::size_t k = 0; k < size; k += 4) {
-    const wide<Arch> four = load<Arch>(words[k / 4]);
-    for_each_row<4>([&](std::size_t i) EGG_INLINE_LAMBDA {
-      store<Arch>(plane + (k + i) * Arch::lanes, byte_of_words<Arch>(four, i));
-    });
-  }
-}
-
-template <class Arch>
-EGG_KERNEL void scatter_plane(const std::int16_t* plane, std::size_t size,
-                              std::int8_t* const* heads, std::size_t offset) {
-  alignas(64) std::int32_t words[short_head_size / 4][Arch::lanes];
-  const auto byte_pair = [&](std::size_t k) EGG_INLINE_LAMBDA {
-    return Arch::byte_pairs(load<Arch>(plane + k * Arch::lanes),
-                            load<Arch>(plane + (k + 1) * Arch::lanes));
-  };
-  for (std::size_t k = 0; k < size; k += 4) {
-    store<Arch>(words[k / 4], Arch::zip(byte_pair(k), byte_pair(k + 2)));
-  }
-  for (std::size_t k = 0; k < size; k += head_unit) {
-#pragma GCC unroll 8
-    for (std::size_t lane = 0; lane < Arch::lanes; ++lane) {
-      std::int8_t* bytes = heads[lane] + offset + k;
-      __builtin_memcpy(bytes, &words[k / 4][lane], 4);
-      __builtin_memcpy(bytes + 4, &words[k / 4 + 1][lane], 4);
-    }
-  }
-}
 
 /// The `lanes` heads from `first`.
 template <class Arch>
@@ -85,10 +44,14 @@ EGG_KERNEL void attend_across_heads(const attention_task& task, std::size_t firs
                             .scratch = scores};
   for (; step.position < task.first.keys; ++step.position) {
     for (std::size_t i = 0; i < 3; ++i) {
-      gather_plane<Arch>(inputs[i], step.position * strides[i], size, qkv + i * size * lanes);
+      gather_plane<Arch>(qkv + i * size * lanes, size,
+                         [heads = +inputs[i], offset = step.position * strides[i]](std::size_t lane)
+                             EGG_INLINE_LAMBDA { return heads[lane] + offset; });
     }
     block_attention<Arch, 1>(step);
-    scatter_plane<Arch>(mixed, size, outputs, step.position * task.first.out.stride);
+    scatter_plane<Arch>(mixed, size,
+                        [heads = +outputs, offset = step.position * task.first.out.stride](
+                            std::size_t lane) EGG_INLINE_LAMBDA { return heads[lane] + offset; });
   }
 }
 
