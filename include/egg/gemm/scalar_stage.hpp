@@ -29,11 +29,20 @@ EGG_INLINE quotient_range quotient_range_of(const output_stage& stage, std::size
   return {within(stage.lowest), within(stage.highest)};
 }
 
+/// Calls `use` with the formula of `function`, which is a GELU or SiLU.
+template <class Arch, class Use>
+EGG_INLINE auto with_nonlinearity(nonlinearity function, Use use) {
+  if (function == nonlinearity::silu)
+    return use([](const auto& x) EGG_INLINE_LAMBDA { return silu_lanes<Arch>(x); });
+  if (function == nonlinearity::gelu)
+    return use([](const auto& x) EGG_INLINE_LAMBDA { return gelu_erf_lanes<Arch>(x); });
+  return use([](const auto& x) EGG_INLINE_LAMBDA { return gelu_tanh_lanes<Arch>(x); });
+}
+
 template <class Arch>
 EGG_INLINE floats<Arch> nonlinear_lanes(floats<Arch> values, nonlinearity function) {
-  if (function == nonlinearity::silu) return silu_lanes<Arch>(values);
-  return function == nonlinearity::gelu ? gelu_erf_lanes<Arch>(values)
-                                        : gelu_tanh_lanes<Arch>(values);
+  return with_nonlinearity<Arch>(function,
+                                 [&](auto formula) EGG_INLINE_LAMBDA { return formula(values); });
 }
 
 namespace reference {

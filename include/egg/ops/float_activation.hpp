@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "egg/core/gemm_task.hpp"
+#include "egg/gemm/scalar_stage.hpp"
 #include "egg/ops/float_rows.hpp"
 
 namespace egg {
@@ -14,15 +16,15 @@ enum class gelu_form : std::uint8_t { erf, tanh };
 
 namespace detail::inline EGG_TARGET {
 
-enum class gate_kind : std::uint8_t { silu, gelu_erf, gelu_tanh };
+using gate_kind = nonlinearity;
 
-EGG_INLINE gate_kind gate_of(gelu_form form) {
-  return form == gelu_form::tanh ? gate_kind::gelu_tanh : gate_kind::gelu_erf;
+EGG_INLINE nonlinearity nonlinearity_of(gelu_form form) {
+  return form == gelu_form::tanh ? nonlinearity::gelu_tanh : nonlinearity::gelu;
 }
 
 struct float_activation_task {
   layer_rows rows;
-  gate_kind function;
+  nonlinearity function;      ///< a GELU or SiLU
   strided<const float> up{};  ///< null for none
 };
 
@@ -50,17 +52,12 @@ struct float_activation_op : on_floats {
         for (; k < cols; k += float_lanes<Arch>) gate(vector_within<Arch>(k, cols));
       }
     };
-    if (task.function == gate_kind::silu) {
-      apply([](const auto& x) EGG_INLINE_LAMBDA { return silu_lanes<Arch>(x); });
-    } else if (task.function == gate_kind::gelu_erf) {
-      apply([](const auto& x) EGG_INLINE_LAMBDA { return gelu_erf_lanes<Arch>(x); });
-    } else {
-      apply([](const auto& x) EGG_INLINE_LAMBDA { return gelu_tanh_lanes<Arch>(x); });
-    }
+    with_nonlinearity<Arch>(task.function, apply);
   }
 
   static void self_test(auto& t) {
-    for (const gate_kind function : {gate_kind::silu, gate_kind::gelu_erf, gate_kind::gelu_tanh}) {
+    for (const nonlinearity function :
+         {nonlinearity::silu, nonlinearity::gelu, nonlinearity::gelu_tanh}) {
       t.template call<float_activation_op>(
           float_activation_task{rows_to_test(t), function, {t.floats(t.cols), 0}});
     }
@@ -69,7 +66,7 @@ struct float_activation_op : on_floats {
 
 template <class Arch, class X>
 EGG_INLINE void activate_floats(const char* kernel, const X& x, const matrix_view<float>& out,
-                                gate_kind function) {
+                                nonlinearity function) {
   run_kernel<float_activation_op, Arch, X::static_cols>(
       float_activation_task{checked_rows(kernel, "x", x, out), function});
 }
@@ -77,7 +74,7 @@ EGG_INLINE void activate_floats(const char* kernel, const X& x, const matrix_vie
 template <class Arch, class Gate>
 EGG_INLINE void gate_floats(const char* kernel, const Gate& gate,
                             const matrix_view<const float>& up, const matrix_view<float>& out,
-                            gate_kind function) {
+                            nonlinearity function) {
   run_kernel<float_activation_op, Arch, Gate::static_cols>(float_activation_task{
       checked_rows(kernel, "gate", gate, out), function, checked_rows(kernel, "up", up, out).x});
 }
@@ -88,7 +85,7 @@ EGG_INLINE void gate_floats(const char* kernel, const Gate& gate,
 template <class Arch = arch::preferred, detail::float_type T = const float,
           std::size_t Rows = dynamic, std::size_t Cols = dynamic>
 EGG_PER_TARGET void silu(matrix_view<T, Rows, Cols> x, matrix_view<float> out) {
-  detail::activate_floats<Arch>("silu", x, out, detail::gate_kind::silu);
+  detail::activate_floats<Arch>("silu", x, out, nonlinearity::silu);
 }
 
 /// x Φ(x), as torch.nn.GELU. `out` may be x.
@@ -96,7 +93,7 @@ template <class Arch = arch::preferred, detail::float_type T = const float,
           std::size_t Rows = dynamic, std::size_t Cols = dynamic>
 EGG_PER_TARGET void gelu(matrix_view<T, Rows, Cols> x, matrix_view<float> out,
                          gelu_form form = gelu_form::erf) {
-  detail::activate_floats<Arch>("gelu", x, out, detail::gate_of(form));
+  detail::activate_floats<Arch>("gelu", x, out, detail::nonlinearity_of(form));
 }
 
 /// silu(gate) · up, the gated multiply of Llama's MLP. `out` may be either.
@@ -104,7 +101,7 @@ template <class Arch = arch::preferred, detail::float_type T = const float,
           std::size_t Rows = dynamic, std::size_t Cols = dynamic>
 EGG_PER_TARGET void swiglu(matrix_view<T, Rows, Cols> gate, matrix_view<const float> up,
                            matrix_view<float> out) {
-  detail::gate_floats<Arch>("swiglu", gate, up, out, detail::gate_kind::silu);
+  detail::gate_floats<Arch>("swiglu", gate, up, out, nonlinearity::silu);
 }
 
 /// gelu(gate) · up. `out` may be either.
@@ -112,7 +109,7 @@ template <class Arch = arch::preferred, detail::float_type T = const float,
           std::size_t Rows = dynamic, std::size_t Cols = dynamic>
 EGG_PER_TARGET void geglu(matrix_view<T, Rows, Cols> gate, matrix_view<const float> up,
                           matrix_view<float> out, gelu_form form = gelu_form::erf) {
-  detail::gate_floats<Arch>("geglu", gate, up, out, detail::gate_of(form));
+  detail::gate_floats<Arch>("geglu", gate, up, out, detail::nonlinearity_of(form));
 }
 
 }  // namespace egg
