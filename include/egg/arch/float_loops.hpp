@@ -20,12 +20,6 @@ inline constexpr std::size_t partial_vectors = partial_sums / float_lanes<Arch>;
 template <class Arch>
 using partials = floats<Arch>[partial_vectors<Arch>];
 
-/// A static size, or else the given one.
-template <std::size_t Static>
-EGG_INLINE constexpr std::size_t size_or(std::size_t given) {
-  return Static == dynamic ? given : Static;
-}
-
 template <class Arch>
 EGG_INLINE whole_numbers<Arch> lane_numbers() {
   static constexpr std::int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
@@ -127,7 +121,7 @@ EGG_INLINE partial_vector<Arch> vector_within(std::size_t first, std::size_t siz
 template <class Arch, std::size_t Width, std::size_t Group, class Visit>
 EGG_INLINE void for_each_float_vector(std::size_t given_size, Visit visit) {
   constexpr std::size_t lanes = float_lanes<Arch>;
-  const std::size_t size = size_or<Width>(given_size);
+  const std::size_t size = extent<Width>(given_size).size();
   const std::size_t whole = size - size % (Group * lanes);
   const auto visit_group = [&](std::size_t first) EGG_INLINE_LAMBDA {
     for_each_row<Group>([&](std::size_t i)

@@ -19,6 +19,8 @@ EGG_INLINE std::uint32_t magnitude_bits(float value) {
   return opaque(__builtin_bit_cast(std::uint32_t, value)) & 0x7fffffffU;
 }
 
+EGG_INLINE bool is_nan(float value) { return magnitude_bits(value) > 0x7f800000U; }
+
 EGG_INLINE bool is_finite(float value) { return magnitude_bits(value) < 0x7f800000U; }
 EGG_INLINE bool is_finite(double value) {
   const auto high = static_cast<std::uint32_t>(__builtin_bit_cast(std::uint64_t, value) >> 32);

@@ -20,6 +20,10 @@ template <class T>
 concept byte_type =
     std::same_as<const T, const std::int8_t> || std::same_as<const T, const std::uint8_t>;
 
+/// What a byte gains in the signed form, in which kernels take a uint8 as an int8.
+template <class T>
+inline constexpr std::int8_t signed_offset = std::is_signed_v<T> ? 0 : -128;
+
 /// An array that is only referred to. A temporary that owns its values would be gone too soon.
 template <class Range, class T>
 concept array_of = std::convertible_to<Range&, std::span<const T>> &&

@@ -9,6 +9,7 @@
 #include "egg/core/fixed_point.hpp"
 #include "egg/core/float_task.hpp"
 #include "egg/core/gemm_task.hpp"
+#include "egg/core/nan.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -46,8 +47,6 @@ EGG_INLINE floats<Arch> nonlinear_lanes(floats<Arch> values, nonlinearity functi
 }
 
 namespace reference {
-
-EGG_INLINE bool is_nan(float value) { return magnitude_bits(value) > 0x7f800000U; }
 
 EGG_INLINE std::int32_t add_saturated(std::int32_t first, std::int32_t second) {
   return static_cast<std::int32_t>(

@@ -36,7 +36,7 @@ struct float_activation_op : on_floats {
   EGG_KERNEL static void run(const float_activation_task& given) {
     const float_activation_task task = given;
     constexpr std::size_t step = several_vectors<Arch>::size;
-    const std::size_t cols = size_or<Width>(task.rows.cols);
+    const std::size_t cols = extent<Width>(task.rows.cols).size();
     const auto apply = [&](auto function) EGG_INLINE_LAMBDA {
       for (std::size_t row = 0; row < task.rows.rows; ++row) {
         const float* const x = task.rows.x.row(row);

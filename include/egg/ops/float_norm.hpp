@@ -27,7 +27,7 @@ struct float_norm_op : on_floats {
   template <class Arch, std::size_t Width = dynamic>
   EGG_KERNEL static void run(const norm_task& given) {
     const norm_task task = given;
-    const std::size_t size = size_or<Width>(task.rows.cols);
+    const std::size_t size = extent<Width>(task.rows.cols).size();
     for_each_row_group(
         task.rows.rows, size, [&](std::size_t first, std::size_t count) EGG_INLINE_LAMBDA {
           const float* x[max_rows_in_step];

@@ -37,8 +37,7 @@ struct pack_op {
 /// Without zero points.
 template <byte_type T, std::size_t Rows, std::size_t Cols>
 EGG_INLINE byte_operand operand_of(const matrix_view<T, Rows, Cols>& view) {
-  return {{reinterpret_cast<const std::int8_t*>(view.data()), view.stride()},
-          static_cast<std::int8_t>(std::is_signed_v<T> ? 0 : -128)};
+  return {{reinterpret_cast<const std::int8_t*>(view.data()), view.stride()}, signed_offset<T>};
 }
 
 /// The most that a byte can differ from a zero point in the signed form.

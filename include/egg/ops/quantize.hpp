@@ -46,7 +46,7 @@ template <class Arch, std::size_t Width, class Real, class Byte, class Convert>
 EGG_INLINE void for_each_conversion(const conversion_task<Real, Byte>& task, Convert convert) {
   constexpr std::size_t size = conversion_step<Arch>::size;
   constexpr std::size_t strip = 512;
-  const std::size_t cols = size_or<Width>(task.cols);
+  const std::size_t cols = extent<Width>(task.cols).size();
   const auto zero_at = [&](std::size_t index) EGG_INLINE_LAMBDA {
     return static_cast<float>((*task.zero_point)[index] + task.offset);
   };
@@ -201,9 +201,6 @@ struct value_range_op : on_floats {
     *t.floats(1) = highest;
   }
 };
-
-template <class T>
-inline constexpr std::int32_t signed_offset = std::is_signed_v<T> ? 0 : -128;
 
 struct scale_and_zero {
   float scale;

@@ -69,7 +69,7 @@ struct softmax_op : on_floats {
   template <class Arch, std::size_t Width = dynamic>
   EGG_KERNEL static void run(const layer_rows& given) {
     const layer_rows task = given;
-    const std::size_t size = size_or<Width>(task.cols);
+    const std::size_t size = extent<Width>(task.cols).size();
     for_each_row_group(task.rows, size,
                        [&](std::size_t first, std::size_t count) EGG_INLINE_LAMBDA {
                          float tops[max_rows_in_step];

@@ -92,7 +92,7 @@ class float_attention {
   EGG_INLINE void add_values(float* out, std::size_t first_key, std::size_t begin,
                              std::size_t end) const {
     const strided<const float> v{task_->v.row(first_key), task_->v.stride};
-    const std::size_t size = size_or<ValueSize>(task_->value_size);
+    const std::size_t size = extent<ValueSize>(task_->value_size).size();
     const auto add = [&]<std::size_t Count>(extent<Count> /*vectors*/, auto place)
                          EGG_INLINE_LAMBDA {
                            floats<Arch> sums[Count] = {};

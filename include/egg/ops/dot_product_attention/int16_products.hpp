@@ -49,7 +49,7 @@ class int16_attention {
     const float magnitude = is_zero ? 0 : found.factor[0];
     const float factor = task_->scale < 0 ? -magnitude : magnitude;
     std::uint32_t* const words = queries_.row(index);
-    for_each_panel(size_or<Size>(task_->size),
+    for_each_panel(extent<Size>(task_->size).size(),
                    [&](std::size_t first, auto left, auto right) EGG_INLINE_LAMBDA {
                      store_vector(words + first / 2, round_panel(q, factor, left, right));
                    });
@@ -60,8 +60,8 @@ class int16_attention {
   EGG_KERNEL void pack(std::size_t first_key, std::size_t count) const {
     const strided<const float> k{task_->k.row(first_key), task_->k.stride};
     const strided<const float> v{task_->v.row(first_key), task_->v.stride};
-    const std::size_t size = size_or<Size>(task_->size);
-    const std::size_t value_size = size_or<ValueSize>(task_->value_size);
+    const std::size_t size = extent<Size>(task_->size).size();
+    const std::size_t value_size = extent<ValueSize>(task_->value_size).size();
     for (std::size_t run = 0; run < count; run += key_run) {
       // A key past the end is a copy of the last, which no query sees.
       const auto at_most_last = [&](std::size_t i)
@@ -113,7 +113,7 @@ class int16_attention {
   /// Adds a block of keys to `count` queries from `first`. `all` holds every key that they see.
   EGG_KERNEL void attend(query_state* states, const visible_keys* seen, std::size_t first,
                          std::size_t count, std::size_t first_key, key_range all) const {
-    const std::size_t value_size = size_or<ValueSize>(task_->value_size);
+    const std::size_t value_size = extent<ValueSize>(task_->value_size).size();
     multiply_pairs<Arch>({{queries_.row(first), queries_.stride},
                           count,
                           {keys_.row(all.begin / width), keys_.stride},
@@ -184,7 +184,7 @@ class int16_attention {
   }
 
   [[nodiscard]] EGG_INLINE std::size_t depth() const {
-    return round_up(size_or<Size>(task_->size), width) / 2;
+    return round_up(extent<Size>(task_->size).size(), width) / 2;
   }
 
   EGG_INLINE float norm_of(const float* row) const {

@@ -76,7 +76,7 @@ struct dot_product_attention_op : on_floats {
                    -FLT_MAX,
                    0};
       // Only now, since `out` may be q.
-      __builtin_memset(states[i].out, 0, size_or<ValueSize>(task.value_size) * sizeof(float));
+      __builtin_memset(states[i].out, 0, extent<ValueSize>(task.value_size).size() * sizeof(float));
       if (++head == task.heads) {
         head = 0;
         ++position;
