@@ -37,6 +37,34 @@ inline bool binds_to_one_place() {
 inline constexpr bool has_threads = false;
 #endif
 
+/// Carries the first exception of several threads to the one that waits for them.
+class first_exception {
+ public:
+  /// Calls `work()`, and keeps what it throws unless another call has thrown already.
+  template <class Work>
+  EGG_INLINE void guard(const Work& work) {
+    try {
+      work();
+    } catch (...) {
+      if (!__atomic_exchange_n(&is_caught_, true, __ATOMIC_RELAXED))
+        exception_ = std::current_exception();
+    }
+  }
+
+  [[nodiscard]] EGG_INLINE bool is_caught() const {
+    return __atomic_load_n(&is_caught_, __ATOMIC_RELAXED);
+  }
+
+  /// Only after the threads have finished.
+  EGG_INLINE void rethrow() const {
+    if (exception_) std::rethrow_exception(exception_);
+  }
+
+ private:
+  bool is_caught_ = false;
+  std::exception_ptr exception_;
+};
+
 /// Calls `run(worker)`, which may not throw, for each worker below `threads`.
 template <class Run>
 void on_each_worker(int threads, const Run& run) {
@@ -97,12 +125,11 @@ void parallel_for(int threads, std::size_t count, const Work& work,
   const auto workers = static_cast<std::size_t>(threads);
   // Shared through the compiler's built-ins, which spare every user of a kernel <atomic>.
   std::size_t next = 0;
-  bool failed = false;
-  std::exception_ptr failure;
+  first_exception failure;
   on_each_worker(count > 1 ? threads : 1, [&](int number) {
     const auto worker = static_cast<std::size_t>(number);
-    try {
-      while (!__atomic_load_n(&failed, __ATOMIC_RELAXED)) {
+    failure.guard([&] {
+      while (!failure.is_caught()) {
         std::size_t first = __atomic_load_n(&next, __ATOMIC_RELAXED);
         if (first >= count) break;
         const std::size_t end =
@@ -113,11 +140,9 @@ void parallel_for(int threads, std::size_t count, const Work& work,
         }
         for (std::size_t index = first; index < end; ++index) work(index, worker);
       }
-    } catch (...) {
-      if (!__atomic_exchange_n(&failed, true, __ATOMIC_RELAXED)) failure = std::current_exception();
-    }
+    });
   });
-  if (failure) std::rethrow_exception(failure);
+  failure.rethrow();
 }
 
 }  // namespace egg::detail::inline EGG_TARGET

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <exception>
 #include <type_traits>
 
 #include "egg/core/config.hpp"
@@ -49,15 +48,8 @@ class workers {
   template <class Work>
   EGG_PER_TARGET void share(std::size_t parts, const Work& work) const {
     if (parts == 1) return work(0);
-    bool failed = false;
-    std::exception_ptr failure;
-    const auto guarded = [&](std::size_t index) {
-      try {
-        work(index);
-      } catch (...) {
-        if (!__atomic_test_and_set(&failed, __ATOMIC_RELAXED)) failure = std::current_exception();
-      }
-    };
+    detail::first_exception failure;
+    const auto guarded = [&](std::size_t index) { failure.guard([&] { work(index); }); };
     const task each{[](const void* given, std::size_t index) {
                       (*static_cast<decltype(&guarded)>(given))(index);
                     },
@@ -67,7 +59,7 @@ class workers {
     } else {
       detail::on_own_threads(parts, each);
     }
-    if (failure) std::rethrow_exception(failure);
+    failure.rethrow();
   }
 
  private:
