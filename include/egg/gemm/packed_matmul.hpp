@@ -20,13 +20,20 @@ namespace egg::detail::inline EGG_TARGET {
 template <class Arch>
 struct packed_parts {
   EGG_INLINE packed_parts(const gemm_task& task, std::size_t outputs, std::size_t depth)
-      : column_sums(reinterpret_cast<const std::int32_t*>(task.packed + column_sums_offset<Arch>)),
+      : narrow(is_narrow<Arch>(outputs, depth)),
+        column_sums(reinterpret_cast<const std::int32_t*>(task.packed + column_sums_offset<Arch>)),
         panels(task.packed + panels_offset<Arch>(outputs) +
                task.part.col * round_up(depth, depth_unit)) {
     __builtin_memcpy(static_cast<void*>(&norms), task.packed, sizeof(norms));
   }
 
+  /// Whether x's zero points are left to the column sums. Otherwise the kernel subtracts them.
+  [[nodiscard]] EGG_INLINE bool needs_column_sums() const {
+    return !narrow && !stages_differences<Arch>;
+  }
+
   panel_norms<Arch> norms;
+  bool narrow;
   const std::int32_t* column_sums;
   const std::int8_t* panels;
 };
@@ -49,14 +56,13 @@ EGG_KERNEL void subtract_outer_product(const patch& given, const std::int32_t* o
 template <class Arch>
 class zero_point_terms {
  public:
-  /// `column_sums` is null where the kernel has subtracted x's zero points itself.
   EGG_INLINE void subtract(const gemm_task& task, const patch& part,
-                           const std::int32_t* column_sums) {
-    const bool has_x_terms = column_sums != nullptr && task.x.zero != nullptr;
+                           const packed_parts<Arch>& packed) {
+    const bool has_x_terms = packed.needs_column_sums() && task.x.zero != nullptr;
     if (!has_x_terms && task.weight_zeros == nullptr) return;
     if (part.col == task.part.col)
       describe_rows(task.x.from(part.row), part.rows, task.depth, task.weight_zeros != nullptr);
-    if (has_x_terms) subtract_outer_product<Arch>(part, zeros_, column_sums);
+    if (has_x_terms) subtract_outer_product<Arch>(part, zeros_, packed.column_sums);
     if (task.weight_zeros != nullptr) subtract_outer_product<Arch>(part, sums_, task.weight_zeros);
   }
 
@@ -82,16 +88,14 @@ void packed_matmul(const gemm_task& task, const Finish& finish) {
   const std::size_t outputs = extent<N>(task.outputs).size();
   const patch whole = task.part;
   const packed_parts<Arch> packed(task, outputs, depth.size());
-  const bool narrow = is_narrow<Arch>(outputs, depth.size());
   zero_point_terms<Arch> zero_terms;
   const auto hand_over = [&](const patch& own) {
     const patch part{whole.row + own.row, whole.col + own.col, own.rows, own.cols, own.sums};
-    zero_terms.subtract(task, part,
-                        narrow || stages_differences<Arch> ? nullptr : packed.column_sums);
+    zero_terms.subtract(task, part, packed);
     finish(part);
   };
 
-  if (narrow) {
+  if (packed.narrow) {
     alignas(64) std::int32_t sums[small_block_rows * Arch::lanes];
     for (std::size_t row = 0; row < whole.rows; row += small_block_rows) {
       const patch part{
@@ -120,8 +124,7 @@ template <class Arch, std::size_t M, std::size_t N, std::size_t K>
 EGG_INLINE void small_matmul(const gemm_task& task, const strided<std::int32_t> sums) {
   const packed_parts<Arch> packed(task, N, K);
   const patch part{0, 0, M, N, sums};
-  constexpr bool narrow = is_narrow<Arch>(N, K);
-  if constexpr (narrow) {
+  if constexpr (is_narrow<Arch>(N, K)) {
     narrow_sums<Arch>(task.x, part, extent<K>(K), packed.panels, packed.column_sums);
   } else {
     alignas(64) std::int8_t memory[staging_size<Arch>(M, K)];
@@ -144,8 +147,7 @@ EGG_INLINE void small_matmul(const gemm_task& task, const strided<std::int32_t> 
     }
   }
   zero_point_terms<Arch> zero_terms;
-  zero_terms.subtract(task, part,
-                      narrow || stages_differences<Arch> ? nullptr : packed.column_sums);
+  zero_terms.subtract(task, part, packed);
 }
 
 }  // namespace egg::detail::inline EGG_TARGET
