@@ -164,6 +164,16 @@ EGG_INLINE Vector at_most(Vector values, float highest) {
 
 #undef EGG_X86_FLOATS
 
+/// Clamps each lane, rounds it with ties to even, and adds `zero`. A NaN becomes `lowest`. The
+/// bounds must be within ±2²².
+template <class Arch>
+EGG_INLINE whole_numbers<Arch> rounded_within(floats<Arch> values, float lowest, float highest,
+                                              whole_numbers<Arch> zero) {
+  const floats<Arch> within = unfused(at_most(number_at_least(values, lowest), highest));
+  return __builtin_bit_cast(whole_numbers<Arch>, within + rounding_offset) +
+         unfused(zero - rounding_offset_bits);
+}
+
 /// c₀ + x (c₁ + x (c₂ + …)).
 template <class Floats, class... Higher>
 EGG_INLINE ordered<Floats> polynomial(ordered<Floats> x, float c0, float c1, Higher... higher) {

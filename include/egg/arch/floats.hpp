@@ -127,15 +127,18 @@ EGG_INLINE Batch as_batch(Vector values) {
   return Batch(__builtin_bit_cast(typename Batch::register_type, values));
 }
 
-/// The values must fit int8.
+/// The values must fit int8. A `flip` of −128 stores them as the uint8 that are 128 more.
 template <class Arch>
-EGG_INLINE void store_as_bytes(std::int8_t* bytes, const whole_numbers<Arch> (&pair)[2]) {
+EGG_INLINE void store_as_bytes(std::int8_t* bytes, const whole_numbers<Arch> (&pair)[2],
+                               std::int32_t flip = 0) {
   if constexpr (is_scalar<Arch>) {
-    for (std::size_t i = 0; i < 8; ++i) bytes[i] = static_cast<std::int8_t>(pair[i / 4][i % 4]);
+    for (std::size_t i = 0; i < 8; ++i)
+      bytes[i] = static_cast<std::int8_t>(pair[i / 4][i % 4] ^ flip);
   } else {
     using i32 = typename Arch::i32;
     Arch::store_bytes(
-        bytes, Arch::in_lane_order(Arch::narrow({as_batch<i32>(pair[0]), as_batch<i32>(pair[1])})));
+        bytes, Arch::in_lane_order(Arch::narrow({as_batch<i32>(pair[0]), as_batch<i32>(pair[1])})) ^
+                   typename Arch::i16(static_cast<std::int16_t>(flip)));
   }
 }
 

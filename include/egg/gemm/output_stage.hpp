@@ -111,29 +111,28 @@ template <class Arch>
 class byte_rounder {
  public:
   EGG_INLINE byte_rounder(const output_stage& stage, std::size_t row)
-      : flip_(splat<Arch>(-128 - stage.least_byte())),
-        offset_(stage.out_zero[row] - 128 - stage.least_byte() - rounding_offset_bits) {
+      : flip_(-128 - stage.least_byte()),
+        zero_(whole_numbers<Arch>{} + (stage.out_zero[row] + flip_)) {
     const quotient_range range = quotient_range_of(stage, row);
     lowest_ = range.lowest;
     highest_ = range.highest;
   }
 
-  /// Narrowing saturates as signed, so it is the signed form that passes through it.
   EGG_INLINE void operator()(std::int8_t* out, std::size_t count, float_pair<Arch> values) const {
-    const auto rounded = [&](floats<Arch> half) EGG_INLINE_LAMBDA {
-      const floats<Arch> within =
-          min_lanes(number_at_least(half, lowest_), repeated<Arch>(highest_));
-      using bits = typename i32<Arch>::register_type;
-      return i32<Arch>(__builtin_bit_cast(bits, within + rounding_offset)) + offset_;
-    };
-    store_first<Arch>(
-        out, count,
-        Arch::in_lane_order(Arch::narrow({rounded(values.low), rounded(values.high)})) ^ flip_);
+    // Narrowing saturates as signed, so it is the signed form that passes through it.
+    const whole_numbers<Arch> bytes[2] = {
+        rounded_within<Arch>(values.low, lowest_, highest_, zero_),
+        rounded_within<Arch>(values.high, lowest_, highest_, zero_)};
+    std::int8_t padded[Arch::lanes];
+    if (count >= Arch::lanes) [[likely]]
+      return store_as_bytes<Arch>(out, bytes, flip_);
+    store_as_bytes<Arch>(padded, bytes, flip_);
+    copy_first<Arch, Arch::lanes>(out, padded, count);
   }
 
  private:
-  i16<Arch> flip_;
-  i32<Arch> offset_;
+  std::int32_t flip_;
+  whole_numbers<Arch> zero_;
   float lowest_;
   float highest_;
 };

@@ -106,14 +106,12 @@ struct quantize_linear_op : on_floats {
           numbers values[2];
           for_each_row<2>([&](std::size_t i) EGG_INLINE_LAMBDA {
             const auto x = load_vector<floats<Arch>>(reals + i * float_lanes<Arch>);
-            // Bounded first, so that the sums are exact and no NaN reaches them.
-            const floats<Arch> ratio =
-                at_most(number_at_least(divide(x, step.scale[i]), -512), 512);
-            const ordered sum = ordered{unfused(ratio)} + rounding_offset + step.zero_point[i];
-            const numbers whole = __builtin_bit_cast(numbers, sum.value) - rounding_offset_bits;
-            values[i] = min_lanes(max_lanes(whole, numbers{} - 128), numbers{} + 127) ^ task.offset;
+            const numbers whole =
+                rounded_within<Arch>(divide(x, step.scale[i]), -512, 512,
+                                     __builtin_convertvector(step.zero_point[i], numbers));
+            values[i] = min_lanes(max_lanes(whole, numbers{} - 128), numbers{} + 127);
           });
-          store_as_bytes<Arch>(bytes, values);
+          store_as_bytes<Arch>(bytes, values, task.offset);
         });
   }
 
