@@ -102,6 +102,8 @@ struct avx2 : detail::batches<xsimd::avx2> {
 #undef EGG_ROW
   }
 
+  EGG_INLINE static bool is_zero(i8 bits) { return _mm256_testz_si256(bits, bits) != 0; }
+
   EGG_INLINE static i8 subtract_saturating(i8 first, i8 second) {
     return _mm256_subs_epi8(first, second);
   }

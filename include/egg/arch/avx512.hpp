@@ -49,6 +49,8 @@ struct avx512 : detail::batches<xsimd::avx512bw> {
     asm volatile("" : "+v"(sums[0].data), "+v"(sums[1].data));
   }
 
+  EGG_INLINE static bool is_zero(i8 bits) { return _mm512_test_epi32_mask(bits, bits) == 0; }
+
   EGG_INLINE static i8 subtract_saturating(i8 first, i8 second) {
     return _mm512_subs_epi8(first, second);
   }

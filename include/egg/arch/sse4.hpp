@@ -43,6 +43,8 @@ struct sse4 : detail::batches<xsimd::sse4_1> {
     asm("" : "+x"(sums[0].data), "+x"(sums[1].data));
   }
 
+  EGG_INLINE static bool is_zero(i8 bits) { return _mm_testz_si128(bits, bits) != 0; }
+
   EGG_INLINE static i8 subtract_saturating(i8 first, i8 second) {
     return _mm_subs_epi8(first, second);
   }

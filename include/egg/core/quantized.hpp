@@ -4,9 +4,9 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <limits>
 #include <span>
-#include <string>
 #include <type_traits>
 
 #include "egg/core/error.hpp"
@@ -126,7 +126,10 @@ struct quantized {
 namespace detail::inline EGG_TARGET {
 
 [[noreturn, gnu::cold]] inline void refuse(const char* what, const char* cause) {
-  throw error(std::string(what) + cause);
+  // Joining std::strings would add to the compile time of every file that multiplies.
+  char message[256];
+  std::snprintf(message, sizeof(message), "%s%s", what, cause);
+  throw error(message);
 }
 
 /// Of the matrix `what`, which holds T and has `count` rows or channels. A scale that `divides`

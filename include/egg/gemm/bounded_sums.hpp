@@ -53,7 +53,8 @@ struct panel_norms {
   [[nodiscard]] EGG_INLINE std::size_t safe_level(const row_summary& rows) const {
     if constexpr (has_bounded_atom<Arch>) {
       for (std::size_t level = Levels; level-- > 0;) {
-        if (xsimd::all(least[level] >= splat<Arch>(-rows.norm_limits[level]))) return level;
+        const i16<Arch> within = xsimd::max(least[level], splat<Arch>(-rows.norm_limits[level]));
+        if (Arch::is_zero(reinterpret_lanes<i8<Arch>>(within ^ least[level]))) return level;
       }
     }
     return no_level;

@@ -57,8 +57,14 @@ EGG_KERNEL void pack_words(const std::int32_t (*words)[Arch::lanes], std::size_t
                            std::int8_t* panel, panel_norms<Arch>& norms) {
   pack_panel<Arch>(
       depth,
-      [&](std::size_t k)
-          EGG_INLINE_LAMBDA { return byte_of_words<Arch>(load<Arch>(words[k / 4]), k % 4); },
+      [&](std::size_t k) EGG_INLINE_LAMBDA {
+        // x86's atoms read these words as they are.
+        if constexpr (Arch::unsigned_panels) {
+          return load<Arch>(words[k / 4]);
+        } else {
+          return byte_of_words<Arch>(load<Arch>(words[k / 4]), k % 4);
+        }
+      },
       panel, norms);
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "egg/arch/lanes.hpp"
 #include "egg/arch/steps.hpp"
@@ -24,8 +25,15 @@ EGG_INLINE void pack_unit(std::size_t first, Term term, std::int8_t* panel, i16<
   for_each_row<depth_unit / Arch::step_depth>([&](std::size_t index) EGG_INLINE_LAMBDA {
     const std::size_t k = first + index * Arch::step_depth;
     i16<Arch> step[Arch::step_depth];
-    for_each_row<Arch::step_depth>([&](std::size_t i) EGG_INLINE_LAMBDA { step[i] = term(k + i); });
-    Arch::interleave(step);
+    if constexpr (std::is_same_v<decltype(term(k)), wide<Arch>>) {
+      const wide<Arch> words = term(k);
+      step[0] = reinterpret_lanes<i16<Arch>>(words.low);
+      step[1] = reinterpret_lanes<i16<Arch>>(words.high);
+    } else {
+      for_each_row<Arch::step_depth>([&](std::size_t i)
+                                         EGG_INLINE_LAMBDA { step[i] = term(k + i); });
+      Arch::interleave(step);
+    }
     for_each_row<step_vectors<Arch>>([&](std::size_t i) EGG_INLINE_LAMBDA {
       const auto bytes = reinterpret_lanes<i8<Arch>>(step[i]);
       if constexpr (has_bounded_atom<Arch>) norms[i] += minus_pair_norms<Arch>(bytes);
@@ -36,6 +44,7 @@ EGG_INLINE void pack_unit(std::size_t first, Term term, std::int8_t* panel, i16<
 
 /// Fills a panel from `term(k)`, which gives term k of every lane, up to a multiple of
 /// `depth_unit`. The norms of the first `Levels` lengths of segment go into `norms`.
+/// Where a step is a word for each lane, `term(k)` may instead give the whole step as a `wide`.
 template <class Arch, std::size_t Levels = segment_levels, class Term>
 EGG_INLINE void pack_panel(std::size_t depth, Term term, std::int8_t* panel,
                            panel_norms<Arch>& norms) {

@@ -55,10 +55,9 @@ struct weight_channels {
     }
     const bool has_scales = given_scales.size() != 1;
     scale = has_scales ? 1 : given_scales[0];
-    zeros = has_zeros ? aligned_buffer<std::int32_t>(round_up(outputs, column_unit))
-                      : aligned_buffer<std::int32_t>();
-    each_scale = has_scales ? aligned_buffer<float>(round_up(outputs, column_unit))
-                            : aligned_buffer<float>();
+    const std::size_t padded = round_up(outputs, column_unit);
+    zeros = aligned_buffer<std::int32_t>(has_zeros ? padded : 0);
+    each_scale = aligned_buffer<float>(has_scales ? padded : 0);
     for (std::size_t n = 0; has_zeros && n < outputs; ++n) zeros[n] = given_zeros[n] + flip;
     for (std::size_t n = 0; has_scales && n < outputs; ++n) each_scale[n] = given_scales[n];
   }
