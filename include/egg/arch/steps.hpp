@@ -27,13 +27,15 @@ struct lookahead {
   template <class Arch>
   static constexpr std::size_t requests = Arch::lanes / 8;
 
+  EGG_INLINE void fetch() {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 3);
+    address += step;
+  }
+
   template <class Arch>
   EGG_INLINE void fetch_for_unit() {
-    for_each_row<requests<Arch>>([&](std::size_t /*i*/) EGG_INLINE_LAMBDA {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not leave its array
-      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 3);
-      address += step;
-    });
+    for_each_row<requests<Arch>>([&](std::size_t /*i*/) EGG_INLINE_LAMBDA { fetch(); });
   }
 };
 

@@ -148,7 +148,8 @@ void multiply(const product<Arch>& task, const extent<Depth> depth_extent, Finis
   [[maybe_unused]] const typename Arch::matmul_scope scope(round_up(depth, depth_unit));
   block_memory<Arch> memory(task, depth);
   const block_plan plan = memory.plan;
-  staged_rows<Arch> staged(memory.staging, memory.corrections);
+  staged_rows<Arch> staged(memory.staging, memory.corrections,
+                           is_centring_worthwhile(task.row_count, task.cols, depth));
 
   for (std::size_t row = 0; row < task.row_count; row += plan.rows) {
     const std::size_t count = min(plan.rows, task.row_count - row);

@@ -22,6 +22,17 @@ EGG_INLINE i16<Arch> sums_by_unit(const i16<Arch> (&pairs)[group_rows]) {
                                       Arch::add_neighbouring_words(pairs[2], pairs[3]));
 }
 
+/// Adds up `totals`, whose lanes take the rows of a group in turn.
+template <class Arch>
+EGG_INLINE void store_corrections(std::int32_t* corrections, i32<Arch> totals) {
+  using of_group = std::int32_t __attribute__((vector_size(4 * group_rows)));
+  of_group parts[i32<Arch>::size / group_rows];
+  totals.store_unaligned(reinterpret_cast<std::int32_t*>(parts));
+  for_each_row<i32<Arch>::size / group_rows - 1>(
+      [&](std::size_t i) EGG_INLINE_LAMBDA { parts[0] += parts[i + 1]; });
+  __builtin_memcpy(corrections, parts, sizeof(of_group));
+}
+
 /// Adds up a chunk's longer segments from its units, and keeps the least norms.
 template <class Arch>
 EGG_INLINE void fold_segments(chunk_summary& chunk, group_lanes (&norms)[chunk_segments],
@@ -128,12 +139,7 @@ EGG_INLINE void summarize_rows_inline(const strided<const std::int8_t> rows,
       totals += summarize_chunk<Arch>(group, k, min(chunk_depth, depth - k), chunk, least, heaviest,
                                       heavy_units);
     }
-    using of_group = std::int32_t __attribute__((vector_size(4 * group_rows)));
-    of_group parts[i32<Arch>::size / group_rows];
-    totals.store_unaligned(reinterpret_cast<std::int32_t*>(parts));
-    for_each_row<i32<Arch>::size / group_rows - 1>(
-        [&](std::size_t i) EGG_INLINE_LAMBDA { parts[0] += parts[i + 1]; });
-    __builtin_memcpy(summary.corrections + first, parts, sizeof(of_group));
+    store_corrections<Arch>(summary.corrections + first, totals);
   }
   summary.heavy_units = heavy_units;
   for (std::size_t level = 0; has_bounded_atom<Arch> && level < segment_levels; ++level) {

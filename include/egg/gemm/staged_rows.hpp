@@ -10,6 +10,7 @@
 #include "egg/core/row_summary.hpp"
 #include "egg/gemm/bounded_sums.hpp"
 #include "egg/gemm/row_summaries.hpp"
+#include "egg/gemm/saturating_sums.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -20,6 +21,7 @@ struct ready_rows {
   const chunk_summary* chunks;
   std::size_t level;
   bool are_far = false;  ///< not in the near caches, so each tile asks for the next
+  const centred_rows* centred = nullptr;  ///< for the saturating atom
 
   /// Those from `row` on, which starts a group.
   [[nodiscard]] EGG_INLINE ready_rows from(std::size_t row, std::size_t depth) const {
@@ -47,8 +49,14 @@ EGG_INLINE constexpr bool are_bounds_worthwhile(std::size_t count, std::size_t c
              120 * round_up(rows, group_rows) * (depth + 32) + (count > rows ? 0 : 16'000);
 }
 
+/// Whether a whole product is so large that a failed try of the saturating atom costs little.
+EGG_INLINE constexpr bool is_centring_worthwhile(std::size_t count, std::size_t cols,
+                                                 std::size_t depth) {
+  return count * cols * depth >= 262'144;
+}
+
 /// The bytes that `count` rows need. A widened row takes twice its terms, and a copy with its
-/// summary no more.
+/// summary or its outliers no more.
 template <class Arch>
 EGG_INLINE constexpr std::size_t staging_size(std::size_t count, std::size_t depth) {
   return round_up(count, group_rows) *
@@ -65,8 +73,8 @@ template <class Arch>
 class staged_rows {
  public:
   /// `memory` is aligned to 64, and `corrections` has room for whole groups.
-  EGG_INLINE staged_rows(std::int8_t* memory, std::int32_t* corrections)
-      : memory_(memory), corrections_(corrections) {}
+  EGG_INLINE staged_rows(std::int8_t* memory, std::int32_t* corrections, bool may_centre = false)
+      : memory_(memory), corrections_(corrections), may_centre_(may_centre) {}
 
   /// For a product with `cols` lanes, whose panels have these norms.
   EGG_KERNEL void stage(const byte_operand& rows, const std::size_t count, const std::size_t depth,
@@ -79,10 +87,14 @@ class staged_rows {
   EGG_INLINE void stage_inline(const byte_operand& rows, std::size_t count, std::size_t depth,
                                std::size_t cols, const panel_norms<Arch>& norms) {
     if constexpr (has_bounded_atom<Arch>) {
-      if (!are_bounds_worthwhile<Arch>(count, cols, depth) || refusals_-- > 0 ||
-          !stage_bytes<Static>(rows, count, depth, norms)) {
-        widen(rows, count, depth);
+      if (are_bounds_worthwhile<Arch>(count, cols, depth) && refusals_-- <= 0 &&
+          stage_bytes<Static>(rows, count, depth, norms)) {
+        return;
       }
+      if constexpr (!Static) {
+        if (may_centre_ && centre(rows, count, depth)) return;
+      }
+      widen(rows, count, depth);
     } else {
       stage_bytes<Static>(rows, count, depth, norms);
     }
@@ -127,7 +139,8 @@ class staged_rows {
     for (std::size_t row = 0; whole < depth && !rows.is_plain() && row < count; ++row) {
       move(to.row(row) + whole, to.row(row) + whole, zero_of(row));
     }
-    return !xsimd::all(lost == i8<Arch>(0));
+    if constexpr (stages_differences<Arch>) return !Arch::is_zero(lost);
+    return false;
   }
 
   /// Returns false where so many units are heavy that the widening atom is faster.
@@ -193,6 +206,27 @@ class staged_rows {
     }
   }
 
+  /// Returns false where the widening atom is faster, for the outliers or for the rows that a last
+  /// group lacks, and where rows differ in their zero points.
+  EGG_KERNEL bool centre(const byte_operand rows, std::size_t count, std::size_t depth) {
+    if (8 * round_up(count, group_rows) > 9 * count || centring_refusals_-- > 0) return false;
+    const int zero = rows.zero_of(0);
+    for (std::size_t row = 1; rows.zero != nullptr && rows.zero->size() > 1 && row < count; ++row) {
+      if (rows.zero_of(row) != zero) return false;
+    }
+    const strided<std::int8_t> copied{memory_, staged_stride(round_up(depth, bytes))};
+    auto* const centred = reinterpret_cast<centred_rows*>(copied.row(round_up(count, group_rows)));
+    *centred = {
+        .outliers = reinterpret_cast<outlier*>(centred + 1),
+        .centre = centre_of(zero),
+        .shift = centre_of(zero) - zero,
+        .next_rows = reinterpret_cast<std::uintptr_t>(rows.bytes.data) + count * rows.bytes.stride};
+    ready_ = {copied, corrections_, nullptr, no_level, false, centred};
+    if (stage_centred<Arch>(rows, count, depth, copied, corrections_, *centred)) return true;
+    centring_refusals_ = 15;
+    return false;
+  }
+
   /// To int16, for the widening atom.
   EGG_INLINE void widen(const byte_operand& rows, std::size_t count, std::size_t depth) {
     const std::size_t stride = staged_stride(2 * round_up(depth, Arch::lanes));
@@ -222,8 +256,10 @@ class staged_rows {
 
   std::int8_t* memory_;
   std::int32_t* corrections_;
-  /// After a block that was too heavy, this many more are widened without a look.
+  bool may_centre_;
+  /// After a block that was too heavy, this many more skip the bounds.
   int refusals_ = 0;
+  int centring_refusals_ = 0;  ///< the same after one with too many outliers
   ready_rows ready_{};
 };
 

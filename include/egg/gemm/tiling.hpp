@@ -75,17 +75,16 @@ EGG_INLINE void tile_sums(wide<Arch> (&sums)[Rows], const ready_rows& rows, std:
     sums[i] = {start, start};
   });
   if constexpr (Bounded) {
-    const auto at_level = [&](std::size_t level) EGG_INLINE_LAMBDA {
-      accumulate_bounded<Arch, Staged>(sums, tile,
-                                       rows.chunks + summary_chunks(row - row % group_rows, depth),
-                                       Rows == group_rows ? 0 : row % group_rows, panel,
-                                       round_up(depth, depth_unit), level, next);
-    };
+    const chunk_summary* const chunk = rows.chunks + summary_chunks(row - row % group_rows, depth);
+    const std::size_t padded = round_up(depth, depth_unit);
     // Trained weights often need the shortest segments, which gain most from a loop of their own.
-    if (Rows == group_rows && rows.level == 0) {
-      at_level(0);
+    if constexpr (Rows != group_rows) {
+      accumulate_bounded<Arch, Staged>(sums, tile, chunk, row % group_rows, panel, padded,
+                                       rows.level, next);
+    } else if (rows.level == 0) {
+      accumulate_bounded<Arch, Staged>(sums, tile, chunk, 0, panel, padded, 0, next);
     } else {
-      at_level(Rows == group_rows ? max<std::size_t>(rows.level, 1) : rows.level);
+      accumulate_bounded<Arch, false>(sums, tile, chunk, 0, panel, padded, rows.level, next);
     }
   } else if constexpr (has_bounded_atom<Arch>) {
     accumulate_widened<Arch>(sums, tile, panel, depth, next, is_half);
@@ -98,34 +97,6 @@ EGG_INLINE void tile_sums(wide<Arch> (&sums)[Rows], const ready_rows& rows, std:
 
 template <class Arch, bool Bounded>
 inline constexpr std::size_t tile_height = Bounded ? group_rows : Arch::tile_rows;
-
-/// Calls `run(sums, row)` with tiles that cover `count` rows: whole ones, then 4, 2 and 1.
-template <class Arch, std::size_t TileRows, bool WholeGroups, class Run>
-EGG_INLINE void for_each_tile(std::size_t count, Run run) {
-  std::size_t row = 0;
-  if constexpr (TileRows > 4) {
-    // Two fours are faster than a six and two ones.
-    for (; row + TileRows <= count && (TileRows != 6 || count - row != 8); row += TileRows) {
-      wide<Arch> sums[TileRows];
-      run(sums, row);
-    }
-  }
-  for (; row + 4 <= count; row += 4) {
-    wide<Arch> sums[4];
-    run(sums, row);
-  }
-  if constexpr (!WholeGroups) {
-    if (row + 2 <= count) {
-      wide<Arch> sums[2];
-      run(sums, row);
-      row += 2;
-    }
-    if (row < count) {
-      wide<Arch> sums[1];
-      run(sums, row);
-    }
-  }
-}
 
 template <bool Bounded>
 EGG_INLINE void prefetch_tile(const ready_rows& rows, std::size_t row, std::size_t count,
@@ -158,22 +129,44 @@ EGG_INLINE lookahead lookahead_of(std::size_t tiles, const std::int8_t* panel,
           (per_request + tiles - 1) / static_cast<std::uint32_t>(tiles)};
 }
 
+template <class Arch, bool Bounded, bool Staged, std::size_t Rows>
+EGG_INLINE void store_tile(const ready_rows& rows, std::size_t row, const std::int8_t* panel,
+                           std::size_t depth, const strip_output& out, auto& next) {
+  if (!Staged && rows.are_far) prefetch_tile<Bounded>(rows, row + Rows, Rows, depth);
+  wide<Arch> sums[Rows];
+  tile_sums<Arch, Bounded, Staged>(sums, rows, row, panel, depth, next, out.is_half);
+  if (Staged && out.adds) {
+    for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      sums[i] = sums[i] + load<Arch>(out.sums.row(row + i));
+    });
+  }
+  for_each_row<Rows>([&](std::size_t i)
+                         EGG_INLINE_LAMBDA { store<Arch>(out.sums.row(row + i), sums[i]); });
+}
+
+/// Covers `count` rows with whole tiles, and then with tiles of 4, 2 and 1.
 template <class Arch, bool Bounded, bool Staged = true>
 EGG_INLINE void strip_sums_inline(const ready_rows rows, std::size_t count,
                                   const std::int8_t* panel, std::size_t depth,
                                   const strip_output out, auto next) {
-  for_each_tile<Arch, tile_height<Arch, Bounded>, !Staged>(
-      count, [&]<std::size_t Rows>(wide<Arch>(&sums)[Rows], std::size_t row) EGG_INLINE_LAMBDA {
-        if (!Staged && rows.are_far) prefetch_tile<Bounded>(rows, row + Rows, Rows, depth);
-        tile_sums<Arch, Bounded, Staged>(sums, rows, row, panel, depth, next, out.is_half);
-        if (Staged && out.adds) {
-          for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
-            sums[i] = sums[i] + load<Arch>(out.sums.row(row + i));
-          });
-        }
-        for_each_row<Rows>([&](std::size_t i)
-                               EGG_INLINE_LAMBDA { store<Arch>(out.sums.row(row + i), sums[i]); });
-      });
+  constexpr std::size_t height = tile_height<Arch, Bounded>;
+  std::size_t row = 0;
+  if constexpr (height > 4) {
+    // Two fours are faster than a six and two ones.
+    for (; row + height <= count && (height != 6 || count - row != 8); row += height) {
+      store_tile<Arch, Bounded, Staged, height>(rows, row, panel, depth, out, next);
+    }
+  }
+  for (; row + 4 <= count; row += 4) {
+    store_tile<Arch, Bounded, Staged, 4>(rows, row, panel, depth, out, next);
+  }
+  if constexpr (Staged) {
+    if (row + 2 <= count) {
+      store_tile<Arch, Bounded, Staged, 2>(rows, row, panel, depth, out, next);
+      row += 2;
+    }
+    if (row < count) store_tile<Arch, Bounded, Staged, 1>(rows, row, panel, depth, out, next);
+  }
 }
 
 /// Out of line, so that no epilogue's constants crowd the sums out of the registers, and so that
@@ -194,6 +187,43 @@ EGG_KERNEL void strip_sums_on(const ready_rows& rows, const std::size_t count,
   } else {
     strip_sums_inline<Arch, Bounded, false>(rows, count, panel, depth.size(), out, no_lookahead{});
   }
+}
+
+/// The saturating atom takes whole groups, and drops the sums of rows that do not exist. Where the
+/// panels are near, it asks for the rows that will be staged next.
+template <class Arch>
+EGG_KERNEL void saturating_strip_sums(const ready_rows& rows, const std::size_t count,
+                                      const std::int8_t* const panel, const std::size_t depth,
+                                      const strip_output& given) {
+  const strip_output out = given;
+  const centred_rows& centred = *rows.centred;
+  const wide<Arch> shifts =
+      centred.shift == 0 ? Arch::zero() : panel_sums<Arch>(panel, depth) * i32<Arch>(centred.shift);
+  lookahead next{centred.next_rows, group_rows * Arch::step_depth};
+  if (out.next_panel != nullptr) {
+    next = {reinterpret_cast<std::uintptr_t>(out.next_panel),
+            ceil_div(Arch::step_depth * Arch::lanes, ceil_div(count, group_rows))};
+  }
+  strided<const std::int8_t> tile = rows.values;
+  const std::int32_t* const corrections = rows.corrections;
+  for (std::size_t row = 0; row < count; row += group_rows, tile.data = tile.row(group_rows)) {
+    wide<Arch> sums[group_rows];
+    for_each_row<group_rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      const i32<Arch> correction(corrections[row + i]);
+      sums[i] = {shifts.low + correction, shifts.high + correction};
+    });
+    if (out.is_half) {
+      accumulate_saturating<Arch, 1>(sums, tile, panel, depth, next);
+    } else {
+      accumulate_saturating<Arch, 2>(sums, tile, panel, depth, next);
+    }
+    for_each_row<group_rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      if (row + i >= count) return;
+      if (out.adds) sums[i] = sums[i] + load<Arch>(out.sums.row(row + i));
+      store<Arch>(out.sums.row(row + i), sums[i]);
+    });
+  }
+  add_outliers<Arch>(out.sums, centred, panel);
 }
 
 /// For an atom that adds to sums in memory. Tiles in registers go first, with the corrections and
@@ -222,6 +252,10 @@ EGG_INLINE void strip_sums(const ready_rows& rows, std::size_t count, const std:
   if constexpr (has_bounded_atom<Arch>) {
     if (!Staged || rows.level != no_level)
       return strip_sums_on<Arch, true, Staged>(rows, count, panel, depth, out);
+    if constexpr (Staged) {
+      if (rows.centred != nullptr)
+        return saturating_strip_sums<Arch>(rows, count, panel, depth.size(), out);
+    }
   } else if constexpr (Arch::adds_strips) {
     if (count >= Arch::strip_rows && depth.size() >= Arch::strip_depth && Arch::has_strips()) {
       return strip_sums_in_memory<Arch, Staged>(rows, count, panel, depth, out);
