@@ -78,6 +78,10 @@ struct tiles_model {
   static inline std::size_t configurations = 0;  ///< and releases, which also need permission
   static inline bool configured = false;
   static inline std::size_t multiplies = 0;
+  static inline std::size_t streamed_rows = 0;
+  static inline std::size_t streamed_panels = 0;
+  static inline std::size_t bands_from_sums = 0;
+  static inline std::size_t bands_from_corrections = 0;
   static inline std::uint32_t sums[2][16][widest::lanes];
   static inline std::uint8_t panel[64 * widest::lanes];
 
@@ -93,12 +97,20 @@ struct tiles_model {
     ++configurations;
     configured = false;
   }
-  static void load_panel(const std::int8_t* from) { std::memcpy(panel, from, sizeof(panel)); }
+
+  template <bool Streams>
+  static void load_panel(const std::int8_t* from) {
+    streamed_panels += Streams ? 1 : 0;
+    std::memcpy(panel, from, sizeof(panel));
+  }
 
   template <int Band>
-  static void load_sums(const std::int32_t* from, std::size_t stride) {
+  static void load_sums(const std::int32_t* low, const std::int32_t* high, std::size_t stride) {
+    constexpr std::size_t half = widest::lanes / 2;
+    ++(low == high ? bands_from_corrections : bands_from_sums);
     for (std::size_t m = 0; m < 16; ++m) {
-      std::memcpy(sums[Band][m], from + m * stride, sizeof(sums[Band][m]));
+      std::memcpy(sums[Band][m], low + m * stride, half * sizeof(*low));
+      std::memcpy(sums[Band][m] + half, high + m * stride, half * sizeof(*high));
     }
   }
 
@@ -109,10 +121,11 @@ struct tiles_model {
     }
   }
 
-  template <int Band>
+  template <int Band, bool Streams>
   [[gnu::noinline]] static void multiply_add(const std::int8_t* rows, std::size_t stride) {
     detail::require(configured, "a tile instruction would fault: the tiles are not configured");
     ++multiplies;
+    streamed_rows += Streams ? 1 : 0;
     for (std::size_t m = 0; m < 16; ++m) {
       for (std::size_t i = 0; i < 16 * widest::lanes; ++i) {
         sums[Band][m][i % widest::lanes] +=
@@ -150,6 +163,44 @@ TEST_CASE_TEMPLATE("zero points, few outputs and cache blocks are exact on model
         seed < 2 ? random_layer(seed, 133, 150, 1900) : random_layer::awkward(seed);
     REQUIRE(layer.gives_sums(product_of<Arch>(layer)));
   }
+}
+
+TEST_CASE("AMX's blocks, slices and pieces are exact on its model") {
+  // Two blocks of three slices; a last band and rows left over; terms left over; fewer rows for a
+  // greater depth; two pieces, with and without terms left over; a streamed panel.
+  const std::size_t shapes[][3] = {{288, 130, 2112}, {91, 200, 1344}, {70, 130, 2100},
+                                   {200, 70, 4160},  {128, 45, 6272}, {125, 45, 6300},
+                                   {32, 70, 1536}};
+  std::uint64_t seed = 0;
+  for (const auto& shape : shapes) {
+    CAPTURE(++seed);
+    random_layer layer(seed, shape[0], shape[1], shape[2]);
+    const auto multiply = product_of<modelled_amx>(layer);
+    CHECK(layer.gives_sums(multiply));
+    if (seed == 2) CHECK(layer.gives_bytes(multiply));
+  }
+}
+
+TEST_CASE("AMX streams one operand, and reads its sums back only for a further slice") {
+  const auto multiply = [](std::size_t m, std::size_t n, std::size_t k) {
+    tiles_model::streamed_rows = tiles_model::streamed_panels = 0;
+    tiles_model::bands_from_sums = tiles_model::bands_from_corrections = 0;
+    random_layer layer(m, m, n, k);
+    CHECK(layer.gives_sums(product_of<modelled_amx>(layer)));
+  };
+  multiply(32, 64, 128);
+  CHECK(tiles_model::streamed_rows + tiles_model::streamed_panels == 0);
+  CHECK(tiles_model::bands_from_sums == 0);
+
+  multiply(32, 64, 1024);
+  CHECK(tiles_model::streamed_rows == 0);
+  CHECK(tiles_model::streamed_panels > 0);
+  CHECK(tiles_model::bands_from_sums == 0);
+
+  multiply(64, 160, 2048);
+  CHECK(tiles_model::streamed_rows > 0);
+  CHECK(tiles_model::streamed_panels == 0);
+  CHECK(tiles_model::bands_from_sums == tiles_model::bands_from_corrections);
 }
 
 TEST_CASE_TEMPLATE("the scaled gemm follows its formula on models of VNNI and AMX", Arch,

@@ -75,6 +75,8 @@ struct batches {
   /// of that depth should fill at most half of the nearest cache.
   static constexpr std::size_t block_rows = 64;
   static constexpr std::size_t block_depth = 1024;
+  /// The room for a block and its sums, where the usual scratch buffer is too small.
+  static constexpr std::size_t block_bytes = 0;
 
   struct matmul_scope {
     EGG_INLINE explicit matmul_scope(std::size_t /*depth*/) {}

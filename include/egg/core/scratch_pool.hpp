@@ -16,12 +16,17 @@ namespace egg::detail::pool {
 inline constexpr std::size_t buffer_size = 147'456;
 inline constexpr std::size_t buffer_count = 128;
 
-struct buffer {
+template <std::size_t Size>
+struct basic_buffer {
   bool is_taken;
-  alignas(64) std::int16_t values[buffer_size];
+  alignas(64) std::int16_t values[Size];
 };
 
-inline buffer buffers[buffer_count];
+using buffer = basic_buffer<buffer_size>;
+
+/// Each size has a pool of its own. Only a program with AMX's kernels has a second.
+template <std::size_t Size>
+inline basic_buffer<Size> buffers[buffer_count];
 
 }  // namespace egg::detail::pool
 
@@ -29,24 +34,25 @@ namespace egg::detail::inline EGG_TARGET {
 
 /// One buffer of the pool, until this is destroyed. It never waits: `data()` is null if none was
 /// wanted, or if all are taken.
-class scratch_lease {
+template <std::size_t Size>
+class basic_scratch_lease {
  public:
   /// The search starts from the address of the caller's stack, so that a thread keeps getting the
   /// buffer that is in its cache.
-  EGG_INLINE explicit scratch_lease(bool is_wanted) {
+  EGG_INLINE explicit basic_scratch_lease(bool is_wanted) {
     if (!is_wanted) return;
     const std::size_t first = mix(0, reinterpret_cast<std::uintptr_t>(this) >> 16) >> 32;
     for (std::size_t i = first; held_ == nullptr && i < first + pool::buffer_count; ++i) {
-      pool::buffer& tried = pool::buffers[i % pool::buffer_count];
+      pool::basic_buffer<Size>& tried = pool::buffers<Size>[i % pool::buffer_count];
       if (!__atomic_load_n(&tried.is_taken, __ATOMIC_RELAXED) &&
           !__atomic_test_and_set(&tried.is_taken, __ATOMIC_ACQUIRE)) {
         held_ = &tried;
       }
     }
   }
-  scratch_lease(const scratch_lease&) = delete;
-  scratch_lease& operator=(const scratch_lease&) = delete;
-  EGG_INLINE ~scratch_lease() {
+  basic_scratch_lease(const basic_scratch_lease&) = delete;
+  basic_scratch_lease& operator=(const basic_scratch_lease&) = delete;
+  EGG_INLINE ~basic_scratch_lease() {
     if (held_ != nullptr) __atomic_clear(&held_->is_taken, __ATOMIC_RELEASE);
   }
 
@@ -55,7 +61,9 @@ class scratch_lease {
   }
 
  private:
-  pool::buffer* held_ = nullptr;
+  pool::basic_buffer<Size>* held_ = nullptr;
 };
+
+using scratch_lease = basic_scratch_lease<pool::buffer_size>;
 
 }  // namespace egg::detail::inline EGG_TARGET

@@ -72,7 +72,9 @@ EGG_INLINE block_plan plan_blocks(std::size_t row_count, std::size_t depth, std:
   // stay near, but reach a cache line of each output row.
   const std::size_t held = piece < depth ? sums : min(sums, max(patch_sums, column_unit * rows));
   const auto cols = static_cast<std::uint32_t>(held) / static_cast<std::uint32_t>(rows);
-  return {rows, cols / column_unit * column_unit, piece};
+  const std::size_t whole = cols / column_unit * column_unit;
+  // AMX reads 16 rows of sums at once, which a stride of 1,024 bytes would crowd into a few sets.
+  return {rows, Arch::adds_strips && whole % 256 == 0 ? whole - column_unit : whole, piece};
 }
 
 /// A depth that may be taken in pieces is not static within them.
@@ -80,6 +82,9 @@ template <class Arch, std::size_t Depth>
 inline constexpr std::size_t piece_extent = Depth > min(small_block_depth, Arch::block_depth)
                                                 ? dynamic
                                                 : Depth;
+
+template <class Arch>
+inline constexpr std::size_t lease_bytes = max(Arch::block_bytes, sizeof(pool::buffer::values));
 
 /// The memory of one product. A large one borrows a buffer of the pool, and if none is free makes
 /// do with the stack.
@@ -94,9 +99,9 @@ class block_memory {
     }
     staging = reinterpret_cast<std::int8_t*>(lease_.data());
     sums = reinterpret_cast<std::int32_t*>(staging + large_staging);
-    plan = plan_blocks<Arch>(task.row_count, depth, min(task.most_rows, Arch::block_rows),
+    plan = plan_blocks<Arch>(task.row_count, depth, min(task.most_rows, rows_of_block(depth)),
                              Arch::block_rows * Arch::block_depth,
-                             (sizeof(pool::buffer::values) - large_staging) / sizeof(*sums));
+                             (lease_bytes<Arch> - large_staging) / sizeof(*sums));
   }
 
   block_plan plan{};
@@ -109,6 +114,15 @@ class block_memory {
   static constexpr std::size_t large_staging =
       staging_size<Arch>(Arch::block_rows, Arch::block_depth);
 
+  /// AMX gives up as many as half of its rows, so that their whole depth is staged only once.
+  EGG_INLINE static std::size_t rows_of_block([[maybe_unused]] std::size_t depth) {
+    if constexpr (Arch::adds_strips) {
+      const std::size_t fit = Arch::block_rows * Arch::block_depth / round_up(depth, chunk_depth);
+      return min(max(fit - fit % small_block_rows, Arch::block_rows / 2), Arch::block_rows);
+    }
+    return Arch::block_rows;
+  }
+
   EGG_INLINE static bool is_large(const product<Arch>& task, std::size_t depth) {
     const std::size_t rows = round_up(min(task.row_count, small_block_rows), group_rows);
     return rows * round_up(depth, chunk_depth) > small_terms ||
@@ -116,7 +130,7 @@ class block_memory {
             depth * task.cols > near_panel_bytes);
   }
 
-  scratch_lease lease_;
+  basic_scratch_lease<lease_bytes<Arch> / sizeof(std::int16_t)> lease_;
   alignas(64) std::int32_t small_sums_[patch_sums];
   alignas(64) std::int8_t small_staging_[staging_size<Arch>(small_block_rows, small_block_depth)];
 };

@@ -22,6 +22,8 @@ struct ready_rows {
   std::size_t level;
   bool are_far = false;  ///< not in the near caches, so each tile asks for the next
   const centred_rows* centred = nullptr;  ///< for the saturating atom
+  /// For `add_strip`, where it takes every term: each row's correction, in each lane of a vector.
+  const std::int32_t* spread_corrections = nullptr;
 
   /// Those from `row` on, which starts a group.
   [[nodiscard]] EGG_INLINE ready_rows from(std::size_t row, std::size_t depth) const {
@@ -56,11 +58,13 @@ EGG_INLINE constexpr bool is_centring_worthwhile(std::size_t count, std::size_t 
 }
 
 /// The bytes that `count` rows need. A widened row takes twice its terms, and a copy with its
-/// summary or its outliers no more.
+/// summary or its outliers no more. A cache line pads its stride, and another holds a spread
+/// correction.
 template <class Arch>
 EGG_INLINE constexpr std::size_t staging_size(std::size_t count, std::size_t depth) {
   return round_up(count, group_rows) *
-         (round_up(depth, chunk_depth) * (has_bounded_atom<Arch> ? 2 : 1) + 64);
+         (round_up(depth, chunk_depth) * (has_bounded_atom<Arch> ? 2 : 1) +
+          (Arch::adds_strips ? 128 : 64));
 }
 
 /// Rows a multiple of 1,024 bytes apart would crowd a few sets of the nearest cache.
@@ -97,6 +101,7 @@ class staged_rows {
       widen(rows, count, depth);
     } else {
       stage_bytes<Static>(rows, count, depth, norms);
+      if constexpr (Arch::adds_strips && !Static) spread_corrections(count, depth);
     }
   }
 
@@ -225,6 +230,16 @@ class staged_rows {
     if (stage_centred<Arch>(rows, count, depth, copied, corrections_, *centred)) return true;
     centring_refusals_ = 15;
     return false;
+  }
+
+  /// Once for all panels, which spares each strip a pass over its sums.
+  EGG_INLINE void spread_corrections(std::size_t count, std::size_t depth) {
+    if (count < Arch::strip_rows || depth % Arch::strip_depth != 0) return;
+    auto* const spread = reinterpret_cast<std::int32_t*>(memory_ + count * ready_.values.stride);
+    for (std::size_t row = 0; row < count; ++row) {
+      i32<Arch>(corrections_[row]).store_unaligned(spread + row * i32<Arch>::size);
+    }
+    ready_.spread_corrections = spread;
   }
 
   /// To int16, for the widening atom.

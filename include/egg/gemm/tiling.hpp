@@ -227,19 +227,24 @@ EGG_KERNEL void saturating_strip_sums(const ready_rows& rows, const std::size_t 
 }
 
 /// For an atom that adds to sums in memory. Tiles in registers go first, with the corrections and
-/// the terms that do not fill that atom, and then take the rows that do not fill it.
+/// the terms that do not fill that atom, unless it can start from the corrections itself.
+/// Afterwards they take the rows that do not fill it.
 template <class Arch, bool Staged, std::size_t Depth>
 EGG_KERNEL void strip_sums_in_memory(const ready_rows& rows, const std::size_t count,
                                      const std::int8_t* const panel, const extent<Depth> depth,
                                      const strip_output& out) {
   const std::size_t whole_rows = count - count % Arch::strip_rows;
   const std::size_t whole_depth = depth.size() - depth.size() % Arch::strip_depth;
-  ready_rows last_terms = rows;
-  last_terms.values.data += whole_depth;
-  last_terms.are_far = false;
-  strip_sums_on<Arch, false, Staged>(last_terms, whole_rows, panel + whole_depth * Arch::lanes,
-                                     extent<>(depth.size() - whole_depth), out);
-  Arch::add_strip(out.sums, rows.values, whole_rows, panel, whole_depth);
+  const bool needs_registers = rows.spread_corrections == nullptr || out.adds;
+  if (needs_registers) {
+    ready_rows last_terms = rows;
+    last_terms.values.data += whole_depth;
+    last_terms.are_far = false;
+    strip_sums_on<Arch, false, Staged>(last_terms, whole_rows, panel + whole_depth * Arch::lanes,
+                                       extent<>(depth.size() - whole_depth), {out.sums, out.adds});
+  }
+  Arch::add_strip({out.sums, needs_registers ? nullptr : rows.spread_corrections, rows.values,
+                   whole_rows, panel, whole_depth, Staged, out.next_panel});
   if (whole_rows == count) return;
   strip_sums_on<Arch, false, Staged>(rows.from(whole_rows, depth.size()), count - whole_rows, panel,
                                      depth,
