@@ -37,7 +37,7 @@ using namespace egg::detail;
 
 /// uint8 rows with a zero point, by K × N weights. A few rows' terms are far from it.
 aligned_buffer<std::int32_t> product_on(const kernel_table& kernels, std::size_t m, std::size_t n,
-                                        std::size_t k) {
+                                        std::size_t k, int zero_point) {
   auto x = scrambled_bytes(1, m * k, 2);
   for (std::size_t i = 0; i < x.size(); ++i)
     x[i] = static_cast<std::int8_t>(i % 997 == 0 ? -1 : x[i] + 60);
@@ -45,7 +45,7 @@ aligned_buffer<std::int32_t> product_on(const kernel_table& kernels, std::size_t
   aligned_buffer<std::int8_t> packed(kernels.on_rows<packed_size_op>()(n, k));
   kernels.on_rows<pack_op>()({{{w.data(), n}}, n, k, weight_layout::k_by_n}, packed.data());
   aligned_buffer<std::int32_t> y(m * n);
-  const zero_points zero(60);
+  const zero_points zero(zero_point);
   kernels.on_rows<gemm_op>()({{{x.data(), k}, -128, &zero},
                               k,
                               packed.data(),
@@ -117,7 +117,11 @@ int main() {  // NOLINT(bugprone-exception-escape): that is how a difference is 
     // Few outputs, few rows, half a panel, and pieces of the depth.
     constexpr std::size_t shapes[][3] = {{7, 17, 333}, {3, 100, 77}, {39, 45, 200}, {70, 70, 1500}};
     for (const auto& [m, n, k] : shapes) {
-      require(product_on(*each, m, n, k) == product_on(with_floats, m, n, k), "a product differs");
+      // About 0 the terms are too large for bounded sums, so the far ones become outliers.
+      for (const int zero : {60, 0}) {
+        require(product_on(*each, m, n, k, zero) == product_on(with_floats, m, n, k, zero),
+                "a product differs");
+      }
     }
     send(console, each->name);
     send(console, " matches the reference\n");
