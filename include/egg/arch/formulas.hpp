@@ -5,10 +5,10 @@
 #include <cstdint>
 
 #include "egg/arch/lanes.hpp"
+#include "egg/core/activation_tables.hpp"
 #include "egg/core/config.hpp"
 #include "egg/core/fixed_point.hpp"
 #include "egg/core/operands.hpp"
-#include "egg/core/tables.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 

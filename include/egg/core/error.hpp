@@ -27,8 +27,12 @@ namespace detail::inline EGG_TARGET {
 
 inline constexpr const char* out_of_memory = "out of memory: lower width, layers or population";
 
+[[noreturn, gnu::cold, gnu::noinline]] inline void throw_error(const char* message) {
+  throw error(message);
+}
+
 inline void require(bool condition, const char* message) {
-  if (!condition) throw error(message);
+  if (!condition) throw_error(message);
 }
 
 inline void require_option(bool condition, const char* message) {

@@ -5,10 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "egg/core/activation_tables.hpp"
 #include "egg/core/fixed_point.hpp"
 #include "egg/core/matrix_view.hpp"
 #include "egg/core/operands.hpp"
-#include "egg/core/tables.hpp"
 
 namespace egg::detail::inline EGG_TARGET::reference {
 
