@@ -37,7 +37,7 @@ struct centred_rows {
 };
 
 /// An outlier takes as long as this atom saves on some hundreds of terms.
-EGG_INLINE constexpr std::size_t most_outliers(std::size_t terms) { return 2 + terms / 512; }
+EGG_INLINE constexpr std::size_t outlier_limit(std::size_t terms) { return 2 + terms / 512; }
 
 /// Where a zero point is near an end of the range, as after a ReLU, values lie on one side of it. A
 /// centre a quarter of the range from that end admits every pair that adds up to 256 or less.
@@ -137,7 +137,7 @@ EGG_INLINE bool stage_centred(const byte_operand& given, std::size_t count, std:
       std::int32_t words[i32<Arch>::size];
       reinterpret_lanes<i32<Arch>>(faults).store_unaligned(words);
       if (!list_outliers<Arch>(centred, to, row, row + last + 1, k, words,
-                               most_outliers(row * depth + (last + 1) * k))) {
+                               outlier_limit(row * depth + (last + 1) * k))) {
         return false;
       }
     }
