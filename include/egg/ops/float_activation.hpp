@@ -16,8 +16,6 @@ enum class gelu_form : std::uint8_t { erf, tanh };
 
 namespace detail::inline EGG_TARGET {
 
-using gate_kind = nonlinearity;
-
 EGG_INLINE nonlinearity nonlinearity_of(gelu_form form) {
   return form == gelu_form::tanh ? nonlinearity::gelu_tanh : nonlinearity::gelu;
 }

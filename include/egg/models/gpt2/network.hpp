@@ -113,7 +113,7 @@ class gpt2_network {
                        hidden_.from(rows.first), false, [&](std::size_t col) {
                          const strided<float> band = hidden_.from(rows.first, col);
                          engine_.kernel<float_activation_op>()(
-                             {{band, band, rows.count, scaled_block_size}, gate_kind::gelu_tanh});
+                             {{band, band, rows.count, scaled_block_size}, nonlinearity::gelu_tanh});
                          engine_.prepare(hidden_, rows, layer.mlp_out, col, scaled_block_size);
                        });
       engine_.multiply(hidden_, rows, packed(layer.mlp_out, hidden_, rows),
