@@ -191,7 +191,7 @@ void add_gpu_groups(const settings& chosen, std::vector<group>& groups) {
         groups.push_back(product_group(chosen, *toolkit, size, is_perturbed));
       }
     }
-    groups.push_back(gpu_step_group(chosen, *toolkit, "small", chosen.quick ? 256 : 16'384));
+    groups.push_back(gpu_step_group(chosen, *toolkit, "pairs", chosen.quick ? 256 : 16'384));
     if (chosen.quick) continue;
     groups.push_back(gpu_step_group(chosen, *toolkit, "paper", 65'536));
     groups.push_back(gpu_step_group(chosen, *toolkit, "paper", 262'144));

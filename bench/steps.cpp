@@ -144,7 +144,7 @@ group model_group(const settings& chosen, const model_case& model, bool trains, 
   const bool is_slow = model.options.model.width >= 256;
   group result{trains ? "step" : "inference", model.shape, model.inputs, threads, is_slow};
   result.family = model.shape;
-  if (model.shape == "small-x10") result.family = "small";
+  if (model.shape == "pairs-x10") result.family = "pairs";
   if (model.shape == "d-eggs") result.family = "paper";
   const shared_lazily<std::string> reference(
       [=] { return std::make_shared<std::string>(model.small_result(reference_backend())); });
@@ -172,7 +172,10 @@ group model_group(const settings& chosen, const model_case& model, bool trains, 
         {"native", [=] { return checked(directly_included_backend().with_threads(threads)); }});
   }
   for (const peer& each : peers()) {
-    if (!trains || !each.shares_threads) continue;
+    // Draws multiply more than a token's own products, and only parts of the head.
+    if (!trains || !each.shares_threads ||
+        model.options.optimizer.estimator == estimator_kind::nodes)
+      continue;
     result.cases.push_back({each.name, [=] { return bare_products(model, each, threads); }, true});
   }
   return result;
@@ -187,22 +190,24 @@ std::vector<model_case> model_cases(const settings& chosen) {
     options.tokens = 8;
     return options;
   };
-  train_options small = preset("small");
+  train_options pairs = preset("pairs");
   train_options paper = preset("paper");
-  train_options transformer = preset("small", model_kind::transformer);
+  train_options transformer = preset("pairs", model_kind::transformer);
   if (chosen.quick) {
     transformer.optimizer.population = 256;
-    small.optimizer.population = 1024;
+    pairs.optimizer.population = 1024;
     paper.optimizer.population = 64;
   }
-  std::vector<model_case> models = {{"small", small, text},
-                                    {"small-x10", small, text},
+  std::vector<model_case> models = {{"pairs", pairs, text},
+                                    {"pairs-x10", pairs, text},
                                     {"sgd-16x1", resized({}, 16, 2048), text},
                                     {"sgd-64x1", resized({}, 64, 2048), text},
                                     {"paper-16x1", resized(preset("paper"), 16, 1024), text},
                                     {"paper-64x1", resized(preset("paper"), 64, 1024), text},
                                     {chosen.quick ? "paper-64-members" : "paper", paper, text},
-                                    {"transformer", transformer, text}};
+                                    {"transformer", transformer, text},
+                                    {"small", preset("small"), text},
+                                    {"layers", preset("layers"), text}};
   if (!chosen.quick) models.push_back({"d-eggs", preset("d-eggs"), text});
   models[1].options.optimizer.population *= 10;
   for (const std::string& path : chosen.trained) {
@@ -210,16 +215,17 @@ std::vector<model_case> model_cases(const settings& chosen) {
     const train_options& saved = file.options();
     const auto match = std::ranges::find_if(models, [&](const model_case& model) {
       const train_options& options = model.options;
-      return options.model.kind == saved.model.kind && file.vocab().is_bytes() &&
-             options.model.width == saved.model.width &&
+      // A table's size depends on the text that trained it.
+      return saved.model.ngrams == 0 && options.model.kind == saved.model.kind &&
+             file.vocab().is_bytes() && options.model.width == saved.model.width &&
              options.model.layers == saved.model.layers &&
              options.optimizer.rule == saved.optimizer.rule &&
              options.optimizer.estimator == saved.optimizer.estimator &&
              (options.optimizer.average > 0) == (saved.optimizer.average > 0);
     });
     if (match == models.end()) {
-      detail::throw_file_error(path,
-                               "no step of the matrix has its model: train one with a preset");
+      detail::throw_file_error(
+          path, "no step of the matrix has its model: train one with a preset that has no tables");
     }
     const model_case added{match->shape, match->options, text, path,
                            "step-" + std::to_string(file.steps())};
@@ -259,7 +265,7 @@ void add_step_groups(const settings& chosen, std::vector<group>& groups) {
       const bool is_large = model.options.model.width >= 256;
       if (chosen.quick && is_large && threads > 1) continue;
       groups.push_back(model_group(chosen, model, true, threads));
-      if (model.shape == "small" || model.shape == "paper") {
+      if (model.shape == "pairs" || model.shape == "paper") {
         groups.push_back(model_group(chosen, model, false, threads));
       }
     }

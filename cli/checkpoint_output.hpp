@@ -57,7 +57,7 @@ class checkpoint_output {
         })),
         bytes_(checkpoint_bytes(plan)),
         holds_this_run_(request.resume && same_file(path_, *request.resume)),
-        access_(detail::file_access::of(request.resume.value_or(path_))),
+        access_(detail::file_access::of(request.resume.value_or(request.init.value_or(path_)))),
         lock_(path_, run_id_) {
     session().from_leader([&] {
       refuse_input_as_output("--out", path_, files_read(request, inputs));

@@ -59,10 +59,25 @@ void print_model(const language_model& model) {
   }
 }
 
+template <class Request>
+language_model load_model(const Request& request) {
+  const detail::checkpoint file(request.checkpoint);
+  return language_model(
+      detail::loaded_state(file, request.backend.open(file.options().optimizer.estimator)));
+}
+
 }  // namespace
 
-backend backend_request::open(int local_rank) const {
-  backend found = detail::gpu::backend_choice().find(name, device, std::cerr, local_rank);
+backend backend_request::open(estimator_kind estimator, int local_rank) const {
+  const bool wants_cpu = estimator == estimator_kind::nodes && name == "auto" && !device;
+  backend found = wants_cpu
+                      ? find_backend("auto")
+                      : detail::gpu::backend_choice().find(name, device, std::cerr, local_rank);
+  if (!detail::backend_access::runs(found, estimator)) {
+    std::cerr << fmt::format(
+        "egg: warning: estimator nodes has no kernels for {}, so the CPU runs it\n", found.name());
+    found = find_backend("auto");
+  }
   if (detail::is_switched_on("EGG_PARITY_TRACE"))
     found = detail::backend_access::shadowed(found, {});
   return threads ? found.with_threads(*threads) : found;
@@ -72,7 +87,7 @@ int run(const eval_request& request) {
   if (named_inputs(request).empty()) {
     throw option_error("PATH is required, or --tokens-file: see `egg eval --help`");
   }
-  const language_model model = language_model::load(request.checkpoint, request.backend.open());
+  const language_model model = load_model(request);
   const vocabulary vocab = resolve_vocabulary(request, model.vocab());
   const auto files = std::make_shared<const detail::loaded_files>(
       named_inputs(request),
@@ -101,7 +116,7 @@ int run(const eval_request& request) {
 
 int run(const sample_request& request) {
   detail::require_valid(request.options);
-  const language_model model = language_model::load(request.checkpoint, request.backend.open());
+  const language_model model = load_model(request);
   streamed_text out(request.options.prompt, request.raw);
   model.sample(request.options, [&](std::string_view piece) { out.add(piece); });
   out.finish();
@@ -126,7 +141,7 @@ int run(const info_request& request) {
 }
 
 int run(const parity_request& request) {
-  const backend tested = request.backend.open();
+  const backend tested = request.backend.open(estimator_kind::plain);
   std::uint64_t operations = 0;
   const std::string digest = detail::check_parity(tested, [&](const std::string& name) {
     ++operations;

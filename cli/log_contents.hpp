@@ -49,7 +49,7 @@ class log_contents {
 
     log_contents log;
     log.has_run_column_ = report::has_columns(std::string_view(head).substr(0, header_size),
-                                              report::with_run_column(header));
+                                              report::full_header(header));
     const std::string_view rest = std::string_view(head).substr(header_size);
     if (rest.starts_with('\r')) log.line_end_ = rest.starts_with("\r\n") ? "\r\n" : "\r";
     file.clear();
@@ -122,7 +122,10 @@ class log_contents {
   [[nodiscard]] bool is_cut(const std::vector<std::string>& fields, bool is_as_written) const {
     if (report::parse_number(fields[report::step_column]) < 0) return false;
     if (!is_as_written) return fields.size() <= report::training_column;
-    if (has_run_column_) return !names_run(fields);
+    if (has_run_column_) {
+      return fields.size() <= report::five_gram_column ||
+             decimals_of(fields[report::five_gram_column]) < report::log_decimals;
+    }
     return fields.size() <= report::held_out_column ||
            (!fields.back().empty() && decimals_of(fields.back()) < report::log_decimals);
   }

@@ -32,6 +32,7 @@ struct log_row {
   double member_tokens_per_second = 0;
   double training_bits = 0;
   std::optional<double> held_out_bits{};  ///< where there was a check
+  double five_gram_bits = 0;
 };
 
 /// Writes a CSV row for each step.
@@ -67,7 +68,7 @@ class log_writer {
 
   void start(std::string_view header) const {
     truncate(0);
-    write(report::with_run_column(header));
+    write(report::full_header(header));
   }
 
   /// Goes on after the row of `step`: after a crash the log is ahead of the checkpoint, and those
@@ -99,8 +100,9 @@ class log_writer {
         std::vector<std::string> fields = report::split_fields(std::exchange(line, {}));
         if (report::parse_number(fields[report::step_column]) <= static_cast<double>(step))
           continue;
-        fields.resize(report::run_column);
-        write_row(fmt::format("{}", fmt::join(fields, ",")));
+        fields.resize(report::five_gram_column + 1);
+        write_row(fmt::format("{}", fmt::join(std::span(fields).first(report::run_column), ",")),
+                  fields.back());
       }
     }
   }
@@ -109,15 +111,16 @@ class log_writer {
     const auto spelled = [](double bits) {
       return fmt::format("{:.{}f}", bits, report::log_decimals);
     };
-    write_row(fmt::format("{},{:.3f},{},{:.0f},{},{}", row.step, earlier_seconds_ + row.seconds,
-                          row.member_tokens, row.member_tokens_per_second,
-                          spelled(row.training_bits),
-                          row.held_out_bits ? spelled(*row.held_out_bits) : ""));
+    write_row(
+        fmt::format("{},{:.3f},{},{:.0f},{},{}", row.step, earlier_seconds_ + row.seconds,
+                    row.member_tokens, row.member_tokens_per_second, spelled(row.training_bits),
+                    row.held_out_bits ? spelled(*row.held_out_bits) : ""),
+        spelled(row.five_gram_bits));
   }
 
  private:
-  void write_row(std::string figures) const {
-    if (has_run_column_) figures.append(",").append(run_);
+  void write_row(std::string figures, const std::string& five_gram) const {
+    if (has_run_column_) figures.append(",").append(run_).append(",").append(five_gram);
     write(figures.append(line_end_));
   }
 

@@ -14,9 +14,7 @@ namespace egg::cli {
 class loss_monitor {
  public:
   explicit loss_monitor(const train_options& options)
-      : window_steps_(detail::ceil_div(
-            window_tokens,
-            detail::ceil_div(options.optimizer.population, options.group) * options.tokens)) {}
+      : window_steps_(detail::ceil_div(window_tokens, streams_of(options) * options.tokens)) {}
 
   /// Takes a step's loss. True at most once after each new low.
   bool turns_upward(double bits) {
@@ -41,6 +39,11 @@ class loss_monitor {
   [[nodiscard]] bool is_learning() const { return beats_start(latest_) && !has_risen(); }
 
  private:
+  static std::uint64_t streams_of(const train_options& options) {
+    const bool has_pairs = options.optimizer.estimator != estimator_kind::nodes;
+    return detail::ceil_div(options.optimizer.population, has_pairs ? options.group : 1);
+  }
+
   /// The mean loss of this many different tokens varies by about 1%.
   static constexpr std::uint64_t window_tokens = 8192;
   static constexpr double noise_ratio = 1.03;

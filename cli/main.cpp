@@ -109,14 +109,18 @@ void describe(CLI::App& app, train_request& request) {
       ->allow_extra_args(false)
       ->type_name("GLOB");
   app.add_option("--preset", request.preset, "Flags override it; small is the default")
-      ->type_name("small|paper|d-eggs|tiny");
+      ->type_name("small|layers|pairs|paper|d-eggs|tiny");
   add_count(app, "--steps", request.steps, "Stop at step N");
   add_real(app, "--seconds", request.seconds, "Stop after S seconds")->type_name("S");
   app.add_option("--out", request.out, "Else the resumed file, or a new one under ./checkpoints/")
       ->type_name("FILE");
   app.add_flag("--force", request.force, "Replace an existing --out or --log");
   add_count(app, "--save-every", request.save_every, "Steps between saves; else about a minute");
-  app.add_option("--resume", request.resume, "Continue from a checkpoint")->type_name("FILE");
+  CLI::Option* resume =
+      app.add_option("--resume", request.resume, "Continue from a checkpoint")->type_name("FILE");
+  app.add_option("--init", request.init, "Start a new run from a checkpoint's weights")
+      ->excludes(resume)
+      ->type_name("FILE");
   app.add_option("--log", request.log, "Write a CSV row for each step")->type_name("FILE");
   app.add_flag("--stats", request.stats,
                "Describe each layer's weights and activations now and then");

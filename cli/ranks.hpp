@@ -20,7 +20,8 @@
 namespace egg::cli {
 
 /// The ranks of a host take its GPUs in turn, and by default divide the cores that they share.
-inline backend open_among(const team& ranks, const backend_request& request) {
+inline backend open_among(const team& ranks, const backend_request& request,
+                          estimator_kind estimator) {
   struct claim {
     std::size_t rank;
     detail::processor_set processors;
@@ -38,7 +39,7 @@ inline backend open_among(const team& ranks, const backend_request& request) {
     on_same_cores += each.processors == own.processors ? 1 : 0;
     local_rank += each.wants_gpu && each.rank < own.rank ? 1 : 0;
   }
-  backend found = request.open(local_rank);
+  backend found = request.open(estimator, local_rank);
   if (request.threads || neighbours == 1) return found;
   return found.with_threads(
       std::min(found.threads(), detail::usable_threads(on_same_cores, neighbours)));

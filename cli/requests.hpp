@@ -26,8 +26,9 @@ struct backend_request {
   std::optional<int> threads;
   std::optional<int> device;
 
-  /// Under EGG_PARITY_TRACE, the reference runs beside it.
-  [[nodiscard]] backend open(int local_rank = 0) const;
+  /// Under EGG_PARITY_TRACE, the reference runs beside it. A GPU gives way to the CPU for an
+  /// estimator that it has no kernels for.
+  [[nodiscard]] backend open(estimator_kind estimator, int local_rank = 0) const;
 };
 
 struct train_request {
@@ -44,6 +45,7 @@ struct train_request {
   std::optional<std::uint64_t> save_every;
   std::optional<std::string> out;
   std::optional<std::string> resume;
+  std::optional<std::string> init;
   std::optional<std::string> log;
   std::optional<std::string> config;
   double rank_timeout = team_options{}.rank_timeout;

@@ -185,6 +185,7 @@ inline std::vector<fs::path> files_read(const train_request& request, const text
   std::vector<fs::path> files = inputs.training.files();
   files.insert(files.end(), inputs.held_out.files().begin(), inputs.held_out.files().end());
   if (request.config) files.emplace_back(*request.config);
+  if (request.init) files.emplace_back(*request.init);
   if (request.vocab) files.emplace_back(*request.vocab);
   return files;
 }

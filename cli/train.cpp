@@ -47,6 +47,11 @@ std::string format_length(const corpus& text, std::uint64_t tokens) {
   return text.vocab().is_bytes() ? detail::format_bytes(tokens) : fmt::format("{} tokens", tokens);
 }
 
+std::string model_name(const model_options& model) {
+  if (model.layers == 0) return model.ngrams == 0 ? "embedding" : "n-gram tables";
+  return model.kind == model_kind::gru ? "GRU" : detail::spelled(model.kind);
+}
+
 /// What is done between two steps. Clocks and signals differ among ranks, so they agree on it.
 struct agenda {
   int signal = 0;
@@ -77,35 +82,45 @@ class session {
         first_step_(run_.steps()) {
     if (detail::is_switched_on("EGG_COMPARE_CPU")) {
       const backend cpu = find_backend("auto");
-      on_cpu_ = request.resume ? trainer::load(*request.resume, inputs_.training, cpu)
-                               : trainer(run_.model().options(), inputs_.training, cpu);
+      const train_options& options = run_.model().options();
+      if (request.resume) {
+        on_cpu_ = trainer::load(*request.resume, inputs_.training, cpu);
+      } else {
+        on_cpu_ = request.init ? trainer::start_from(*request.init, options, inputs_.training, cpu)
+                               : trainer(options, inputs_.training, cpu);
+      }
     }
     log_->open(display_);
   }
 
-  void introduce() const {
+  void introduce() {
     const std::string workers = summarize_ranks(describe_ranks(ranks_, run_, where_));
-    if (!ranks_.leads()) return;
+    // Any rank may come to write the log.
+    if (!ranks_.leads() && !request_->log) return;
     const train_options& options = run_.model().options();
     const baselines scores =
         score_baselines(inputs_.training, inputs_.held_out, final_tokens(inputs_.held_out));
+    five_gram_bits_ = inputs_.is_per_token ? scores.five_gram_per_token : scores.five_gram;
+    if (!ranks_.leads()) return;
     const std::size_t files = inputs_.training.files().size();
     display_.say(fmt::format("text     {} {}, {} to train on, {} held out", files,
                              files == 1 ? "file" : "files",
                              format_length(inputs_.training, inputs_.training.size()),
                              format_length(inputs_.held_out, inputs_.held_out.size())));
-    display_.say(fmt::format("to beat  unigram {:.3f}, bigram {:.3f} bits per {}",
-                             inputs_.is_per_token ? scores.unigram_per_token : scores.unigram,
-                             inputs_.is_per_token ? scores.bigram_per_token : scores.bigram,
-                             inputs_.unit()));
+    display_.say(
+        fmt::format("to beat  unigram {:.3f}, bigram {:.3f}, Kneser-Ney 5-gram {:.3f} bits per {}",
+                    inputs_.is_per_token ? scores.unigram_per_token : scores.unigram,
+                    inputs_.is_per_token ? scores.bigram_per_token : scores.bigram, five_gram_bits_,
+                    inputs_.unit()));
+    if (scores.five_gram_counted < inputs_.training.size()) {
+      display_.say(fmt::format("         (the 5-gram counts {} of the text)",
+                               format_length(inputs_.training, scores.five_gram_counted)));
+    }
     if (inputs_.is_per_token) display_.say(fmt::format("         ({})", unknown_lengths));
     display_.say(fmt::format(
-        "model    {}, width {}, layers {}, vocabulary {}, parameters {}",
-        options.model.kind == model_kind::gru
-            ? "GRU"
-            : detail::names_of(model_kind{}).at(static_cast<std::size_t>(options.model.kind)),
-        options.model.width, options.model.layers, run_.model().vocab().size(),
-        run_.model().parameter_count()));
+        "model    {}, width {}, layers {}, ngrams {}, vocabulary {}, parameters {}",
+        model_name(options.model), options.model.width, options.model.layers, options.model.ngrams,
+        run_.model().vocab().size(), run_.model().parameter_count()));
     display_.say(fmt::format("step     members {}, tokens {}, {}", options.optimizer.population,
                              options.tokens, workers));
     display_.say("out      " + detail::printable(out_->path().native(), false));
@@ -197,8 +212,10 @@ class session {
     display_.say(fmt::format("step {}: {:.4f} held-out bits per {}{}, {}", run_.steps(),
                              inputs_.bits_of(score), inputs_.unit(), per_token, speed));
     if (const auto& best = best_.kept()) {
-      display_.say(fmt::format("the best check, {:.4f} at step {}, is kept as {}", best->bits,
-                               best->step, detail::printable(best_.path().native(), false)));
+      // Its own check would flatter it, since the lowest of many noisy scores was picked.
+      display_.say(
+          fmt::format("step {} had the best check, and is kept as {}: score it on other text",
+                      best->step, detail::printable(best_.path().native(), false)));
     }
     if (!request_->json) return;
     nlohmann::json result = {{"steps", run_.steps()},
@@ -285,7 +302,8 @@ class session {
     if (on_cpu_) compare_with(*on_cpu_, bits);
     recent_bits_ += bits;
     ++recent_steps_;
-    row_ = {run_.steps(), clock_.seconds(), run_.steps() * step_tokens(), rate(), bits, {}};
+    row_ = {run_.steps(), clock_.seconds(), run_.steps() * step_tokens(), rate(), bits,
+            {},           five_gram_bits_};
     if (run_.steps() == first_step_ + 1) {
       next_check_ = affordable_at(check_tokens, 0.5);
       next_sample_ = affordable_at(32 * sample_tokens, 5);
@@ -416,6 +434,7 @@ class session {
   double recent_bits_ = 0;
   int recent_steps_ = 0;
   std::optional<double> held_out_bits_;
+  double five_gram_bits_ = 0;
   double next_display_ = 0;
   double next_check_ = 0;
   std::uint64_t next_aside_ = 0;  // in steps since the first
@@ -427,13 +446,18 @@ class session {
 
 int run(const train_request& request, const team& ranks) {
   refuse_standard_input(request, ranks);
-  const run_plan plan = resolve_plan(request);
-  const backend where = open_among(ranks, request.backend);
+  run_plan plan = resolve_plan(request);
+  const backend where = open_among(ranks, request.backend, plan.options.optimizer.estimator);
   detail::require_memory(detail::training_bytes(
       plan.options, detail::model_for(plan.options, plan.vocab), where.threads()));
   const texts inputs = text_loader(request, plan).load();
+  plan.options = detail::sized_for(plan.options, inputs.training.size());
   const auto make_run = [&](bool at_checkpoint) {
     const team_driver_options sharing = {.exchange = request.exchange};
+    if (request.init) {
+      return team_trainer::start_from(*request.init, plan.options, inputs.training, ranks, where,
+                                      sharing);
+    }
     return request.resume && at_checkpoint
                ? team_trainer::load(*request.resume, inputs.training, ranks, where, sharing)
                : team_trainer(plan.options, inputs.training, ranks, where, sharing);

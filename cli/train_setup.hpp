@@ -3,6 +3,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -11,10 +14,15 @@
 #include "cli/requests.hpp"
 #include "cli/token_files.hpp"
 #include "egg/train/checkpoint.hpp"
+#include "egg/train/initial_weights.hpp"
 #include "egg/train/options_json.hpp"
 #include "gpu/host/choice.hpp"
 
 namespace egg::cli {
+
+/// Options that estimator nodes has no use for, and the update rules, which it is not tuned for.
+inline constexpr std::array pair_options = {"group",   "shared-state", "noise",     "rank",
+                                            "fitness", "dead-zone",    "optimizer", "alpha"};
 
 /// `base`, with the options that were given as flags or in the config file.
 inline train_options with_flags(train_options base, const train_request& request) {
@@ -30,10 +38,27 @@ inline std::optional<model_kind> named_model(const train_request& request) {
   return request.given.contains("model") ? std::optional(request.flags.model.kind) : std::nullopt;
 }
 
+/// The preset that the flags start from. `small` is tuned for tables and for estimator nodes, so
+/// flags that turn from either get the preset that suits them.
+inline train_options base_options(const train_request& request, std::optional<model_kind> model,
+                                  std::size_t ngrams) {
+  const std::string name = request.preset.value_or("small");
+  if (name != "small") return preset(name, model);
+  const auto is_given = [&](const char* option) { return request.given.contains(option); };
+  const bool has_pairs = is_given("estimator")
+                             ? request.flags.optimizer.estimator != estimator_kind::nodes
+                             : std::ranges::any_of(pair_options, is_given);
+  if (has_pairs) return preset("pairs", model);
+  return preset((is_given("ngrams") ? request.flags.model.ngrams : ngrams) == 0 ? "layers" : name,
+                model);
+}
+
 /// A resumed run keeps its checkpoint's options, and the command line may only repeat them.
 inline train_options resumed_options(const train_request& request, const std::string& checkpoint,
                                      const train_options& stored) {
-  train_options base = request.preset ? preset(*request.preset, stored.model.kind) : stored;
+  train_options base =
+      request.preset ? base_options(request, stored.model.kind, stored.model.ngrams) : stored;
+  if (base.model.ngram_rows == 0) base.model.ngram_rows = stored.model.ngram_rows;
   base.optimizer.seed = stored.optimizer.seed;  // no preset chooses a seed
   const train_options asked = with_flags(base, request);
   detail::for_each_option(
@@ -64,8 +89,18 @@ inline run_plan resolve_plan(const train_request& request) {
     return {resumed_options(request, *request.resume, file.options()),
             resolve_vocabulary(request, file.vocab()), file.steps(), file.corpus_fingerprint()};
   }
-  const train_options options =
-      with_flags(preset(request.preset.value_or("small"), named_model(request)), request);
+  if (request.init) {
+    const detail::checkpoint file(*request.init);
+    const train_options& stored = file.options();
+    const train_options base =
+        request.preset ? base_options(request, stored.model.kind, stored.model.ngrams) : stored;
+    const train_options options = detail::options_to_start_from(
+        file, with_flags(detail::with_architecture(base, stored), request));
+    detail::require_valid(options);
+    return {options, resolve_vocabulary(request, file.vocab())};
+  }
+  const train_options options = with_flags(
+      base_options(request, named_model(request), preset("small").model.ngrams), request);
   detail::require_valid(options);
   return {options, resolve_vocabulary(request, {})};
 }
@@ -87,10 +122,22 @@ inline std::vector<std::string> warnings(const train_request& request,
   detail::gru_model::for_each_option(needing(model_kind::gru, "--model gru"));
   detail::transformer_model::for_each_option(
       needing(model_kind::transformer, "--model transformer"));
+  const auto needing_layers = [&](const char* name, const char* /*description*/) {
+    warn_unless(model.layers > 0, name, "--layers 1 or more");
+  };
+  if (model.kind == model_kind::gru) detail::gru_model::for_each_option(needing_layers);
+  warn_unless(model.layers > 0 || model.embedding_mlp, "activation", "--layers 1 or more");
   warn_unless(model.kind != model_kind::transformer, "shared-state", "--model gru");
   warn_unless(model.positions == position_kind::rope, "rope-base", "--positions rope");
   warn_unless(model.transform.kind != experimental::transform_kind::none, "transform-span",
               "--transform");
+  const bool has_pairs = options.optimizer.estimator != estimator_kind::nodes;
+  for (const char* name : {"group", "shared-state", "fitness", "dead-zone"})
+    warn_unless(has_pairs, name, "--estimator plain, rows or projected");
+  for (const char* name : {"draws", "discount", "ngram-decay"})
+    warn_unless(!has_pairs, name, "--estimator nodes");
+  for (const char* name : {"ngram-rows", "ngram-scale", "ngram-decay"})
+    warn_unless(model.ngrams != 0, name, "--ngrams");
   const update_rule rule = options.optimizer.rule;
   for (const char* name : {"lr", "schedule", "decay-steps", "warmup-steps", "weight-decay"}) {
     warn_unless(rule != update_rule::threshold, name, "--optimizer sgd, momentum or adamw");

@@ -41,9 +41,9 @@ std::string rhyme() {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  egg::train_options options = egg::preset("small");
+  egg::train_options options = egg::preset("layers");
   options.model.kind = register_model("gated-mlp", gated_mlp);
-  options.optimizer.population = 4096;
+  options.optimizer.population = 128;
 
   const egg::corpus text =
       argc > 1 ? egg::corpus::load({argv[1]}) : egg::corpus::from_bytes(rhyme());

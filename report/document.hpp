@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -78,6 +79,8 @@ struct line_chart {
   std::string subtitle;
   std::string x_label;
   std::vector<curve> curves{};
+  std::string level_label{};
+  std::set<double> levels{};  ///< values to mark with a line across
 };
 
 using chart = std::variant<bar_chart, line_chart>;

@@ -26,7 +26,8 @@ inline constexpr std::size_t training_column = 4;
 inline constexpr std::size_t held_out_column = 5;
 /// Names the run that wrote the row. Logs of release 0.1.0 lack it.
 inline constexpr std::size_t run_column = 6;
-inline constexpr std::string_view run_column_name = "run";
+/// The held-out score of a Kneser-Ney 5-gram, in the unit of the losses. Those logs lack it too.
+inline constexpr std::size_t five_gram_column = 7;
 
 /// The letter keeps a spreadsheet from taking the digest for a number.
 inline std::string run_name(const std::string& digest) { return 'r' + digest; }
@@ -36,14 +37,14 @@ inline bool is_run_name(std::string_view field) {
          field.find_first_not_of("0123456789abcdef", 1) == std::string_view::npos;
 }
 
-inline std::string with_run_column(std::string_view header) {
-  return std::string(header.substr(0, header.size() - 1)).append(",").append(run_column_name) +
-         '\n';
+/// As egg writes it now.
+inline std::string full_header(std::string_view header) {
+  return std::string(header.substr(0, header.size() - 1)).append(",run,five_gram\n");
 }
 
 /// Whether `text` starts as egg writes a log, which no spreadsheet has then saved.
 inline bool starts_as_written(std::string_view text, std::string_view header) {
-  return text.starts_with(header) || text.starts_with(with_run_column(header));
+  return text.starts_with(header) || text.starts_with(full_header(header));
 }
 
 /// Of a loss.

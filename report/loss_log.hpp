@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -29,7 +30,8 @@ struct loss_log {
   std::vector<loss> held_out{};
   double member_tokens_per_second = 0;  ///< as the last row gives it
   bool last_row_cut = false;
-  std::string_view unit = "byte";  ///< losses are in bits for each
+  std::string_view unit = "byte";     ///< losses are in bits for each
+  std::optional<double> five_gram{};  ///< a Kneser-Ney 5-gram's held-out score, if the log has it
 };
 
 class loss_log_reader {
@@ -89,9 +91,14 @@ class loss_log_reader {
     } else if (!has_columns(line_, log_header)) {
       fail(fmt::format("its first line is not {}", log_header.substr(0, log_header.size() - 1)));
     }
+    has_five_gram_ =
+        has_columns(line_, full_header(log_.unit == "token" ? token_log_header : log_header));
   }
 
   void add_row(std::vector<std::string> fields) {
+    const double five_gram = has_five_gram_ && fields.size() > five_gram_column
+                                 ? parse_number(fields[five_gram_column])
+                                 : -1;
     // Some spreadsheets drop an empty last field.
     fields.resize(columns_.size());
     const bool checked = !fields[held_out_column].empty();
@@ -113,6 +120,7 @@ class loss_log_reader {
     log_.training.push_back({step, clock_, values[training_column]});
     if (checked) log_.held_out.push_back({step, clock_, values[held_out_column]});
     log_.member_tokens_per_second = values[rate_column];
+    if (five_gram >= 0) log_.five_gram = five_gram;
   }
 
   loss_log finish() && {
@@ -133,6 +141,7 @@ class loss_log_reader {
   std::size_t line_number_ = 1;
   char previous_byte_ = 0;
   bool as_written_ = false;
+  bool has_five_gram_ = false;
   std::string bad_row_;  ///< an error, unless that row turns out to be the last
   double clock_ = 0;
 };

@@ -167,9 +167,9 @@ class summary_table {
 
   void add_scaling() {
     for (const std::string& inputs : kinds_of_inputs(*run_, "step")) {
-      add("time of step small-x10 / small, " + inputs, [&](const std::string& name) -> figure {
-        const measurement* large = run_->timed({"step", "small-x10", inputs}, name);
-        const measurement* small = run_->timed({"step", "small", inputs}, name);
+      add("time of step pairs-x10 / pairs, " + inputs, [&](const std::string& name) -> figure {
+        const measurement* large = run_->timed({"step", "pairs-x10", inputs}, name);
+        const measurement* small = run_->timed({"step", "pairs", inputs}, name);
         if (large == nullptr || small == nullptr) return std::nullopt;
         return large->seconds / small->seconds;
       });

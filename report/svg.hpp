@@ -179,6 +179,10 @@ inline std::string to_svg(const line_chart& source) {
       }
     }
   }
+  for (const double level : source.levels) {
+    lowest = std::min(lowest, level);
+    highest.y = std::max(highest.y, level);
+  }
   const axis across(0, highest.x);
   const axis up(lowest, highest.y);
   const auto x_of = [&](double x) { return std::lerp(left, right, across.share(x)); };
@@ -202,6 +206,14 @@ inline std::string to_svg(const line_chart& source) {
   picture.text({(left + right) / 2, bottom + 32}, source.x_label, R"(text-anchor="middle")");
 
   double y = bottom + 48;
+  constexpr const char* dotted = R"(stroke="#1f2328" stroke-dasharray="2 3")";
+  for (const double level : source.levels)
+    picture.line({{left, y_of(level)}, {right, y_of(level)}}, dotted);
+  if (!source.levels.empty()) {
+    picture.line({{canvas::margin, y - 4}, {left - 8, y - 4}}, dotted);
+    picture.text({left, y}, source.level_label);
+    y += 17;
+  }
   for (std::size_t index = 0; index < source.curves.size(); ++index) {
     const curve& each = source.curves[index];
     // Once the colours run out, dashes tell the curves apart.

@@ -37,9 +37,12 @@ inline line_chart loss_chart(std::span<const loss_log> logs, const char* title, 
                              double loss::* axis) {
   line_chart result{title,
                     fmt::format("Bits per {}: held-out in bold, training faint", logs.front().unit),
-                    x_label};
+                    x_label,
+                    {},
+                    "Kneser-Ney 5-gram"};
   for (const loss_log& log : logs) {
     result.curves.push_back({log.name, thinned(log.training, axis), thinned(log.held_out, axis)});
+    if (log.five_gram) result.levels.insert(*log.five_gram);
   }
   return result;
 }

@@ -162,10 +162,11 @@ std::unique_ptr<device> make_device(std::unique_ptr<runtime> stream, atom_kind a
 }
 
 backend make_backend(const platform& toolkit, int device, atom_kind atom, block_limits limits) {
-  return backend_access::made(toolkit.name(),
-                              [&toolkit, device, atom, limits](int /*threads*/) {
-                                return make_device(toolkit.open(device), atom, limits);
-                              })
+  return backend_access::as_gpu(
+             backend_access::made(toolkit.name(),
+                                  [&toolkit, device, atom, limits](int /*threads*/) {
+                                    return make_device(toolkit.open(device), atom, limits);
+                                  }))
       .with_threads(1);
 }
 

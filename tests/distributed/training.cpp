@@ -105,6 +105,25 @@ TEST_CASE("every estimator, rule and shaping is shared exactly, under either exc
   }
 }
 
+TEST_CASE("tables are shared by the rows that were read, and survive the death of a rank") {
+  train_options options = detail::parity_cases().back();
+  const expected_run expected(options);
+  for (std::size_t call = 0; call < 90; call += 4) {
+    threaded_ranks all(3);
+    all.faults[call % 3] = {call};
+    expected.check(all, {.snapshot_seconds = call % 8 == 0 ? 0.0 : 100.0});
+  }
+  options.model.ngram_rows = 1 << 16;
+  options.model.layers = 0;
+  threaded_ranks(2).run([&](const team& ranks) {
+    team_trainer run(options, expected.text, ranks, one_thread(0));
+    run.step();
+    // The head's gradient, and no more than all of the step's 18 records.
+    CHECK(run.own_part().bytes_sent < 8 * 256 * 17 + 18 * 100);
+    return 0;
+  });
+}
+
 TEST_CASE("ranks may have different back ends and threads") {
   const std::vector<std::string> names = usable_backends();
   threaded_ranks all(std::max<std::size_t>(names.size(), 3));

@@ -38,10 +38,20 @@ TEST_CASE("every estimator, rule, shaping and option trains to the CPU's weights
   const std::vector<gpu_case> gpus = all_gpus();
   std::size_t turn = 0;
   for (train_options options : detail::parity_cases()) {
+    if (options.optimizer.estimator == estimator_kind::nodes) continue;
     const gpu_case& gpu = gpus[turn++ % gpus.size()];
     INFO("case ", turn, " on ", gpu.name);
     options.tokens = std::min<std::size_t>(options.tokens, 5);
     check_run(options, documents(), gpu.open({.rows = turn % 2 == 0 ? 384U : 4096U}));
+  }
+}
+
+TEST_CASE("n-gram tables train to the CPU's weights, in pairs on a GPU and by draws beside it") {
+  for (const estimator_kind estimator : {estimator_kind::projected, estimator_kind::nodes}) {
+    train_options options = brief_run(model_kind::gru, 6);
+    options.model.ngrams = 3;
+    options.optimizer.estimator = estimator;
+    check_run(options, documents(), all_gpus().front().open());
   }
 }
 

@@ -52,7 +52,7 @@ def scales(options, name):
         return options["vector-scale"], options["vector-scale"], 0
     if "forget" in name:
         return options["forget-scale"], options["forget-scale"], 1
-    return 1, 1, 1
+    return 1, 1, options["ngram-decay"] if name == "head.weight" and options["ngrams"] else 1
 
 
 def sat16(v):
@@ -186,6 +186,12 @@ def noise(options, step):
     return factors
 
 
+def rescaled(sums, depth):
+    d = 16 * math.isqrt(depth)
+    s = d.bit_length() - 1
+    return (sat16(sums >> s) * ((2 ** (15 + s) + d // 2) // d) + 2**14) >> 15
+
+
 def norm(x, gain):
     total, width = np.abs(x).sum(axis=-1, keepdims=True), x.shape[-1]
     r = np.where(total <= width, 32767, (width * 2**15) // np.maximum(total, 1))
@@ -252,9 +258,7 @@ class Model:
             self.inputs.setdefault(name, []).append((x[0::2] + x[1::2]) >> 1)
             along_b = (x[:, None] * b).sum(axis=-1, keepdims=True)
             sums += np.clip(self.scaled(name, along_b * a), -(2**30), 2**30)
-        d = 16 * math.isqrt(x.shape[-1])
-        s = d.bit_length() - 1
-        return (sat16(sums >> s) * ((2 ** (15 + s) + d // 2) // d) + 2**14) >> 15
+        return rescaled(sums, x.shape[-1])
 
     def gate(self, name, n, h):
         products = clip(self.product(f"{name}_input", n)) + clip(self.product(f"{name}_state", h))

@@ -26,7 +26,7 @@ def test_a_real_run_fills_the_summary(text):
     for steps in (1, 2):
         trained(f"{steps}.safetensors", text, f"--population 64 --steps {steps}")
     products = r"gemm[^/]*/(1024x[0-9]+x256|1024x256x1024|256x2048x512)/typical"
-    cases = rf"^(peak/.*|{products}|(step|inference)/small(-x10)?/.*)/({best}|native|plain-loop)/"
+    cases = rf"^(peak/.*|{products}|(step|inference)/pairs(-x10)?/.*)/({best}|native|plain-loop)/"
     checkpoints = ["--trained", "1.safetensors", "2.safetensors"]
     result = bench(f"--benchmark_filter={cases}dynamic/threads:1", "--text", text, *checkpoints)
     assert result.returncode == 0, result.stderr.decode()
@@ -36,10 +36,10 @@ def test_a_real_run_fills_the_summary(text):
         "gemm / fastest peer, typical",
         "gemm / fastest exact peer, lowest",
         "gemm-perturbed / gemm-requantize, typical",
-        "step / inference, small, fresh",
-        "step / inference, small, step-1",
-        "step / inference, small, step-2",
-        "time of step small-x10 / small, fresh",
+        "step / inference, pairs, fresh",
+        "step / inference, pairs, step-1",
+        "step / inference, pairs, step-2",
+        "time of step pairs-x10 / pairs, fresh",
     }
     assert {row[1] for row in page.rows("Exactness")} == {"exact"}
     assert ["text", "text.txt"] in page.rows("Machine and compiler")

@@ -316,6 +316,7 @@ def test_the_help_has_each_models_true_defaults_and_an_example(text, kind):
     shown = " ".join(output("train --help").decode().split())
     assert "Example: egg train book.txt" in shown
     options = trained("model", text, "--steps 0 --model", kind).options
+    options["ngram-rows"] = 0  # which the text has then decided
     for name, value in options.items():
         pattern = rf" --{name}(?:,--no-\S+)? (?!--)(.*?) \[(?:gru (\S+), transformer (\S+)|(\S+))\]"
         description, gru, transformer, both = re.search(pattern, shown).groups()

@@ -110,7 +110,7 @@ def test_a_bad_text(text, model, kind):
         ("--population many", "population.*many"),
         ("--group 3", "group.*even"),
         ("--width 40", "width.*16"),
-        ("--layers 0", "layers is 0"),
+        ("--layers 257", "layers is 257"),
         ("--tokens 0", "tokens is 0"),
         ("--rank 0", "rank is 0"),
         ("--sigma nan", "sigma"),

@@ -102,7 +102,9 @@ def test_resume_leaves_another_runs_log_alone(other, saved, logged):
 
 def drop_run_column():
     """Leaves the log as release 0.1.0 wrote it."""
-    return write("log.csv", re.sub(rb",r\w+\n", b"\n", Path("log.csv").read_bytes())).read_bytes()
+    return write(
+        "log.csv", re.sub(rb",r\w+,[\w.]+\n", b"\n", Path("log.csv").read_bytes())
+    ).read_bytes()
 
 
 def test_a_log_that_names_no_run_is_replayed_and_loses_no_row():
@@ -230,6 +232,7 @@ def test_a_run_that_diverges_leaves_its_best_checkpoint():
     held = write("held", prose(2000, seed=1))
     train = ["train text.txt --threads 1 --valid", held]
     rising = "--width 16 --population 128 --lr 128 --warmup-steps 2000 --decay-steps 0 --average 0"
+    rising += " --preset pairs"
     good = report(*train, rising, "--steps 30 --out model.safetensors")
     Path("model.safetensors").chmod(0o600)
     before = Path("model.safetensors").read_bytes()
@@ -252,6 +255,7 @@ def test_a_run_that_diverges_leaves_its_best_checkpoint():
 def test_a_run_that_diverges_before_its_first_timed_check():
     rising = "--width 16 --population 512 --lr 128 --warmup-steps 2000 --decay-steps 0"
     train = ["train text.txt --threads 1 --valid", write("held", prose(2000, seed=1)), rising]
+    train.append("--preset pairs")
     untrained = report(*train, "--steps 0")["validation_bits_per_byte"]
     diverged = report(*train, "--steps 800 --out model")
     assert diverged["best_checkpoint"] == "model.best.safetensors"
@@ -261,7 +265,7 @@ def test_a_run_that_diverges_before_its_first_timed_check():
 
 @pytest.mark.parametrize("flags", ["--steps 1", "--steps 15", "--model transformer --steps 60"])
 def test_a_run_that_diverges_at_once_keeps_step_0(flags):
-    train = ["train text.txt --threads 1 --population 256 --lr 60", flags]
+    train = ["train text.txt --threads 1 --preset pairs --population 256 --lr 60", flags]
     assert report(*train, "--out model")["best_checkpoint"] == "model.best.safetensors"
     output(train[0], re.sub(r"\d+", "0", flags), "--out first")
     assert Path("model.best.safetensors").read_bytes() == Path("first").read_bytes()
@@ -271,6 +275,7 @@ def test_a_run_that_diverges_at_once_keeps_step_0(flags):
 def test_the_best_checkpoint_is_from_before_the_rise():
     rising = "--width 16 --population 512 --lr 128 --warmup-steps 2000 --decay-steps 0"
     train = ["train text.txt --threads 1 --valid", write("held", prose(2000, seed=1)), rising]
+    train.append("--preset pairs")
     scores = [report(*train, "--steps", step)["validation_bits_per_byte"] for step in (32, 48, 80)]
     output(*train, "--steps 400 --out model")
     assert report("eval model.best.safetensors held")["bits_per_byte"] <= min(scores) * 1.01

@@ -43,7 +43,7 @@ def assert_same_step(before, after):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--preset small --population 4 --tokens 7 --seed 18446744073709551615",
+        "--preset pairs --population 4 --tokens 7 --seed 18446744073709551615",
         "--preset paper --width 48 --layers 2 --population 4 --tokens 7 --seed 9876543210",
         "--preset tiny --head-bias --head-deviation 70.3 --seed 5",
     ],
@@ -79,7 +79,7 @@ def test_first_weights(flags):
     ],
 )
 def test_logits_of_a_trained_model(text, width, flags):
-    size = f"--width {width} --layers 2 --population 64 --tokens 8 --steps 20"
+    size = f"--preset pairs --width {width} --layers 2 --population 64 --tokens 8 --steps 20"
     assert_same_logits(trained("model", text, size, flags), "model")
 
 
@@ -98,7 +98,9 @@ def test_logits_and_a_step_with_extreme_weights(largest):
 
 
 def test_evaluation(text):
-    model = trained("model", text, "--width 16 --layers 2 --population 128 --steps 30")
+    model = trained(
+        "model", text, "--preset pairs --width 16 --layers 2 --population 128 --steps 30"
+    )
     files = [prose(3000, seed=6), prose(4000, seed=7) + b"\0" + prose(2000, seed=8)]
     paths = [write(f"valid{i}", content) for i, content in enumerate(files)]
     logits, targets = documented.evaluation(model, files)
@@ -121,7 +123,7 @@ def test_metadata_and_digests(rule):
     model = trained("model", corpus_arguments(), f"--preset tiny --optimizer {rule} --steps 2")
     assert {key: value for key, value in model.metadata.items() if key != "options"} == {
         "format": "egg",
-        "format_version": "1",
+        "format_version": "2",
         "numerics_version": "1",
         "step": "2",
         "corpus_fingerprint": documented.digest(FILES),
@@ -144,7 +146,7 @@ STEP_CASES = [
     for rule in ("sgd", "threshold --alpha 0.3")
     for fitness in ("sign", "magnitude")
 ] + [
-    "--preset small",
+    "--preset pairs",
     "--preset paper",
     "--activation gelu",
     "--noise sign --rank 3 --sigma 2.5 --optimizer sgd --group 6",
@@ -165,7 +167,7 @@ STEP_CASES = [
 @pytest.mark.parametrize("flags", STEP_CASES)
 @pytest.mark.parametrize(("width", "step"), [(16, 0), (48, 3)])
 def test_training_step(flags, width, step):
-    size = f"--width {width} --layers 2 --population 38 --tokens 7"
+    size = f"--preset pairs --width {width} --layers 2 --population 38 --tokens 7"
     before = trained("before", corpus_arguments(), flags, size, f"--steps {step}")
     after = trained("after", corpus_arguments(), f"--resume before --steps {step + 1}")
     assert_same_step(before, after)

@@ -43,8 +43,8 @@ def matrix(own_folder):
         case("step/paper/fresh/onednn-matmul", 50, peer=1),
         case("step/paper/fresh/xnnpack", 90, peer=1),
         case("inference/paper/fresh/avx2", 20, items=2000),
-        case("step/small/fresh/avx2", 10),
-        case("step/small-x10/fresh/avx2", 11, macs=1e7, real_time=9e5),
+        case("step/pairs/fresh/avx2", 10),
+        case("step/pairs-x10/fresh/avx2", 11, macs=1e7, real_time=9e5),
         processor="Hen 9000",
         compiler="GCC 12.2",
         native="avx2",
@@ -67,7 +67,7 @@ def test_the_summary(matrix):
         "step / oneDNN's products, paper, fresh": "0.60",
         "step / inference, paper, fresh": "0.75",
         "dispatched / native, gemm, typical": "0.80",
-        "time of step small-x10 / small, fresh": "9.00",
+        "time of step pairs-x10 / pairs, fresh": "9.00",
     }
 
 

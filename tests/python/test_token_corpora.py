@@ -15,7 +15,7 @@ from test_numerics import differing
 
 MODELS = ["--model gru", "--model transformer --tied-head"]
 TOKENS = "--tokens-file input.bin --vocab decoding.bin"
-SMALL = "--width 16 --population 8 --tokens 5"
+SMALL = "--preset pairs --width 16 --population 8 --tokens 5"
 
 
 def stored(texts):
@@ -142,7 +142,7 @@ def test_tokens_of_unknown_length_are_scored_per_token():
 
     output("train --tokens-file input.bin --resume model --steps 4 --log log.csv")
     header, *rows = Path("log.csv").read_text().splitlines()
-    assert header.endswith("train_bits_per_token,validation_bits_per_token,run")
+    assert header.endswith("train_bits_per_token,validation_bits_per_token,run,five_gram")
     assert rows[2].split(",")[5] == f"{found['validation_bits_per_token']:.5f}"
     assert len(rows) == 4
     assert b"bits per token" in output("report --log log.csv")

@@ -27,6 +27,7 @@ OPTIONS = [
 @pytest.mark.parametrize("flags", OPTIONS)
 def test_first_weights_a_step_and_logits_past_the_window(flags):
     size = SMALL.replace("--width 32", "") if "--width" in flags else SMALL
+    size += "" if "--preset" in flags else " --preset pairs"
     start = trained("start", corpus_arguments(), size, flags, "--steps 0")
     expected = documented.first_weights(start.options, b"".join(FILES))
     assert differing({name: start.tensors[name] for name in expected}, expected) == []
@@ -44,14 +45,14 @@ def test_random_bytes_cannot_be_predicted():
     """A leak of the target, through any option, would show as a score below 8."""
     noise = write("noise", random.Random(0).randbytes(200_000))
     flags = "--width 16 --population 512 --steps 300 --transform ntt65537 --embedding-mlp --biases"
-    result = report("train --model transformer --threads 1 --out model", noise, flags)
+    result = report("train --preset pairs --model transformer --threads 1 --out m", noise, flags)
     assert 7.98 <= result["validation_bits_per_byte"] < 8.2
 
 
 def test_many_transform_tables_do_not_drown_the_embedding(text):
     def score(flags):
         """One seed alone moves it by 0.1."""
-        train = "train --model transformer --threads 1 --force --out m"
+        train = "train --preset pairs --model transformer --threads 1 --force --out m"
         size = "--width 16 --population 512 --tokens 8 --steps 300"
         results = [report(train, text, size, flags, f"--seed {seed}") for seed in range(3)]
         return sum(result["validation_bits_per_byte"] for result in results) / 3
@@ -74,7 +75,7 @@ def test_attention_learns_to_copy_from_eight_places_back():
         write("valid", copying_task(500, 1)),
     ]
     flags = "--width 16 --heads 1 --population 512 --lr 0.5 --steps 1500"
-    result = report("train --model transformer --threads 1 --out model", texts, flags)
+    result = report("train --preset pairs --model transformer --threads 1 --out m", texts, flags)
     assert result["validation_bits_per_byte"] < 1.9
 
 

@@ -117,7 +117,7 @@ TEST_CASE("noise that is too large to keep is remade, with the same result") {
 
 TEST_CASE("a tensor larger than one piece of a checkpoint is checked and read whole") {
   const temporary_folder folder;
-  train_options options = preset("small");
+  train_options options = preset("pairs");
   options.model.width = 16;
   options.optimizer.population = 600'002;
   const auto states = random_source(0).bytes(
@@ -175,7 +175,7 @@ TEST_CASE("the seed changes the run, and every tensor is trained") {
 }
 
 TEST_CASE("training beats the bigram on text that has more structure") {
-  train_options options = preset("small");
+  train_options options = preset("pairs");
   options.model.width = 16;
   options.optimizer.population = 1024;
   const corpus held_out = corpus::from_bytes(word_salad(2000, 2));
@@ -302,7 +302,7 @@ TEST_CASE("bad options and sizes are refused before any work") {
     return error_from([&] { const trainer run(options, salad(), reference_backend()); });
   };
   CHECK(mentions(refusal([](train_options& o) { o.model.width = 24; }), "multiple of 16"));
-  CHECK(mentions(refusal([](train_options& o) { o.model.layers = 0; }), "layers"));
+  CHECK(mentions(refusal([](train_options& o) { o.model.layers = 257; }), "layers"));
   CHECK(mentions(refusal([](train_options& o) { o.group = 3; }), "group"));
   CHECK(mentions(refusal([](train_options& o) { o.tokens = 0; }), "tokens"));
   CHECK(mentions(refusal([](train_options& o) {
@@ -311,7 +311,8 @@ TEST_CASE("bad options and sizes are refused before any work") {
                    o.optimizer.population = max_population;
                  }),
                  "TiB of memory"));
-  CHECK(mentions(error_from([] { preset("huge"); }), "small, paper, d-eggs or tiny"));
+  CHECK(
+      mentions(error_from([] { preset("huge"); }), "small, layers, pairs, paper, d-eggs or tiny"));
   CHECK(mentions(error_from([] { const trainer run({}, corpus()); }), "empty"));
 }
 
@@ -349,7 +350,7 @@ TEST_CASE("a checkpoint that is cut, altered, newer or from other text is refuse
   nlohmann::json wider = detail::options_to_json(preset("tiny"));
   wider["width"] = 48;
   const std::vector<std::vector<std::string>> changes = {
-      {"format_version", "2", "newer"}, {"numerics_version", "2", "newer"},
+      {"format_version", "3", "newer"}, {"numerics_version", "2", "newer"},
       {"format", "pt", "not an egg"},   {"step", "-1", "step"},
       {"options", "{}", "options"},     {"options", wider.dump(), "shape"}};
   for (const auto& change : changes) {
@@ -369,6 +370,15 @@ TEST_CASE("a checkpoint of format 1 opens, and continues as it always has") {
   run.step();
   run.step();
   CHECK(run.weights_hash() == "419a9663723cd02b");
+}
+
+TEST_CASE("a checkpoint of format 2 opens with its tables, and continues as it always has") {
+  trainer run = trainer::load(EGG_TEST_DATA "/format-2.safetensors",
+                              corpus::from_bytes(word_salad(1000)), best_backend());
+  CHECK(run.weights_hash() == "35d9d75a8f3d4ec5");
+  run.step();
+  run.step();
+  CHECK(run.weights_hash() == "5f10adc2629e60ef");
 }
 
 // The same for a transformer with every optional part, on a vocabulary of three tokens.

@@ -105,21 +105,21 @@ EGG_INLINE To reinterpret_lanes(const From& from) {
   return To(__builtin_bit_cast(typename To::register_type, from.data));
 }
 
-/// Folds `Bytes` of lanes into one, by halves. The compiler turns the copies into shuffles.
-template <class T, std::size_t Bytes, class Fold>
+/// Folds `Bytes` of lanes into one `T`, by halves. The compiler turns the copies into shuffles.
+template <class T, std::size_t Bytes, class Lane = T, class Fold>
 EGG_INLINE T fold_halves(const void* lanes, Fold fold) {
   if constexpr (Bytes == sizeof(T)) {
     T value;
     __builtin_memcpy(&value, lanes, sizeof(T));
     return value;
   } else {
-    using half [[gnu::vector_size(Bytes / 2)]] = T;
+    using half [[gnu::vector_size(Bytes / 2)]] = Lane;
     half low;
     half high;
     __builtin_memcpy(&low, lanes, sizeof(half));
     __builtin_memcpy(&high, static_cast<const char*>(lanes) + sizeof(half), sizeof(half));
     const half folded = fold(low, high);
-    return fold_halves<T, Bytes / 2>(&folded, fold);
+    return fold_halves<T, Bytes / 2, Lane>(&folded, fold);
   }
 }
 

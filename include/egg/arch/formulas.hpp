@@ -50,6 +50,14 @@ EGG_INLINE i16<Arch> gelu_lanes(i16<Arch> values) {
   return result;
 }
 
+/// The same in place, on both planes of a block.
+template <class Arch>
+EGG_KERNEL void block_gelu(std::int16_t* values, std::size_t features) {
+  for (std::size_t at = 0; at < plane_offset<Arch>(pair_signs, features); at += Arch::lanes) {
+    store<Arch>(values + at, gelu_lanes<Arch>(load<Arch>(values + at)));
+  }
+}
+
 /// reference::activated.
 template <class Arch>
 EGG_INLINE i16<Arch> activated_lanes(i16<Arch> values, activation function) {
@@ -136,6 +144,21 @@ EGG_INLINE i16<Arch> perturbed_lanes(i16<Arch> values, wide<Arch> products, std:
   const i16<Arch> term =
       Arch::narrow(Arch::shift_sums(products * i32<Arch>(multiplier), i32<Arch>(shift)));
   return clip_lanes<Arch>(Arch::add_saturating(values, term));
+}
+
+/// Each lane's largest of the first `count` features of a plane.
+template <class Arch>
+EGG_INLINE i16<Arch> largest_logits(const std::int16_t* plane, std::size_t count) {
+  constexpr std::size_t lanes = Arch::lanes;
+  i16<Arch> top = load<Arch>(plane);
+  for (std::size_t c = 0; c < count % 4; ++c) top = xsimd::max(top, load<Arch>(plane + c * lanes));
+  for (std::size_t c = count % 4; c < count; c += 4) {
+    const std::int16_t* at = plane + c * lanes;
+    top = xsimd::max(
+        top, xsimd::max(xsimd::max(load<Arch>(at), load<Arch>(at + lanes)),
+                        xsimd::max(load<Arch>(at + 2 * lanes), load<Arch>(at + 3 * lanes))));
+  }
+  return top;
 }
 
 /// 64 softmax terms of at most 2²⁵ fit an unsigned 32-bit lane.

@@ -212,6 +212,23 @@ EGG_INLINE std::int32_t sum_of(wide<Arch> values) {
   return sum_lanes(values.low + values.high);
 }
 
+/// Sets `out` to the sum of each vector's lanes, or with `adds` adds those to it.
+template <class Arch>
+EGG_INLINE void store_four_sums(std::int32_t* out, const i32<Arch> (&values)[4], bool adds) {
+  using four = std::int32_t __attribute__((vector_size(16)));
+  four folded[4];
+  for_each_row<4>([&](std::size_t i) EGG_INLINE_LAMBDA {
+    folded[i] = fold_halves<four, sizeof(values[i].data), std::int32_t>(
+        &values[i].data, [](auto low, auto high) EGG_INLINE_LAMBDA { return low + high; });
+  });
+  const auto merged = [](four a, four b) EGG_INLINE_LAMBDA {
+    return four{a[0], b[0], a[1], b[1]} + four{a[2], b[2], a[3], b[3]};
+  };
+  four sums = merged(merged(folded[0], folded[2]), merged(folded[1], folded[3]));
+  if (adds) sums += four{out[0], out[1], out[2], out[3]};
+  __builtin_memcpy(out, &sums, sizeof(sums));
+}
+
 /// In a block, a lane is a pair. Activations are two planes of features × lanes: first that of the
 /// members which add their pair's perturbation, then that of those which subtract it. Sums over
 /// features are then vertical, and both planes read the same noise.

@@ -25,6 +25,20 @@ EGG_INLINE i16<Arch> noise_from_halves(noise_kind kind, i16<Arch> halves) {
          splat<Arch>(46);
 }
 
+/// A word for each lane.
+template <class Arch>
+struct word_halves {
+  i16<Arch> low;
+  i16<Arch> high;
+};
+
+/// From the words of the even lanes, and those of the odd ones.
+template <class Arch>
+EGG_INLINE word_halves<Arch> halves_of(u32<Arch> even, u32<Arch> odd) {
+  return {reinterpret_lanes<i16<Arch>>((even & u32<Arch>(0xffffU)) | (odd << 16)),
+          reinterpret_lanes<i16<Arch>>((even >> 16) | (odd & u32<Arch>(0xffff0000U)))};
+}
+
 /// The noise of `lanes` consecutive pairs, a pair to a lane.
 template <class Arch>
 class pair_noise {
@@ -53,16 +67,8 @@ class pair_noise {
   }
 
   /// Each pair's word for a counter.
-  struct word_halves {
-    i16<Arch> low;
-    i16<Arch> high;
-  };
-
-  [[nodiscard]] EGG_INLINE word_halves halves(std::uint32_t counter) const {
-    const u32<Arch> even = words(0, counter);
-    const u32<Arch> odd = words(Arch::lanes / 2, counter);
-    return {reinterpret_lanes<i16<Arch>>((even & u32<Arch>(0xffffU)) | (odd << 16)),
-            reinterpret_lanes<i16<Arch>>((even >> 16) | (odd & u32<Arch>(0xffff0000U)))};
+  [[nodiscard]] EGG_INLINE word_halves<Arch> halves(std::uint32_t counter) const {
+    return halves_of<Arch>(words(0, counter), words(Arch::lanes / 2, counter));
   }
 
  private:
@@ -84,7 +90,7 @@ class pair_noise {
     };
     counter += static_cast<std::uint32_t>(first / (2 * per_half));
     for (std::size_t i = 0; i < count; i += 2 * per_half) {
-      const word_halves word = halves(counter++);
+      const word_halves<Arch> word = halves(counter++);
       spend(i, word.low);
       spend(i + per_half, word.high);
     }

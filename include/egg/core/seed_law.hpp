@@ -18,7 +18,13 @@ enum class noise_kind : std::uint8_t {
 
 namespace detail::inline EGG_TARGET {
 
-enum class purpose : std::uint8_t { initial_weights = 1, data_order = 2, noise = 3, sampling = 4 };
+enum class purpose : std::uint8_t {
+  initial_weights = 1,
+  data_order = 2,
+  noise = 3,
+  sampling = 4,
+  draws = 5
+};
 
 /// Names a stream. `mix(stream, index)` is then the key of one pair, group or weight.
 EGG_INLINE constexpr std::uint64_t random_stream(std::uint64_t seed, purpose use,

@@ -146,15 +146,20 @@ class driver final : public reducer {
     return all;
   }
 
+  std::vector<std::int64_t> concatenate(std::vector<std::int64_t> own) override {
+    return concatenated(own);
+  }
+
   [[nodiscard]] bool sums_every_gradient() const override { return choice_.sums_noise(); }
 
   gradient_sums sum_gradient(std::span<const parameter_update> updates,
                              const pair_weights& weights) override {
     const bool with_noise = sums_every_gradient();
     const auto start = steady_clock::now();
-    const gradient_sums pool = take_gradient(updates, weights, with_noise);
+    gradient_sums pool = take_gradient(updates, weights, with_noise);
     const std::uint64_t counting = nanoseconds_since(start);
     all_reduce(ranks(), pool.sums);
+    if (!state().has_pairs()) pool.records = records_ = concatenated(own_device().take_records());
     last_ = {};
     if (!with_noise || sums_.empty()) return pool;
     const int128 adding_up = nanoseconds_since(start) - counting;
@@ -187,6 +192,20 @@ class driver final : public reducer {
   static std::uint64_t nanoseconds_since(steady_clock::time_point start) {
     return static_cast<std::uint64_t>(
         std::chrono::nanoseconds(steady_clock::now() - start).count());
+  }
+
+  /// Every rank's values, end to end.
+  template <class Values>
+  [[nodiscard]] Values concatenated(const Values& own) const {
+    payload bytes;
+    append(bytes, std::span(own));
+    Values all;
+    for (const payload& part : all_gather(ranks(), std::move(bytes))) {
+      const std::size_t first = all.size();
+      all.resize(first + part.size() / sizeof(all[0]));
+      copy_out(part, std::span(all).subspan(first));
+    }
+    return all;
   }
 
   [[nodiscard]] fingerprint_fields own_fingerprint() const {
@@ -227,6 +246,8 @@ class driver final : public reducer {
     formed_.reset();
     // What is left of a step that was given up.
     state().fitness.clear();
+    state().draws->differences.clear();
+    own_device().take_records();
     take_gradient(state().updates(), {}, false);
     balancer_ = {gather_values(ranks(), own_capacity()), search_->options().population};
     take_on(work, snapshots_.restore(ranks(), *search_, balancer_.shards()));
@@ -310,6 +331,7 @@ class driver final : public reducer {
   std::uint64_t sent_before_ = 0;
   std::uint64_t step_bytes_ = 0;
   aligned_buffer<std::int64_t> sums_;
+  row_records records_;
 };
 
 }  // namespace detail::inline EGG_TARGET
@@ -319,7 +341,8 @@ class driver final : public reducer {
 /// that one process would reach, whatever the ranks and whichever of them are lost.
 class team_driver {
  public:
-  /// Tells the optimiser, by `tell_slice`, the fitness of the `count` members from `first`.
+  /// Tells the optimiser, by `tell_slice` or `tell_outputs`, the fitness of the `count` members
+  /// from `first`.
   using scorer = std::function<void(const population&, std::size_t first, std::size_t count)>;
 
   EGG_PER_TARGET team_driver(optimizer& search, team ranks, const team_driver_options& options = {})
@@ -334,6 +357,7 @@ class team_driver {
         if (some.count > 0) score(search_->ask(), some.first, some.count);
       });
       detail::optimizer_state& state = detail::optimizer_access::of(*search_);
+      if (!state.has_pairs()) return state.finish_draws(ranks);
       state.finish_step(state.fitness.take(ranks.shard().first, ranks.shard().count), ranks);
     };
     driver_.step(

@@ -33,9 +33,22 @@ class team_trainer {
                               const backend& where = preferred_backend<Arch>(),
                               const team_driver_options& sharing = {})
       : team_trainer(std::move(ranks), options, text, where) {
-    start(sharing, [size = state_size()](detail::member_range members) {
-      return detail::state_buffer(members.count * size);
-    });
+    start(sharing, zero_states());
+  }
+
+  /// As `trainer::start_from`. Every rank reads the file.
+  template <class Arch = arch::preferred>
+  EGG_PER_TARGET static team_trainer start_from(const std::filesystem::path& path,
+                                                const train_options& options, const corpus& text,
+                                                team ranks,
+                                                const backend& where = preferred_backend<Arch>(),
+                                                const team_driver_options& sharing = {}) {
+    const detail::checkpoint file(path);
+    team_trainer started(std::move(ranks), detail::options_to_start_from(file, options), text,
+                         where);
+    started.run_->start_from(file, path);
+    started.start(sharing, started.zero_states(), file.checksum());
+    return started;
   }
 
   /// Every rank reads the file, which any number of ranks may have written.
@@ -143,6 +156,12 @@ class team_trainer {
     session.require_same(own, "give every rank the same options and files");
     driver_ = std::make_unique<detail::driver>(run_->state().search, ranks_, sharing, state_size(),
                                                std::move(origin));
+  }
+
+  [[nodiscard]] EGG_PER_TARGET detail::first_states zero_states() const {
+    return [size = state_size()](detail::member_range members) {
+      return detail::state_buffer(members.count * size);
+    };
   }
 
   [[nodiscard]] EGG_PER_TARGET std::size_t state_size() const {

@@ -35,7 +35,8 @@ class optimizer {
   template <class Arch = arch::preferred>
   EGG_PER_TARGET explicit optimizer(const optimizer_options& options,
                                     const backend& where = preferred_backend<Arch>())
-      : state_{validated(options), detail::backend_access::open(where)} {}
+      : state_{validated(options),
+               detail::backend_access::open(detail::backend_for(options.estimator, where))} {}
 
   EGG_PER_TARGET parameter_id add(parameter spec) {
     using detail::operator+;
@@ -44,24 +45,19 @@ class optimizer {
     if (std::ranges::count(state_.parameters, spec.name, &parameter::name) != 0) {
       throw error("add: there is a parameter '" + spec.name + "' already: choose another name");
     }
-    detail::require(state_.fitness.is_empty(),
+    detail::require(state_.is_between_steps(),
                     "add: some members have been told: finish the step first");
-    std::vector<std::int8_t> values(spec.rows * spec.cols);
+    std::vector<std::int8_t> values(spec.rows * spec.cols, static_cast<std::int8_t>(spec.mean));
     const std::uint64_t stream = detail::random_stream(
         state_.options.seed, detail::purpose::initial_weights, 0, state_.parameters.size());
     const std::int64_t deviation = detail::to_q16(spec.deviation);
-    for (std::size_t i = 0; i < values.size(); ++i) {
+    for (std::size_t i = 0; i < values.size() && (deviation != 0 || !spec.values.empty()); ++i) {
       values[i] = spec.values.empty()
                       ? detail::reference::initial_weight(stream, i, spec.mean, deviation)
                       : spec.values[i];
     }
     const parameter_id id = state_.store->add(detail::tensor_for(state_.options, spec));
-    state_.store->assign_weights(id, values);
-    if (state_.options.average > 0) {
-      std::vector<std::int32_t> average(values.begin(), values.end());
-      for (std::int32_t& each : average) each *= 1 << 24;
-      state_.store->assign(id, detail::slot::average, std::as_bytes(std::span(average)));
-    }
+    state_.start_at(id, values);
     spec.values = {};
     state_.parameters.push_back(std::move(spec));
     return id;
@@ -84,6 +80,7 @@ class optimizer {
   /// several threads at once if they do not overlap.
   template <detail::fitness_range Range>
   EGG_PER_TARGET void tell_slice(std::size_t first, const Range& fitness) {
+    detail::require(state_.has_pairs(), "tell: estimator nodes has no pairs: use `tell_outputs`");
     detail::require(state_.options.estimator == estimator_kind::plain,
                     "tell: this estimator needs to see what the members read: give `tell_slice` "
                     "their observations");
@@ -111,9 +108,49 @@ class optimizer {
     if (state_.options.estimator != estimator_kind::plain) block.accumulate(shaped(entered));
   }
 
-  /// Once every member has been told, moves the weights toward those of higher fitness.
+  /// For the estimator `nodes`: credits a matrix with scored draws on its outputs, where `x` has
+  /// each member's input. The same draws may be told for each parameter that adds to those outputs.
+  /// Calls may come in any order, and from several threads.
+  EGG_PER_TARGET void tell_outputs(const output_draws& draws, parameter_id matrix,
+                                   matrix_view<const std::int8_t> x) {
+    const parameter& spec = parameter_at(matrix);
+    detail::require(spec.kind == parameter_kind::matrix || spec.kind == parameter_kind::tied,
+                    "tell_outputs: only a matrix has inputs: give an embedding its rows");
+    detail::require_shape("tell_outputs: x", x, draws.count_, spec.cols);
+    credit(draws, spec.rows, {detail::layer_credit::outputs, {&matrix.index, 1}, {}, x});
+  }
+
+  /// The same for an embedding, with the row that each member looked up.
+  EGG_PER_TARGET void tell_outputs(const output_draws& draws, parameter_id embedding,
+                                   std::span<const std::uint32_t> rows) {
+    const parameter& spec = parameter_at(embedding);
+    detail::require(spec.kind == parameter_kind::embedding || spec.kind == parameter_kind::tied,
+                    "tell_outputs: only an embedding has rows: give a matrix its inputs");
+    detail::require_indices("tell_outputs: rows", rows, draws.count_, spec.rows);
+    credit(draws, spec.cols,
+           {detail::layer_credit::looked_up,
+            {&embedding.index, 1},
+            {},
+            {},
+            {rows.data(), 1, rows.size()}});
+  }
+
+  /// The same for a bias.
+  EGG_PER_TARGET void tell_outputs(const output_draws& draws, parameter_id bias) {
+    const parameter& spec = parameter_at(bias);
+    detail::require(spec.kind == parameter_kind::vector,
+                    "tell_outputs: give a matrix its inputs, and an embedding its rows");
+    credit(draws, spec.cols, {detail::layer_credit::outputs, {&bias.index, 1}, {}});
+  }
+
+  /// Once every member has been told, or under `nodes` any draws, moves the weights toward those of
+  /// higher fitness.
   EGG_PER_TARGET void finish_step() {
     detail::reducer alone(state_.options.population);
+    if (!state_.has_pairs()) {
+      state_.finish_draws(alone);
+      return;
+    }
     state_.finish_step(state_.fitness.all(), alone);
     state_.fitness.clear();
   }
@@ -128,9 +165,8 @@ class optimizer {
 
   /// The unperturbed weights, valid until the next `add` or the end of the step.
   [[nodiscard]] EGG_PER_TARGET matrix_view<const std::int8_t> weights(parameter_id id) const {
-    detail::require(id.index < state_.parameters.size(), "optimizer: no such parameter");
-    return {state_.store->weights(id).data(), state_.parameters[id.index].rows,
-            state_.parameters[id.index].cols};
+    const parameter& spec = parameter_at(id);
+    return {state_.store->weights(id).data(), spec.rows, spec.cols};
   }
 
   /// The weights to evaluate, row-major: their average where one is kept, and else as they are.
@@ -203,7 +239,7 @@ class optimizer {
   /// Takes arrays with the names, shapes and order that `state_views` gives, between two steps.
   EGG_PER_TARGET void set_state(std::uint64_t steps, std::span<const state_view> arrays) {
     using detail::operator+;
-    detail::require(state_.fitness.is_empty(),
+    detail::require(state_.is_between_steps(),
                     "set_state: some members have been told: finish the step");
     detail::require(steps <= detail::max_steps, "set_state: the step is out of range");
     const std::vector<state_view> own = state_views();
@@ -238,6 +274,22 @@ class optimizer {
     if (fitnesses == members) return;
     throw error("tell: got " + std::to_string(fitnesses) + " fitnesses for " +
                 std::to_string(members) + " members: give one for each");
+  }
+
+  [[nodiscard]] EGG_PER_TARGET const parameter& parameter_at(parameter_id id) const {
+    detail::require(id.index < state_.parameters.size(), "optimizer: no such parameter");
+    return state_.parameters[id.index];
+  }
+
+  /// `given` lacks only its credits.
+  EGG_PER_TARGET void credit(const output_draws& draws, std::size_t outputs,
+                             const detail::layer_credit& given) {
+    require_current(draws.origin_);
+    detail::require(std::ranges::count(draws.is_scored_, 0) == 0,
+                    "tell_outputs: a draw has no fitness: call `score` for each");
+    detail::require(draws.outputs_ == outputs,
+                    "tell_outputs: the draws are for a layer with another number of outputs");
+    state_.credit_draws(draws.noise_, draws.differences_, {draws.count_, outputs}, given);
   }
 
   EGG_PER_TARGET void require_current(const detail::member_origin& origin) const {

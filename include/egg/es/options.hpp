@@ -73,7 +73,7 @@ namespace detail::inline EGG_TARGET {
 // Each enumeration's names, in the order of its values.
 constexpr auto names_of(noise_kind /*type*/) { return std::array{"sign", "uniform", "gaussian"}; }
 constexpr auto names_of(estimator_kind /*type*/) {
-  return std::array{"plain", "rows", "projected"};
+  return std::array{"plain", "rows", "projected", "nodes"};
 }
 constexpr auto names_of(fitness_shaping /*type*/) {
   return std::array{"sign", "magnitude", "dead-zone", "rank"};
@@ -92,9 +92,10 @@ template <class Visit, class... Options>
 void for_each_optimizer_option(Visit visit, Options&... all) {
   visit("population", "Members, an even number", all.population...);
   visit("noise", "Distribution of the noise factors", all.noise...);
-  visit("sigma", "Deviation of a perturbation, in weight units", all.sigma...);
+  visit("sigma", "Deviation of a perturbation, in int8 steps", all.sigma...);
   visit("rank", "Rank of a perturbation", all.rank...);
-  visit("estimator", "The gradient estimator; all but plain use only the noise on what a pair read",
+  visit("estimator",
+        "The gradient estimator; nodes perturbs outputs, and the others weights in pairs",
         all.estimator...);
   visit("fitness", "What is kept of a pair's difference", all.fitness...);
   visit("dead-zone", "Its width, as a share of the mean absolute difference", all.dead_zone...);
@@ -133,6 +134,8 @@ inline void require_valid_estimator(const optimizer_options& options) {
   const auto refuse_if = [&](bool condition, const char* cause) {
     if (condition) throw option_error("estimator " + name + cause + ", or estimator plain");
   };
+  refuse_if(options.estimator == estimator_kind::nodes && options.rank != 1,
+            " perturbs outputs, which have no rank: choose rank 1");
   refuse_if(options.fitness == fitness_shaping::rank,
             " weighs pairs before all members are scored, so it cannot rank them: choose another "
             "fitness");
@@ -162,13 +165,14 @@ inline void require_valid(const optimizer_options& options) {
 
 inline void require_valid(const parameter& spec, const optimizer_options& options) {
   const std::string prefix = "parameter '" + spec.name + "': ";
-  const bool is_projected =
-      (spec.kind == parameter_kind::matrix || spec.kind == parameter_kind::tied) &&
-      options.estimator == estimator_kind::projected;
+  const bool has_narrow_rows =
+      spec.kind == parameter_kind::embedding
+          ? options.estimator == estimator_kind::nodes
+          : spec.kind != parameter_kind::vector && options.estimator == estimator_kind::projected;
   require_in_range<std::size_t>(prefix + "rows", spec.rows, 1,
                                 spec.kind == parameter_kind::vector ? 1 : max_parameter_side);
   require_in_range<std::size_t>(prefix + "cols", spec.cols, 1,
-                                is_projected ? max_perturbed_depth : max_parameter_side);
+                                has_narrow_rows ? max_perturbed_depth : max_parameter_side);
   require_in_range(prefix + "mean", spec.mean, -int8_limit, int8_limit);
   require_in_range(prefix + "deviation", spec.deviation, 0.0, 127.0);
   require_in_range(prefix + "sigma", spec.sigma_scale * options.sigma, 0.0, largest_sigma);

@@ -12,6 +12,7 @@
 #include "egg/core/seed_law.hpp"
 #include "egg/es/observations.hpp"
 #include "egg/es/options.hpp"
+#include "egg/es/output_draws.hpp"
 #include "egg/runtime/device.hpp"
 
 namespace egg {
@@ -114,6 +115,29 @@ class population {
     return {{device_, epoch_, first}, count};
   }
 
+  /// For the estimator `nodes`: `draws` draws on the outputs of the layer that has that parameter,
+  /// for `count` members from `first` on. Give each use of the layer in a step its own `position`.
+  [[nodiscard]] EGG_PER_TARGET output_draws outputs(parameter_id id, std::size_t first,
+                                                    std::size_t count, std::size_t draws,
+                                                    std::uint64_t position = 0) const {
+    detail::require(estimator_ == estimator_kind::nodes,
+                    "population: only estimator nodes perturbs outputs: choose it in the options");
+    detail::require(id.index < specs_.size(), "population: no such parameter");
+    require_current(first, count);
+    detail::require(
+        draws >= 1 && draws <= detail::max_draws && position <= detail::max_draw_position,
+        "population: give 1 to 256 draws, and a position below 2^36");
+    const detail::noise_spec& spec = specs_[id.index];
+    const detail::tensor_info& info = device_->info(id);
+    const bool is_looked_up = info.source == detail::gradient_source::row_credits;
+    return {{device_, epoch_, first},
+            count,
+            is_looked_up ? info.cols : spec.a_size,
+            draws,
+            {spec.stream, position, 0, first},
+            1.0 * spec.multiplier / (1 << spec.shift)};
+  }
+
   /// Makes a block the members from `first` on, which must be even.
   EGG_PER_TARGET void load(experimental::block& block, std::size_t first) const {
     require_members(first, 1);
@@ -138,6 +162,13 @@ class population {
         specs_(std::move(specs)) {}
 
   EGG_PER_TARGET void require_members(std::size_t first, std::size_t count) const {
+    detail::require(estimator_ != estimator_kind::nodes,
+                    "population: under estimator nodes all members have the same weights: use "
+                    "`outputs`, or another estimator");
+    require_current(first, count);
+  }
+
+  EGG_PER_TARGET void require_current(std::size_t first, std::size_t count) const {
     detail::require(epoch_ == device_->epoch, "population: its step has ended: ask again");
     detail::require(first <= size_ && count <= size_ - first,
                     "population: those members reach past the end");

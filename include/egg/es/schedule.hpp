@@ -10,6 +10,7 @@
 #include "egg/core/tasks.hpp"
 #include "egg/es/options.hpp"
 #include "egg/es/shaping.hpp"
+#include "egg/reference/nodes.hpp"
 #include "egg/runtime/tensor_info.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
@@ -39,19 +40,26 @@ inline noise_spec noise_for(const optimizer_options& options, std::uint64_t step
 
 inline tensor_info tensor_for(const optimizer_options& options, const parameter& spec) {
   const bool is_frozen = spec.sigma_scale == 0;
+  const gradient_source source =
+      is_frozen ? gradient_source::noise : source_for(options.estimator, spec.kind);
+  // A table's rows have a rule of their own, whose falling steps do what an average would.
+  const bool is_table = source == gradient_source::row_credits;
   return {spec.name,
           spec.rows,
           spec.cols,
           spec.kind == parameter_kind::vector,
-          options.rule,
-          options.average > 0,
-          is_frozen ? gradient_source::noise : source_for(options.estimator, spec.kind)};
+          is_table ? update_rule::sgd : options.rule,
+          options.average > 0 && !is_table,
+          source};
 }
 
 /// The nominal standard deviation, in Q16, of the gradient of a weight that fitness does not depend
 /// on. A projected one is halved. For the `rows` estimator, a row is taken to be read by one
-/// pair in `rows`, or in 256 if there are more, so that one `lr` suits every estimator.
+/// pair in `rows`, or in 256 if there are more, so that one `lr` suits every estimator. Under
+/// `nodes` each member is taken to bring one credit, on an input of 16.
 inline std::int64_t gradient_deviation(const optimizer_options& options, const tensor_info& info) {
+  if (options.estimator == estimator_kind::nodes)
+    return std::int64_t{credit_unit} * q4_one * sqrt_q16(options.population);
   const std::int64_t unit = fitness_unit(options.fitness);
   const std::int64_t plain =
       ((unit << (2 * noise_bits(options.noise))) >> weighting_shift(options.noise)) *
@@ -94,10 +102,24 @@ inline std::int64_t running_share(double beta, std::uint64_t step) {
   return max(q24_one - (to_q16(beta) << 8), q24_one / static_cast<std::int64_t>(step + 1));
 }
 
+/// A row's first step is this many times `lr`, since most rows get few.
+inline constexpr std::int64_t row_rate_factor = 8;
+
+/// For reference/row_update.hpp. The rows' own steps fall, so no schedule applies.
+inline update_step row_step_for(const optimizer_options& options, std::uint64_t step,
+                                const parameter& spec) {
+  return {.rule = update_rule::sgd,
+          .number = step,
+          .rate = min(row_rate_factor * to_q16(options.lr) * to_q16(spec.lr_scale) >> 8,
+                      int8_limit * q24_one),
+          .shrink = to_q16(options.weight_decay) * to_q16(spec.decay_scale)};
+}
+
 /// `gain`, in Q16, multiplies the gradients that were accumulated before the step's end.
 inline update_step step_for(const optimizer_options& options, std::uint64_t step,
                             const parameter& spec, std::int64_t gain = q16_one) {
   const tensor_info info = tensor_for(options, spec);
+  if (info.source == gradient_source::row_credits) return row_step_for(options, step, spec);
   std::int64_t deviation = gradient_deviation(options, info);
   if (info.source != gradient_source::noise) deviation = deviation * q16_one / gain;
   // The gradient of a parameter that is not perturbed is pure noise.

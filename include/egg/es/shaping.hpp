@@ -80,8 +80,9 @@ std::vector<std::int8_t> shape_ranks(std::span<const Value> fitness) {
 }
 
 inline loss_shaping loss_shaping_of(const optimizer_options& options) {
-  return {shaping_of(options), options.fitness == fitness_shaping::rank,
-          options.estimator != estimator_kind::plain};
+  return {
+      shaping_of(options), options.fitness == fitness_shaping::rank,
+      options.estimator == estimator_kind::rows || options.estimator == estimator_kind::projected};
 }
 
 struct shaped_scores {

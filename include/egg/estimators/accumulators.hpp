@@ -17,6 +17,7 @@
 #include "egg/core/aligned_buffer.hpp"
 #include "egg/core/parallel.hpp"
 #include "egg/core/tasks.hpp"
+#include "egg/estimators/credits.hpp"
 #include "egg/estimators/estimators.hpp"
 #include "egg/ops/kernel_table.hpp"
 
@@ -32,6 +33,7 @@ struct accumulator {
   aligned_buffer<std::int32_t> of_inputs;  ///< transposed, since b̃ gives the matmul's rows
   aligned_buffer<std::int32_t> input_sums;
   std::int32_t inputs = 0;
+  aligned_buffer<std::int64_t> of_credits;
 };
 
 /// A parameter, as an estimator sees it.
@@ -49,6 +51,7 @@ inline std::size_t accumulator_size(const observed_tensor& info, gradient_source
 }
 
 inline std::size_t accumulator_bytes(const observed_tensor& info) {
+  if (info.source == gradient_source::credits) return info.rows * info.cols * sizeof(std::int64_t);
   return (accumulator_size(info, gradient_source::rows) +
           accumulator_size(info, gradient_source::inputs)) *
          sizeof(std::int32_t);
@@ -74,6 +77,7 @@ struct staging_buffer {
   std::size_t number = 0;
   std::vector<std::uint64_t> pairs;
   std::vector<entry> entries;  ///< one for each parameter
+  row_records tables;
   alignas(64) std::int8_t panels[gradient_tile_size * gradient_chunk_pairs]{};
 };
 
@@ -112,14 +116,40 @@ class accumulator_pool {
   /// that their threads wait for each other less often.
   void flush(staging_buffer& filled) {
     if (filled.pairs.empty()) return;
-    const std::size_t copies = std::clamp<std::size_t>(own_accumulator_bytes / (bytes_ + 1), 1,
-                                                       static_cast<std::size_t>(threads_));
     for (std::size_t turn = 0; turn < filled.entries.size(); ++turn) {
       const std::size_t index = (turn + filled.number) % filled.entries.size();
       if (infos_[index].source == gradient_source::noise) continue;
-      flush_entry(filled, index, accumulators_[index][filled.number % copies]);
+      flush_entry(filled, index, accumulator_of(filled, index));
     }
     filled.pairs.clear();
+  }
+
+  /// A frozen parameter takes none.
+  void credit(staging_buffer& own, const layer_credit& given) {
+    std::vector<std::size_t> tables;
+    for (std::size_t i = 0; i < given.parameters.size(); ++i) {
+      const observed_tensor& info = infos_[given.parameters[i]];
+      if (info.source == gradient_source::row_credits) tables.push_back(i);
+      if (info.source != gradient_source::credits) continue;
+      accumulator& into = accumulator_of(own, given.parameters[i]);
+      const std::scoped_lock guard(into.lock);
+      into.of_credits.resize(info.rows * info.cols);
+      add_credits(*kernels_, given, i, {into.of_credits.data(), info.rows, info.cols});
+    }
+    require(
+        tables.empty() || given.use == layer_credit::looked_up,
+        "estimator nodes needs an embedding to be looked up: for weights that are multiplied too, "
+        "choose the kind tied");
+    if (!tables.empty()) append_rows(own.tables, given, tables);
+  }
+
+  /// Calls `use(the records of all tables' credits)`, and forgets them. No block may be crediting.
+  template <class Use>
+  void spend_records(const Use& use) {
+    std::vector<std::span<const std::uint32_t>> all;
+    for (const staging_buffer& each : staging_) all.emplace_back(each.tables);
+    use(all);
+    for (staging_buffer& each : staging_) each.tables.clear();
   }
 
   /// No block may be accumulating.
@@ -134,6 +164,12 @@ class accumulator_pool {
   }
 
  private:
+  accumulator& accumulator_of(const staging_buffer& own, std::size_t parameter) {
+    const std::size_t copies = std::clamp<std::size_t>(own_accumulator_bytes / (bytes_ + 1), 1,
+                                                       static_cast<std::size_t>(threads_));
+    return accumulators_[parameter][own.number % copies];
+  }
+
   void flush_entry(staging_buffer& filled, std::size_t index, accumulator& into) const {
     staging_buffer::entry& entry = filled.entries[index];
     const std::scoped_lock guard(into.lock);

@@ -3,6 +3,7 @@
 //
 //   observer.hpp      what a CPU's block records of its members' reads, and how that is weighted
 //   accumulators.hpp  the sums over blocks, until the step ends
+//   credits.hpp       what node perturbation adds in the place of weighted noise
 //   ops/gradient.hpp and ops/projection.hpp have the kernels.
 #pragma once
 
@@ -15,9 +16,10 @@ namespace egg {
 /// The part of a pair's perturbation that its fitness weighs. All but `plain` need to see what the
 /// members read.
 enum class estimator_kind : std::uint8_t {
-  plain,     ///< all of a bᵀ
-  rows,      ///< of an embedding, only the rows that the pair read
-  projected  ///< that, and of a matrix, only the part of b that lies along the pair's inputs
+  plain,      ///< all of a bᵀ
+  rows,       ///< of an embedding, only the rows that the pair read
+  projected,  ///< that, and of a matrix, only the part of b that lies along the pair's inputs
+  nodes  ///< no pairs: noise on a layer's outputs, credited with each token's or example's fitness
 };
 
 /// How a parameter is perturbed: a matrix or an embedding by a bᵀ, a vector by a · b element by
@@ -27,8 +29,9 @@ enum class parameter_kind : std::uint8_t { matrix, embedding, vector, tied };
 namespace detail::inline EGG_TARGET {
 
 /// What a parameter's gradient is made from: the noise alone, remade when the step ends; or the
-/// rows or the inputs that blocks saw, or both, summed as each block finishes.
-enum class gradient_source : std::uint8_t { noise, rows, inputs, both };
+/// rows or the inputs that blocks saw, or both, summed as each block finishes. Under
+/// `nodes` it is the credits of a layer's outputs, or for a table those of each row that was read.
+enum class gradient_source : std::uint8_t { noise, rows, inputs, both, credits, row_credits };
 
 /// With `both`, the gradient from rows counts this many times: the ratio of the two parts' nominal
 /// standard deviations.
@@ -36,6 +39,10 @@ inline constexpr int tied_row_weight = 8;
 
 constexpr gradient_source source_for(estimator_kind estimator, parameter_kind kind) {
   if (estimator == estimator_kind::plain) return gradient_source::noise;
+  if (estimator == estimator_kind::nodes) {
+    return kind == parameter_kind::embedding ? gradient_source::row_credits
+                                             : gradient_source::credits;
+  }
   if (kind == parameter_kind::embedding) return gradient_source::rows;
   if (estimator == estimator_kind::rows || kind == parameter_kind::vector)
     return gradient_source::noise;

@@ -77,6 +77,11 @@ class read_observer {
     for (std::size_t p = 0; p < weights.size(); ++p) staging_->pairs.push_back(first_pair_ + p);
   }
 
+  void credit(const layer_credit& given) {
+    if (!staging_) staging_ = pool_->lend();
+    pool_->credit(*staging_, given);
+  }
+
  private:
   struct record {
     gradient_source source;

@@ -270,13 +270,6 @@ EGG_KERNEL bool shallow_lanes_matmul(const matmul_task& task) {
   return true;
 }
 
-template <class Arch>
-EGG_KERNEL void block_gelu(std::int16_t* values, std::size_t features) {
-  for (std::size_t at = 0; at < plane_offset<Arch>(pair_signs, features); at += Arch::lanes) {
-    store<Arch>(values + at, gelu_lanes<Arch>(load<Arch>(values + at)));
-  }
-}
-
 /// Returns whether all of the product ran in bounded 16-bit sums.
 template <class Arch>
 bool lanes_matmul(const matmul_task& task) {

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <cstddef>
+#include <memory>
 
 #include "egg/core/error.hpp"
 #include "egg/io/mapping.hpp"
@@ -10,8 +11,17 @@
 
 namespace egg::detail::inline EGG_TARGET {
 
-/// Zeros that take memory only once they are touched. Linux is asked for huge pages, which are
-/// quicker to fault in and to stream through.
+/// Asks Linux for huge pages, which are quicker to fault in, to stream through and to read at
+/// random. It acts on the whole ones within memory that has not been touched yet.
+inline void advise_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] std::size_t size) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::size_t page = std::size_t{2} << 20;
+  if (std::align(page, page, memory, size) != nullptr)
+    ::madvise(memory, size / page * page, MADV_HUGEPAGE);
+#endif
+}
+
+/// Zeros that take memory only once they are touched, in huge pages.
 class large_buffer {
  public:
   explicit large_buffer(std::size_t size) : bytes_(nullptr, unmapper{size}) {
@@ -21,9 +31,7 @@ class large_buffer {
       throw error("out of memory for " + format_bytes(size) + ": raise the limit or free some");
     }
     bytes_.reset(static_cast<std::byte*>(address));
-#ifdef MADV_HUGEPAGE
-    ::madvise(address, size, MADV_HUGEPAGE);
-#endif
+    advise_huge_pages(address, size);
   }
 
   [[nodiscard]] std::byte* data() const { return bytes_.get(); }

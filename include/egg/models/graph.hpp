@@ -16,6 +16,7 @@
 
 #include "egg/es/options.hpp"
 #include "egg/models/options.hpp"
+#include "egg/runtime/batch_store.hpp"
 #include "egg/runtime/plan.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
@@ -28,7 +29,8 @@ struct model_context {
   bool zero_starts_document = true;  ///< whether token 0 resets a recurrent state
   optimizer_options optimizer{};
   std::span<const std::int8_t>
-      head_bias{};  ///< its initial values, one for each of `rows`; or none
+      head_bias{};              ///< its initial values, one for each of `rows`; or none
+  std::uint64_t text_size = 0;  ///< of the training text, if there is one
 
   /// Of the embedding and the head. Those beyond the classes are padding.
   [[nodiscard]] std::size_t rows() const { return round_up(classes, feature_unit); }
@@ -58,8 +60,10 @@ struct token_ids {
 /// A model as executors take it.
 struct compiled_model {
   std::vector<parameter> parameters;
+  dataflow flow;
   plan steps;
-  std::size_t window;  ///< 0 for a model with recurrent states, which sees all earlier tokens
+  std::size_t window;  ///< 0 for a model that neither attends nor counts positions
+  ngram_tables ngrams;
   std::vector<std::shared_ptr<const void>> constants;  ///< that its operations point to
 
   /// What a member carries from one training step to the next, in bytes.
@@ -80,6 +84,14 @@ class graph {
 
   /// The tokens that the members read.
   [[nodiscard]] token_ids tokens() { return {this, flow_.inputs, context_.classes}; }
+
+  /// The rows that a hash of the latest 2 tokens names in a table of that many. Each further call
+  /// takes one more token.
+  token_ids ngram_ids(std::size_t rows) {
+    ngram_rows_.push_back(static_cast<std::uint32_t>(rows));
+    flow_.ngram_inputs.push_back({new_value({buffer_kind::tokens, 0, 1})});
+    return {this, flow_.ngram_inputs.back(), rows};
+  }
 
   /// Parameters are numbered in the order of these calls, and their noise depends on that number.
   parameter_part add(const parameter& spec) {
@@ -184,8 +196,13 @@ class graph {
             "a model with recurrent states cannot also attend or count positions");
     require(moved_.size() == flow_.states.size(),
             "a state is never updated, so it would always be zero: call `update`");
-    const std::size_t window = flow_.states.empty() ? context_.window : 0;
-    return {std::move(parameters_), plan(std::move(flow_)), window, std::move(constants_)};
+    plan steps(flow_);
+    return {std::move(parameters_),
+            std::move(flow_),
+            std::move(steps),
+            has_window_ ? context_.window : 0,
+            {std::move(ngram_rows_), context_.zero_starts_document},
+            std::move(constants_)};
   }
 
  private:
@@ -207,6 +224,7 @@ class graph {
   std::vector<parameter> parameters_;
   std::vector<moved_value> moved_;
   std::vector<std::shared_ptr<const void>> constants_;
+  std::vector<std::uint32_t> ngram_rows_;
   bool has_window_ = false;
 };
 

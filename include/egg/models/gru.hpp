@@ -5,6 +5,7 @@
 #include <string>
 
 #include "egg/models/layers.hpp"
+#include "egg/models/ngrams.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -41,7 +42,7 @@ struct gru_model {
       x = with_mlp(g, x, layer + "mlp.");
       g.label(layer + "output");
     }
-    return head(x);
+    return head(with_ngrams(x));
   }
 
  private:

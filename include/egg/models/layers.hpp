@@ -50,7 +50,17 @@ struct embedding_options {
   bool is_tied = false;       ///< it is the head's matrix too
   double sigma_divisor = 1;
   double lr_divisor = 1;
+  double lr_share = 1;
+  double decay_scale = 0;
 };
+
+/// The `sigma_divisor` of each of some tables whose weights are perturbed. Undamped, their noise
+/// would drown the token's own embedding. But sigma stays 1 or more: less is floored to a move of 0
+/// or −1, and those biases add up.
+inline double quieting_of(const graph& g, std::size_t tables) {
+  return min(static_cast<double>(tables) / 2,
+             max(g.context().optimizer.sigma * g.options().embedding_scale, 1.0));
+}
 
 /// `rows` vectors of the model's width.
 struct embedding_layer {
@@ -65,8 +75,8 @@ struct embedding_layer {
                     .cols = g.options().width,
                     .deviation = given.deviation,
                     .sigma_scale = speed / given.sigma_divisor,
-                    .lr_scale = speed / given.lr_divisor,
-                    .decay_scale = 0})};
+                    .lr_scale = speed * given.lr_share / given.lr_divisor,
+                    .decay_scale = given.decay_scale})};
   }
 
   tensor operator()(const token_ids& rows) const {
@@ -108,6 +118,7 @@ struct linear_options {
   bool has_bias = false;
   double deviation = q4_one;  ///< of the initial weights
   double speed = 1;           ///< multiplies sigma and lr
+  double decay_scale = 1;
 };
 
 /// What follows a matmul, ahead of the one rounding to int8; see ops/linear.hpp.
@@ -127,7 +138,8 @@ struct linear_layer {
                        .cols = inputs,
                        .deviation = given.deviation,
                        .sigma_scale = given.speed,
-                       .lr_scale = given.speed})},
+                       .lr_scale = given.speed,
+                       .decay_scale = given.decay_scale})},
         bias(given.has_bias ? add_vector(g, name + "_bias", outputs, 0) : vector_part{}) {}
 
   explicit linear_layer(const embedding_layer& tied) : made_in(tied.made_in), weights{tied.table} {}
@@ -164,20 +176,23 @@ inline tensor rescaled(const tensor& x, int peak) {
 /// An MLP's hidden layer is this many times the model's width.
 inline constexpr std::size_t mlp_ratio = 4;
 
-/// The logits: a norm, and then a linear layer with the options of the head. Where its matrix is
-/// `tied`, the norm's gain starts at `head_deviation` in its place.
+/// The logits: a norm, unless `head_norm` is off, and then a linear layer with the options of the
+/// head. Where its matrix is `tied`, the norm's gain starts at `head_deviation` in its place.
 inline tensor head(const tensor& x, const embedding_layer* tied = nullptr,
                    bool has_norm_bias = false) {
   graph& g = x.recorder();
   const model_options& options = g.options();
   const std::size_t rows = g.context().rows();
-  const norm_layer norm(g, "head.", has_norm_bias,
-                        tied != nullptr ? static_cast<int>(options.head_deviation) : q4_one);
-  linear_layer logits = tied != nullptr ? linear_layer(*tied)
-                                        : linear_layer(g, "head.weight", rows, options.width,
-                                                       {.deviation = options.head_deviation});
+  const int gain = tied != nullptr ? static_cast<int>(options.head_deviation) : q4_one;
+  const tensor in = options.head_norm ? norm_layer(g, "head.", has_norm_bias, gain)(x) : x;
+  // Decay of the tables alone would only move their size into the head.
+  const double decay = g.flow().ngram_inputs.empty() ? 1 : options.ngram_decay;
+  linear_layer logits =
+      tied != nullptr ? linear_layer(*tied)
+                      : linear_layer(g, "head.weight", rows, options.width,
+                                     {.deviation = options.head_deviation, .decay_scale = decay});
   if (options.head_bias) logits.bias = add_vector(g, "head.bias", rows, 0, g.context().head_bias);
-  return logits(norm(x), {.keep_int16 = !options.int8_logits});
+  return logits(in, {.keep_int16 = !options.int8_logits});
 }
 
 }  // namespace egg::detail::inline EGG_TARGET

@@ -55,6 +55,12 @@ struct model_options {
   bool rescale_qkv = false;       ///< queries, keys and values are rescaled, and not clipped
   bool rescale_residual = false;  ///< the same for each sum of the stream and a branch
   experimental::transform_options transform{};
+
+  std::size_t ngrams = 0;      ///< hashed tables for the latest 2 to this many tokens; 0 for none
+  std::size_t ngram_rows = 0;  ///< of the largest table; 0 lets a trainer size them from its text
+  double ngram_scale = 0.8;    ///< each table's lr is this times that of the one before
+  double ngram_decay = 1;      ///< multiplies `weight_decay` for the tables and the head
+  bool head_norm = true;       ///< without it, the size of the head's input is its confidence
 };
 
 namespace detail::inline EGG_TARGET {

@@ -50,7 +50,15 @@ inline void require_valid(const model_options& options) {
   if (options.width % feature_unit != 0) {
     throw option_error("width is " + std::to_string(options.width) + ": choose a multiple of 16");
   }
-  require_in_range<std::size_t>("layers", options.layers, 1, 256);
+  require_in_range<std::size_t>("layers", options.layers, 0, 256);
+  if (options.ngrams == 1 || options.ngrams > max_ngram) {
+    throw option_error("ngrams is " + std::to_string(options.ngrams) +
+                       ": choose 2 to 16, or 0 for none");
+  }
+  if (options.ngram_rows != 0)
+    require_in_range("ngram-rows", options.ngram_rows, fewest_ngram_rows, max_parameter_side);
+  require_in_range("ngram-scale", options.ngram_scale, 1.0 / 16, 1.0);
+  require_in_range("ngram-decay", options.ngram_decay, 0.0, 64.0);
   require_in_range("head-deviation", options.head_deviation, 0.0, 127.0);
   require_in_range("embedding-scale", options.embedding_scale, 1.0 / 16, 16.0);
   require_in_range("vector-scale", options.vector_scale, 1.0 / 16, 16.0);
@@ -83,6 +91,7 @@ using detail::linear_layer;
 using detail::norm_layer;
 using detail::rescaled;
 using detail::tensor;
+using detail::with_ngrams;
 
 /// Adds a language model of your own, and returns the value for `model_options::kind`. `forward`
 /// returns the logits. Checkpoints store the name, so register it before you load one. No other

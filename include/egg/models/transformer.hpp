@@ -8,6 +8,7 @@
 
 #include "egg/core/rope_table.hpp"
 #include "egg/models/layers.hpp"
+#include "egg/models/ngrams.hpp"
 #include "egg/models/token_transform.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
@@ -73,7 +74,7 @@ struct transformer_model {
       x = with_mlp(g, x, layer + "mlp.", true);
       g.label(layer + "output");
     }
-    return head(x, options.tied_head ? &embedding : nullptr, options.biases);
+    return head(with_ngrams(x), options.tied_head ? &embedding : nullptr, options.biases);
   }
 
  private:
@@ -85,7 +86,8 @@ struct transformer_model {
   static tensor learned_position(graph& g) {
     const model_context& context = g.context();
     // The `rows` estimator sizes a row's step for one reader in `rows`, and every pair reads these.
-    const std::uint64_t slowdown = context.optimizer.estimator == estimator_kind::plain
+    const std::uint64_t slowdown = context.optimizer.estimator == estimator_kind::plain ||
+                                           context.optimizer.estimator == estimator_kind::nodes
                                        ? 1
                                        : integer_sqrt(min<std::size_t>(context.window, 256));
     const token_ids position = g.output_ids(context.window);
@@ -98,18 +100,12 @@ struct transformer_model {
     const model_options& options = g.options();
     const auto& transform =
         g.constant(token_transform(options.transform.kind, options.transform.span));
-    // Undamped, the noise and drift of so many tables would drown the token's own embedding. But
-    // their sigma stays 1 or more: less is floored to a move of 0 or −1, and those biases add up.
-    const auto tables = static_cast<double>(transform.tables());
-    const double quieting =
-        min(tables / 2, max(g.context().optimizer.sigma * options.embedding_scale, 1.0));
     for (std::size_t i = 0; i < transform.tables(); ++i) {
-      const embedding_layer table(
-          g, "transform." + std::to_string(i), transform_rows,
-          {.deviation = 0, .sigma_divisor = quieting, .lr_divisor = tables});
       const token_ids rows = g.output_ids(transform_rows);
       g.record(transform_op{rows.ids, g.tokens().ids, transform.rule(i)});
-      x = x + table(rows);
+      x = plus_table(x, rows, "transform." + std::to_string(i),
+                     {.sigma_divisor = quieting_of(g, transform.tables()),
+                      .lr_divisor = static_cast<double>(transform.tables())});
     }
     return x;
   }

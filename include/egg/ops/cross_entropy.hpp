@@ -120,15 +120,7 @@ struct cross_entropy_op {
     constexpr std::size_t lanes = Arch::lanes;
     for (std::size_t sign = 0; sign < pair_signs; ++sign) {
       const std::int16_t* plane = x.data + plane_offset<Arch>(sign, x.features);
-      i16<Arch> top = load<Arch>(plane);
-      for (std::size_t c = 0; c < count % 4; ++c)
-        top = xsimd::max(top, load<Arch>(plane + c * lanes));
-      for (std::size_t c = count % 4; c < count; c += 4) {
-        const std::int16_t* at = plane + c * lanes;
-        top = xsimd::max(
-            top, xsimd::max(xsimd::max(load<Arch>(at), load<Arch>(at + lanes)),
-                            xsimd::max(load<Arch>(at + 2 * lanes), load<Arch>(at + 3 * lanes))));
-      }
+      const i16<Arch> top = largest_logits<Arch>(plane, count);
 
       std::uint64_t totals[lanes] = {};  // the even lanes', then the odd lanes'
       for (std::size_t first = 0; first < count; first += softmax_run) {

@@ -49,7 +49,8 @@ struct buffer {
 
 /// int8 or int16 values. They become `any_rows` or `lane_values`.
 struct activations : buffer {};
-/// A token id for each member. They become `strided<std::uint32_t>`, with a row for each position.
+/// Ids, usually one for each member. They become `strided<std::uint32_t>`, with a row of members
+/// for each feature of each position.
 struct token_rows : buffer {};
 /// A key and a value at each position. They become a pointer, to bytes in the kernel's own order.
 struct kv_cache : buffer {};

@@ -23,12 +23,15 @@
 #include "egg/ops/layernorm.hpp"
 #include "egg/ops/linear.hpp"
 #include "egg/ops/multiply.hpp"
+#include "egg/ops/node_gradient.hpp"
 #include "egg/ops/noise.hpp"
+#include "egg/ops/perturb_output.hpp"
 #include "egg/ops/perturb_vector.hpp"
 #include "egg/ops/projection.hpp"
 #include "egg/ops/quantize.hpp"
 #include "egg/ops/rescale.hpp"
 #include "egg/ops/reset.hpp"
+#include "egg/ops/rivals.hpp"
 #include "egg/ops/rope.hpp"
 #include "egg/ops/scaled_gemm.hpp"
 #include "egg/ops/softmax.hpp"
@@ -39,9 +42,10 @@
 namespace egg::detail::inline EGG_TARGET {
 
 /// Those that are descriptors, which models are made of.
-using model_ops = type_list<linear_op, embed_op, layernorm_op, rescale_op, copy_op, add_op,
-                            add_three_op, multiply_op, gru_gate_op, gru_blend_op, reset_op, rope_op,
-                            attend_op, position_op, transform_op, cross_entropy_op>;
+using model_ops =
+    type_list<linear_op, embed_op, layernorm_op, rescale_op, copy_op, add_op, add_three_op,
+              multiply_op, gru_gate_op, gru_blend_op, reset_op, rope_op, attend_op, position_op,
+              transform_op, cross_entropy_op, perturb_output_op, rivals_op>;
 
 using all_ops =
     model_ops::as<type_list,
@@ -51,6 +55,9 @@ using all_ops =
                   to_lanes_op, from_lanes_op<std::int8_t>, from_lanes_op<std::int16_t>, noise_op,
                   perturb_vector_op, project_op, weigh_projection_op, gradient_op,
                   projected_gradient_op, row_gradient_op, update_op, summarize_op,
+                  // Node perturbation's.
+                  rival_gains_op, logit_credit_op, node_credit_op, outer_gradient_op,
+                  scattered_gradient_op, row_update_op,
                   // A pretrained model's.
                   quantize_op, pack_scaled_op, scaled_gemm_op, pack_floats_op, float_gemm_op,
                   float_softmax_op, append_kv_op, float_attention_op,

@@ -23,9 +23,15 @@ struct loss_shaping {
   bool by_last_scale;
 };
 
+/// The hashed tables of the latest 2, 3, … tokens.
+struct ngram_tables {
+  std::vector<std::uint32_t> rows{};  ///< of each
+  bool zero_starts_document = true;
+};
+
 struct batch_plan {
   std::size_t members;     ///< of the first shard, which starts at member 0
-  std::size_t group;       ///< members that read one stream of text
+  std::size_t group;       ///< members that read one stream of text; 1 where there are no pairs
   std::size_t state_size;  ///< of a member
   bool shares_states;      ///< a pair's members both take the mean of their states
   loss_shaping shaping;
@@ -34,6 +40,7 @@ struct batch_plan {
   std::vector<std::uint32_t> token_lengths;  ///< in bytes; none where the tokens are bytes
   /// As `corpus::read`.
   std::function<void(std::uint64_t, std::span<std::uint32_t>, std::span<std::uint32_t>)> read;
+  ngram_tables ngrams{};
 };
 
 /// Some members in a block, and the buffers in which their model expects its inputs.
@@ -43,6 +50,7 @@ struct batch {
   token_rows inputs;
   token_rows targets;
   std::span<const activations> states;
+  std::span<const token_rows> ngram_inputs{};
 };
 
 using state_buffer = aligned_buffer<std::int8_t>;

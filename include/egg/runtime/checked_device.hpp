@@ -41,6 +41,10 @@ class checked_device final : public device {
     return tested_->bytes(id, part);
   }
 
+  [[nodiscard]] const kernel_table* host_kernels() const override {
+    return tested_->host_kernels();
+  }
+
   /// One block at a time, so that "the first difference" is always the same one.
   [[nodiscard]] int threads() const override { return 1; }
   [[nodiscard]] block_traits blocks() const override { return tested_->blocks(); }
@@ -87,6 +91,7 @@ class checked_device final : public device {
       for (const slot part : {slot::momentum, slot::variance, slot::average}) {
         compare<std::int32_t>({i}, part, {});
       }
+      compare<std::int64_t>({i}, slot::row_state, {});
       compare<std::int8_t>({i}, slot::weights, observer_);
     }
   }
@@ -97,6 +102,11 @@ class checked_device final : public device {
     oracle_.take_gradient(updates, weights, {expected, sums.with_noise});
     tested_->take_gradient(updates, weights, sums);
     require_same("gradient", sums.sums, std::span(expected), expected.size(), observer_);
+  }
+
+  row_records take_records() override {
+    oracle_.take_records();
+    return tested_->take_records();
   }
 
  private:

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "egg/runtime/parameter_store.hpp"
@@ -92,6 +93,10 @@ class checked_executor final : public block {
     on_both([&](block& each) { each.accumulate(weights); });
   }
 
+  void credit(const layer_credit& given) override {
+    on_both([&](block& each) { each.credit(given); });
+  }
+
  private:
   void start() override {
     on_both([&](block& each) { each.begin(noise(), first_pair()); });
@@ -110,11 +115,10 @@ class checked_executor final : public block {
       if (name.empty()) name = " " + names_->info({part.parameter}).name;
     });
     name.insert(0, name_of(op));
-    if (const buffer out = output_of(op)) {
-      compare(name, out, at);
-    } else {
+    const buffer out = output_of(op);
+    if (out) compare(name, out, at);
+    if (!out || std::holds_alternative<rivals_op>(op))
       require_same(name, tested_->losses(), oracle_->losses(), 1, observer_);
-    }
   }
 
   void compare(const std::string& name, const buffer& result, position_range at) {

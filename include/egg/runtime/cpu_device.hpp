@@ -8,10 +8,13 @@
 #include <memory>
 #include <span>
 #include <variant>
+#include <vector>
 
+#include "egg/io/large_buffer.hpp"
 #include "egg/runtime/batch_store.hpp"
 #include "egg/runtime/cpu_executor.hpp"
 #include "egg/runtime/cpu_updater.hpp"
+#include "egg/runtime/row_updater.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -41,14 +44,18 @@ class cpu_device final : public device {
       : kernels_(&kernels),
         threads_(threads),
         accumulators_(std::make_shared<accumulator_pool>(kernels, threads)),
-        updater_(kernels, threads) {}
+        updater_(kernels, threads),
+        row_updater_(kernels, threads) {}
 
   parameter_id add(const tensor_info& info) override {
     cpu_tensor& tensor = tensors_.emplace_back();
     try {
       tensor.info = info;
       for (const slot part : all_slots) {
-        tensor.arrays[static_cast<std::size_t>(part)].resize(slot_bytes(info, part));
+        aligned_buffer<std::byte>& array = tensor.arrays[static_cast<std::size_t>(part)];
+        array.reserve(slot_bytes(info, part));
+        advise_huge_pages(array.data(), array.capacity());
+        array.resize(slot_bytes(info, part));
       }
       tensor.centre.resize(has_slot(info, slot::input_mean) ? info.cols : 0);
       derive(tensor);
@@ -76,6 +83,7 @@ class cpu_device final : public device {
     return tensors_[id.index].arrays[static_cast<std::size_t>(part)];
   }
 
+  [[nodiscard]] const kernel_table* host_kernels() const override { return kernels_; }
   [[nodiscard]] int threads() const override { return threads_; }
   [[nodiscard]] block_traits blocks() const override {
     return {2 * max<std::size_t>(kernels_->lanes, 2), false};
@@ -112,6 +120,10 @@ class cpu_device final : public device {
     accumulators_->flush_all();
     updater_.run(tensors_, *accumulators_, updates, {weights.values, weights.first_pair, false},
                  sums);
+    accumulators_->spend_records([&](std::vector<std::span<const std::uint32_t>>& records) {
+      records.push_back(sums.records);
+      row_updater_.run(tensors_, updates, records);
+    });
     parallel_for(threads_, tensors_.size(),
                  [&](std::size_t index, std::size_t /*thread*/) { derive(tensors_[index]); });
   }
@@ -121,6 +133,14 @@ class cpu_device final : public device {
     accumulators_->flush_all();
     updater_.run(tensors_, *accumulators_, updates, {weights.values, weights.first_pair, true},
                  sums);
+  }
+
+  row_records take_records() override {
+    row_records all;
+    accumulators_->spend_records([&](const std::vector<std::span<const std::uint32_t>>& records) {
+      for (const auto some : records) all.insert(all.end(), some.begin(), some.end());
+    });
+    return all;
   }
 
  private:
@@ -137,7 +157,8 @@ class cpu_device final : public device {
     const std::span mean(tensor.values<std::int16_t>(slot::input_mean), tensor.centre.size());
     std::ranges::transform(mean, tensor.centre.begin(), reference::input_centre);
     tensor.packed.clear();
-    if (!kernels_->needs_summaries || info.is_vector || info.cols % feature_unit != 0) return;
+    const bool is_multiplied = !info.is_vector && info.source != gradient_source::row_credits;
+    if (!kernels_->needs_summaries || !is_multiplied || info.cols % feature_unit != 0) return;
     tensor.corrections.resize(round_up(info.rows, group_rows));
     if (kernels_->bounded_sums) tensor.chunks.resize(summary_chunks(info.rows, info.cols));
     tensor.summary.corrections = tensor.corrections.data();
@@ -150,6 +171,7 @@ class cpu_device final : public device {
   std::deque<cpu_tensor> tensors_;
   std::shared_ptr<accumulator_pool> accumulators_;
   cpu_updater updater_;
+  row_updater row_updater_;
 };
 
 /// The scalar formulas, which specify every result.

@@ -72,11 +72,12 @@ class cpu_executor final : public block {
   }
 
   void write(token_rows to, position_range at, std::span<const std::uint32_t> ids) override {
-    std::copy_n(ids.data(), at.count * members(), data<std::uint32_t>(to, at.first));
+    std::copy_n(ids.data(), at.count * to.features * members(), data<std::uint32_t>(to, at.first));
   }
 
   void read(token_rows from, position_range at, std::span<std::uint32_t> ids) override {
-    std::copy_n(data<std::uint32_t>(from, at.first), at.count * members(), ids.data());
+    std::copy_n(data<std::uint32_t>(from, at.first), at.count * from.features * members(),
+                ids.data());
   }
 
   [[nodiscard]] std::span<const std::int64_t> losses() override { return losses_; }
@@ -99,6 +100,8 @@ class cpu_executor final : public block {
   }
 
   void accumulate(std::span<const std::int8_t> weights) override { observer_.accumulate(weights); }
+
+  void credit(const layer_credit& given) override { observer_.credit(given); }
 
  private:
   struct storage {

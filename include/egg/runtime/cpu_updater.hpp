@@ -50,7 +50,8 @@ class cpu_updater {
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       const tensor_info& info = tensors[i].info;
       const std::span<std::int64_t> pooled = pool.next(info);
-      if (given.fills_pool && pooled.empty()) continue;
+      if (info.source == gradient_source::row_credits || (given.fills_pool && pooled.empty()))
+        continue;
       if (has_slot(info, slot::input_mean)) {
         count_inputs(tensors[i], totals.accumulators(i), updates[i].step.number, given, pooled);
       }
@@ -152,15 +153,21 @@ class cpu_updater {
       std::fill_n(sums, size, 0);
       take_accumulators(part, gradient_source::rows, sums);
       take_accumulators(part, gradient_source::inputs, sums);
+      take_credits(part, sums);
     }
     cpu_tensor& tensor = *part.tensor;
     for (std::size_t row = 0; row < part.rows; ++row) {
       const std::size_t at = (part.first_row + row) * tensor.info.cols + part.first_col;
-      const std::int64_t* gradient =
-          part.source == by_pool ? &part.pooled[at] : sums + row * part.cols;
+      std::int64_t* gradient = part.source == by_pool ? &part.pooled[at] : sums + row * part.cols;
       if (fills_pool) {
         std::copy_n(gradient, part.cols, &part.pooled[at]);
         continue;
+      }
+      if (tensor.info.source == gradient_source::credits) {
+        // No count of pairs bounds these. The update clips them at half of this.
+        const std::int64_t limit =
+            (std::int64_t{1} << 48) / max<std::int64_t>(part.update->step.per_deviation, 1);
+        for (std::size_t k = 0; k < part.cols; ++k) gradient[k] = clip(gradient[k], limit);
       }
       kernels_->on_rows<update_op>()({part.update->step, gradient, part.cols,
                                       tensor.values<std::int8_t>(slot::weights, at),
@@ -195,6 +202,17 @@ class cpu_updater {
       std::int64_t* out = sums + (is_transposed ? line : line * part.cols);
       const std::size_t stride = is_transposed ? part.cols : 1;
       for (std::size_t i = 0; i < length; ++i) out[i * stride] += weight * total[i];
+    }
+  }
+
+  static void take_credits(const gradient_tile& part, std::int64_t* sums) {
+    for (accumulator& each : part.accumulators) {
+      for (std::size_t row = 0; row < part.rows && !each.of_credits.empty(); ++row) {
+        std::int64_t* gradient =
+            &each.of_credits[(part.first_row + row) * part.tensor->info.cols + part.first_col];
+        add(sums + row * part.cols, gradient, part.cols);
+        std::fill_n(gradient, part.cols, 0);
+      }
     }
   }
 

@@ -18,6 +18,7 @@ struct parameter_update {
 struct gradient_sums {
   std::span<std::int64_t> sums{};
   bool with_noise = false;
+  std::span<const std::uint32_t> records{};  ///< all ranks' `row_records`
 
   /// Removes those of the next parameter.
   std::span<std::int64_t> next(const tensor_info& info) {
@@ -58,6 +59,9 @@ class device : public parameter_store {
   /// Moves into `sums` what blocks have accumulated, and the gradient from those pairs' noise.
   virtual void take_gradient(std::span<const parameter_update> updates, const pair_weights& weights,
                              gradient_sums sums) = 0;
+
+  /// Moves out the records of the tables' credits.
+  virtual row_records take_records() { return {}; }
 
   /// The optimiser raises it whenever the members that it has handed out go stale.
   std::uint64_t epoch = 1;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 
+#include "egg/estimators/credits.hpp"
 #include "egg/ops/list.hpp"
 
 namespace egg {
@@ -116,7 +117,7 @@ class block : public executor {
   virtual void write(activations to, std::size_t position, const_rows rows) = 0;
   virtual void read(activations from, std::size_t position, byte_rows rows) = 0;
   virtual void read(activations from, std::size_t position, matrix_view<std::int16_t> rows) = 0;
-  /// `ids` is positions × members.
+  /// `ids` is positions × features × members.
   virtual void write(token_rows to, position_range at, std::span<const std::uint32_t> ids) = 0;
   virtual void read(token_rows from, position_range at, std::span<std::uint32_t> ids) = 0;
   [[nodiscard]] virtual std::span<const std::int64_t> losses() = 0;
@@ -127,6 +128,11 @@ class block : public executor {
   virtual void observe(matrix_part weights, activations in, position_range at) = 0;
   /// Adds to those gradients the share of the first pairs, given their shaped fitness.
   virtual void accumulate(std::span<const std::int8_t> weights) = 0;
+
+  /// Adds to the gradients under node perturbation.
+  virtual void credit(const layer_credit& /*given*/) {
+    throw error("estimator nodes runs only on a CPU");
+  }
 
   member_origin origin;
 

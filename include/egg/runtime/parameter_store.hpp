@@ -42,6 +42,9 @@ class parameter_store {
     assign(id, slot::weights, std::as_bytes(weights));
   }
 
+  /// Those that run on its weights in the host's memory. Null on a GPU.
+  [[nodiscard]] virtual const kernel_table* host_kernels() const { return nullptr; }
+
   /// Blocks that can usefully run at once.
   [[nodiscard]] virtual int threads() const = 0;
   [[nodiscard]] virtual block_traits blocks() const = 0;

@@ -20,7 +20,8 @@ struct dataflow {
   std::vector<operation> ops;  ///< the last is the linear layer that gives the logits
   std::size_t values = 0;
   token_rows inputs;
-  std::vector<activations> states;  ///< what members carry from position to position
+  std::vector<token_rows> ngram_inputs;  ///< the rows of each n-gram table, which the host writes
+  std::vector<activations> states;       ///< what members carry from position to position
   std::size_t classes = 0;
   /// Names for the outputs of some operations, by their place in `ops`.
   std::map<std::size_t, std::string> labels;
@@ -66,6 +67,8 @@ class plan {
     }
     inputs = {pin(values, flow.inputs, lifetime::context)};
     targets = {pin(values, targets, lifetime::context)};
+    for (const token_rows& each : flow.ngram_inputs)
+      ngram_inputs.push_back({pin(values, each, lifetime::context)});
     is_recurrent.resize(ops.size());
     for (const activations& state : flow.states) {
       states.push_back({pin(values, state, lifetime::fixed)});
@@ -100,6 +103,7 @@ class plan {
   std::vector<slot> buffers;
   token_rows inputs;
   token_rows targets;
+  std::vector<token_rows> ngram_inputs;
   std::vector<activations> states;
   std::map<std::size_t, std::string> labels;
   std::size_t classes;

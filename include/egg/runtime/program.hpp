@@ -38,11 +38,15 @@ class program {
       is_supported_.push_back(members.supports(op) ? 1 : 0);
     }
     for (const activations& state : steps.states) states_.push_back({buffers_[state.index]});
+    for (const token_rows& each : steps.ngram_inputs)
+      ngram_inputs_.push_back({buffers_[each.index]});
   }
 
   [[nodiscard]] token_rows inputs() const { return {buffers_[plan_->inputs.index]}; }
   [[nodiscard]] token_rows targets() const { return {buffers_[plan_->targets.index]}; }
   [[nodiscard]] std::span<const activations> states() const { return states_; }
+
+  [[nodiscard]] std::span<const token_rows> ngram_inputs() const { return ngram_inputs_; }
 
   /// Reads those positions of `inputs`, and adds each member's loss on `targets` to its total.
   void score(position_range at) { run(at, ops_.size(), {}); }
@@ -135,6 +139,7 @@ class program {
   std::vector<std::uint8_t> is_supported_;
   std::vector<buffer> buffers_;
   std::vector<activations> states_;
+  std::vector<token_rows> ngram_inputs_;
   std::vector<std::int16_t> padded_;
 };
 

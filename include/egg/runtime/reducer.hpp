@@ -46,6 +46,9 @@ class reducer {
   /// The same for shaped fitness that is 0 or ±`sign_fitness_unit`, which can travel packed.
   virtual std::vector<std::int8_t> gather_signs(std::vector<std::int8_t> own) { return own; }
 
+  /// The same where the shards have any number of values.
+  virtual std::vector<std::int64_t> concatenate(std::vector<std::int64_t> own) { return own; }
+
   /// Whether `sum_gradient` covers every parameter, so that no process needs another's fitness.
   [[nodiscard]] virtual bool sums_every_gradient() const { return false; }
   /// The gradients that must be added up over the processes, given the weights of this shard.

@@ -87,6 +87,13 @@ class descriptor_inputs {
     return made;
   }
 
+  /// Room for that many ids of each member.
+  [[nodiscard]] token_rows records(std::size_t ids) const {
+    buffer made{buffer_kind::tokens, 0, ids};
+    made.index = members->allocate(made);
+    return {made};
+  }
+
   [[nodiscard]] kv_cache cache(std::size_t window, std::size_t width) const {
     return members->make_cache(window, width);
   }
@@ -132,6 +139,8 @@ class kernel_inputs {
   }
   byte_rows output() { return {filled(bytes_, rows * cols, 1), rows, cols}; }
   matrix_view<std::int32_t> sums() { return {filled(sums_, rows * cols, 1), rows, cols}; }
+  matrix_view<std::int16_t> words() { return {filled(words_, rows * cols, 1), rows, cols}; }
+  std::int64_t* longs(std::size_t count) { return filled(longs_, count, 1); }
   /// Of 8 significant bits, so that their products are exact.
   float* floats(std::size_t count) { return filled(floats_, count, 128); }
 
@@ -142,8 +151,8 @@ class kernel_inputs {
       return std::ranges::equal(one, another,
                                 [&](float a, float b) { return magnitude(a - b) <= tolerance; });
     };
-    return bytes_ == other.bytes_ && sums_ == other.sums_ &&
-           std::ranges::equal(floats_, other.floats_, are_close);
+    return bytes_ == other.bytes_ && sums_ == other.sums_ && words_ == other.words_ &&
+           longs_ == other.longs_ && std::ranges::equal(floats_, other.floats_, are_close);
   }
 
   float tolerance = 0;
@@ -162,7 +171,9 @@ class kernel_inputs {
   int shift_;
   std::uint64_t draws_ = 0;
   std::deque<aligned_buffer<std::int8_t>> bytes_;
+  std::deque<aligned_buffer<std::int16_t>> words_;
   std::deque<aligned_buffer<std::int32_t>> sums_;
+  std::deque<aligned_buffer<std::int64_t>> longs_;
   std::deque<aligned_buffer<float>> floats_;
 };
 

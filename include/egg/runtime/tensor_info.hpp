@@ -22,11 +22,21 @@ struct tensor_info {
   gradient_source source = gradient_source::noise;
 };
 
-/// The arrays of a parameter. reference/update.hpp and reference/projection.hpp give their units.
-enum class slot : std::uint8_t { weights, master_bits, momentum, variance, average, input_mean };
+/// The arrays of a parameter. update.hpp, projection.hpp and row_update.hpp in reference/ give
+/// their units.
+enum class slot : std::uint8_t {
+  weights,
+  master_bits,
+  momentum,
+  variance,
+  average,
+  input_mean,
+  row_state
+};
 
 inline constexpr std::array all_slots = {slot::weights,  slot::master_bits, slot::momentum,
-                                         slot::variance, slot::average,     slot::input_mean};
+                                         slot::variance, slot::average,     slot::input_mean,
+                                         slot::row_state};
 
 struct slot_traits {
   const char* prefix;  ///< of the parameter's name, where it is stored
@@ -40,7 +50,8 @@ inline const slot_traits& traits_of(slot part) {
        {"optimizer.momentum.", 4},
        {"optimizer.variance.", 4},
        {"optimizer.average.", 4},
-       {"optimizer.input_mean.", 2}}};
+       {"optimizer.input_mean.", 2},
+       {"optimizer.row_state.", 8}}};
   return traits[static_cast<std::size_t>(part)];
 }
 
@@ -56,12 +67,15 @@ inline bool has_slot(const tensor_info& info, slot part) {
       return info.is_averaged;
     case slot::input_mean:
       return has_source(info.source, gradient_source::inputs);
+    case slot::row_state:
+      return info.source == gradient_source::row_credits && has_slot(info, slot::master_bits);
     default:
       return true;
   }
 }
 
 inline std::vector<std::uint64_t> slot_shape(const tensor_info& info, slot part) {
+  if (part == slot::row_state) return {info.rows, 2};
   if (info.is_vector || part == slot::input_mean) return {info.cols};
   return {info.rows, info.cols};
 }
@@ -69,14 +83,17 @@ inline std::vector<std::uint64_t> slot_shape(const tensor_info& info, slot part)
 /// Zero where the parameter has no such array.
 inline std::size_t slot_bytes(const tensor_info& info, slot part) {
   if (!has_slot(info, part)) return 0;
-  return (part == slot::input_mean ? 1 : info.rows) * info.cols * traits_of(part).element_size;
+  return (part == slot::input_mean ? 1 : info.rows) * (part == slot::row_state ? 2 : info.cols) *
+         traits_of(part).element_size;
 }
 
 /// The int64 sums that ranks add up for a parameter: the gradient of each weight, then the sums of
 /// the sampled inputs, and their count. A gradient that comes from the noise alone is among them
-/// only `with_noise`, since any rank can make it from the fitness.
+/// only `with_noise`, since any rank can make it from the fitness. A table's credits travel as
+/// records.
 inline std::size_t pooled_size(const tensor_info& info, bool with_noise) {
   if (info.source == gradient_source::noise && !with_noise) return 0;
+  if (info.source == gradient_source::row_credits) return 0;
   return info.rows * info.cols + (has_slot(info, slot::input_mean) ? info.cols + 1 : 0);
 }
 

@@ -27,7 +27,7 @@
 namespace egg::detail::inline EGG_TARGET {
 
 /// Raised when the file's layout changes, and when the same options would give other bits.
-inline constexpr std::uint64_t format_version = 1;
+inline constexpr std::uint64_t format_version = 2;
 inline constexpr std::uint64_t numerics_version = 1;
 
 inline constexpr const char* states_name = "recurrent_states";
@@ -111,7 +111,7 @@ inline void write_checkpoint(atomic_file& file, const train_options& options,
                                             const std::string& remark = "") {
   throw_file_error(path, "it was trained on another corpus" + remark +
                              ": give the same training text and vocabulary, and hold out and "
-                             "exclude the same parts");
+                             "exclude the same parts; or start from its weights with --init");
 }
 
 /// An open checkpoint whose versions, checksum and options have been checked.
@@ -131,7 +131,7 @@ class checkpoint {
     }
     const std::string& options = text("options");
     try {
-      options_ = options_from_json(parse_strict_json(options, 1, most_options));
+      options_ = options_from_json(upgraded(parse_strict_json(options, 1, most_options)));
     } catch (const unknown_model& cause) {
       throw_file_error(path_, cause.what());
     } catch (const std::exception& cause) {
@@ -184,6 +184,19 @@ class checkpoint {
 
  private:
   static constexpr std::size_t most_options = 4096;
+
+  /// With the options that an older format lacks, at the values that keep its bits.
+  [[nodiscard]] nlohmann::json upgraded(nlohmann::json options) const {
+    if (number("format_version") >= 2) return options;
+    options.update({{"ngrams", 0},
+                    {"ngram-rows", 0},
+                    {"ngram-scale", 0.8},
+                    {"ngram-decay", 1.0},
+                    {"head-norm", true},
+                    {"draws", 16},
+                    {"discount", 0.5}});
+    return options;
+  }
 
   [[noreturn]] void throw_damaged(const std::string& cause) const {
     throw_file_error(path_, "it was damaged or altered (" + cause + "): use another copy");

@@ -43,7 +43,7 @@ inline reading_totals score_chunks(const compiled_model& model, const parameter_
   std::mutex counting;
 
   const block_request request{some.count, min(sample.length(0), evaluated_together), false};
-  runner_pool runners(model, weights, request_for(model, request));
+  runner_pool<> runners(model, weights, request_for(model, request));
   runners.cover(some, [&](model_runner& runner, member_range chunks) {
     runner.reset();
     reading_totals own;

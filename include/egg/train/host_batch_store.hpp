@@ -5,11 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <numeric>
 #include <span>
 #include <utility>
 
 #include "egg/es/shaping.hpp"
 #include "egg/train/member_text.hpp"
+#include "egg/train/ngram_hasher.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -18,6 +20,7 @@ class host_batch_store final : public batch_store {
  public:
   host_batch_store(batch_plan plan, std::size_t population)
       : plan_(std::move(plan)),
+        population_(population),
         shard_{0, plan_.members},
         states_(plan_.members * plan_.state_size),
         scores_(std::make_unique_for_overwrite<std::int64_t[]>(population)) {}
@@ -34,20 +37,31 @@ class host_batch_store final : public batch_store {
 
   void load(const batch& part) override {
     const std::size_t tokens = part.inputs.positions;
-    member_text text(part.executor->members(), tokens);
+    const std::size_t size = part.executor->members();
+    // The longest n-gram reaches this far back from a step's first token.
+    const std::size_t history = plan_.ngrams.rows.size();
+    const std::size_t together = min<std::size_t>(plan_.group, 2);
+    member_text text(size, history + tokens);
     std::uint64_t bytes = 0;
-    for (std::size_t m = 0; m < part.members.count; m += 2) {
+    for (std::size_t m = 0; m < part.members.count; m += together) {
       const std::span<const std::uint32_t> targets =
-          text.assign({m, 2}, order_.position((part.members.first + m) / plan_.group), plan_.read);
+          text.assign({m, together}, position_of(part.members.first + m, history), plan_.read)
+              .last(tokens);
       if (plan_.token_lengths.empty()) {
         bytes += tokens;
       } else {
         for (const std::uint32_t token : targets) bytes += plan_.token_lengths[token];
       }
     }
-    bytes_ += 2 * bytes;
-    part.executor->write(part.inputs, {0, tokens}, text.inputs());
-    part.executor->write(part.targets, {0, tokens}, text.targets());
+    bytes_ += together * bytes;
+    part.executor->write(part.inputs, {0, tokens}, text.inputs().last(tokens * size));
+    part.executor->write(part.targets, {0, tokens}, text.targets().last(tokens * size));
+    if (history > 0) {
+      ngram_hasher hasher(plan_.ngrams, size);
+      hasher.read(text.inputs());
+      for (std::size_t i = 0; i < history; ++i)
+        part.executor->write(part.ngram_inputs[i], {0, tokens}, hasher.rows(i).last(tokens * size));
+    }
     for (std::size_t i = 0; i < part.states.size(); ++i)
       part.executor->write(part.states[i], 0, state_of(part, i));
   }
@@ -68,13 +82,29 @@ class host_batch_store final : public batch_store {
   }
 
   pair_weights shape(reducer& ranks) override {
-    shaped_ = shape_scores(scores_of(ranks.shard()), bytes_, plan_.shaping, last_scale_, ranks);
+    const std::span<const std::int64_t> scores = scores_of(ranks.shard());
+    if (plan_.group == 1) {
+      shaped_.totals =
+          ranks.sum({-std::accumulate(scores.begin(), scores.end(), int128{0}), 0, bytes_});
+    } else {
+      shaped_ = shape_scores(scores, bytes_, plan_.shaping, last_scale_, ranks);
+    }
     return {shaped_.weights, shaped_.first_pair};
   }
 
   step_totals totals() override { return shaped_.totals; }
 
  private:
+  /// `back` tokens before where a member starts this step. Members that are not in pairs are evenly
+  /// spaced, so that they read each token once before they read any again.
+  [[nodiscard]] std::uint64_t position_of(std::size_t member, std::size_t back) const {
+    const std::uint64_t size = plan_.text_size;
+    std::uint64_t position = order_.position(plan_.group == 1 ? 0 : member / plan_.group);
+    if (plan_.group == 1)
+      position += size / population_ * member + size % population_ * member / population_;
+    return plan_.group != 1 && back == 0 ? position : (position + size - back % size) % size;
+  }
+
   /// Both members of a pair take the mean of their states, in which their perturbations cancel.
   static void share_within_pairs(matrix_view<std::int8_t> states) {
     const std::size_t size = states.cols();
@@ -98,6 +128,7 @@ class host_batch_store final : public batch_store {
   }
 
   batch_plan plan_;
+  std::size_t population_;
   member_range shard_;
   state_buffer states_;
   std::unique_ptr<std::int64_t[]>

@@ -29,13 +29,7 @@ class language_model {
   template <class Arch = arch::preferred>
   EGG_PER_TARGET static language_model load(const std::filesystem::path& path,
                                             const backend& where = preferred_backend<Arch>()) {
-    const detail::checkpoint file(path);
-    detail::compiled_model model = detail::model_for(file.options(), file.vocab());
-    detail::require_memory(detail::loaded_bytes(file.options(), model));
-    auto state = std::make_unique<detail::model_state>(file.options(), file.vocab(),
-                                                       std::move(model), where);
-    file.restore(state->search);
-    return language_model(std::move(state));
+    return language_model(detail::loaded_state(detail::checkpoint(path), where));
   }
 
   EGG_PER_TARGET explicit language_model(std::unique_ptr<detail::model_state> state)

@@ -11,6 +11,7 @@
 #include "egg/models/graph.hpp"
 #include "egg/runtime/batch_store.hpp"
 #include "egg/runtime/program.hpp"
+#include "egg/train/ngram_hasher.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -52,19 +53,23 @@ class alignas(cache_line) model_runner {
                const block_request& request)
       : has_window_(model.window != 0),
         block_(store.make_block(request)),
-        program_(model.steps, store, *block_, request.positions) {}
+        program_(model.steps, store, *block_, request.positions),
+        hasher_(model.ngrams, block_->members()),
+        window_(has_window_ ? 1 + model.ngrams.rows.size() : 0) {}
 
   [[nodiscard]] block& members() { return *block_; }
   [[nodiscard]] program& forward() { return program_; }
 
   [[nodiscard]] batch batch_of(member_range some) {
-    return {block_.get(), some, program_.inputs(), program_.targets(), program_.states()};
+    return {block_.get(),           some, program_.inputs(), program_.targets(), program_.states(),
+            program_.ngram_inputs()};
   }
 
   /// Makes the members unperturbed, with no losses, at the start of a text.
   void reset() {
     block_->begin({}, 0);
     seen_ = 0;
+    hasher_.reset();
     for (const activations& state : program_.states()) {
       const std::vector<std::int8_t> zeros(block_->members() * state.features);
       block_->write(state, 0, {zeros.data(), block_->members(), state.features});
@@ -81,11 +86,14 @@ class alignas(cache_line) model_runner {
       if (seen_ == context) make_room();
       const position_range at{seen_, min(context - seen_, (inputs.size() - done) / size)};
       const auto next = inputs.subspan(done, at.count * size);
-      if (has_window_) {
-        window_.resize(seen_ * size);
-        window_.insert(window_.end(), next.begin(), next.end());
+      hasher_.read(next);
+      for (std::size_t i = 0; i <= program_.ngram_inputs().size(); ++i) {
+        const std::span<const std::uint32_t> ids = i == 0 ? next : hasher_.rows(i - 1);
+        block_->write(input(i), at, ids);
+        if (!has_window_) continue;
+        window_[i].resize(seen_ * size);
+        window_[i].insert(window_[i].end(), ids.begin(), ids.end());
       }
-      block_->write(program_.inputs(), at, next);
       if (targets.empty()) {
         program_.read(at, watch);
       } else {
@@ -110,29 +118,38 @@ class alignas(cache_line) model_runner {
   void predict(matrix_view<std::int16_t> logits) { program_.predict(seen_ - 1, logits); }
 
  private:
+  /// The tokens, and then the rows of each n-gram table.
+  [[nodiscard]] token_rows input(std::size_t index) const {
+    return index == 0 ? program_.inputs() : program_.ngram_inputs()[index - 1];
+  }
+
   /// A full window starts again with its later half, so that every position sees what it would in
   /// training, whichever way the model is told positions.
   void make_room() {
     seen_ = has_window_ ? seen_ / 2 : 0;
-    window_.erase(window_.begin(),
-                  window_.end() - static_cast<std::ptrdiff_t>(seen_ * block_->members()));
     if (seen_ == 0) return;
-    block_->write(program_.inputs(), {0, seen_}, window_);
+    for (std::size_t i = 0; i < window_.size(); ++i) {
+      window_[i].erase(window_[i].begin(),
+                       window_[i].end() - static_cast<std::ptrdiff_t>(seen_ * block_->members()));
+      block_->write(input(i), {0, seen_}, window_[i]);
+    }
     program_.read({0, seen_});
   }
 
   bool has_window_;
   std::unique_ptr<block> block_;
   program program_;
-  std::size_t seen_ = 0;               // the positions of `inputs` that have been read
-  std::vector<std::uint32_t> window_;  // their tokens, for a model that has a window
+  ngram_hasher hasher_;
+  std::size_t seen_ = 0;  // the positions of `inputs` that have been read
+  std::vector<std::vector<std::uint32_t>>
+      window_;  // each `input` at those, for a model that has a window
 };
 
 /// A runner for each of a store's threads, each made when it is first needed.
+template <class Runner = model_runner, class Model = compiled_model>
 class runner_pool {
  public:
-  runner_pool(const compiled_model& model, const parameter_store& store,
-              const block_request& request)
+  runner_pool(const Model& model, const parameter_store& store, const block_request& request)
       : model_(&model),
         store_(&store),
         request_(request),
@@ -161,16 +178,15 @@ class runner_pool {
   }
 
  private:
-  model_runner& of(std::size_t thread) {
-    if (!runners_[thread])
-      runners_[thread] = std::make_unique<model_runner>(*model_, *store_, request_);
+  Runner& of(std::size_t thread) {
+    if (!runners_[thread]) runners_[thread] = std::make_unique<Runner>(*model_, *store_, request_);
     return *runners_[thread];
   }
 
-  const compiled_model* model_;
+  const Model* model_;
   const parameter_store* store_;
   block_request request_;
-  std::vector<std::unique_ptr<model_runner>> runners_;
+  std::vector<std::unique_ptr<Runner>> runners_;
 };
 
 }  // namespace egg::detail::inline EGG_TARGET

@@ -18,9 +18,9 @@ struct model_state {
               const backend& place)
       : options(chosen),
         vocab(std::move(tokens)),
-        where(place),
+        where(backend_for(chosen.optimizer.estimator, place)),
         model(std::move(compiled)),
-        search(chosen.optimizer, place) {
+        search(chosen.optimizer, where) {
     for (parameter& spec : model.parameters) {
       require_storable(spec.name);
       search.add(spec);
@@ -36,8 +36,19 @@ struct model_state {
     std::shared_ptr<parameter_store> copy = backend_access::open(where);
     for (parameter_id id; id.index < trained.parameter_count(); ++id.index) {
       const tensor_info& info = trained.info(id);
-      copy->assign_weights(copy->add({info.name, info.rows, info.cols, info.is_vector}),
-                           search.averaged_weights(id));
+      // A table stays one, so that it is not prepared for matmuls.
+      const bool is_table = info.source == gradient_source::row_credits;
+      const parameter_id added =
+          copy->add({.name = info.name,
+                     .rows = info.rows,
+                     .cols = info.cols,
+                     .is_vector = info.is_vector,
+                     .source = is_table ? info.source : gradient_source::noise});
+      if (is_table) {
+        copy->assign_weights(added, trained.weights(id));
+      } else {
+        copy->assign_weights(added, search.averaged_weights(id));
+      }
     }
     return copy;
   }
@@ -66,5 +77,13 @@ struct model_state {
   compiled_model model;
   optimizer search;
 };
+
+inline std::unique_ptr<model_state> loaded_state(const checkpoint& file, const backend& where) {
+  compiled_model model = model_for(file.options(), file.vocab());
+  require_memory(loaded_bytes(file.options(), model));
+  auto state = std::make_unique<model_state>(file.options(), file.vocab(), std::move(model), where);
+  file.restore(state->search);
+  return state;
+}
 
 }  // namespace egg::detail::inline EGG_TARGET

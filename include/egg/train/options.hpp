@@ -22,11 +22,14 @@ struct train_options {
   std::size_t tokens = 8;     ///< that each member reads in a step; a transformer's window
   std::size_t group = 2;      ///< members that share one stream of text; even
   bool shared_state = false;  ///< a pair's members start each step from the mean of their states
+  // For the estimator `nodes`.
+  std::size_t draws = 16;  ///< for each token, on the head's input; dearer layers get fewer
+  double discount = 0.5;   ///< of a token's loss, for each position that it lies after a draw
 };
 
 namespace detail::inline EGG_TARGET {
 
-inline train_options small_gru() {
+inline train_options pairs_gru() {
   return {.model = {.width = 64,
                     .layers = 1,
                     .forget_bias = 110,
@@ -47,8 +50,8 @@ inline train_options small_gru() {
           .shared_state = true};
 }
 
-inline train_options small_transformer() {
-  train_options options = small_gru();
+inline train_options pairs_transformer() {
+  train_options options = pairs_gru();
   options.model.kind = model_kind::transformer;
   options.model.width = 32;
   options.model.mlp_activation = activation::gelu;
@@ -57,6 +60,37 @@ inline train_options small_transformer() {
   options.optimizer.lr = 0.2;
   options.optimizer.decay_steps = 400;
   options.tokens = 16;
+  return options;
+}
+
+/// Node perturbation on a layer of either model, without tables.
+inline train_options layers_recipe(model_kind kind) {
+  train_options options = kind == model_kind::transformer ? pairs_transformer() : pairs_gru();
+  options.model.width = 32;
+  options.model.embedding_scale = 0.5;
+  options.model.forget_scale = options.model.vector_scale = 1;
+  options.model.ngram_scale = 0.75;
+  options.model.ngram_decay = 24;
+  options.model.head_norm = false;
+  options.tokens = kind == model_kind::transformer ? 16 : 8;
+  options.optimizer = {.population = 4096 / options.tokens,
+                       .sigma = 4,
+                       .estimator = estimator_kind::nodes,
+                       .rule = update_rule::adamw,
+                       .lr = 1.5,
+                       .decay_steps = 100,
+                       .weight_decay = 0.25,
+                       .average = 0.1};
+  options.shared_state = false;
+  options.discount = 0.625;
+  return options;
+}
+
+/// Beside the tables, layers cost more time than they gain. A transformer keeps its own.
+inline train_options small_recipe(model_kind kind) {
+  train_options options = layers_recipe(kind);
+  options.model.layers = kind == model_kind::transformer ? 1 : 0;
+  options.model.ngrams = 8;
   return options;
 }
 
@@ -94,14 +128,19 @@ inline train_options d_eggs_recipe() {
 
 }  // namespace detail::inline EGG_TARGET
 
-/// "small" learns fastest on a laptop, with settings of its own for each model. "paper" is the GRU
-/// of arXiv 2511.16652, "d-eggs" is the transformer of the d-eggs program, and "tiny" is for parity
-/// checks. `model` replaces the preset's own.
+/// "small" learns fastest on a laptop, with n-gram tables. "layers" has a layer in their place, and
+/// "pairs" is such a model under weight perturbation. Those have settings for each model. "paper"
+/// is the GRU of arXiv 2511.16652, "d-eggs" is the transformer of the d-eggs program, and "tiny" is
+/// for parity checks. `model` replaces the preset's own.
 EGG_PER_TARGET inline train_options preset(std::string_view name,
                                            std::optional<model_kind> model = {}) {
   train_options options =
-      model == model_kind::transformer ? detail::small_transformer() : detail::small_gru();
-  if (name == "paper") {
+      model == model_kind::transformer ? detail::pairs_transformer() : detail::pairs_gru();
+  if (name == "small") {
+    options = detail::small_recipe(options.model.kind);
+  } else if (name == "layers") {
+    options = detail::layers_recipe(options.model.kind);
+  } else if (name == "paper") {
     options = detail::paper_recipe();
   } else if (name == "d-eggs") {
     options = detail::d_eggs_recipe();
@@ -110,9 +149,9 @@ EGG_PER_TARGET inline train_options preset(std::string_view name,
     options.model.layers = 2;
     options.optimizer.population = 4;
     options.tokens = 8;
-  } else if (name != "small") {
+  } else if (name != "pairs") {
     throw option_error("there is no preset '" + detail::printable(name, false) +
-                       "': choose small, paper, d-eggs or tiny");
+                       "': choose small, layers, pairs, paper, d-eggs or tiny");
   }
   options.model.kind = model.value_or(options.model.kind);
   return options;
@@ -146,6 +185,14 @@ void for_each_option(Visit visit, Options&... all) {
   visit("embedding-scale", "Multiplies sigma and lr for the embedding",
         all.model.embedding_scale...);
   visit("vector-scale", "Multiplies sigma and lr for gains and biases", all.model.vector_scale...);
+  visit("ngrams", "Hashed tables for the latest 2 to N tokens; 0 for none", all.model.ngrams...);
+  visit("ngram-rows", "Rows of the largest table; 0 sizes them from the text",
+        all.model.ngram_rows...);
+  visit("ngram-scale", "Each table's lr is this times that of the one before",
+        all.model.ngram_scale...);
+  visit("ngram-decay", "Multiplies weight-decay for the tables and the head",
+        all.model.ngram_decay...);
+  visit("head-norm", "Normalise the head's input", all.model.head_norm...);
   builtin_models::for_each([&]<class Model>(std::type_identity<Model> /*model*/) {
     Model::for_each_option(visit, all.model...);
   });
@@ -153,7 +200,18 @@ void for_each_option(Visit visit, Options&... all) {
   visit("group", "Members that share one stream of text, an even number", all.group...);
   visit("shared-state", "GRU: start each step with a pair's mean state in both members",
         all.shared_state...);
+  visit("draws", "nodes: draws for each token on the head's input; dearer layers get fewer",
+        all.draws...);
+  visit("discount", "nodes: weight of the next position's loss in a draw's credit",
+        all.discount...);
   for_each_optimizer_option(visit, all.optimizer...);
+}
+
+/// With the tables' size filled in, for a training text of that many tokens.
+inline train_options sized_for(train_options options, std::uint64_t tokens) {
+  if (options.model.ngrams != 0 && options.model.ngram_rows == 0)
+    options.model.ngram_rows = ngram_rows_for(tokens, options.optimizer.estimator);
+  return options;
 }
 
 inline void require_valid(const train_options& options) {
@@ -168,6 +226,8 @@ inline void require_valid(const train_options& options) {
                                 options.model.kind == model_kind::gru ? 16'384 : max_window);
   require_in_range<std::size_t>("group", options.group, 2, max_population);
   require_even("group", options.group);
+  require_in_range<std::size_t>("draws", options.draws, 1, max_draws);
+  require_in_range("discount", options.discount, 0.0, 0.99);
 }
 
 }  // namespace detail::inline EGG_TARGET

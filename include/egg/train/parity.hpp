@@ -16,8 +16,8 @@ namespace egg::detail::inline EGG_TARGET {
 /// Between them: every kind of noise, estimator, rule and shaping, ranks above one, divisors that
 /// are and are not powers of two, and a last block that is partly empty.
 inline std::vector<train_options> parity_cases() {
-  std::vector<train_options> cases = {preset("tiny"), preset("paper"), preset("small"),
-                                      preset("small")};
+  std::vector<train_options> cases = {preset("tiny"), preset("paper"), preset("pairs"),
+                                      preset("pairs")};
   cases[1].model.width = 64;
   cases[1].model.layers = 1;
   cases[1].optimizer.population = 38;
@@ -60,6 +60,17 @@ inline std::vector<train_options> parity_cases() {
   cases.back().model.layers = 1;
   cases.back().optimizer.estimator = estimator_kind::rows;
   cases.back().tokens = 3;
+
+  // Node perturbation, with tables: through a state, and through keys and values.
+  for (const model_kind kind : {model_kind::gru, model_kind::transformer}) {
+    train_options& options = cases.emplace_back(preset("small", kind));
+    options.model.width = 16;
+    options.model.layers = 1;
+    options.model.ngrams = 3;
+    options.optimizer.population = 6;
+    options.tokens = 3;
+    options.draws = 2;
+  }
   return cases;
 }
 
@@ -74,13 +85,15 @@ inline std::string check_parity(const backend& tested, const parity_observer& ob
   self_test_device(backend_access::open(tested), observer);
   digest all;
   for (const train_options& options : parity_cases()) {
-    trainer run(options, text, backend_access::shadowed(tested, observer));
+    const backend where =
+        backend_access::runs(tested, options.optimizer.estimator) ? tested : reference_backend();
+    trainer run(options, text, backend_access::shadowed(where, observer));
     for (int step = 0; step < 3; ++step) run.step();
     static_cast<void>(run.evaluate(text.slice(0, 8)));
     const std::string hash = run.weights_hash();
     // Beside the reference, a GPU takes one operation at a time, with text and fitness from the
     // host.
-    trainer alone(options, text, tested);
+    trainer alone(options, text, where);
     for (int step = 0; step < 3; ++step) alone.step();
     require(alone.weights_hash() == hash,
             "every operation matches the reference, but whole steps do not: the fault lies in the "

@@ -29,6 +29,18 @@ class trainer {
     return resumed;
   }
 
+  /// A new run from a checkpoint's weights, on any text with their vocabulary. The options must
+  /// have the checkpoint's architecture, which `language_model::options` gives.
+  template <class Arch = arch::preferred>
+  EGG_PER_TARGET static trainer start_from(const std::filesystem::path& path,
+                                           const train_options& options, const corpus& text,
+                                           const backend& where = preferred_backend<Arch>()) {
+    const detail::checkpoint file(path);
+    trainer started(detail::options_to_start_from(file, options), text, where);
+    started.run_->start_from(file, path);
+    return started;
+  }
+
   /// Every member reads its tokens; its fitness is minus its loss; the optimiser does the rest.
   EGG_PER_TARGET step_statistics step() {
     detail::reducer alone(model().options().optimizer.population);

@@ -15,7 +15,9 @@
 #include "egg/io/file_access.hpp"
 #include "egg/train/baselines.hpp"
 #include "egg/train/host_batch_store.hpp"
+#include "egg/train/initial_weights.hpp"
 #include "egg/train/language_model.hpp"
+#include "egg/train/node_runner.hpp"
 #include "egg/train/text_length.hpp"
 
 namespace egg {
@@ -40,20 +42,33 @@ class training_run {
   /// The step of a CPU, of a GPU and of a team of ranks. A member's fitness is minus its loss.
   step_statistics step(reducer& ranks) {
     const train_options& options = state_->options;
-    const std::vector<noise_spec> noise = search_->noise();
     // A checkpoint could hold any number as the scale.
     store_->begin_step({options.optimizer.seed, options.tokens, search_->steps, text_.size()},
                        std::clamp<int128>(search_->scale, 0, int128{1} << 96));
-    ranks.for_each_part([&](member_range part) {
-      runners_.cover(part, [&](model_runner& runner, member_range some) {
-        const batch members = runner.batch_of(some);
-        runner.members().begin(noise, some.first / 2);
-        store_->load(members);
-        runner.forward().score({0, options.tokens});
-        store_->save(members);
-        store_->accumulate(members);
+    const auto score_all = [&](auto& runners, std::span<const noise_spec> noise,
+                               const auto& score) {
+      ranks.for_each_part([&](member_range part) {
+        runners.cover(part, [&](auto& runner, member_range some) {
+          const batch members = runner.batch_of(some);
+          runner.members().begin(noise, some.first / 2);
+          store_->load(members);
+          score(runner, some);
+          store_->save(members);
+          store_->accumulate(members);
+        });
       });
-    });
+    };
+    if (nodes_) {
+      const draw_options draws{options.optimizer.seed, search_->steps,
+                               whole_sigma(options.optimizer.sigma),
+                               static_cast<std::int32_t>(to_q16(options.discount))};
+      score_all(nodes_->runners, {},
+                [&](node_runner& runner, member_range some) { runner.score(some, draws); });
+    } else {
+      score_all(runners_, search_->noise(), [&](model_runner& runner, member_range /*some*/) {
+        runner.forward().score({0, options.tokens});
+      });
+    }
     search_->apply(store_->shape(ranks), ranks);
 
     const step_totals totals = store_->totals();
@@ -80,6 +95,12 @@ class training_run {
     source_access_ = file_access::of(path);
   }
 
+  /// Before the first step, with options from `options_to_start_from`.
+  void start_from(const checkpoint& file, const std::filesystem::path& path) {
+    take_weights(*state_, file);
+    source_access_ = file_access::of(path);
+  }
+
   /// For a process that has all members.
   void restore_states(const checkpoint& file) {
     const member_range all{0, state_->options.optimizer.population};
@@ -98,6 +119,15 @@ class training_run {
   }
 
  private:
+  struct node_passes {
+    node_passes(const model_state& state, const parameter_store& store)
+        : passes(state.model.flow, state.options.tokens, state.options.draws),
+          runners(passes, store, {.positions = state.options.tokens}) {}
+
+    node_plan passes;
+    runner_pool<node_runner, node_plan> runners;
+  };
+
   training_run(std::unique_ptr<model_state> made, const corpus& text, std::size_t members)
       : text_(text),
         state_(made.get()),
@@ -108,16 +138,19 @@ class training_run {
         store_(new_store(members)),
         runners_(
             state_->model, *search_->store,
-            request_for(state_->model, {members, state_->options.tokens}, search_->options.rank)) {}
+            request_for(state_->model, {members, state_->options.tokens}, search_->options.rank)) {
+    if (!search_->has_pairs()) nodes_ = std::make_unique<node_passes>(*state_, *search_->store);
+  }
 
-  static std::unique_ptr<model_state> new_model(const train_options& options, const corpus& text,
+  static std::unique_ptr<model_state> new_model(const train_options& given, const corpus& text,
                                                 const backend& where) {
-    require_valid(options);
+    require_valid(given);
+    const train_options options = sized_for(given, text.size());
     require(text.size() > 0, "trainer: the corpus is empty");
     require_memory(training_bytes(options, model_for(options, text.vocab()), where.threads()));
     const auto bias = options.model.head_bias ? frequency_bias(text) : std::vector<std::int8_t>{};
-    return std::make_unique<model_state>(options, text.vocab(),
-                                         model_for(options, text.vocab(), bias), where);
+    return std::make_unique<model_state>(
+        options, text.vocab(), model_for(options, text.vocab(), bias, text.size()), where);
   }
 
   [[nodiscard]] std::unique_ptr<batch_store> new_store(std::size_t members) const {
@@ -125,17 +158,21 @@ class training_run {
     const vocabulary& vocab = text_.vocab();
     batch_plan wanted{
         .members = members,
-        .group = options.group,
+        .group = search_->has_pairs() ? options.group : 1,
         .state_size = state_->model.state_size(),
-        .shares_states = options.shared_state,
+        .shares_states = options.shared_state && search_->has_pairs(),
         .shaping = loss_shaping_of(options.optimizer),
         .text_size = text_.size(),
         .token_lengths = std::vector<std::uint32_t>(vocab.is_bytes() ? 0 : vocab.size()),
-        .read = std::bind_front(&corpus::read, text_)};
+        .read = std::bind_front(&corpus::read, text_),
+        .ngrams = state_->model.ngrams};
     for (std::uint32_t id = 0; id < wanted.token_lengths.size(); ++id) {
       wanted.token_lengths[id] = static_cast<std::uint32_t>(vocab.text(id).size());
     }
-    if (auto on_device = search_->store->make_batch_store(wanted)) return on_device;
+    // Only the host hashes n-grams.
+    if (wanted.ngrams.rows.empty()) {
+      if (auto on_device = search_->store->make_batch_store(wanted)) return on_device;
+    }
     return std::make_unique<host_batch_store>(std::move(wanted), options.optimizer.population);
   }
 
@@ -147,7 +184,8 @@ class training_run {
   bool has_known_length_;
   std::optional<file_access> source_access_;
   std::unique_ptr<batch_store> store_;
-  runner_pool runners_;
+  runner_pool<> runners_;
+  std::unique_ptr<node_passes> nodes_;  // in their place, under `nodes`
 };
 
 }  // namespace detail::inline EGG_TARGET
