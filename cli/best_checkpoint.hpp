@@ -139,7 +139,8 @@ class best_checkpoint {
       const detail::checkpoint file(path);
       if (detail::options_to_json(file.options()) ==
               detail::options_to_json(run.model().options()) &&
-          file.corpus_fingerprint() == inputs_->training.fingerprint()) {
+          file.corpus_fingerprint() == inputs_->training.fingerprint() &&
+          file.origin() == out_->origin()) {
         return file.steps();
       }
       return std::nullopt;

@@ -55,6 +55,7 @@ class checkpoint_output {
         path_(session().from_leader([&] {
           return has_default_name_ ? new_name() : request.out.value_or(request.resume.value_or(""));
         })),
+        origin_(plan.origin),
         bytes_(checkpoint_bytes(plan)),
         holds_this_run_(request.resume && same_file(path_, *request.resume)),
         access_(detail::file_access::of(request.resume.value_or(request.init.value_or(path_)))),
@@ -74,6 +75,7 @@ class checkpoint_output {
   /// Where this rank last saved.
   [[nodiscard]] const fs::path& saved_path() const { return rescue_ ? rescue_->path : path_; }
   [[nodiscard]] const std::string& run_id() const { return run_id_; }
+  [[nodiscard]] const std::string& origin() const { return origin_; }
   /// No checkpoint of this run is larger.
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
 
@@ -212,6 +214,7 @@ class checkpoint_output {
   std::string run_id_;
   bool has_default_name_;
   fs::path path_;
+  std::string origin_;
   std::uint64_t bytes_;
   bool holds_this_run_;
   std::optional<detail::file_access> access_;

@@ -121,8 +121,9 @@ class session {
         "model    {}, width {}, layers {}, ngrams {}, vocabulary {}, parameters {}",
         model_name(options.model), options.model.width, options.model.layers, options.model.ngrams,
         run_.model().vocab().size(), run_.model().parameter_count()));
-    display_.say(fmt::format("step     members {}, tokens {}, {}", options.optimizer.population,
-                             options.tokens, workers));
+    display_.say(fmt::format("step     members {}, tokens {}, estimator {}, {}",
+                             options.optimizer.population, options.tokens,
+                             detail::spelled(options.optimizer.estimator), workers));
     display_.say("out      " + detail::printable(out_->path().native(), false));
     for (const std::string& warning : warnings(*request_, options)) display_.warn(warning);
     if (inputs_.trains_on_held_out) {

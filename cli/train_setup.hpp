@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "cli/requests.hpp"
@@ -21,8 +22,9 @@
 namespace egg::cli {
 
 /// Options that estimator nodes has no use for, and the update rules, which it is not tuned for.
-inline constexpr std::array pair_options = {"group",   "shared-state", "noise",     "rank",
-                                            "fitness", "dead-zone",    "optimizer", "alpha"};
+inline constexpr std::array pair_options = {"int8-logits", "group",     "shared-state",
+                                            "noise",       "rank",      "fitness",
+                                            "dead-zone",   "optimizer", "alpha"};
 
 /// `base`, with the options that were given as flags or in the config file.
 inline train_options with_flags(train_options base, const train_request& request) {
@@ -45,9 +47,20 @@ inline train_options base_options(const train_request& request, std::optional<mo
   const std::string name = request.preset.value_or("small");
   if (name != "small") return preset(name, model);
   const auto is_given = [&](const char* option) { return request.given.contains(option); };
-  const bool has_pairs = is_given("estimator")
-                             ? request.flags.optimizer.estimator != estimator_kind::nodes
-                             : std::ranges::any_of(pair_options, is_given);
+  bool has_pairs = false;
+  const train_options usual = preset(name, model);
+  detail::for_each_option(
+      [&](std::string_view option, const char* /*description*/, const auto& flag,
+          const auto& field) {
+        const bool decides = is_given("estimator") ? option == "estimator"
+                                                   : std::ranges::count(pair_options, option) != 0;
+        has_pairs =
+            has_pairs || (decides && request.given.contains(std::string(option)) && flag != field);
+      },
+      request.flags, usual);
+  // Tables are of little use to pairs.
+  has_pairs = has_pairs &&
+              (is_given("estimator") || !is_given("ngrams") || request.flags.model.ngrams == 0);
   if (has_pairs) return preset("pairs", model);
   return preset((is_given("ngrams") ? request.flags.model.ngrams : ngrams) == 0 ? "layers" : name,
                 model);
@@ -58,6 +71,9 @@ inline train_options resumed_options(const train_request& request, const std::st
                                      const train_options& stored) {
   train_options base =
       request.preset ? base_options(request, stored.model.kind, stored.model.ngrams) : stored;
+  // In release 0.1.0 that name was the preset that is now `pairs`.
+  if (request.preset == "small" && stored.optimizer.estimator != estimator_kind::nodes)
+    base = preset("pairs", stored.model.kind);
   if (base.model.ngram_rows == 0) base.model.ngram_rows = stored.model.ngram_rows;
   base.optimizer.seed = stored.optimizer.seed;  // no preset chooses a seed
   const train_options asked = with_flags(base, request);
@@ -79,6 +95,7 @@ struct run_plan {
   vocabulary vocab;
   std::uint64_t first_step = 0;
   std::string corpus_fingerprint{};
+  std::string origin{};  ///< as `checkpoint::origin`
 };
 
 inline run_plan resolve_plan(const train_request& request) {
@@ -87,7 +104,8 @@ inline run_plan resolve_plan(const train_request& request) {
   if (request.resume) {
     const detail::checkpoint file(*request.resume);
     return {resumed_options(request, *request.resume, file.options()),
-            resolve_vocabulary(request, file.vocab()), file.steps(), file.corpus_fingerprint()};
+            resolve_vocabulary(request, file.vocab()), file.steps(), file.corpus_fingerprint(),
+            file.origin()};
   }
   if (request.init) {
     const detail::checkpoint file(*request.init);
@@ -97,7 +115,7 @@ inline run_plan resolve_plan(const train_request& request) {
     const train_options options = detail::options_to_start_from(
         file, with_flags(detail::with_architecture(base, stored), request));
     detail::require_valid(options);
-    return {options, resolve_vocabulary(request, file.vocab())};
+    return {options, resolve_vocabulary(request, file.vocab()), 0, "", file.checksum()};
   }
   const train_options options = with_flags(
       base_options(request, named_model(request), preset("small").model.ngrams), request);
@@ -139,9 +157,14 @@ inline std::vector<std::string> warnings(const train_request& request,
   for (const char* name : {"ngram-rows", "ngram-scale", "ngram-decay"})
     warn_unless(model.ngrams != 0, name, "--ngrams");
   const update_rule rule = options.optimizer.rule;
-  for (const char* name : {"lr", "schedule", "decay-steps", "warmup-steps", "weight-decay"}) {
-    warn_unless(rule != update_rule::threshold, name, "--optimizer sgd, momentum or adamw");
-  }
+  constexpr const char* with_a_rate = "--optimizer sgd, momentum or adamw";
+  for (const char* name : {"schedule", "decay-steps", "warmup-steps"})
+    warn_unless(rule != update_rule::threshold, name, with_a_rate);
+  // The rows of tables have a rule of their own, which takes these.
+  for (const char* name : {"lr", "weight-decay"})
+    warn_unless(rule != update_rule::threshold || !has_pairs, name, with_a_rate);
+  warn_unless(!model.tied_head || model.head_norm, "head-deviation",
+              "--head-norm or --no-tied-head");
   warn_unless(rule == update_rule::threshold, "alpha", "--optimizer threshold");
   warn_unless(rule == update_rule::momentum || rule == update_rule::adamw, "beta1",
               "--optimizer momentum or adamw");

@@ -123,6 +123,7 @@ class training_log {
     detail::digest name;
     name.add(std::as_bytes(std::span(options)));
     name.add(std::as_bytes(std::span(fingerprint)));
+    if (!plan.origin.empty()) name.add(std::as_bytes(std::span(plan.origin)));
     return report::run_name(name.hex());
   }
 

@@ -51,7 +51,7 @@ inline section training_section(std::span<const loss_log> logs) {
   section result{.title = "Training", .in_summary = true};
   table ends{
       fmt::format("Where each log ends; losses are in bits per {}", logs.front().unit),
-      {"log", "steps", "seconds", "member-tokens/s", "training", "held-out", "best held-out"}};
+      {"log", "steps", "seconds", "member-tokens/s", "training", "held-out", "lowest check"}};
   for (const loss_log& log : logs) {
     if (log.unit != logs.front().unit) {
       detail::throw_file_error(

@@ -49,7 +49,7 @@ TEST_CASE("the credits of the sampled logits average to each class's slope of th
   const std::vector<std::uint32_t> targets(members, target);
   std::vector<std::uint32_t> records(rival_record_size * members);
   std::vector<std::int64_t> losses(members);
-  rivals_op::run<arch::scalar>({records.data(), members}, {rows.data(), members, 6, true},
+  rivals_op::run<arch::scalar>({records.data(), members}, {rows.data(), members, 6},
                                {targets.data(), members}, 6, {.stream = 5},
                                {nullptr, 1, losses.data(), members}, nullptr);
   CHECK(losses[7] == reference::cross_entropy(logits.data(), 6, target));
@@ -197,6 +197,29 @@ TEST_CASE("told draws give one result on every back end, in any slices, and over
     task.step();
     CHECK((task.search.save() == expected.search.save()));
   }
+}
+
+TEST_CASE("a tied matrix takes draws on its look-ups and on its products") {
+  optimizer search({.population = 2, .estimator = estimator_kind::nodes, .lr = 20}, best_backend());
+  const parameter_id w =
+      search.add({.kind = parameter_kind::tied, .rows = 5, .cols = 3, .deviation = 0});
+  // The fitness is the first output.
+  const auto scored = [](output_draws draws, std::size_t outputs) {
+    for (std::size_t draw = 0; draw < draws.size(); ++draw) {
+      std::vector<float> y(outputs);
+      draws.perturb(draw, matrix_view(y.data(), 1, outputs));
+      draws.score(draw, std::span(y).first(1), std::array{0});
+    }
+    return draws;
+  };
+  const std::array<std::int8_t, 3> x = {0, 0, -16};
+  search.tell_outputs(scored(search.ask().lookups(w, 0, 1, 64), 3), w, std::array{4U});
+  search.tell_outputs(scored(search.ask().outputs(w, 0, 1, 64, 1), 5), w,
+                      matrix_view(x.data(), 1, 3));
+  search.finish_step();
+  CHECK(search.weights(w)(4, 0) > 50);
+  CHECK(search.weights(w)(0, 2) < -50);
+  CHECK(search.weights(w)(2, 1) == 0);
 }
 
 TEST_CASE("integer outputs take a whole sigma, and saturate") {

@@ -24,7 +24,7 @@ def bench(*arguments, out=("--benchmark_out=run.json",), **how):
 def test_a_real_run_fills_the_summary(text):
     best = report("info")["backends"][0]
     for steps in (1, 2):
-        trained(f"{steps}.safetensors", text, f"--population 64 --steps {steps}")
+        trained(f"{steps}.safetensors", text, f"--preset pairs --population 64 --steps {steps}")
     products = r"gemm[^/]*/(1024x[0-9]+x256|1024x256x1024|256x2048x512)/typical"
     cases = rf"^(peak/.*|{products}|(step|inference)/pairs(-x10)?/.*)/({best}|native|plain-loop)/"
     checkpoints = ["--trained", "1.safetensors", "2.safetensors"]

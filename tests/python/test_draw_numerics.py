@@ -112,7 +112,8 @@ class Step:
         options, n, speed = self.options, self.tables.index(name) + 1, 2**16
         for _ in range(n - 1):
             speed = speed * q16(options["ngram-scale"]) >> 16
-        decay = q16(options["ngram-decay"]) * options["population"] * options["tokens"] // self.size
+        decay = q16(options["ngram-decay"]) * options["population"] * options["tokens"]
+        decay = decay * max(256, math.isqrt(2**32 // self.size)) // self.size >> 8
         decay = min(2**22, decay) * min(n, 6) // 6 if n > 1 else 0
         return q16(options["embedding-scale"] * speed / 2**16), decay
 

@@ -74,7 +74,7 @@ def test_the_gpu_rows_of_the_matrix_are_exact_and_reported():
     subprocess.run([program("EGG_BENCH"), *flags], check=True, timeout=PATIENCE)
     page = Page(Path("run.json"))
     assert page.rows("Exactness")[0][:3] == ["hip", "exact", "7"]
-    assert "GPU member-tokens a second, small-256" in {row[0] for row in page.rows("Summary")}
+    assert "GPU member-tokens a second, pairs-256" in {row[0] for row in page.rows("Summary")}
 
 
 def test_vulkan_without_a_driver_is_refused_and_auto_goes_on(train, monkeypatch):

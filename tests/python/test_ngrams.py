@@ -20,6 +20,9 @@ BRIEF = "--population 64"
         ("--ngrams 3 --layers 2", {"estimator": "nodes", "ngrams": 3, "layers": 2}),
         ("--estimator rows", {"estimator": "rows", "ngrams": 0, "width": 64}),
         ("--fitness sign", {"estimator": "projected", "ngrams": 0, "width": 64}),
+        ("--int8-logits", {"estimator": "projected", "ngrams": 0}),
+        ("--optimizer adamw --rank 1", {"estimator": "nodes", "ngrams": 8}),
+        ("--ngrams 4 --optimizer sgd", {"estimator": "nodes", "ngrams": 4}),
         ("--estimator nodes --optimizer sgd", {"estimator": "nodes", "optimizer": "sgd"}),
         ("--preset tiny --ngrams 3", {"estimator": "projected", "ngrams": 3}),
     ],
@@ -62,6 +65,20 @@ def test_init_carries_a_model_on_after_an_added_line(text):
     output("train", text, "--valid", held_out, "--resume second --steps 21")
 
 
+def test_init_makes_another_run_than_the_same_options_do_alone(text):
+    output("train", text, BRIEF, "--steps 2 --out first --log first.csv")
+    output("train", text, "--init first --steps 2 --out second --log second.csv")
+    resume = ["train", text, "--resume second --steps 3 --log"]
+    assert_refused(FAILURE, "another run's log", *resume, "first.csv")
+    output(*resume, "second.csv")
+    output("train", text, "--resume second --steps 4 --log second.csv")
+
+
+def test_a_run_of_pairs_resumes_under_the_name_that_its_preset_had(text):
+    output("train", text, "--preset pairs", BRIEF, "--steps 1 --out model")
+    assert report("train", text, "--preset small", BRIEF, "--resume model --steps 2")["steps"] == 2
+
+
 def test_init_keeps_the_architecture_under_a_preset(text):
     trained("first", text, "--preset tiny --steps 1")
     options = trained("second", text, "--init first --preset small --steps 1").options
@@ -81,6 +98,7 @@ def test_init_keeps_the_architecture_under_a_preset(text):
         (USAGE, "ngram-rows", "--ngram-rows 5"),
         (USAGE, "draws", "--draws 0"),
         (USAGE, "discount", "--discount 1"),
+        (USAGE, "unclipped logits", "--estimator nodes --int8-logits"),
         (USAGE, "no rank", "--estimator nodes --rank 2"),
     ],
 )

@@ -167,7 +167,8 @@ STEP_CASES = [
 @pytest.mark.parametrize("flags", STEP_CASES)
 @pytest.mark.parametrize(("width", "step"), [(16, 0), (48, 3)])
 def test_training_step(flags, width, step):
-    size = f"--preset pairs --width {width} --layers 2 --population 38 --tokens 7"
+    preset = "" if "--preset" in flags else "--preset pairs"
+    size = f"{preset} --width {width} --layers 2 --population 38 --tokens 7"
     before = trained("before", corpus_arguments(), flags, size, f"--steps {step}")
     after = trained("after", corpus_arguments(), f"--resume before --steps {step + 1}")
     assert_same_step(before, after)

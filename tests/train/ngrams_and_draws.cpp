@@ -101,6 +101,9 @@ TEST_CASE("tables are sized from the text, and the size is stored") {
   CHECK(after(0, brief("small"), words()).model().options().model.ngram_rows == 2048);
   CHECK(detail::sized_for(preset("small"), 1'060'000).model.ngram_rows == 65'536);
   CHECK(detail::sized_for(preset("small"), 1'000'000'000).model.ngram_rows == 262'144);
+  train_options wide = preset("small");
+  wide.model.width = 256;
+  CHECK(detail::sized_for(wide, 1'060'000).model.ngram_rows == 8192);
   const train_options usual = detail::sized_for(preset("small"), 1'060'000);
   CHECK(detail::parameter_bytes(usual, detail::model_for(usual).parameters) < 60'000'000);
 }

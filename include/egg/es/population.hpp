@@ -115,27 +115,19 @@ class population {
     return {{device_, epoch_, first}, count};
   }
 
-  /// For the estimator `nodes`: `draws` draws on the outputs of the layer that has that parameter,
+  /// For the estimator `nodes`: `draws` draws on the outputs of a matrix, or of a bias,
   /// for `count` members from `first` on. Give each use of the layer in a step its own `position`.
   [[nodiscard]] EGG_PER_TARGET output_draws outputs(parameter_id id, std::size_t first,
                                                     std::size_t count, std::size_t draws,
                                                     std::uint64_t position = 0) const {
-    detail::require(estimator_ == estimator_kind::nodes,
-                    "population: only estimator nodes perturbs outputs: choose it in the options");
-    detail::require(id.index < specs_.size(), "population: no such parameter");
-    require_current(first, count);
-    detail::require(
-        draws >= 1 && draws <= detail::max_draws && position <= detail::max_draw_position,
-        "population: give 1 to 256 draws, and a position below 2^36");
-    const detail::noise_spec& spec = specs_[id.index];
-    const detail::tensor_info& info = device_->info(id);
-    const bool is_looked_up = info.source == detail::gradient_source::row_credits;
-    return {{device_, epoch_, first},
-            count,
-            is_looked_up ? info.cols : spec.a_size,
-            draws,
-            {spec.stream, position, 0, first},
-            1.0 * spec.multiplier / (1 << spec.shift)};
+    return draws_on(id, {first, count}, draws, position, &detail::noise_spec::a_size);
+  }
+
+  /// The same on the rows that the members look up in an embedding.
+  [[nodiscard]] EGG_PER_TARGET output_draws lookups(parameter_id id, std::size_t first,
+                                                    std::size_t count, std::size_t draws,
+                                                    std::uint64_t position = 0) const {
+    return draws_on(id, {first, count}, draws, position, &detail::noise_spec::b_size);
   }
 
   /// Makes a block the members from `first` on, which must be even.
@@ -160,6 +152,25 @@ class population {
         estimator_(options.estimator),
         epoch_(device.epoch),
         specs_(std::move(specs)) {}
+
+  [[nodiscard]] EGG_PER_TARGET output_draws
+  draws_on(parameter_id id, detail::member_range some, std::size_t draws, std::uint64_t position,
+           std::size_t detail::noise_spec::* width) const {
+    detail::require(estimator_ == estimator_kind::nodes,
+                    "population: only estimator nodes perturbs outputs: choose it in the options");
+    detail::require(id.index < specs_.size(), "population: no such parameter");
+    require_current(some.first, some.count);
+    detail::require(
+        draws >= 1 && draws <= detail::max_draws && position <= detail::max_draw_position,
+        "population: give 1 to 256 draws, and a position below 2^36");
+    const detail::noise_spec& spec = specs_[id.index];
+    return {{device_, epoch_, some.first},
+            some.count,
+            spec.*width,
+            draws,
+            {spec.stream, position, 0, some.first},
+            1.0 * spec.multiplier / (1 << spec.shift)};
+  }
 
   EGG_PER_TARGET void require_members(std::size_t first, std::size_t count) const {
     detail::require(estimator_ != estimator_kind::nodes,

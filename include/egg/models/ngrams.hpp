@@ -17,12 +17,15 @@ inline constexpr std::size_t max_ngram = 16;
 inline constexpr std::size_t fewest_ngram_rows = 256;
 
 /// What `ngram_rows` is by default: a power of two, near a row for every 16 tokens. A short text
-/// repeats itself less, and gets more.
-/// Only `nodes` can afford large tables, since the other estimators make noise for every row.
-inline std::size_t ngram_rows_for(std::uint64_t tokens, estimator_kind estimator) {
+/// repeats itself less, and gets more. Wider rows than 32 are fewer, so that the tables keep their
+/// size. Only `nodes` can afford large tables, since the other estimators make noise for every row.
+inline std::size_t ngram_rows_for(std::uint64_t tokens, std::size_t width,
+                                  estimator_kind estimator) {
   if (estimator != estimator_kind::nodes) return fewest_ngram_rows;
-  return std::bit_floor(std::clamp<std::uint64_t>(
-      std::max(tokens / 16, std::min<std::uint64_t>(tokens / 2, 1 << 16)), 1024, 1 << 18));
+  const std::uint64_t wanted = std::max(tokens / 16, std::min<std::uint64_t>(tokens / 2, 1 << 16));
+  const std::uint64_t rows =
+      std::min<std::uint64_t>(wanted, 1 << 18) * 32 / std::max<std::size_t>(width, 32);
+  return std::bit_floor(std::max<std::uint64_t>(rows, 1024));
 }
 
 /// x, plus the row that `rows` name in a new table of zeros.
@@ -41,9 +44,13 @@ inline tensor with_ngrams(tensor x) {
   const bool is_sparse = context.optimizer.estimator == estimator_kind::nodes;
   // All in Q16. Decay is by the step, so it has a step's share of the text as a factor.
   std::int64_t speed = q16_one;
-  auto decay = static_cast<std::int64_t>(
+  const std::uint64_t size = max<std::uint64_t>(context.text_size, 1);
+  // In Q8. A very short text needs a stronger prior, or its held-out score drifts up.
+  const auto firmness = max<std::uint64_t>(integer_sqrt((std::uint64_t{1} << 32) / size), 256);
+  const auto decay = static_cast<std::int64_t>(
       min<int128>(int128{to_q16(options.ngram_decay)} * context.optimizer.population *
-                      context.window / max<std::uint64_t>(context.text_size, 1),
+                          context.window * firmness / size >>
+                      8,
                   to_q16(largest_scale)));
   for (std::size_t n = 2; n <= options.ngrams; ++n) {
     speed = speed * to_q16(options.ngram_scale) >> 16;

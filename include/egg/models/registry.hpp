@@ -77,6 +77,11 @@ inline compiled_model compile_model(const model_context& context) {
   for (const registered_model* each = registry::first; each != nullptr; each = each->next) {
     if (place-- == 0) logits = each->forward(recorded);
   }
+  if (context.options.ngrams != 0 && recorded.flow().ngram_inputs.empty()) {
+    throw option_error(
+        "ngrams is set, but this model has no tables: call `with_ngrams` in it, or start from the "
+        "preset layers");
+  }
   return recorded.compile(logits);
 }
 

@@ -16,8 +16,8 @@ namespace egg::detail::inline EGG_TARGET {
 struct rivals_op {
   static constexpr const char* name = "rivals";
 
-  token_rows out;  ///< `rival_record_size` ids for each member
-  activations logits;
+  token_rows out;      ///< `rival_record_size` ids for each member
+  activations logits;  ///< int16
   token_rows targets;
   std::size_t classes;
   node_noise noise{};
@@ -43,14 +43,11 @@ struct rivals_op {
 
   /// Each row is a member.
   template <class Arch>
-  EGG_KERNEL static void run(strided<std::uint32_t> records, const any_rows& x,
+  EGG_KERNEL static void run(strided<std::uint32_t> records, const word_rows& x,
                              strided<const std::uint32_t> ids, std::size_t count,
                              const node_noise& dice, loss_sums into, void* /*scratch*/) {
-    for (std::size_t m = 0; m < x.rows; ++m) {
-      const auto logit = [&](std::size_t c) EGG_INLINE_LAMBDA -> int {
-        return x.is_wide ? static_cast<const std::int16_t*>(x.data)[m * x.cols + c]
-                         : static_cast<const std::int8_t*>(x.data)[m * x.cols + c];
-      };
+    for (std::size_t m = 0; m < x.rows(); ++m) {
+      const auto logit = [&](std::size_t c) EGG_INLINE_LAMBDA -> int { return x(m, c); };
       int top = INT16_MIN;
       for (std::size_t c = 0; c < count; ++c) top = max(top, logit(c));
       const auto term = [&](std::size_t c)
@@ -129,7 +126,7 @@ struct rivals_op {
     const std::size_t count = t.broad - 3;
     t.run(rivals_op{t.records(rival_record_size), t.wide_input(), t.tokens(5), 5, {1, 2}});
     t.run(rivals_op{
-        t.records(rival_record_size), t.input(t.broad), t.tokens(count), count, {3, 4, 0, 70}});
+        t.records(rival_record_size), t.wide_input(), t.tokens(count), count, {3, 4, 0, 70}});
   }
 
  private:

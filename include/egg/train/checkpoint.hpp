@@ -84,7 +84,8 @@ using checkpoint_writer = std::function<void(atomic_file&)>;
 
 inline void write_checkpoint(atomic_file& file, const train_options& options,
                              const optimizer& weights, std::span<const std::int8_t> states,
-                             const std::string& fingerprint, const vocabulary& vocab) {
+                             const std::string& fingerprint, const vocabulary& vocab,
+                             const std::string& origin = "") {
   std::vector<tensor_record> tensors;
   if (!states.empty()) {
     tensors.push_back({states_name, "I8",
@@ -102,6 +103,7 @@ inline void write_checkpoint(atomic_file& file, const train_options& options,
                                   {"options", options_to_json(options).dump()},
                                   {"step", std::to_string(weights.steps())},
                                   {"corpus_fingerprint", fingerprint}};
+  if (!origin.empty()) metadata["started_from"] = origin;
   metadata["checksum"] = checkpoint_checksum(metadata, tensors);
   write_safetensors(file, metadata, tensors);
 }
@@ -153,6 +155,11 @@ class checkpoint {
   [[nodiscard]] std::uint64_t steps() const { return steps_; }
   [[nodiscard]] const std::string& corpus_fingerprint() const { return text("corpus_fingerprint"); }
   [[nodiscard]] const std::string& checksum() const { return text("checksum"); }
+
+  /// The checksum of the checkpoint whose weights its run started from, if any.
+  [[nodiscard]] std::string origin() const {
+    return file_.metadata().contains("started_from") ? text("started_from") : "";
+  }
 
   /// Sets the state and the step of an optimiser that holds this model.
   void restore(optimizer& weights) const {

@@ -42,6 +42,8 @@ class node_plan {
   /// `draws` is for a site at the head's input. One whose pass costs more gets fewer.
   node_plan(const dataflow& flow, std::size_t positions, std::size_t draws)
       : head(std::get<linear_op>(flow.ops.back())), positions_(positions) {
+    require(head.out.is_wide(),
+            "estimator nodes needs int16 logits: give the last layer `keep_int16`");
     unroll(flow);
     const std::map<std::size_t, std::size_t> places = find_sites();
     for (std::size_t i = 0; i < steps_.size(); ++i) add_clean(i);

@@ -136,9 +136,10 @@ EGG_PER_TARGET inline train_options preset(std::string_view name,
                                            std::optional<model_kind> model = {}) {
   train_options options =
       model == model_kind::transformer ? detail::pairs_transformer() : detail::pairs_gru();
-  if (name == "small") {
+  // A model of the user's own need not add tables.
+  if (name == "small" && model <= model_kind::transformer) {
     options = detail::small_recipe(options.model.kind);
-  } else if (name == "layers") {
+  } else if (name == "small" || name == "layers") {
     options = detail::layers_recipe(options.model.kind);
   } else if (name == "paper") {
     options = detail::paper_recipe();
@@ -210,7 +211,8 @@ void for_each_option(Visit visit, Options&... all) {
 /// With the tables' size filled in, for a training text of that many tokens.
 inline train_options sized_for(train_options options, std::uint64_t tokens) {
   if (options.model.ngrams != 0 && options.model.ngram_rows == 0)
-    options.model.ngram_rows = ngram_rows_for(tokens, options.optimizer.estimator);
+    options.model.ngram_rows =
+        ngram_rows_for(tokens, options.model.width, options.optimizer.estimator);
   return options;
 }
 
@@ -227,6 +229,11 @@ inline void require_valid(const train_options& options) {
   require_in_range<std::size_t>("group", options.group, 2, max_population);
   require_even("group", options.group);
   require_in_range<std::size_t>("draws", options.draws, 1, max_draws);
+  if (options.model.int8_logits && options.optimizer.estimator == estimator_kind::nodes) {
+    throw option_error(
+        "estimator nodes scores its draws on unclipped logits: turn off int8-logits, or choose "
+        "another estimator");
+  }
   require_in_range("discount", options.discount, 0.0, 0.99);
 }
 

@@ -92,12 +92,14 @@ class training_run {
   void restore_weights(const checkpoint& file, const std::filesystem::path& path) {
     if (fingerprint_ != file.corpus_fingerprint()) throw_other_corpus(path);
     file.restore(state_->search);
+    origin_ = file.origin();
     source_access_ = file_access::of(path);
   }
 
   /// Before the first step, with options from `options_to_start_from`.
   void start_from(const checkpoint& file, const std::filesystem::path& path) {
     take_weights(*state_, file);
+    origin_ = file.checksum();
     source_access_ = file_access::of(path);
   }
 
@@ -114,8 +116,8 @@ class training_run {
   [[nodiscard]] const std::optional<file_access>& source_access() const { return source_access_; }
 
   void write_to(atomic_file& file, std::span<const std::int8_t> all_states) const {
-    write_checkpoint(file, state_->options, state_->search, all_states, fingerprint_,
-                     text_.vocab());
+    write_checkpoint(file, state_->options, state_->search, all_states, fingerprint_, text_.vocab(),
+                     origin_);
   }
 
  private:
@@ -181,6 +183,7 @@ class training_run {
   language_model model_;
   optimizer_state* search_;
   std::string fingerprint_;
+  std::string origin_;  // as `checkpoint::origin`
   bool has_known_length_;
   std::optional<file_access> source_access_;
   std::unique_ptr<batch_store> store_;
