@@ -48,12 +48,13 @@ struct cached_head {
   std::size_t position;
 };
 
-/// Appends the keys, and leaves each query's scores in its part of the task's scratch.
+/// Appends the keys, and leaves each query's scores in its part of the task's scratch. `q` has room
+/// for the queries.
 template <class Arch, std::size_t Tokens>
-EGG_KERNEL void score_cached_keys(const block_attention_task& task, const cached_head head) {
+EGG_KERNEL void score_cached_keys(const block_attention_task& task, const cached_head head,
+                                  wide<Arch>* const q) {
   constexpr std::size_t lanes = Arch::lanes;
   const std::size_t size = task.size;
-  wide<Arch> q[max_head_size / 2];
   for (std::size_t t = 0; t < Tokens; ++t) {
     const std::int16_t* query = head.query + 3 * t * head.out_stride;
     for (std::size_t k = 0; k < size; k += 2) {
@@ -147,8 +148,10 @@ EGG_KERNEL void mix_cached_values(const block_attention_task& given, const cache
 }
 
 /// A head takes all the tokens, so that its part of the cache is fetched once for them.
-template <class Arch, std::size_t Signs = pair_signs>
+/// `MostFeatures` bounds a head's size. On 32 lanes each takes 64 bytes of the stack.
+template <class Arch, std::size_t Signs = pair_signs, std::size_t MostFeatures = max_head_size>
 void block_attention(const block_attention_task& task) {
+  wide<Arch> queries[MostFeatures / 2];
   const std::size_t width = task.heads * task.size;
   const std::size_t head_bytes = task.window * task.size * Arch::lanes;
   std::int8_t* keys = task.cache;
@@ -163,12 +166,12 @@ void block_attention(const block_attention_task& task) {
                                keys + head_bytes,
                                task.position + t};
         if (t + attending_positions <= task.count &&
-            attending_positions * task.size <= max_head_size) {
-          score_cached_keys<Arch, attending_positions>(task, head);
+            attending_positions * task.size <= MostFeatures) {
+          score_cached_keys<Arch, attending_positions>(task, head, queries);
           mix_cached_values<Arch, attending_positions>(task, head);
           t += attending_positions;
         } else {
-          score_cached_keys<Arch, 1>(task, head);
+          score_cached_keys<Arch, 1>(task, head, queries);
           mix_cached_values<Arch, 1>(task, head);
           ++t;
         }

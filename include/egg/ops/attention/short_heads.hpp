@@ -48,7 +48,7 @@ EGG_KERNEL void attend_across_heads(const attention_task& task, std::size_t firs
                          [heads = +inputs[i], offset = step.position * strides[i]](std::size_t lane)
                              EGG_INLINE_LAMBDA { return heads[lane] + offset; });
     }
-    block_attention<Arch, 1>(step);
+    block_attention<Arch, 1, short_head_size>(step);
     scatter_plane<Arch>(mixed, size,
                         [heads = +outputs, offset = step.position * task.first.out.stride](
                             std::size_t lane) EGG_INLINE_LAMBDA { return heads[lane] + offset; });
