@@ -34,14 +34,14 @@ std::uint32_t four_products(const void* unsigned_bytes, const void* signed_bytes
 struct vnni_model {
   [[maybe_unused]] static constexpr const char* name = "vnni-model";
 
-  template <class Words, class Bytes>
-  [[gnu::noinline]] static Words dot(Words sums, Bytes panel, Words row) {
+  template <class Words, class Unsigned, class Signed>
+  [[gnu::noinline]] static Words dot(Words sums, Unsigned as_unsigned, Signed as_signed) {
     std::uint32_t lanes[Words::size];
     std::uint32_t unsigned_terms[Words::size];
     std::uint32_t signed_terms[Words::size];
     std::memcpy(lanes, &sums, sizeof(lanes));
-    std::memcpy(unsigned_terms, &panel, sizeof(lanes));
-    std::memcpy(signed_terms, &row, sizeof(lanes));
+    std::memcpy(unsigned_terms, &as_unsigned, sizeof(lanes));
+    std::memcpy(signed_terms, &as_signed, sizeof(lanes));
     for (std::size_t i = 0; i < Words::size; ++i) {
       lanes[i] += four_products(&unsigned_terms[i], &signed_terms[i]);
     }
@@ -163,6 +163,10 @@ TEST_CASE_TEMPLATE("zero points, few outputs and cache blocks are exact on model
         seed < 2 ? random_layer(seed, 133, 150, 1900) : random_layer::awkward(seed);
     REQUIRE(layer.gives_sums(product_of<Arch>(layer)));
   }
+}
+
+TEST_CASE("uint8 is read in place on the model of VNNI, and not past its end") {
+  check_unsigned_rows<modelled_vnni>();
 }
 
 TEST_CASE("AMX's blocks, slices and pieces are exact on its model") {

@@ -63,6 +63,11 @@ TEST_CASE_TEMPLATE("a quantised product is the same in cache blocks and on threa
   }
 }
 
+TEST_CASE_TEMPLATE("uint8 with no gap between its rows is not read past its end", Arch,
+                   EGG_ARCHITECTURES) {
+  check_unsigned_rows<Arch>();
+}
+
 TEST_CASE("a large product is right when the pool has no buffer left") {
   std::vector<std::unique_ptr<detail::scratch_lease>> taken;
   while (taken.size() < detail::pool::buffer_count)
@@ -162,14 +167,14 @@ void check_static_shape() {
   for (std::uint64_t seed = 0; seed < 40; ++seed) {
     CAPTURE(seed);
     random_layer layer(seed, M, N, K);
-    layer.x.lowest = -128;
-    layer.x.zero.assign(1, layer.random.one_of({0, 0, 7, -128}));
+    layer.x.zero.assign(1, layer.x.lowest + layer.random.one_of({128, 128, 135, 0}));
     const auto packed = layer.packed<arch::native, N, K>();
     const guarded_matrix<std::int32_t> expected(layer.random, M, N);
     const guarded_matrix<std::int32_t> y(layer.random, M, N);
     product_of<arch::scalar>(layer)(expected.view());
-    gemm(quantized{matrix_view<std::int8_t, M, K>(layer.x.bytes.view()), 1, layer.x.zero}, packed,
-         y.view());
+    layer.x.visit([&]<class T>(const quantized<T>& x) {
+      gemm(quantized{matrix_view<T, M, K>(x.values), 1, layer.x.zero}, packed, y.view());
+    });
     REQUIRE(y.holds([&](std::size_t i, std::size_t j) { return expected(i, j); }));
   }
 }

@@ -1,6 +1,8 @@
 // A random quantised layer, and its documented formulas, sharing no code with the library.
 #pragma once
 
+#include <doctest/doctest.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
@@ -239,6 +241,26 @@ auto product_of(const random_layer& layer) {
   return [&layer, packed = layer.packed<Arch>()](const auto& y) {
     layer.x.visit([&](const auto& x) { gemm(x, packed, y, layer.options); });
   };
+}
+
+/// What VNNI reads in place: depths that are no multiple of four, parts of panels, tiles of three
+/// and six rows, and a depth in pieces.
+template <class Arch>
+void check_unsigned_rows() {
+  const std::size_t shapes[][3] = {{67, 24, 147}, {70, 40, 27}, {35, 9, 3}, {131, 65, 4500}};
+  for (const auto& shape : shapes) {
+    CAPTURE(shape[2]);
+    for (std::uint64_t seed = 0, left = shape[2] < 1000 ? 6 : 1; left > 0; ++seed) {
+      random_source trial(seed);
+      trial.coin();
+      const random_operand x(trial, shape[0], shape[2], shape[0]);
+      if (x.lowest != 0 || x.bytes.view().stride() != shape[2]) continue;
+      --left;
+      random_layer layer(seed, shape[0], shape[1], shape[2]);
+      REQUIRE((layer.x.lowest == 0 && layer.x.bytes.view().stride() == shape[2]));
+      CHECK(layer.gives_sums(product_of<Arch>(layer)));
+    }
+  }
 }
 
 }  // namespace egg::test

@@ -39,8 +39,9 @@ enum class streamed : std::uint8_t { neither, rows, panel };
 /// instructions, so that a test can put a model in their place.
 template <class Vnni, class Tiles>
 struct amx_products : Vnni {
-  /// What runs where `has_strips()` is false. Its packed layouts are the same.
+  /// What runs where `has_strips()` is false.
   using without_strips = Vnni;
+  using for_packed_weights = void;
 
   static constexpr bool adds_strips = true;
   static constexpr const char* name = "amx";

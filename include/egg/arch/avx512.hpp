@@ -162,7 +162,23 @@ struct avx512 : detail::batches<xsimd::avx512bw> {
     }
   }
 
-  /// The same, but it rewrites all of `to`, so that a load can follow at once.
+  /// The same, but it reads all of `from`, which the compiler can then keep in registers.
+  template <std::size_t Bytes>
+  EGG_INLINE static void store_masked(void* to, const void* from, std::size_t size) {
+    if constexpr (Bytes == 32) {
+      _mm256_mask_storeu_epi8(to, static_cast<__mmask32>(first_bits(size)),
+                              _mm256_loadu_si256(static_cast<const __m256i*>(from)));
+    } else {
+      static_assert(Bytes % 64 == 0);
+      detail::for_each_row<Bytes / 64>([&](std::size_t i) EGG_INLINE_LAMBDA {
+        if (64 * i >= size) return;
+        _mm512_mask_storeu_epi8(static_cast<__m512i*>(to) + i, first_bits(size - 64 * i),
+                                _mm512_loadu_si512(static_cast<const __m512i*>(from) + i));
+      });
+    }
+  }
+
+  /// As `copy_masked`, but it rewrites all of `to`, so that a load can follow at once.
   template <std::size_t Bytes>
   EGG_INLINE static void merge_masked(void* to, const void* from, std::size_t size) {
     if constexpr (Bytes == 32) {

@@ -67,6 +67,7 @@ struct batches {
 
   // What most instruction sets leave as it is.
   static constexpr bool unsigned_panels = false;
+  static constexpr bool unsigned_rows = false;
   static constexpr bool multiplies_tiles = false;
   static constexpr bool adds_strips = false;
   static constexpr bool bounded_atom = false;
@@ -77,6 +78,9 @@ struct batches {
   static constexpr std::size_t block_depth = 1024;
   /// The room for a block and its sums, where the usual scratch buffer is too small.
   static constexpr std::size_t block_bytes = 0;
+
+  /// The tag that multiplies by packed weights, if it is another.
+  using for_packed_weights = void;
 
   struct matmul_scope {
     EGG_INLINE explicit matmul_scope(std::size_t /*depth*/) {}

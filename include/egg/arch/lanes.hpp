@@ -117,6 +117,16 @@ EGG_INLINE void copy_first(T* to, const T* from, std::size_t count) {
   }
 }
 
+/// The same from a whole array.
+template <class Arch, class T, std::size_t Size>
+EGG_INLINE void write_first(T* to, const T (&padded)[Size], std::size_t count) {
+  if constexpr (Arch::masks_bytes) {
+    Arch::template store_masked<sizeof(padded)>(to, padded, count * sizeof(T));
+  } else {
+    copy_few<sizeof(padded)>(to, padded, count * sizeof(T));
+  }
+}
+
 /// `read(values)`, which takes `Size` of them, where only `count` may be touched. The others are
 /// `fill`.
 template <class Arch, std::size_t Size, class T, class Read>
@@ -164,7 +174,7 @@ EGG_INLINE void store_first(T* out, std::size_t count, Lanes values) {
   }
   T padded[Arch::lanes];
   store<Arch>(padded, values);
-  copy_first<Arch, Arch::lanes>(out, padded, count);
+  write_first<Arch>(out, padded, count);
 }
 
 /// The range of what can be added to int32 lanes without wrapping.

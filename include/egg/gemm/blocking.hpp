@@ -1,6 +1,6 @@
 // The one driver of the micro-kernel. It cuts a product into blocks that fit the caches:
 //
-//   for each block of rows                     staged once, unless the depth has several pieces
+//   for each block of rows                     staged at most once, unless the depth is in pieces
 //     for each patch of columns                its sums stay in a buffer until they are finished
 //       for each piece of the depth
 //         for each panel: a strip              the panel stays in L1, and the rows stream from L2
@@ -29,6 +29,20 @@ inline constexpr std::size_t near_panel_bytes = 262'144;
 template <class Arch>
 inline constexpr std::size_t most_patch_rows = max(Arch::block_rows, small_block_rows);
 
+/// With `unsigned_rows`, sums start from a multiple of their column's sum of weights.
+struct column_starts {
+  const std::int32_t* column_sums;
+  std::int32_t factor;
+
+  template <class Arch>
+  EGG_INLINE strided<const std::int32_t> set(std::int32_t* starts, std::size_t col) const {
+    if constexpr (Arch::unsigned_rows) {
+      store<Arch>(starts, load<Arch>(column_sums + col) * i32<Arch>(factor));
+    }
+    return {starts, 0};
+  }
+};
+
 template <class Arch>
 struct product {
   byte_operand rows;
@@ -36,13 +50,25 @@ struct product {
   const std::int8_t* panels;
   std::size_t cols;  ///< lanes of the panels
   const panel_norms<Arch>* norms;
-  /// Unless it is null, patches of whole panels are written straight here.
+  /// The first `direct_cols` columns may be written straight here. They are whole panels, unless
+  /// the tag `stores_part_panels`.
   strided<std::int32_t> direct{};
+  std::size_t direct_cols = 0;
   std::size_t most_rows = small_block_rows;  ///< of a patch
   bool has_lanes_in_order =
       false;                     ///< so that the first half of a panel's sums are its first columns
   bool runs_users_code = false;  ///< in `finish`
+  column_starts starts{};
 };
+
+/// Whether the rows before `end` need no staging. A last step of fewer than four terms reads on
+/// into the next row, whose bytes meet zeros of the panel.
+template <class Arch>
+EGG_INLINE bool stays_in_place(const product<Arch>& task, std::size_t depth, std::size_t end) {
+  const bool runs_on =
+      task.rows.bytes.stride == depth && depth > Arch::step_depth && end < task.row_count;
+  return Arch::unsigned_rows && task.rows.flip != 0 && (depth % Arch::step_depth == 0 || runs_on);
+}
 
 struct block_plan {
   std::size_t rows;
@@ -97,10 +123,12 @@ class block_memory {
       plan = plan_blocks<Arch>(task.row_count, depth, small_block_rows, small_terms, patch_sums);
       return;
     }
+    // Rows that are never staged need only fit L2, of which they then take up to 512 KiB.
+    const std::size_t deeper = stays_in_place(task, depth, task.row_count) ? 4 : 1;
     staging = reinterpret_cast<std::int8_t*>(lease_.data());
     sums = reinterpret_cast<std::int32_t*>(staging + large_staging);
     plan = plan_blocks<Arch>(task.row_count, depth, min(task.most_rows, rows_of_block(depth)),
-                             Arch::block_rows * Arch::block_depth,
+                             deeper * Arch::block_rows * Arch::block_depth,
                              (lease_bytes<Arch> - large_staging) / sizeof(*sums));
   }
 
@@ -135,6 +163,12 @@ class block_memory {
   alignas(64) std::int8_t small_staging_[staging_size<Arch>(small_block_rows, small_block_depth)];
 };
 
+/// Sums that are added to again and again stay in the buffer, whose rows are close together.
+template <class Arch>
+EGG_INLINE bool is_direct(const product<Arch>& task, std::size_t col, bool is_one_piece) {
+  return col < task.direct_cols && is_one_piece;
+}
+
 /// The strips of a patch, for the terms from `k`, of which the first piece sets the sums.
 template <class Arch, std::size_t Piece>
 EGG_INLINE void add_piece(const product<Arch>& task, std::size_t depth, const ready_rows& rows,
@@ -144,12 +178,16 @@ EGG_INLINE void add_piece(const product<Arch>& task, std::size_t depth, const re
   for (std::size_t lane = 0; lane < part.cols; lane += Arch::lanes) {
     const std::int8_t* const next = panel + panel_size<Arch>(depth);
     const bool has_next = part.col + lane + Arch::lanes < task.cols;
+    const strided<std::int32_t> sums{part.sums.data + lane, part.sums.stride};
+    alignas(64) std::int32_t starts[Arch::lanes];
     strip_sums<Arch, true>(
         rows, part.rows, panel, piece,
-        {.sums = {part.sums.data + lane, part.sums.stride},
+        {.sums = sums,
          .adds = k > 0,
          .next_panel = are_far && has_next ? next : nullptr,
-         .is_half = task.has_lanes_in_order && 2 * (part.cols - lane) <= Arch::lanes});
+         .is_half = task.has_lanes_in_order && 2 * (part.cols - lane) <= Arch::lanes,
+         .starts = k > 0 ? sums : task.starts.template set<Arch>(starts, part.col + lane),
+         .cols = is_direct(task, part.col, piece.size() == depth) ? part.cols - lane : dynamic});
     panel = next;
   }
 }
@@ -158,7 +196,6 @@ EGG_INLINE void add_piece(const product<Arch>& task, std::size_t depth, const re
 template <class Arch, std::size_t Depth, class Finish>
 void multiply(const product<Arch>& task, const extent<Depth> depth_extent, Finish&& finish) {
   const std::size_t depth = depth_extent.size();
-  const std::size_t whole_cols = task.cols - task.cols % Arch::lanes;
   [[maybe_unused]] const typename Arch::matmul_scope scope(round_up(depth, depth_unit));
   block_memory<Arch> memory(task, depth);
   const block_plan plan = memory.plan;
@@ -168,16 +205,17 @@ void multiply(const product<Arch>& task, const extent<Depth> depth_extent, Finis
   for (std::size_t row = 0; row < task.row_count; row += plan.rows) {
     const std::size_t count = min(plan.rows, task.row_count - row);
     for (std::size_t col = 0; col < task.cols;) {
-      // Sums that are added to again and again stay in the buffer, whose rows are close together.
-      const bool is_direct = task.direct.data != nullptr && col < whole_cols && plan.depth == depth;
-      const patch part{row, col, count, min(plan.cols, (is_direct ? whole_cols : task.cols) - col),
-                       is_direct
-                           ? strided<std::int32_t>{task.direct.row(row) + col, task.direct.stride}
-                           : strided<std::int32_t>{memory.sums, plan.cols}};
+      const bool direct = is_direct(task, col, plan.depth == depth);
+      const patch part{
+          row, col, count, min(plan.cols, (direct ? task.direct_cols : task.cols) - col),
+          direct ? strided<std::int32_t>{task.direct.row(row) + col, task.direct.stride}
+                 : strided<std::int32_t>{memory.sums, plan.cols}};
       std::size_t k = 0;
       do {
         const std::size_t piece = min(depth - k, plan.depth);
-        if (col == 0 || piece < depth) {
+        if (stays_in_place(task, depth, row + count)) {
+          staged.leave(task.rows.from(row, k));
+        } else if (col == 0 || piece < depth) {
           staged.stage(task.rows.from(row, k), count, piece, task.cols, *task.norms);
         }
         add_piece<Arch>(task, depth, staged.ready(), part, k,

@@ -17,6 +17,9 @@ namespace egg::detail::inline EGG_TARGET {
 inline constexpr std::size_t narrow_cols = 5;
 
 template <class Arch>
+concept has_neighbouring_sums = requires(wide<Arch> sums) { Arch::add_neighbouring_sums(sums); };
+
+template <class Arch>
 concept has_byte_dots =
     requires(i32<Arch> sums, i8<Arch> bytes) { Arch::add_dot_bytes(sums, bytes, bytes); };
 
@@ -58,12 +61,46 @@ EGG_INLINE void pack_narrow(std::size_t outputs, std::size_t depth, std::int8_t*
   }
 }
 
+/// Lane i of the result is the sum of the lanes of `vectors[i]`. Each level of the tree halves the
+/// lanes that a vector's sum is spread over, from `Spread` down to one.
+template <class Arch, std::size_t Count, std::size_t Spread = i32<Arch>::size>
+EGG_INLINE i32<Arch> sums_of_lanes(const i32<Arch> (&vectors)[Count]) {
+  if constexpr (Spread == 1) {
+    return vectors[0];
+  } else {
+    i32<Arch> halved[ceil_div(Count, 2)];
+    for_each_row<ceil_div(Count, 2)>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      halved[i] = Arch::add_neighbouring_sums({vectors[2 * i], vectors[min(2 * i + 1, Count - 1)]});
+    });
+    return sums_of_lanes<Arch, ceil_div(Count, 2), Spread / 2>(halved);
+  }
+}
+
+/// Stores a row of a tile, less `zero` times the column sums. These may wrap on the way to a result
+/// that fits. Wide vectors also write over later outputs, for which the row has room.
+template <class Arch>
+EGG_INLINE void store_narrow(std::int32_t* out, const i32<Arch> (&sums)[narrow_cols], int zero,
+                             const std::int32_t* column_sums) {
+  if constexpr (i32<Arch>::size >= narrow_cols && has_neighbouring_sums<Arch>) {
+    (sums_of_lanes<Arch>(sums) - i32<Arch>::load_unaligned(column_sums) * i32<Arch>(zero))
+        .store_unaligned(out);
+  } else {
+    for_each_row<narrow_cols>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      out[i] = static_cast<std::int32_t>(sum_lanes(reinterpret_lanes<u32<Arch>>(sums[i])) -
+                                         static_cast<std::uint32_t>(zero) *
+                                             static_cast<std::uint32_t>(column_sums[i]));
+    });
+  }
+}
+
 /// Sets `part.sums` to the sums of its rows, less their zero points, with every output.
 template <class Arch, std::size_t Depth>
-EGG_KERNEL void narrow_sums(const byte_operand& given, const patch& part,
+EGG_KERNEL void narrow_sums(const byte_operand& given, const patch& given_part,
                             const extent<Depth> depth_extent, const std::int8_t* const packed,
                             const std::int32_t* const column_sums) {
   constexpr std::size_t size = narrow_depth<Arch>;
+  constexpr std::size_t height = 2;
+  const patch part = given_part;
   const byte_operand x = given.from(part.row);
   const std::size_t depth = depth_extent.size();
   // The byte atom takes the rows as uint8, and the other takes them as they are.
@@ -75,36 +112,40 @@ EGG_KERNEL void narrow_sums(const byte_operand& given, const patch& part,
       return load<Arch>(at) & splat<Arch>(flip == 0 ? -1 : 0xff);
     }
   };
-  for (std::size_t first = 0; first < part.rows; first += 2) {
-    const std::size_t rows[2] = {first, min(first + 1, part.rows - 1)};
+  for (std::size_t first = 0; first < part.rows; first += height) {
+    const std::int8_t* rows[height];
+    std::int32_t* out[height];
+    int zeros[height];
+    for_each_row<height>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      const std::size_t row = min(first + i, part.rows - 1);
+      rows[i] = x.bytes.row(row);
+      out[i] = part.sums.row(row);
+      zeros[i] = x.zero_of(row) + offset;
+      store<Arch>(out[i], Arch::zero());
+    });
     const std::int8_t* weights = packed;
-    for (const std::size_t row : rows) store<Arch>(part.sums.row(row), Arch::zero());
     for (std::size_t col = 0; col < part.cols; col += narrow_cols) {
-      i32<Arch> sums[2 * narrow_cols];
-      for_each_row<2 * narrow_cols>([&](std::size_t i)
-                                        EGG_INLINE_LAMBDA { sums[i] = i32<Arch>(0); });
+      i32<Arch> sums[height][narrow_cols];
+      for_each_row<height * narrow_cols>(
+          [&](std::size_t i) EGG_INLINE_LAMBDA { sums[i % height][i / height] = i32<Arch>(0); });
 #pragma GCC unroll 1
-      for (std::size_t k = 0; k < depth; k += size) {
-        const std::size_t at = min(k, depth - size);
-        const decltype(terms_at(nullptr)) terms[2] = {terms_at(x.bytes.row(rows[0]) + at),
-                                                      terms_at(x.bytes.row(rows[1]) + at)};
-        for_each_row<2 * narrow_cols>([&](std::size_t i) EGG_INLINE_LAMBDA {
-          const auto own = i8<Arch>::load_unaligned(weights + i / 2 * i8<Arch>::size);
+      for (std::size_t k = 0; k < depth; k += size, weights += narrow_cols * i8<Arch>::size) {
+        decltype(terms_at(nullptr)) terms[height];
+        for_each_row<height>([&](std::size_t i) EGG_INLINE_LAMBDA {
+          terms[i] = terms_at(rows[i] + min(k, depth - size));
+        });
+        for_each_row<height * narrow_cols>([&](std::size_t i) EGG_INLINE_LAMBDA {
+          const auto own = i8<Arch>::load_unaligned(weights + i / height * i8<Arch>::size);
+          i32<Arch>& sum = sums[i % height][i / height];
           if constexpr (has_byte_dots<Arch>) {
-            sums[i] = Arch::add_dot_bytes(sums[i], terms[i % 2], own);
+            sum = Arch::add_dot_bytes(sum, terms[i % height], own);
           } else {
-            sums[i] = Arch::add_dot_pairs(sums[i], terms[i % 2], reinterpret_lanes<i16<Arch>>(own));
+            sum = Arch::add_dot_pairs(sum, terms[i % height], reinterpret_lanes<i16<Arch>>(own));
           }
         });
-        weights += narrow_cols * i8<Arch>::size;
       }
-      // These may wrap on the way to a result that fits.
-      const std::uint32_t zeros[2] = {static_cast<std::uint32_t>(x.zero_of(rows[0]) + offset),
-                                      static_cast<std::uint32_t>(x.zero_of(rows[1]) + offset)};
-      for_each_row<2 * narrow_cols>([&](std::size_t i) EGG_INLINE_LAMBDA {
-        part.sums.row(rows[i % 2])[col + i / 2] = static_cast<std::int32_t>(
-            sum_lanes(reinterpret_lanes<u32<Arch>>(sums[i])) -
-            zeros[i % 2] * static_cast<std::uint32_t>(column_sums[col + i / 2]));
+      for_each_row<height>([&](std::size_t i) EGG_INLINE_LAMBDA {
+        store_narrow<Arch>(out[i] + col, sums[i], zeros[i], column_sums + col);
       });
     }
   }

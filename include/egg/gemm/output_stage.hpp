@@ -54,6 +54,41 @@ struct float_pair {
   }
 };
 
+/// The integer bias of one vector of columns, and the sums to which it can be added.
+template <class Arch>
+struct saturating_bias {
+  saturating_bias() = default;
+  EGG_INLINE saturating_bias(const output_stage& stage, std::size_t first, std::size_t count)
+      : bias(stage.integer_bias == nullptr ? Arch::zero()
+                                           : load_first<Arch>(stage.integer_bias + first, count)),
+        lowest{lowest_addend(bias.low), lowest_addend(bias.high)},
+        highest{highest_addend(bias.low), highest_addend(bias.high)} {}
+
+  [[nodiscard]] EGG_INLINE wide<Arch> added_to(const std::int32_t* sums) const {
+    const wide<Arch> given = load<Arch>(sums);
+    return wide<Arch>{xsimd::min(xsimd::max(given.low, lowest.low), highest.low),
+                      xsimd::min(xsimd::max(given.high, lowest.high), highest.high)} +
+           bias;
+  }
+
+  wide<Arch> bias;
+  wide<Arch> lowest;
+  wide<Arch> highest;
+};
+
+/// What a sum of one is worth, in one vector of columns.
+template <class Arch>
+EGG_INLINE float_pair<Arch> units_of(const output_stage& stage, std::size_t row,
+                                     std::size_t first) {
+  using pair = float_pair<Arch>;
+  const pair unit = pair::of(stage.x_scale[row]) * (stage.channel_scales == nullptr
+                                                        ? pair::of(stage.weight_scale)
+                                                        : pair::at(stage.channel_scales + first));
+  if (!stage.requantizes()) return unit;
+  const floats<Arch> out_scale = repeated<Arch>(stage.out_scale[row]);
+  return {divide(unit.low, out_scale), divide(unit.high, out_scale)};
+}
+
 /// The constants of at most `size` columns.
 template <class Arch>
 class column_constants {
@@ -62,37 +97,19 @@ class column_constants {
 
   EGG_KERNEL void set_bias(const output_stage& stage, std::size_t first, std::size_t count) {
     for (std::size_t n = 0; n < count; n += Arch::lanes) {
-      const wide<Arch> bias = stage.integer_bias == nullptr
-                                  ? Arch::zero()
-                                  : load_first<Arch>(stage.integer_bias + first + n, count - n);
-      store<Arch>(bias_ + n, bias);
-      store<Arch>(lowest_ + n, {lowest_addend(bias.low), lowest_addend(bias.high)});
-      store<Arch>(highest_ + n, {highest_addend(bias.low), highest_addend(bias.high)});
+      biases_[n / Arch::lanes] = saturating_bias<Arch>(stage, first + n, count - n);
     }
   }
 
   EGG_KERNEL void set_units(const output_stage& stage, std::size_t row, std::size_t first,
                             std::size_t count) {
-    using pair = float_pair<Arch>;
-    const pair x_scale = pair::of(stage.x_scale[row]);
-    const floats<Arch> out_scale = repeated<Arch>(stage.out_scale[row]);
-    const bool divides = stage.requantizes();
     for (std::size_t n = 0; n < count; n += Arch::lanes) {
-      pair unit =
-          x_scale * (stage.channel_scales == nullptr ? pair::of(stage.weight_scale)
-                                                     : pair::at(stage.channel_scales + first + n));
-      if (divides) unit = {divide(unit.low, out_scale), divide(unit.high, out_scale)};
-      unit.store_at(units_ + n);
+      units_of<Arch>(stage, row, first + n).store_at(units_ + n);
     }
   }
 
   [[nodiscard]] EGG_INLINE wide<Arch> biased(const std::int32_t* sums, std::size_t n) const {
-    const wide<Arch> given = load<Arch>(sums + n);
-    const wide<Arch> lowest = load<Arch>(lowest_ + n);
-    const wide<Arch> highest = load<Arch>(highest_ + n);
-    return wide<Arch>{xsimd::min(xsimd::max(given.low, lowest.low), highest.low),
-                      xsimd::min(xsimd::max(given.high, lowest.high), highest.high)} +
-           load<Arch>(bias_ + n);
+    return biases_[n / Arch::lanes].added_to(sums + n);
   }
 
   [[nodiscard]] EGG_INLINE float_pair<Arch> scaled(const std::int32_t* sums, std::size_t n) const {
@@ -100,9 +117,7 @@ class column_constants {
   }
 
  private:
-  alignas(64) std::int32_t bias_[size];
-  alignas(64) std::int32_t lowest_[size];
-  alignas(64) std::int32_t highest_[size];
+  saturating_bias<Arch> biases_[size / Arch::lanes];
   alignas(64) float units_[size];
 };
 
@@ -127,7 +142,7 @@ class byte_rounder {
     if (count >= Arch::lanes) [[likely]]
       return store_as_bytes<Arch>(out, bytes, flip_);
     store_as_bytes<Arch>(padded, bytes, flip_);
-    copy_first<Arch, Arch::lanes>(out, padded, count);
+    write_first<Arch>(out, padded, count);
   }
 
  private:
@@ -234,10 +249,25 @@ EGG_KERNEL void store_float_outputs(const output_stage& given, const patch& part
           } else {
             float padded[Arch::lanes];
             values.store_at(padded);
-            copy_first<Arch, Arch::lanes>(out + n, padded, cols - n);
+            write_first<Arch>(out + n, padded, cols - n);
           }
         }
       });
+}
+
+/// The usual case, in which nothing differs by row. A column's constants then stay in registers.
+template <class Arch>
+EGG_INLINE void requantize_columns(const output_stage& stage, const patch part) {
+  const byte_rounder<Arch> round(stage, part.row);
+  for (std::size_t n = 0; n < part.cols; n += Arch::lanes) {
+    const std::size_t count = part.cols - n;
+    const saturating_bias<Arch> bias(stage, part.col + n, count);
+    const float_pair<Arch> unit = units_of<Arch>(stage, part.row, part.col + n);
+    std::int8_t* out = stage.row<std::int8_t>(part.row) + part.col + n;
+    for (std::size_t i = 0; i < part.rows; ++i, out += stage.stride) {
+      round(out, count, float_pair<Arch>::of(bias.added_to(part.sums.row(i) + n)) * unit);
+    }
+  }
 }
 
 template <class Arch>
@@ -246,6 +276,9 @@ EGG_KERNEL void store_byte_outputs(const output_stage& given, const patch& part)
   const output_stage stage = given;
   const bool differs_by_row = stage.out_scale.size() > 1 || stage.out_zero.size() > 1;
   const bool requantizes = stage.requantizes();
+  if (requantizes && !differs_by_row && stage.x_scale.size() == 1) {
+    return requantize_columns<Arch>(stage, part);
+  }
   byte_rounder<Arch> round(stage, part.row);
   for_each_stretch<Arch, true>(
       stage, part,

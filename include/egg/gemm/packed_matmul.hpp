@@ -27,9 +27,16 @@ struct packed_parts {
     __builtin_memcpy(static_cast<void*>(&norms), task.packed, sizeof(norms));
   }
 
-  /// Whether x's zero points are left to the column sums. Otherwise the kernel subtracts them.
-  [[nodiscard]] EGG_INLINE bool needs_column_sums() const {
-    return !narrow && !stages_differences<Arch>;
+  /// Whether x's zero points are left to a pass over the sums. Otherwise the kernel subtracts them.
+  [[nodiscard]] EGG_INLINE bool leaves_zero_points(const byte_operand& x) const {
+    return !narrow && !stages_differences<Arch> && x.zero != nullptr &&
+           (!Arch::unsigned_rows || x.zero->size() > 1);
+  }
+
+  /// Unsigned rows are 128 more than their signed form.
+  [[nodiscard]] EGG_INLINE column_starts starts(const gemm_task& task) const {
+    const int zero = leaves_zero_points(task.x) ? 0 : task.x.zero_of(0);
+    return {column_sums + task.part.col, -128 - zero};
   }
 
   panel_norms<Arch> norms;
@@ -58,7 +65,7 @@ class zero_point_terms {
  public:
   EGG_INLINE void subtract(const gemm_task& task, const patch& part,
                            const packed_parts<Arch>& packed) {
-    const bool has_x_terms = packed.needs_column_sums() && task.x.zero != nullptr;
+    const bool has_x_terms = packed.leaves_zero_points(task.x);
     if (!has_x_terms && task.weight_zeros == nullptr) return;
     if (part.col == task.part.col)
       describe_rows(task.x.from(part.row), part.rows, task.depth, task.weight_zeros != nullptr);
@@ -106,10 +113,18 @@ void packed_matmul(const gemm_task& task, const Finish& finish) {
     return;
   }
   strided<std::int32_t> direct = task.result.sums;
-  if (direct.data != nullptr) direct.data = direct.row(whole.row) + whole.col;
+  std::size_t direct_cols = 0;
+  if (direct.data != nullptr) {
+    direct.data = direct.row(whole.row) + whole.col;
+    // Later passes over the sums take whole vectors.
+    const bool is_last_pass =
+        task.noise == nullptr && task.weight_zeros == nullptr && !packed.leaves_zero_points(task.x);
+    direct_cols =
+        whole.cols - (stores_part_panels<Arch> && is_last_pass ? 0 : whole.cols % Arch::lanes);
+  }
   multiply<Arch>({task.x.from(whole.row), whole.rows, packed.panels, whole.cols, &packed.norms,
-                  direct, task.noise == nullptr ? Arch::block_rows : small_block_rows, true,
-                  task.result.take != nullptr},
+                  direct, direct_cols, task.noise == nullptr ? Arch::block_rows : small_block_rows,
+                  true, task.result.take != nullptr, packed.starts(task)},
                  depth, hand_over);
 }
 
@@ -134,9 +149,12 @@ EGG_INLINE void small_matmul(const gemm_task& task, const strided<std::int32_t> 
     const auto strips = [&]<bool Bounded>(std::bool_constant<Bounded>) EGG_INLINE_LAMBDA {
 #pragma GCC unroll 1
       for (std::size_t col = 0; col < N; col += Arch::lanes) {
-        strip_sums_inline<Arch, Bounded>(staged.ready(), M,
-                                         packed.panels + col * round_up(K, depth_unit), K,
-                                         {{sums.data + col, sums.stride}}, no_lookahead{});
+        alignas(64) std::int32_t starts[Arch::lanes];
+        strip_sums_inline<Arch, Bounded>(
+            staged.ready(), M, packed.panels + col * round_up(K, depth_unit), K,
+            {.sums = {sums.data + col, sums.stride},
+             .starts = packed.starts(task).template set<Arch>(starts, col)},
+            no_lookahead{});
       }
     };
     constexpr bool may_be_bounded = has_bounded_atom<Arch> && are_bounds_worthwhile<Arch>(M, N, K);

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "egg/arch/scalar.hpp"
 #include "egg/core/gemm_task.hpp"
@@ -12,6 +13,20 @@
 #include "egg/gemm/panels.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
+
+template <class Arch>
+struct weights_tag_of {
+  using type = Arch;
+};
+template <class Arch>
+  requires std::is_class_v<typename Arch::for_packed_weights>
+struct weights_tag_of<Arch> {
+  using type = typename Arch::for_packed_weights;
+};
+
+/// The tag that packs gemm's weights, and multiplies by them.
+template <class Arch>
+using weights_tag = typename weights_tag_of<Arch>::type;
 
 /// Where the parts of a packed matrix start.
 template <class Arch>
@@ -59,7 +74,7 @@ EGG_KERNEL void pack_words(const std::int32_t (*words)[Arch::lanes], std::size_t
       depth,
       [&](std::size_t k) EGG_INLINE_LAMBDA {
         // x86's atoms read these words as they are.
-        if constexpr (Arch::unsigned_panels) {
+        if constexpr (Arch::unsigned_panels || Arch::unsigned_rows) {
           return load<Arch>(words[k / 4]);
         } else {
           return byte_of_words<Arch>(load<Arch>(words[k / 4]), k % 4);

@@ -1,5 +1,5 @@
-// The packed operand of a product: depth × lanes bytes, in the order that the atom reads them. On
-// x86 they are unsigned, which is 128 too much, and each row's correction takes that off again.
+// The packed operand of a product: depth × lanes bytes, in the order that the atom reads them. With
+// `unsigned_panels` they are 128 too much, and each row's correction takes that off again.
 #pragma once
 
 #include <cstddef>

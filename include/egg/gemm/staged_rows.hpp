@@ -35,7 +35,8 @@ struct ready_rows {
 };
 
 /// Whether staging subtracts the zero points. That takes nine bits, which only the tags with a
-/// widening atom have. The others stage the signed form, and leave the rest to the column sums.
+/// widening atom have. The others stage the signed form, or that plus 128 with `unsigned_rows`,
+/// and leave the rest to the column sums.
 template <class Arch>
 inline constexpr bool stages_differences = has_bounded_atom<Arch>;
 
@@ -99,10 +100,20 @@ class staged_rows {
         if (may_centre_ && centre(rows, count, depth)) return;
       }
       widen(rows, count, depth);
+    } else if constexpr (Arch::unsigned_rows) {
+      if (Static && rows.flip != 0 && depth % Arch::step_depth == 0) return leave(rows);
+      const strided<std::int8_t> copied{memory_, staged_stride(round_up(depth, bytes))};
+      copy({rows.bytes, static_cast<std::int8_t>(rows.flip ^ -128)}, count, depth, copied);
+      ready_ = {copied, nullptr, nullptr, no_level};
     } else {
       stage_bytes<Static>(rows, count, depth, norms);
       if constexpr (Arch::adds_strips && !Static) spread_corrections(count, depth);
     }
+  }
+
+  /// For uint8 that an atom with `unsigned_rows` may read where it lies, in whole steps.
+  EGG_INLINE void leave(const byte_operand& rows) {
+    ready_ = {rows.bytes, nullptr, nullptr, no_level, true};
   }
 
   [[nodiscard]] EGG_INLINE const ready_rows& ready() const { return ready_; }

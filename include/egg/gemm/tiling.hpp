@@ -115,7 +115,13 @@ struct strip_output {
   /// The panel that the next strip takes, if it may be far away.
   const std::int8_t* next_panel = nullptr;
   bool is_half = false;  ///< only the first half of the lanes matter
+  /// With `unsigned_rows`, what each row's sums start from.
+  strided<const std::int32_t> starts{};
+  std::size_t cols = dynamic;  ///< no more of a row are written, if the tag `stores_part_panels`
 };
+
+template <class Arch>
+inline constexpr bool stores_part_panels = Arch::unsigned_rows && Arch::masks_bytes;
 
 /// A strip of one tile can only run ahead in its own panel. Several share out the next one.
 template <class Arch>
@@ -134,17 +140,29 @@ EGG_INLINE void store_tile(const ready_rows& rows, std::size_t row, const std::i
                            std::size_t depth, const strip_output& out, auto& next) {
   if (!Staged && rows.are_far) prefetch_tile<Bounded>(rows, row + Rows, Rows, depth);
   wide<Arch> sums[Rows];
-  tile_sums<Arch, Bounded, Staged>(sums, rows, row, panel, depth, next, out.is_half);
-  if (Staged && out.adds) {
+  if constexpr (Arch::unsigned_rows) {
+    for_each_row<Rows>([&](std::size_t i)
+                           EGG_INLINE_LAMBDA { sums[i] = load<Arch>(out.starts.row(row + i)); });
+    accumulate_steps<Arch>(sums, {rows.values.row(row), rows.values.stride}, panel, depth, next);
+  } else {
+    tile_sums<Arch, Bounded, Staged>(sums, rows, row, panel, depth, next, out.is_half);
+  }
+  if (Staged && !Arch::unsigned_rows && out.adds) {
     for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
       sums[i] = sums[i] + load<Arch>(out.sums.row(row + i));
     });
+  }
+  if (stores_part_panels<Arch> && out.cols < Arch::lanes) {
+    for_each_row<Rows>([&](std::size_t i) EGG_INLINE_LAMBDA {
+      store_first<Arch>(out.sums.row(row + i), out.cols, sums[i]);
+    });
+    return;
   }
   for_each_row<Rows>([&](std::size_t i)
                          EGG_INLINE_LAMBDA { store<Arch>(out.sums.row(row + i), sums[i]); });
 }
 
-/// Covers `count` rows with whole tiles, and then with tiles of 4, 2 and 1.
+/// Covers `count` rows with whole tiles, and then with smaller ones.
 template <class Arch, bool Bounded, bool Staged = true>
 EGG_INLINE void strip_sums_inline(const ready_rows rows, std::size_t count,
                                   const std::int8_t* panel, std::size_t depth,
@@ -155,6 +173,15 @@ EGG_INLINE void strip_sums_inline(const ready_rows rows, std::size_t count,
     // Two fours are faster than a six and two ones.
     for (; row + height <= count && (height != 6 || count - row != 8); row += height) {
       store_tile<Arch, Bounded, Staged, height>(rows, row, panel, depth, out, next);
+    }
+  }
+  if constexpr (Arch::unsigned_rows) {
+    // The panel may come from memory, and a second pass over it would leave the bus idle.
+    if (count - row == 3)
+      return store_tile<Arch, false, true, 3>(rows, row, panel, depth, out, next);
+    if (height > 6 && count - row >= 6) {
+      store_tile<Arch, false, true, 6>(rows, row, panel, depth, out, next);
+      row += 6;
     }
   }
   for (; row + 4 <= count; row += 4) {
@@ -182,8 +209,14 @@ EGG_KERNEL void strip_sums_on(const ready_rows& rows, const std::size_t count,
     // The widening atom goes through a panel once for each half.
     constexpr std::size_t passes = has_bounded_atom<Arch> && !Bounded ? 2 : 1;
     const std::size_t tiles = count <= 2 ? 1 : passes * ceil_div(count, tile_height<Arch, Bounded>);
-    strip_sums_inline<Arch, Bounded>(rows, count, panel, depth.size(), out,
-                                     lookahead_of<Arch>(tiles, panel, out.next_panel));
+    lookahead next = lookahead_of<Arch>(tiles, panel, out.next_panel);
+    // Where the panels are near, it is rows left in place that are worth asking for.
+    if (Arch::unsigned_rows && rows.are_far && out.next_panel == nullptr) {
+      next = {reinterpret_cast<std::uintptr_t>(rows.values.data) +
+                  2 * Arch::tile_rows * rows.values.stride,
+              Arch::tile_rows * depth_unit / lookahead::requests<Arch>};
+    }
+    strip_sums_inline<Arch, Bounded>(rows, count, panel, depth.size(), out, next);
   } else {
     strip_sums_inline<Arch, Bounded, false>(rows, count, panel, depth.size(), out, no_lookahead{});
   }
@@ -260,6 +293,11 @@ EGG_INLINE void strip_sums(const ready_rows& rows, std::size_t count, const std:
     if constexpr (Staged) {
       if (rows.centred != nullptr)
         return saturating_strip_sums<Arch>(rows, count, panel, depth.size(), out);
+    }
+  } else if constexpr (Arch::unsigned_rows) {
+    if (out.is_half) {
+      return strip_sums_on<typename Arch::for_half_panel, false, Staged>(rows, count, panel, depth,
+                                                                         out);
     }
   } else if constexpr (Arch::adds_strips) {
     if (count >= Arch::strip_rows && depth.size() >= Arch::strip_depth && Arch::has_strips()) {

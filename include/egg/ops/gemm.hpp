@@ -29,7 +29,7 @@ struct gemm_op {
       reference::packed_matmul(task);
     } else {
       row_projections<Arch> projected;
-      packed_matmul<Arch, N, K>(
+      packed_matmul<weights_tag<Arch>, N, K>(
           task, [&](const patch& part) { finish_gemm_patch(task, part, projected); });
     }
   }
@@ -72,7 +72,7 @@ EGG_INLINE void small_gemm(const gemm_task& task, const Finish& finish) {
                          result.stage == nullptr && result.take == nullptr;
   const strided<std::int32_t> sums =
       is_direct ? result.sums : strided<std::int32_t>{buffer, round_up(N, Arch::lanes)};
-  small_matmul<Arch, M, N, K>(task, sums);
+  small_matmul<weights_tag<Arch>, M, N, K>(task, sums);
   if (!is_direct) finish.template operator()<Arch>(patch{0, 0, M, N, sums});
 }
 
@@ -90,7 +90,7 @@ EGG_INLINE void run_gemm(const gemm_task& task, const Options& options, const Fi
   } else {
     const auto run = [&](const gemm_task& own) {
       if constexpr (inlines) {
-        packed_matmul<Arch, N, K>(
+        packed_matmul<weights_tag<Arch>, N, K>(
             own, [&](const patch& part) { finish.template operator()<Arch>(part); });
       } else {
         run_kernel<gemm_op, Arch, N, K>(own);

@@ -82,7 +82,7 @@ EGG_KERNEL void gru_sums(const strided<const std::int8_t> rows,
                          const packed_weights<N, N, Arch>& weights,
                          std::int32_t (&sums)[M][round_up(N, Arch::lanes)]) {
   const weight_channels& channels = packed_access::channels(weights);
-  small_matmul<Arch, M, N, N>(
+  small_matmul<weights_tag<Arch>, M, N, N>(
       {.x = {rows},
        .depth = N,
        .packed = packed_access::values(weights),

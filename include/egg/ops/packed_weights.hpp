@@ -30,7 +30,7 @@ struct pack_op {
 
   template <class Arch>
   static void run(const pack_task& task, std::int8_t* packed) {
-    pack_weights<Arch>(task, packed);
+    pack_weights<weights_tag<Arch>>(task, packed);
   }
 };
 
