@@ -55,6 +55,8 @@ struct vnni_unsigned_rows : vnni_products<Family, Vnni> {
   static constexpr bool unsigned_panels = false;
   static constexpr bool unsigned_rows = true;
   static constexpr std::size_t block_depth = 1024;
+  static constexpr bool is_half = IsHalf;
+  static constexpr std::size_t tile_rows = IsHalf ? 8 : Family::tile_rows;
   using for_half_panel = vnni_unsigned_rows<Family, Vnni, true>;
 
   EGG_INLINE static void multiply_add(typename Family::wide& sums, const std::int8_t* row,

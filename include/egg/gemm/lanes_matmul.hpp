@@ -207,6 +207,37 @@ EGG_INLINE ready_rows ready_weights(const block_weights& weights, std::size_t le
       {weights.values, weights.cols}, weights.summary->corrections, weights.summary->chunks, level};
 }
 
+/// With 32 registers and an atom that leaves the adders idle, a tile is finished where it lies,
+/// and the processor overlaps that with the next tile's products.
+template <class Arch>
+inline constexpr bool finishes_in_registers =
+    Arch::lanes == 32 && Arch::tile_rows == 2 * group_rows && !has_bounded_atom<Arch> &&
+    !Arch::adds_strips;
+
+/// The strip's `count` rows are whole groups, and start at row `first` of the weights.
+template <class Arch>
+EGG_KERNEL void finished_strip(const block_finish<Arch>& given, const ready_rows& strip,
+                               const std::size_t first, const std::size_t count,
+                               const std::size_t sign, const std::int8_t* const panel,
+                               const std::size_t depth) {
+  const block_low_rank<Arch> low_rank = given.low_rank;
+  const block_epilogue<Arch> epilogue = given.epilogue;
+  const ready_rows rows = strip;
+  constexpr std::size_t height = Arch::tile_rows;
+  // Each unit asks for as many bytes of the next tile's weights as it takes.
+  lookahead next{reinterpret_cast<std::uintptr_t>(rows.values.data) + height * depth,
+                 rows.are_far ? height * depth_unit / lookahead::requests<Arch> : 0};
+  const auto finish_tile = [&]<std::size_t Rows>(std::size_t row) EGG_INLINE_LAMBDA {
+    wide<Arch> sums[Rows];
+    tile_sums<Arch, false>(sums, rows, row, panel, depth, next);
+    low_rank.add_to(sums, first + row, sign);
+    epilogue(first + row, sign, sums);
+  };
+  std::size_t row = 0;
+  for (; row + height <= count; row += height) finish_tile.template operator()<height>(row);
+  if (row < count) finish_tile.template operator()<group_rows>(row);
+}
+
 template <class Arch>
 EGG_KERNEL bool deep_lanes_matmul(const matmul_task& task) {
   const block_weights& weights = *task.weights;
@@ -233,12 +264,17 @@ EGG_KERNEL bool deep_lanes_matmul(const matmul_task& task) {
     for (std::size_t sign = 0; sign < pair_signs; ++sign) {
       ready_rows strip = rows.from(row, depth.size());
       strip.are_far = are_far && sign == 0;
-      if (are_far && sign == 1) finish.low_rank.prefetch(row, part.rows);
-      strip_sums<Arch, false>(strip, part.rows,
-                              task.scratch + sign * panel_size<Arch>(depth.size()), depth,
-                              {{sums + sign * Arch::lanes, cols}});
+      const std::int8_t* const panel = task.scratch + sign * panel_size<Arch>(depth.size());
+      if constexpr (finishes_in_registers<Arch>) {
+        if (are_far && sign == 1) finish.low_rank.prefetch(row + part.rows, patch_rows);
+        finished_strip(finish, strip, row, part.rows, sign, panel, depth.size());
+      } else {
+        if (are_far && sign == 1) finish.low_rank.prefetch(row, part.rows);
+        strip_sums<Arch, false>(strip, part.rows, panel, depth,
+                                {{sums + sign * Arch::lanes, cols}});
+      }
     }
-    finish_block_patch(finish, part);
+    if constexpr (!finishes_in_registers<Arch>) finish_block_patch(finish, part);
   }
   return has_bounded_atom<Arch>;
 }

@@ -175,24 +175,29 @@ EGG_INLINE void strip_sums_inline(const ready_rows rows, std::size_t count,
       store_tile<Arch, Bounded, Staged, height>(rows, row, panel, depth, out, next);
     }
   }
-  if constexpr (Arch::unsigned_rows) {
-    // The panel may come from memory, and a second pass over it would leave the bus idle.
-    if (count - row == 3)
-      return store_tile<Arch, false, true, 3>(rows, row, panel, depth, out, next);
-    if (height > 6 && count - row >= 6) {
-      store_tile<Arch, false, true, 6>(rows, row, panel, depth, out, next);
-      row += 6;
+  if constexpr (!requires { requires Arch::is_half; }) {
+    // With few rows the panel may come from memory, and a second pass would leave the bus idle.
+    if constexpr (Arch::unsigned_rows && height > 6) {
+      if (count - row >= 6) {
+        store_tile<Arch, Bounded, Staged, 6>(rows, row, panel, depth, out, next);
+        row += 6;
+      }
     }
-  }
-  for (; row + 4 <= count; row += 4) {
-    store_tile<Arch, Bounded, Staged, 4>(rows, row, panel, depth, out, next);
-  }
-  if constexpr (Staged) {
-    if (row + 2 <= count) {
-      store_tile<Arch, Bounded, Staged, 2>(rows, row, panel, depth, out, next);
-      row += 2;
+    for (; row + 4 <= count; row += 4) {
+      store_tile<Arch, Bounded, Staged, 4>(rows, row, panel, depth, out, next);
     }
-    if (row < count) store_tile<Arch, Bounded, Staged, 1>(rows, row, panel, depth, out, next);
+    if constexpr (Arch::unsigned_rows) {
+      if (count - row == 3) {
+        return store_tile<Arch, Bounded, Staged, 3>(rows, row, panel, depth, out, next);
+      }
+    }
+    if constexpr (Staged) {
+      if (row + 2 <= count) {
+        store_tile<Arch, Bounded, Staged, 2>(rows, row, panel, depth, out, next);
+        row += 2;
+      }
+      if (row < count) store_tile<Arch, Bounded, Staged, 1>(rows, row, panel, depth, out, next);
+    }
   }
 }
 
@@ -295,9 +300,10 @@ EGG_INLINE void strip_sums(const ready_rows& rows, std::size_t count, const std:
         return saturating_strip_sums<Arch>(rows, count, panel, depth.size(), out);
     }
   } else if constexpr (Arch::unsigned_rows) {
-    if (out.is_half) {
-      return strip_sums_on<typename Arch::for_half_panel, false, Staged>(rows, count, panel, depth,
-                                                                         out);
+    // That tag has only whole tiles, which spares every user the time to compile the others.
+    using half = typename Arch::for_half_panel;
+    if (out.is_half && count % half::tile_rows == 0) {
+      return strip_sums_on<half, false, Staged>(rows, count, panel, depth, out);
     }
   } else if constexpr (Arch::adds_strips) {
     if (count >= Arch::strip_rows && depth.size() >= Arch::strip_depth && Arch::has_strips()) {
