@@ -141,6 +141,10 @@ EGG_INLINE void store_tile(const ready_rows& rows, std::size_t row, const std::i
   if (!Staged && rows.are_far) prefetch_tile<Bounded>(rows, row + Rows, Rows, depth);
   wide<Arch> sums[Rows];
   if constexpr (Arch::unsigned_rows) {
+    // The processor does not foresee stores to the rows of a wide result.
+    for (std::size_t i = 0; out.sums.stride >= 1024 && i < Rows; ++i) {
+      prefetch(out.sums.row(row + i), 0, sizeof(wide<Arch>));
+    }
     for_each_row<Rows>([&](std::size_t i)
                            EGG_INLINE_LAMBDA { sums[i] = load<Arch>(out.starts.row(row + i)); });
     accumulate_steps<Arch>(sums, {rows.values.row(row), rows.values.stride}, panel, depth, next);
