@@ -14,7 +14,8 @@ namespace egg::cli {
 class loss_monitor {
  public:
   explicit loss_monitor(const train_options& options)
-      : window_steps_(detail::ceil_div(window_tokens, streams_of(options) * options.tokens)) {}
+      : window_steps_(detail::ceil_div(window_tokens, streams_of(options) * options.tokens)),
+        memorises_(options.model.ngrams > 0) {}
 
   /// Takes a step's loss. True at most once after each new low.
   bool turns_upward(double bits) {
@@ -30,13 +31,17 @@ class loss_monitor {
     return latest_ > lowest_ * tolerated_ratio && !std::exchange(has_turned_, true);
   }
 
-  /// Whether the last step ended the lowest window so far.
-  [[nodiscard]] bool is_at_low() const { return steps_ > 0 && lowest_step_ == steps_; }
+  /// Whether the last step ended the lowest window so far, and that speaks for the model.
+  [[nodiscard]] bool is_at_low() const {
+    return !memorises_ && steps_ > 0 && lowest_step_ == steps_;
+  }
   /// Whether the latest window is above the lowest by more than noise.
   [[nodiscard]] bool has_risen() const { return latest_ / noise_ratio > lowest_; }
   /// Whether a score is too far below the first step's loss for the first weights to match it.
   [[nodiscard]] bool beats_start(double bits) const { return bits < first_bits_ * clear_gain; }
-  [[nodiscard]] bool is_learning() const { return beats_start(latest_) && !has_risen(); }
+  [[nodiscard]] bool is_learning() const {
+    return !memorises_ && beats_start(latest_) && !has_risen();
+  }
 
  private:
   static std::uint64_t streams_of(const train_options& options) {
@@ -51,6 +56,7 @@ class loss_monitor {
   static constexpr double clear_gain = 0.9;
 
   std::uint64_t window_steps_;
+  bool memorises_;  // tables lower the training loss even while the held-out loss rises
   std::uint64_t steps_ = 0;
   double sum_ = 0;
   double first_bits_ = 0;

@@ -1,6 +1,7 @@
 """The default run: n-gram tables, the presets that flags lead to, --init, and the 5-gram."""
 
 import csv
+import random
 import re
 from pathlib import Path
 
@@ -35,6 +36,15 @@ def test_flags_start_from_the_preset_that_suits_them(text, flags, expected):
     assert all(model.tensors[name].any() for name in tables)
     output("train", text, "--resume model --steps 3", BRIEF, flags)
     assert len(output("sample model --length 20 --raw")) == 20
+
+
+def test_a_run_that_only_memorises_leaves_its_best_checkpoint():
+    """Its training loss falls all the while, and it may end before the first check is due."""
+    noise = write("noise", random.Random(0).randbytes(8000))
+    result = report("train", noise, "--steps 100 --out model")
+    other = write("other", random.Random(1).randbytes(4000))
+    assert result["validation_bits_per_byte"] >= 7.98
+    assert 7.98 <= report("eval", result["best_checkpoint"], other)["bits_per_byte"] < 8.6
 
 
 def test_a_default_run_resumes_to_the_same_file(text):
