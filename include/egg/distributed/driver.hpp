@@ -357,8 +357,11 @@ class team_driver {
         if (some.count > 0) score(search_->ask(), some.first, some.count);
       });
       detail::optimizer_state& state = detail::optimizer_access::of(*search_);
-      if (!state.has_pairs()) return state.finish_draws(ranks);
-      state.finish_step(state.fitness.take(ranks.shard().first, ranks.shard().count), ranks);
+      if (state.has_pairs()) {
+        state.finish_step(state.fitness.take(ranks.shard().first, ranks.shard().count), ranks);
+      } else {
+        state.finish_draws(ranks);
+      }
     };
     driver_.step(
         {one_step, [&]() -> auto& { return no_states; }, [](detail::member_range /*shard*/) {}});

@@ -147,6 +147,7 @@ class accumulator_pool {
   template <class Use>
   void spend_records(const Use& use) {
     std::vector<std::span<const std::uint32_t>> all;
+    all.reserve(staging_.size());
     for (const staging_buffer& each : staging_) all.emplace_back(each.tables);
     use(all);
     for (staging_buffer& each : staging_) each.tables.clear();

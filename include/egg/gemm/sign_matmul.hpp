@@ -56,9 +56,9 @@ EGG_INLINE void pack_signs(const std::uint32_t* words, std::size_t depth, std::s
     const auto& step = *reinterpret_cast<const std::uint8_t (*)[16]>(words + k);
     for_each_row<2>([&](std::size_t half) EGG_INLINE_LAMBDA {
       const i16<Arch> bytes = Arch::look_up(step, reinterpret_lanes<i16<Arch>>(places.bytes[half]));
-      u8 terms = xsimd::min(
+      const u8 bits = xsimd::min(
           reinterpret_lanes<u8>(bytes) & reinterpret_lanes<u8>(places.masks[half]), u8(1));
-      if constexpr (!has_bounded_atom<Arch>) terms = u8(129) - terms - terms;
+      const u8 terms = has_bounded_atom<Arch> ? bits : u8(129) - bits - bits;
       reinterpret_lanes<i8<Arch>>(terms).store_unaligned(panel + (k + 2 * half) * Arch::lanes);
     });
   }

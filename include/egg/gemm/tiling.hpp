@@ -166,6 +166,35 @@ EGG_INLINE void store_tile(const ready_rows& rows, std::size_t row, const std::i
                          EGG_INLINE_LAMBDA { store<Arch>(out.sums.row(row + i), sums[i]); });
 }
 
+/// The rows from `row` on, which fill no whole tile. If they are all there is, the panel may come
+/// from memory, and a second pass over it would leave the bus idle: hence tiles of 6 and 3.
+template <class Arch, bool Bounded, bool Staged>
+EGG_INLINE void store_last_tiles(const ready_rows& rows, std::size_t row, std::size_t count,
+                                 const std::int8_t* panel, std::size_t depth,
+                                 const strip_output& out, auto& next) {
+  if constexpr (Arch::unsigned_rows && Arch::tile_rows > 6) {
+    if (count - row >= 6) {
+      store_tile<Arch, Bounded, Staged, 6>(rows, row, panel, depth, out, next);
+      row += 6;
+    }
+  }
+  for (; row + 4 <= count; row += 4) {
+    store_tile<Arch, Bounded, Staged, 4>(rows, row, panel, depth, out, next);
+  }
+  if constexpr (Arch::unsigned_rows) {
+    if (count - row == 3) {
+      return store_tile<Arch, Bounded, Staged, 3>(rows, row, panel, depth, out, next);
+    }
+  }
+  if constexpr (Staged) {
+    if (row + 2 <= count) {
+      store_tile<Arch, Bounded, Staged, 2>(rows, row, panel, depth, out, next);
+      row += 2;
+    }
+    if (row < count) store_tile<Arch, Bounded, Staged, 1>(rows, row, panel, depth, out, next);
+  }
+}
+
 /// Covers `count` rows with whole tiles, and then with smaller ones.
 template <class Arch, bool Bounded, bool Staged = true>
 EGG_INLINE void strip_sums_inline(const ready_rows rows, std::size_t count,
@@ -180,28 +209,7 @@ EGG_INLINE void strip_sums_inline(const ready_rows rows, std::size_t count,
     }
   }
   if constexpr (!requires { requires Arch::is_half; }) {
-    // With few rows the panel may come from memory, and a second pass would leave the bus idle.
-    if constexpr (Arch::unsigned_rows && height > 6) {
-      if (count - row >= 6) {
-        store_tile<Arch, Bounded, Staged, 6>(rows, row, panel, depth, out, next);
-        row += 6;
-      }
-    }
-    for (; row + 4 <= count; row += 4) {
-      store_tile<Arch, Bounded, Staged, 4>(rows, row, panel, depth, out, next);
-    }
-    if constexpr (Arch::unsigned_rows) {
-      if (count - row == 3) {
-        return store_tile<Arch, Bounded, Staged, 3>(rows, row, panel, depth, out, next);
-      }
-    }
-    if constexpr (Staged) {
-      if (row + 2 <= count) {
-        store_tile<Arch, Bounded, Staged, 2>(rows, row, panel, depth, out, next);
-        row += 2;
-      }
-      if (row < count) store_tile<Arch, Bounded, Staged, 1>(rows, row, panel, depth, out, next);
-    }
+    store_last_tiles<Arch, Bounded, Staged>(rows, row, count, panel, depth, out, next);
   }
 }
 

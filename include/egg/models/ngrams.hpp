@@ -44,7 +44,7 @@ inline tensor with_ngrams(tensor x) {
   const bool is_sparse = context.optimizer.estimator == estimator_kind::nodes;
   // All in Q16. Decay is by the step, so it has a step's share of the text as a factor.
   std::int64_t speed = q16_one;
-  const std::uint64_t size = max<std::uint64_t>(context.text_size, 1);
+  const auto size = max<std::uint64_t>(context.text_size, 1);
   // In Q8. A very short text needs a stronger prior, or its held-out score drifts up.
   const auto firmness = max<std::uint64_t>(integer_sqrt((std::uint64_t{1} << 32) / size), 256);
   const auto decay = static_cast<std::int64_t>(

@@ -68,7 +68,7 @@ inline bool has_slot(const tensor_info& info, slot part) {
     case slot::input_mean:
       return has_source(info.source, gradient_source::inputs);
     case slot::row_state:
-      return info.source == gradient_source::row_credits && has_slot(info, slot::master_bits);
+      return info.source == gradient_source::row_credits && info.rule != update_rule::threshold;
     default:
       return true;
   }

@@ -40,7 +40,7 @@ class host_batch_store final : public batch_store {
     const std::size_t size = part.executor->members();
     // The longest n-gram reaches this far back from a step's first token.
     const std::size_t history = plan_.ngrams.rows.size();
-    const std::size_t together = min<std::size_t>(plan_.group, 2);
+    const auto together = min<std::size_t>(plan_.group, 2);
     member_text text(size, history + tokens);
     std::uint64_t bytes = 0;
     for (std::size_t m = 0; m < part.members.count; m += together) {

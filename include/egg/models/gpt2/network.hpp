@@ -109,13 +109,14 @@ class gpt2_network {
                        residual_.from(rows.first), true);
 
       normalize(layer.mlp_norm, rows, layer.mlp_in);
-      engine_.multiply(operand_, rows, packed(layer.mlp_in, operand_, rows),
-                       hidden_.from(rows.first), false, [&](std::size_t col) {
-                         const strided<float> band = hidden_.from(rows.first, col);
-                         engine_.kernel<float_activation_op>()(
-                             {{band, band, rows.count, scaled_block_size}, nonlinearity::gelu_tanh});
-                         engine_.prepare(hidden_, rows, layer.mlp_out, col, scaled_block_size);
-                       });
+      engine_.multiply(
+          operand_, rows, packed(layer.mlp_in, operand_, rows), hidden_.from(rows.first), false,
+          [&](std::size_t col) {
+            const strided<float> band = hidden_.from(rows.first, col);
+            engine_.kernel<float_activation_op>()(
+                {{band, band, rows.count, scaled_block_size}, nonlinearity::gelu_tanh});
+            engine_.prepare(hidden_, rows, layer.mlp_out, col, scaled_block_size);
+          });
       engine_.multiply(hidden_, rows, packed(layer.mlp_out, hidden_, rows),
                        residual_.from(rows.first), true);
     }
