@@ -201,7 +201,7 @@ EGG_INLINE void strip_sums_inline(const ready_rows rows, std::size_t count,
                                   const std::int8_t* panel, std::size_t depth,
                                   const strip_output out, auto next) {
   constexpr std::size_t height = tile_height<Arch, Bounded>;
-  std::size_t row = 0;
+  std::size_t row = 0;  // NOLINT(misc-const-correctness): tiles of four leave it alone
   if constexpr (height > 4) {
     // Two fours are faster than a six and two ones.
     for (; row + height <= count && (height != 6 || count - row != 8); row += height) {
