@@ -263,9 +263,9 @@ EGG_INLINE void requantize_columns(const output_stage& stage, const patch part) 
     const std::size_t count = part.cols - n;
     const saturating_bias<Arch> bias(stage, part.col + n, count);
     const float_pair<Arch> unit = units_of<Arch>(stage, part.row, part.col + n);
-    std::int8_t* out = stage.row<std::int8_t>(part.row) + part.col + n;
-    for (std::size_t i = 0; i < part.rows; ++i, out += stage.stride) {
-      round(out, count, float_pair<Arch>::of(bias.added_to(part.sums.row(i) + n)) * unit);
+    for (std::size_t i = 0; i < part.rows; ++i) {
+      round(stage.row<std::int8_t>(part.row + i) + part.col + n, count,
+            float_pair<Arch>::of(bias.added_to(part.sums.row(i) + n)) * unit);
     }
   }
 }

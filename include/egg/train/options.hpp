@@ -80,7 +80,8 @@ inline train_options layers_recipe(model_kind kind) {
                        .lr = 1.5,
                        .decay_steps = 100,
                        .weight_decay = 0.25,
-                       .average = 0.1};
+                       // A layer's weights wander, so their mean over a longer time scores worse.
+                       .average = 0.01};
   options.shared_state = false;
   options.discount = 0.625;
   return options;
