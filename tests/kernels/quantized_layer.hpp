@@ -244,10 +244,11 @@ auto product_of(const random_layer& layer) {
 }
 
 /// What VNNI reads in place: depths that are no multiple of four, parts of panels, tiles of three
-/// and six rows, and a depth in pieces.
+/// and six rows, and a great depth, whole and in pieces.
 template <class Arch>
 void check_unsigned_rows() {
-  const std::size_t shapes[][3] = {{67, 24, 147}, {70, 40, 27}, {35, 9, 3}, {131, 65, 4500}};
+  const std::size_t shapes[][3] = {
+      {67, 24, 147}, {70, 40, 27}, {35, 9, 3}, {131, 65, 4500}, {131, 33, 8500}};
   for (const auto& shape : shapes) {
     CAPTURE(shape[2]);
     for (std::uint64_t seed = 0, left = shape[2] < 1000 ? 6 : 1; left > 0; ++seed) {
