@@ -69,15 +69,8 @@ language_model load_model(const Request& request) {
 }  // namespace
 
 backend backend_request::open(estimator_kind estimator, int local_rank) const {
-  const bool wants_cpu = estimator == estimator_kind::nodes && name == "auto" && !device;
-  backend found = wants_cpu
-                      ? find_backend("auto")
-                      : detail::gpu::backend_choice().find(name, device, std::cerr, local_rank);
-  if (!detail::backend_access::runs(found, estimator)) {
-    std::cerr << fmt::format(
-        "egg: warning: estimator nodes has no kernels for {}, so the CPU runs it\n", found.name());
-    found = find_backend("auto");
-  }
+  backend found =
+      detail::gpu::backend_choice().find_for(estimator, name, device, std::cerr, local_rank);
   if (detail::is_switched_on("EGG_PARITY_TRACE"))
     found = detail::backend_access::shadowed(found, {});
   return threads ? found.with_threads(*threads) : found;

@@ -4,13 +4,13 @@
 
 #include <cstdint>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "cli/report_request.hpp"
 #include "egg/distributed/exchange.hpp"
 #include "egg/distributed/launcher.hpp"
+#include "egg/train/chosen_options.hpp"
 #include "egg/train/evaluation_chunks.hpp"
 #include "egg/train/options.hpp"
 #include "egg/train/sampling.hpp"
@@ -31,15 +31,12 @@ struct backend_request {
   [[nodiscard]] backend open(estimator_kind estimator, int local_rank = 0) const;
 };
 
-struct train_request {
+struct train_request : detail::option_choices {
   std::vector<std::string> paths;
   std::vector<std::string> token_files;
   std::optional<std::string> vocab;
   std::vector<std::string> valid;
   std::vector<std::string> exclude;
-  std::optional<std::string> preset;
-  train_options flags = egg::preset("small");  ///< only the fields named in `given` mean anything
-  std::set<std::string> given;
   std::optional<std::uint64_t> steps;
   std::optional<double> seconds;
   std::optional<std::uint64_t> save_every;

@@ -4,12 +4,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "cli/requests.hpp"
@@ -21,62 +19,13 @@
 
 namespace egg::cli {
 
-/// Options that estimator nodes has no use for, and the update rules, which it is not tuned for.
-inline constexpr std::array pair_options = {"int8-logits", "group",     "shared-state",
-                                            "noise",       "rank",      "fitness",
-                                            "dead-zone",   "optimizer", "alpha"};
-
-/// `base`, with the options that were given as flags or in the config file.
-inline train_options with_flags(train_options base, const train_request& request) {
-  detail::for_each_option(
-      [&](const char* name, const char* /*description*/, auto& field, const auto& flag) {
-        if (request.given.contains(name)) field = flag;
-      },
-      base, request.flags);
-  return base;
-}
-
-inline std::optional<model_kind> named_model(const train_request& request) {
-  return request.given.contains("model") ? std::optional(request.flags.model.kind) : std::nullopt;
-}
-
-/// The preset that the flags start from. `small` is tuned for tables and for estimator nodes, so
-/// flags that turn from either get the preset that suits them.
-inline train_options base_options(const train_request& request, std::optional<model_kind> model,
-                                  std::size_t ngrams) {
-  const std::string name = request.preset.value_or("small");
-  if (name != "small") return preset(name, model);
-  const auto is_given = [&](const char* option) { return request.given.contains(option); };
-  bool has_pairs = false;
-  const train_options usual = preset(name, model);
-  detail::for_each_option(
-      [&](std::string_view option, const char* /*description*/, const auto& flag,
-          const auto& field) {
-        const bool decides = is_given("estimator") ? option == "estimator"
-                                                   : std::ranges::count(pair_options, option) != 0;
-        has_pairs =
-            has_pairs || (decides && request.given.contains(std::string(option)) && flag != field);
-      },
-      request.flags, usual);
-  // Tables are of little use to pairs.
-  has_pairs = has_pairs &&
-              (is_given("estimator") || !is_given("ngrams") || request.flags.model.ngrams == 0);
-  if (has_pairs) return preset("pairs", model);
-  return preset((is_given("ngrams") ? request.flags.model.ngrams : ngrams) == 0 ? "layers" : name,
-                model);
-}
-
 /// A resumed run keeps its checkpoint's options, and the command line may only repeat them.
 inline train_options resumed_options(const train_request& request, const std::string& checkpoint,
                                      const train_options& stored) {
-  train_options base =
-      request.preset ? base_options(request, stored.model.kind, stored.model.ngrams) : stored;
-  // In release 0.1.0 that name was the preset that is now `pairs`.
-  if (request.preset == "small" && stored.optimizer.estimator != estimator_kind::nodes)
-    base = preset("pairs", stored.model.kind);
+  train_options base = detail::base_options(request, stored);
   if (base.model.ngram_rows == 0) base.model.ngram_rows = stored.model.ngram_rows;
   base.optimizer.seed = stored.optimizer.seed;  // no preset chooses a seed
-  const train_options asked = with_flags(base, request);
+  const train_options asked = detail::with_flags(base, request);
   detail::for_each_option(
       [&](const char* name, const char* /*description*/, const auto& was, const auto& now) {
         if (was == now) return;
@@ -109,18 +58,10 @@ inline run_plan resolve_plan(const train_request& request) {
   }
   if (request.init) {
     const detail::checkpoint file(*request.init);
-    const train_options& stored = file.options();
-    const train_options base =
-        request.preset ? base_options(request, stored.model.kind, stored.model.ngrams) : stored;
-    const train_options options = detail::options_to_start_from(
-        file, with_flags(detail::with_architecture(base, stored), request));
-    detail::require_valid(options);
-    return {options, resolve_vocabulary(request, file.vocab()), 0, "", file.checksum()};
+    return {detail::options_for_weights(file, request), resolve_vocabulary(request, file.vocab()),
+            0, "", file.checksum()};
   }
-  const train_options options = with_flags(
-      base_options(request, named_model(request), preset("small").model.ngrams), request);
-  detail::require_valid(options);
-  return {options, resolve_vocabulary(request, {})};
+  return {detail::options_for_new_run(request), resolve_vocabulary(request, {})};
 }
 
 /// What is allowed, but is unlikely to be what was meant.

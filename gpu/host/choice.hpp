@@ -90,6 +90,18 @@ struct backend_choice {
     return find_backend(name);
   }
 
+  /// The same, where a GPU gives way to the CPU for an estimator that it has no kernels for.
+  [[nodiscard]] backend find_for(estimator_kind estimator, const std::string& name,
+                                 std::optional<int> device, std::ostream& warnings,
+                                 int local_rank = 0) const {
+    if (estimator == estimator_kind::nodes && name == "auto" && !device) return find_backend(name);
+    backend found = find(name, device, warnings, local_rank);
+    if (backend_access::runs(found, estimator)) return found;
+    warnings << "egg: warning: estimator nodes has no kernels for " << found.name()
+             << ", so the CPU runs it\n";
+    return find_backend("auto");
+  }
+
  private:
   [[nodiscard]] std::string why_not(const std::string& name) const {
     if (!names_a_gpu(name)) return "";

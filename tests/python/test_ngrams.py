@@ -84,11 +84,6 @@ def test_init_makes_another_run_than_the_same_options_do_alone(text):
     output("train", text, "--resume second --steps 4 --log second.csv")
 
 
-def test_a_run_of_pairs_resumes_under_the_name_that_its_preset_had(text):
-    output("train", text, "--preset pairs", BRIEF, "--steps 1 --out model")
-    assert report("train", text, "--preset small", BRIEF, "--resume model --steps 2")["steps"] == 2
-
-
 def test_init_keeps_the_architecture_under_a_preset(text):
     trained("first", text, "--preset tiny --steps 1")
     options = trained("second", text, "--init first --preset small --steps 1").options

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "egg/train/chosen_options.hpp"
 #include "egg/train/model_state.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
@@ -64,6 +65,15 @@ inline train_options options_to_start_from(const checkpoint& file, train_options
                            ": change only how they are trained");
       },
       options, stored);
+  return options;
+}
+
+/// The same for a user's choices, which start from the checkpoint's own options or from a preset.
+inline train_options options_for_weights(const checkpoint& file, const option_choices& chosen) {
+  const train_options& stored = file.options();
+  const train_options options = options_to_start_from(
+      file, with_flags(with_architecture(base_options(chosen, stored), stored), chosen));
+  require_valid(options);
   return options;
 }
 
