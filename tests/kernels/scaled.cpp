@@ -21,6 +21,27 @@ TEST_CASE_TEMPLATE("the scaled gemm follows its formula for any size, stride and
   }
 }
 
+TEST_CASE("linear has the scaled gemm's bits, however threads and blocks of rows cut it") {
+  random_source random(2);
+  // One row is shared by columns, and 700 rows of this depth are more than one block.
+  for (const std::size_t rows : {0U, 1U, 700U}) {
+    const std::size_t outputs = rows == 1 ? 1000 : 70;
+    const guarded_matrix<float> x(random, rows, 401, pattern::full_range);
+    const guarded_matrix<float> w(random, outputs, 401, pattern::full_range);
+    const guarded_matrix<float> bias(random, 1, outputs, pattern::full_range);
+    const scaled_weights<> packed(w.view());
+    std::vector<float> expected(rows * outputs);
+    gemm(scaled_rows<>(x.view()), packed, {expected.data(), rows, outputs},
+         {.bias = {bias.view().data(), outputs}});
+    for (const int threads : {1, 3}) {
+      std::vector<float> y(expected.size());
+      linear(x.view(), packed, {y.data(), rows, outputs}, {{bias.view().data(), outputs}, threads});
+      CHECK(y == expected);
+    }
+    CHECK_THROWS_AS(linear(w.view(), packed, {expected.data(), rows, outputs}), error);
+  }
+}
+
 TEST_CASE_TEMPLATE("an outlier costs the scaled gemm only its own block's precision", Arch,
                    EGG_ARCHITECTURES) {
   constexpr std::size_t depth = 768;

@@ -12,6 +12,8 @@
 #include "egg/core/error.hpp"
 #include "egg/core/float_task.hpp"
 #include "egg/core/overlap.hpp"
+#include "egg/core/workers.hpp"
+#include "egg/gemm/partition.hpp"
 #include "egg/gemm/scaled_matmul.hpp"
 #include "egg/ops/descriptor.hpp"
 #include "egg/ops/packed_weights.hpp"
@@ -175,6 +177,44 @@ EGG_PER_TARGET void gemm(const scaled_rows<Arch>& x, const scaled_weights<N, K, 
        options.bias.empty() ? nullptr : options.bias.data() + col,
        options.accumulate}};
   detail::run_kernel<detail::scaled_gemm_op, Arch, K>(task);
+}
+
+struct linear_options {
+  std::span<const float> bias{};  ///< none, or one for each row of the weights
+  workers threads{};
+};
+
+/// y = x wᵀ + bias from floats to floats, as torch.nn.Linear. It quantises x as it goes, and has
+/// the bits of `gemm` on `scaled_rows`.
+template <std::size_t N, std::size_t K, class Arch>
+EGG_PER_TARGET void linear(matrix_view<const float> x, const scaled_weights<N, K, Arch>& weights,
+                           matrix_view<float> y, const linear_options& options = {}) {
+  using detail::min;
+  detail::require_shape("linear: x", x, x.rows(), weights.cols());
+  detail::require_shape("linear: y", y, x.rows(), weights.rows());
+  detail::require(options.bias.empty() || options.bias.size() == weights.rows(),
+                  "linear: the bias needs one value for each row of the weights");
+  detail::require(!detail::overlap(y, x) && !detail::overlap(y, options.bias),
+                  "linear: y overlaps x or the bias: give it memory of its own");
+  if (y.rows() == 0 || y.cols() == 0) return;
+  const detail::partition grid = detail::best_partition(
+      y.rows(), y.cols(), x.cols(), static_cast<std::size_t>(options.threads.count()));
+  static_assert(detail::column_unit % scaled_block_size == 0);
+  const std::size_t across = detail::ceil_div(y.cols(), grid.cols);
+  // Every panel of weights passes all the rows at hand, so those must stay in the second cache.
+  const std::size_t together = detail::round_up(1 + (std::size_t{256} << 10) / (x.cols() + 1), 24);
+  options.threads.share(detail::ceil_div(y.rows(), grid.rows) * across, [&](std::size_t part) {
+    const std::size_t col = part % across * grid.cols;
+    const std::size_t first = part / across * grid.rows;
+    const std::size_t end = min(first + grid.rows, y.rows());
+    scaled_rows<Arch> rounded(min(together, end - first), x.cols());
+    for (std::size_t row = first; row < end; row += together) {
+      const std::size_t rows = min(together, end - row);
+      rounded.assign(x.block(row, 0, rows, x.cols()));
+      gemm(rounded, weights, y.block(row, col, rows, min(grid.cols, y.cols() - col)),
+           {.bias = options.bias, .first_col = col});
+    }
+  });
 }
 
 }  // namespace egg
