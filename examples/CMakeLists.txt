@@ -18,7 +18,7 @@ foreach(source IN LISTS examples)
       continue()
     endif()
     egg_add_program(egg-example-${name} BRIEF SOURCES ${source} LIBRARIES egg::mpi egg::portable)
-  elseif(name MATCHES "^(cart_pole|own_fitness|own_model|train)$")
+  elseif(name MATCHES "^(cart_pole|own_fitness|own_model|real_weights|train)$")
     # Each would compile all the kernels again, as the classifier does.
     egg_add_program(egg-example-${name} BRIEF SOURCES ${source} LIBRARIES egg::train egg::portable)
   else()

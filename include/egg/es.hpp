@@ -1,6 +1,7 @@
-// The optimiser, and the back ends that it runs on.
+// The optimisers, and the back ends that they run on.
 #pragma once
 
 #include "egg/es/optimizer.hpp"
+#include "egg/es/real/optimizer.hpp"
 #include "egg/es/statistics.hpp"
 #include "egg/runtime/native.hpp"

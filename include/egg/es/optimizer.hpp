@@ -71,7 +71,7 @@ class optimizer {
   /// Takes every member's fitness, moves the weights, and ends the step.
   template <detail::fitness_range Range>
   EGG_PER_TARGET void tell(const Range& fitness) {
-    require_count(std::ranges::size(fitness), state_.options.population);
+    detail::require_fitness_count(std::ranges::size(fitness), state_.options.population);
     tell_slice(0, fitness);
     finish_step();
   }
@@ -91,7 +91,7 @@ class optimizer {
   template <detail::fitness_range Range>
   EGG_PER_TARGET void tell_slice(const observations& seen, const Range& fitness) {
     require_complete(seen);
-    require_count(std::ranges::size(fitness), seen.count_);
+    detail::require_fitness_count(std::ranges::size(fitness), seen.count_);
     const auto entered = state_.fitness.enter(seen.origin_.first, fitness);
     if (state_.options.estimator == estimator_kind::plain) return;
     seen.reads_.accumulate(seen.origin_, state_.noise(), shaped(entered));
@@ -268,12 +268,6 @@ class optimizer {
   EGG_PER_TARGET static optimizer_options validated(const optimizer_options& options) {
     detail::require_valid(options);
     return options;
-  }
-
-  EGG_PER_TARGET static void require_count(std::size_t fitnesses, std::size_t members) {
-    if (fitnesses == members) return;
-    throw error("tell: got " + std::to_string(fitnesses) + " fitnesses for " +
-                std::to_string(members) + " members: give one for each");
   }
 
   [[nodiscard]] EGG_PER_TARGET const parameter& parameter_at(parameter_id id) const {

@@ -48,19 +48,26 @@ inline std::int8_t with_sign_of(difference_key d, int size) {
   return static_cast<std::int8_t>(d < 0 ? -size : size);
 }
 
-/// The largest size that is no outlier: 64 times the lower quartile of the finite sizes other than
-/// 0. That is 20 standard deviations of normal differences, and holds until three in four are huge.
-inline difference_key outlier_cutoff(std::span<const difference_key> differences) {
+/// Which of a step's differences sets the limit for outliers. `lower` holds until three in four are
+/// huge. `upper` holds until one in four is, but leaves a long tail its weight, as when each pair
+/// has an example of its own and most examples are easy.
+enum class quartile : std::uint8_t { lower, upper };
+
+/// The largest size that is no outlier: 64 times a quartile of the finite sizes other than 0. For
+/// the lower one, that is 20 standard deviations of normal differences.
+inline difference_key outlier_cutoff(std::span<const difference_key> differences,
+                                     quartile typical) {
   aligned_buffer<difference_key> sizes;
   sizes.reserve(differences.size());
   for (const difference_key d : differences) {
     if (d != 0 && magnitude(d) != infinite_difference) sizes.push_back(magnitude(d));
   }
   if (sizes.empty()) return 0;
-  const auto quartile = sizes.begin() + std::ssize(sizes) / 4;
-  std::ranges::nth_element(sizes, quartile);
+  const std::ptrdiff_t count = std::ssize(sizes);
+  const auto found = sizes.begin() + (typical == quartile::lower ? count / 4 : 3 * (count - 1) / 4);
+  std::ranges::nth_element(sizes, found);
   // The margin of about 2⁻³² settles a tie one way, however a change of scale has rounded it.
-  return *quartile + (std::int64_t{6} << difference_bits) + (1 << 15);
+  return *found + (std::int64_t{6} << difference_bits) + (1 << 15);
 }
 
 /// The scale of the differences that are within `cutoff`.
@@ -127,11 +134,12 @@ inline std::int64_t total_weight(std::span<const std::int8_t> weights) {
 
 /// Any shaping but `rank`, of all of a step's pairs. `sign` takes any part of them too.
 inline shaped_step shape_step(std::span<const difference_key> differences,
-                              const optimizer_options& options, const fitness_scale& last) {
+                              const optimizer_options& options, const fitness_scale& last,
+                              quartile typical = quartile::lower) {
   if (options.fitness == fitness_shaping::sign) {
     return {shape_by_last_scale(differences, options, {})};
   }
-  const difference_key cutoff = outlier_cutoff(differences);
+  const difference_key cutoff = outlier_cutoff(differences, typical);
   const auto is_outlier = [&](difference_key d) { return magnitude(d) > cutoff; };
   const int of_outlier = outlier_weight(
       fitness_unit(options.fitness),

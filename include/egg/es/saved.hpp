@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "egg/core/digest.hpp"
@@ -77,8 +78,8 @@ struct byte_writer {
 
   template <class Value>
   void operator()(const Value& value) {
-    if constexpr (std::is_same_v<Value, double>) {
-      (*this)(std::bit_cast<std::uint64_t>(value));
+    if constexpr (std::is_floating_point_v<Value>) {
+      (*this)(std::bit_cast<std::uint64_t>(double{value}));
     } else if constexpr (std::is_scalar_v<Value>) {
       const auto word = static_cast<std::uint64_t>(value);
       append(std::as_bytes(std::span(&word, 1)));
@@ -122,13 +123,18 @@ struct byte_reader {
   template <class Value>
   void operator()(Value& value) {
     const std::uint64_t first = word();
-    if constexpr (std::is_same_v<Value, double>) {
-      value = std::bit_cast<double>(first);
+    if constexpr (std::is_floating_point_v<Value>) {
+      value = static_cast<Value>(std::bit_cast<double>(first));
     } else if constexpr (std::is_same_v<Value, std::string>) {
       value = text(first);
     } else if constexpr (std::is_scalar_v<Value>) {
       if constexpr (std::is_enum_v<Value>) require_sound(first < names_of(value).size());
       value = static_cast<Value>(first);
+    } else if constexpr (requires { value.resize(first); }) {
+      require_sound(first <= rest.size() / sizeof(value[0]));
+      value.resize(first);
+      std::ranges::copy(take(first * sizeof(value[0])),
+                        std::as_writable_bytes(std::span(value)).begin());
     } else {
       value = take(first);
     }
@@ -141,27 +147,44 @@ struct byte_reader {
   }
 };
 
-inline std::vector<std::byte> write_saved(const saved_optimizer& saved) {
+/// Eight bytes that name a format, its version, what `write(out)` adds, and a checksum of it all.
+template <class Write>
+std::vector<std::byte> write_sealed(std::string_view magic, std::uint64_t version,
+                                    const Write& write) {
   byte_writer out;
-  out.append(std::as_bytes(std::span(saved_magic)));
-  out(saved_version);
-  transfer(out, saved);
+  out.append(std::as_bytes(std::span(magic)));
+  out(version);
+  write(out);
   const std::string checksum = checksum_of(out.bytes);
   out.append(std::as_bytes(std::span(checksum)));
-  return out.bytes;
+  return std::move(out.bytes);
 }
 
-inline saved_optimizer read_saved(std::span<const std::byte> bytes) {
+/// Checks such bytes, which should hold `what`, and calls `read(in)`.
+template <class Read>
+void read_sealed(std::string_view magic, std::uint64_t version, const char* what,
+                 std::span<const std::byte> bytes, const Read& read) {
   byte_reader in{bytes};
-  require(in.text(std::min(bytes.size(), saved_magic.size())) == saved_magic,
-          "restore: these are not the bytes of an optimiser: give what `save` returned");
-  require(in.word() <= saved_version, "restore: a newer egg saved these bytes: upgrade egg");
+  if (in.text(std::min(bytes.size(), magic.size())) != magic) {
+    throw error("restore: these are not the bytes of " + std::string(what) +
+                ": give what `save` returned");
+  }
+  require(in.word() <= version, "restore: a newer egg saved these bytes: upgrade egg");
   byte_reader::require_sound(in.rest.size() >= checksum_size);
   byte_reader::require_sound(byte_reader{bytes.last(checksum_size)}.text(checksum_size) ==
                              checksum_of(bytes.first(bytes.size() - checksum_size)));
-  saved_optimizer saved;
-  transfer(in, saved);
+  read(in);
   byte_reader::require_sound(in.rest.size() == checksum_size);
+}
+
+inline std::vector<std::byte> write_saved(const saved_optimizer& saved) {
+  return write_sealed(saved_magic, saved_version, [&](byte_writer& out) { transfer(out, saved); });
+}
+
+inline saved_optimizer read_saved(std::span<const std::byte> bytes) {
+  saved_optimizer saved;
+  read_sealed(saved_magic, saved_version, "an optimiser", bytes,
+              [&](byte_reader& in) { transfer(in, saved); });
   // No parameter may ask for more memory than the bytes could fill.
   for (const parameter& spec : saved.parameters) {
     byte_reader::require_sound(spec.rows != 0 && spec.cols <= bytes.size() / spec.rows);

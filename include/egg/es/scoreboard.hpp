@@ -14,6 +14,12 @@
 
 namespace egg::detail::inline EGG_TARGET {
 
+inline void require_fitness_count(std::size_t fitnesses, std::size_t members) {
+  if (fitnesses == members) return;
+  throw error("tell: got " + std::to_string(fitnesses) + " fitnesses for " +
+              std::to_string(members) + " members: give one for each");
+}
+
 /// The fitnesses of a step, as they arrive. Threads may enter slices that do not overlap.
 class scoreboard {
  public:
@@ -43,6 +49,24 @@ class scoreboard {
   }
 
   [[nodiscard]] bool is_empty() const { return *told_count_ == 0; }
+  [[nodiscard]] bool is_full() const { return *told_count_ == told_.size(); }
+
+  /// A key for each member, for `resume`; none if it is empty.
+  [[nodiscard]] std::vector<fitness_key> so_far() const {
+    std::vector<fitness_key> keys(is_empty() ? 0 : told_.size());
+    for (std::size_t i = 0; i < keys.size(); ++i) keys[i] = told_[i] != 0 ? values_[i] : untold;
+    return keys;
+  }
+
+  /// It must be empty.
+  void resume(std::span<const fitness_key> keys) {
+    for (std::size_t i = 0; i < std::min(keys.size(), told_.size()); ++i) {
+      if (keys[i] == untold) continue;
+      values_[i] = keys[i];
+      told_[i] = 1;
+      ++*told_count_;
+    }
+  }
 
   /// Throws unless every member has been told.
   [[nodiscard]] std::span<const fitness_key> all() const {
@@ -74,6 +98,8 @@ class scoreboard {
   }
 
  private:
+  static constexpr fitness_key untold = -failed_fitness;
+
   std::unique_ptr<fitness_key[]> values_;
   std::vector<std::uint8_t> told_;
   std::unique_ptr<std::atomic<std::size_t>> told_count_ =

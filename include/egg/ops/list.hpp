@@ -22,6 +22,7 @@
 #include "egg/ops/gru.hpp"
 #include "egg/ops/layernorm.hpp"
 #include "egg/ops/linear.hpp"
+#include "egg/ops/low_rank.hpp"
 #include "egg/ops/multiply.hpp"
 #include "egg/ops/node_gradient.hpp"
 #include "egg/ops/noise.hpp"
@@ -35,6 +36,7 @@
 #include "egg/ops/rope.hpp"
 #include "egg/ops/scaled_gemm.hpp"
 #include "egg/ops/softmax.hpp"
+#include "egg/ops/steer.hpp"
 #include "egg/ops/tokens.hpp"
 #include "egg/ops/transpose.hpp"
 #include "egg/ops/update.hpp"
@@ -58,6 +60,8 @@ using all_ops =
                   // Node perturbation's.
                   rival_gains_op, logit_credit_op, node_credit_op, outer_gradient_op,
                   scattered_gradient_op, row_update_op,
+                  // Real-valued parameters'.
+                  row_dots_op, combine_rows_op, widen_noise_op, steer_op,
                   // A pretrained model's.
                   quantize_op, pack_scaled_op, scaled_gemm_op, pack_floats_op, float_gemm_op,
                   float_softmax_op, append_kv_op, float_attention_op,

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -43,6 +44,18 @@ std::string use_kernels(bytes x, const egg::perturbation& noise, const egg::rope
   return result + std::to_string(sums[0]);
 }
 
+std::string use_real_weights() {
+  const std::vector<float> values(4 * side, 0.5F);
+  egg::real_optimizer search({{"w", values, side}}, {.sigma = 0.1, .population = side});
+  std::vector<float> y(side * side);
+  const auto members = egg::real_population<>::restore(search.ask().shard(0, 1).save());
+  members.linear({0}, {values.data(), side, 4}, {y.data(), side, side});
+  y[0] = members.weights({0}, 1)[0];
+  search.tell_slice(members, std::span(y).first(side));
+  search.finish_step();
+  return egg::real_optimizer<>::restore(search.save()).weights_hash();
+}
+
 }  // namespace
 
 objects make() {
@@ -60,7 +73,7 @@ std::string use(egg::optimizer& search, const egg::rope_table& angles, const wei
   std::vector<double> fitness(side);
   for (std::size_t i = 0; i < side; ++i) fitness[i] = members.weights<double>({0}, i)[0];
   search.tell(fitness);
-  return result + search.weights_hash();
+  return result + search.weights_hash() + use_real_weights();
 }
 
 std::string train() {
