@@ -117,3 +117,6 @@ target_link_libraries(egg_fuzz_target PRIVATE egg::train)
 
 add_subdirectory(headers)
 add_subdirectory(python)
+if(EGG_BUILD_PYTHON)
+  add_subdirectory(package)
+endif()

@@ -37,4 +37,13 @@ checkout_files() {
     done
 }
 
+# Makes a repository of the checkout in a new folder, so that changes not yet committed are tested too.
+snapshot_checkout() {
+  git init --quiet --initial-branch=main "$1"
+  checkout_files . | tar -C "$root" --null -T - -cf - | tar -C "$1" -xf -
+  git -C "$1" add --all
+  git -C "$1" -c user.name=egg -c user.email=egg@example.invalid -c commit.gpgsign=false \
+    commit --quiet --message=Snapshot
+}
+
 source "$root/scripts/lib/packages.sh"

@@ -1,5 +1,8 @@
 # shellcheck shell=bash
 
+# shellcheck source-path=SCRIPTDIR
+source "${root:?}/scripts/lib/python.sh"
+
 # configure PRESET [benchmarks] [tests] [toolkits]
 # Installs what the program and the named parts need, and configures the preset's build folder.
 configure() {
@@ -20,6 +23,16 @@ configure() {
       tests) packages+=(doctest-dev libboost-context-dev) options+=(-DEGG_BUILD_TESTS=ON) ;;
     esac
   done
+  # The module cannot load into the host's Python if it is built for Arm, or with sanitizers.
+  if [[ " $* " == *" tests "* && $preset != neon && $preset != sanitize ]]; then
+    if (provide_package_build); then
+      options+=(-DEGG_BUILD_PYTHON=ON "-DPython_EXECUTABLE=${venv:?}/bin/python")
+    else
+      [[ -z ${CI:-} ]] || fail "the Python package cannot be built, and CI may not skip it"
+      say "the Python package will be skipped"
+      options+=(-DEGG_BUILD_PYTHON=OFF)
+    fi
+  fi
   if [[ $preset == release || " $* " == *" toolkits "* ]]; then
     if has_command nvcc && { [[ " $* " == *" toolkits "* ]] || nvidia-smi -L &>/dev/null; }; then
       options+=(-DEGG_CUDA=ON)

@@ -21,6 +21,7 @@ is_present() {
     bochs-term) compgen -G '/usr/lib/*/bochs/plugins/libbx_term*' >/dev/null ;;
     vgabios) [[ -d /usr/share/vgabios ]] ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
+    python3-dev) [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ;;
     ca-certificates) [[ -s /etc/ssl/certs/ca-certificates.crt ]] || ! has_command apt-get ;;
     doctest-dev) has_header doctest/doctest.h ;;
     libbenchmark-dev) has_header benchmark/benchmark.h ;;
@@ -51,7 +52,7 @@ has_homebrew() { has_command brew && ! has_command apt-get; }
 formula_of() {
   case $1 in
     g++) echo libomp ;;
-    ca-certificates | python3-venv) ;;
+    ca-certificates | python3-venv | python3-dev) ;;
     ninja-build) echo ninja ;;
     glslc) echo shaderc ;;
     libbenchmark-dev) echo google-benchmark ;;

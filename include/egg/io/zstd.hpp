@@ -1,7 +1,9 @@
 #pragma once
 
+#ifndef EGG_WITHOUT_ZSTD
 #include <zstd.h>
 #include <zstd_errors.h>
+#endif
 
 #include <algorithm>
 #include <cerrno>
@@ -18,6 +20,20 @@
 #include "egg/io/text_arena.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
+
+#ifdef EGG_WITHOUT_ZSTD
+
+/// For the Python package, which must build where there is no libzstd.
+struct zstd_decoder {
+  [[noreturn]] static void unpack(std::span<const char> /*head*/, input_file& file,
+                                  text_arena& /*text*/) {
+    throw_file_error(file.name(),
+                     "this is zstd data, and egg was built without libzstd: unpack it first with "
+                     "`zstd -d`, or install libzstd's headers and then egg again");
+  }
+};
+
+#else
 
 /// Unpacks zstd files, one after another.
 class zstd_decoder {
@@ -84,5 +100,7 @@ class zstd_decoder {
   std::vector<char> packed_ = std::vector<char>(ZSTD_DStreamInSize());
   std::vector<char> unpacked_ = std::vector<char>(ZSTD_DStreamOutSize());
 };
+
+#endif
 
 }  // namespace egg::detail::inline EGG_TARGET

@@ -175,10 +175,12 @@ EGG_INLINE void with_own_epilogue(const X& x, std::size_t outputs, const perturb
   }
 }
 
+/// `channels` are the weights' own, or others for as many outputs.
 template <bool Perturbed, class T, std::size_t M, std::size_t Depth, std::size_t N, std::size_t K,
           class Arch, class Result, class Options>
 EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
-                             const packed_weights<N, K, Arch>& weights, const perturbation* noise,
+                             const packed_weights<N, K, Arch>& weights,
+                             const weight_channels& channels, const perturbation* noise,
                              Result& result, const Options& options) {
   static_assert(extents_agree(Depth, K),
                 "gemm: x and the weights must have the same number of columns");
@@ -186,7 +188,6 @@ EGG_INLINE void checked_gemm(const quantized<T, M, Depth>& input,
   const auto& x = input.values;
   const std::size_t outputs = weights.rows();
   require_shape("gemm: x", x, x.rows(), weights.cols());
-  const weight_channels& channels = packed_access::channels(weights);
   gemm_task task{checked_operand(input, channels.reach),
                  weights.cols(),
                  packed_access::values(weights),
@@ -259,9 +260,11 @@ EGG_INLINE void any_gemm(const X& x, const Weights& weights, Result& result,
                   "gemm: perturbed weights take a view of int8");
     require(weights.noise().a.rows() == x.rows(),
             "gemm: the perturbation needs one row for each row of x");
-    checked_gemm<true>(quantized{x}, weights.weights(), &weights.noise(), result, options);
+    checked_gemm<true>(quantized{x}, weights.weights(), packed_access::channels(weights.weights()),
+                       &weights.noise(), result, options);
   } else {
-    checked_gemm<false>(quantized{x}, weights, nullptr, result, options);
+    checked_gemm<false>(quantized{x}, weights, packed_access::channels(weights), nullptr, result,
+                        options);
   }
 }
 
