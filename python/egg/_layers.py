@@ -6,6 +6,7 @@ import numpy as np
 
 from . import _core
 from ._arrays import FLOAT32, Array, Tensor, as_array, checked_out, returned
+from ._numbers import thread_count
 
 
 class Linear:
@@ -34,7 +35,7 @@ class Linear:
             raise ValueError(f"x has the shape {array.shape}, but must end in {self.shape[1]}")
         shape = array.shape[:-1] + self.shape[:1]
         y = np.empty(shape, FLOAT32) if out is None else checked_out(out, shape, FLOAT32)
-        self._weights.linear(array, self._bias, y, threads)
+        self._weights.linear(array, self._bias, y, thread_count(threads))
         return returned(y, x, out)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -102,6 +103,7 @@ def attention(
     hidden = None if mask is None else as_mask(as_array(mask, "mask"), (*rows, keys.shape[2]))
     shape = rows + values.shape[3:]
     y = np.empty(shape, FLOAT32) if out is None else checked_out(out, shape, FLOAT32)
+    threads = thread_count(threads)
     _core.attention(queries, keys, values, hidden, y, bool(causal), first_position, scale, threads)
     return returned(y, q, out)
 

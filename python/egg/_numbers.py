@@ -16,3 +16,8 @@ def whole(given: Any, name: str, lowest: int, highest: int) -> int:
     if not lowest <= operator.index(given) <= highest:
         raise ValueError(f"{name} is {given}: choose a value from {lowest} to {highest}")
     return operator.index(given)
+
+
+def thread_count(given: int) -> int:
+    """Quick for an int that C++ can check itself."""
+    return given if type(given) is int and given < 2**31 else whole(given, "threads", 1, 1024)

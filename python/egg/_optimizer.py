@@ -38,8 +38,8 @@ class Optimizer:
     changes the fitness noticeably. It may be a dict with one for each name, where 0 freezes.
 
     By default `population` is about the square root of the number of weights, and at least 8. The
-    learning rate adapts, unless `lr` fixes it, in sigmas. Each step takes `weight_decay` times
-    the rate of every weight away.
+    learning rate adapts, unless `lr` fixes it, in sigmas. Each step takes about `weight_decay`
+    times the rate of every weight away.
 
     "dense" `noise` is independent for each weight, and suits a rough fitness best. "low-rank" noise
     makes `Members.linear` fast. "auto" is dense up to 16,384 weights.
@@ -158,6 +158,11 @@ class Optimizer:
     def population(self) -> int:
         """The members in each step."""
         return len(self._search.ask())
+
+    @property
+    def untold(self) -> list[int]:
+        """The numbers of the members whose fitness this step still lacks."""
+        return self._search.untold()
 
     @property
     def steps(self) -> int:

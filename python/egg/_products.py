@@ -7,6 +7,7 @@ import numpy as np
 
 from . import _core
 from ._arrays import FLOAT32, Array, Tensor, as_array, checked_out, returned
+from ._numbers import thread_count
 
 Scale: TypeAlias = float | np.floating[Any] | Tensor
 ZeroPoint: TypeAlias = int | np.integer[Any] | Tensor
@@ -242,7 +243,7 @@ def broadcast_product(
         y,
         spread(of_y, "y", left, -2),
         bias,
-        relu,
-        threads,
+        bool(relu),
+        thread_count(threads),
     )
     return result

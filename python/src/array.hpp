@@ -107,9 +107,8 @@ class array {
 
   template <class T>
   void require_usable() const {
-    constexpr char format = format_of<std::remove_const_t<T>>();
-    if (!holds<T>())
-      refuse_type(format == 'f' ? "float32" : format == 'i' ? "int32" : "another type");
+    // Callers have chosen among the other types already.
+    if (!holds<T>()) refuse_type(std::is_floating_point_v<T> ? "float32" : "int32");
     if (std::is_const_v<T>) return;
     if (buffer_.readonly != 0 || PyBuffer_IsContiguous(&buffer_, 'C') == 0 || !is_aligned<T>()) {
       throw nb::value_error(

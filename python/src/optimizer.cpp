@@ -49,7 +49,10 @@ void tell(search& self, nb::handle scores, const members* some) {
   array given(scores, "fitness");
   const std::span<const double> fitness = given.values<const double>();
   self.use([&](real_optimizer<>& inner) {
-    if (some == nullptr) return inner.tell(fitness);
+    if (some == nullptr) {
+      inner.tell(fitness);
+      return;
+    }
     inner.tell_slice(*some, fitness);
     if (inner.is_told()) inner.finish_step();
   });
@@ -113,6 +116,7 @@ void bind_optimizer(nb::module_& module) {
            })
       .def("ask", calling(&real_optimizer<>::ask))
       .def("steps", calling(&real_optimizer<>::steps))
+      .def("untold", calling(&real_optimizer<>::untold))
       .def("lr", calling(&real_optimizer<>::lr))
       .def("weights_hash", calling(&real_optimizer<>::weights_hash))
       .def("weights", &copy_weights)

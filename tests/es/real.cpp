@@ -67,8 +67,8 @@ TEST_CASE("real weights reach the same bits on every processor, with any threads
     real_optimizer<> low_rank = real_layer(600, threads);
     train_layer(dense, 6);
     train_layer(low_rank, 6);
-    CHECK(dense.weights_hash() == "3ef87eebf8f57b7b");
-    CHECK(low_rank.weights_hash() == "bb765ddc22aa5fd5");
+    CHECK(dense.weights_hash() == "c249a1a404fca6fe");
+    CHECK(low_rank.weights_hash() == "af1c5911dc9245c0");
   }
 }
 
@@ -81,7 +81,7 @@ TEST_CASE("a real optimiser of format 1 resumes, within its step") {
   search.tell_slice(rest, first_outputs(search, rest, 1));
   search.finish_step();
   train_layer(search, 6);
-  CHECK(search.weights_hash() == "3ef87eebf8f57b7b");
+  CHECK(search.weights_hash() == "c249a1a404fca6fe");
 }
 
 TEST_CASE("slices of real members give the whole's step, also from other processes") {

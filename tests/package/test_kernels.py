@@ -204,6 +204,7 @@ def quantised(**changed):
         (TypeError, "a_zero_point is a float", lambda: egg.matmul_integer(A, B, 0.5)),
         (ValueError, "b's 4 columns", lambda: egg.matmul_integer(A, B, 0, B[:, 0])),
         (ValueError, "threads", lambda: egg.matmul_integer(A, B, threads=0)),
+        (TypeError, "threads is a NoneType", lambda: egg.matmul_integer(A, B, threads=None)),
         (TypeError, "b_scale holds float64", lambda: quantised(b_scale=np.ones(4))),
         (TypeError, "a holds float32", lambda: quantised(a=A.astype(F32))),
         (ValueError, "scale is zero", lambda: quantised(y_scale=0)),

@@ -210,6 +210,58 @@ def test_failures_and_penalties_do_not_stall_it():
     assert sphere(minimise(cost, np.ones(20), 0.1, 4000)) < 0.01
 
 
+@pytest.mark.parametrize("penalty", [np.inf, 1e9])
+def test_a_step_past_a_wall_is_undone(penalty):
+    def cost(w):
+        inside = np.maximum(w, 1e-9)
+        return np.where((w > 0).all(-1), (inside - np.log(inside)).sum(-1), penalty)
+
+    for seed in range(5):
+        assert cost(minimise(cost, np.full(5, 20.0), 0.05, 4000, seed=seed)) < 5.01
+
+
+def test_weight_decay_settles_short_of_the_optimum():
+    ends = [
+        minimise(lambda w: sphere(w - 10), np.zeros(20), 0.1, count, weight_decay=0.01)
+        for count in (6000, 8000)
+    ]
+    assert 2 < ends[0].mean() < 8
+    assert np.abs(ends[0] - ends[1]).mean() < 1
+
+
+@pytest.mark.parametrize("sigma", [0.5, 1.5])
+def test_int8_members_of_low_rank_are_those_that_linear_runs(sigma):
+    w = np.arange(16, dtype=np.int8).reshape(4, 4)
+    members = egg.Optimizer({"w": w}, sigma, noise="low-rank").ask()
+    assert_array_equal(np.abs(members["w"] - w), sigma + 0.5)
+    assert_array_equal(members.linear("w", np.ones((1, 4))), members["w"].sum(2))
+
+
+def test_an_empty_slice_may_come_after_its_step():
+    optimizer = egg.Optimizer({"w": np.zeros(3)}, sigma=1)
+    for part in optimizer.ask().split(8)[::-1]:
+        optimizer.tell(part["w"][:, 0], part)
+    assert optimizer.steps == 1
+
+
+@pytest.mark.parametrize("shape", LAYERS)
+def test_a_step_may_be_pickled_between_two_products_or_scored_twice(shape):
+    x = np.random.default_rng(7).normal(size=(2, 1, 6, shape[1]))
+
+    def after(before_tell):
+        optimizer = layer(shape)
+        first = optimizer.ask().linear("w", x[0])
+        optimizer = before_tell(optimizer)
+        optimizer.tell((first + optimizer.ask().linear("w", x[1])).sum((1, 2)))
+        return optimizer.weights_hash
+
+    def repeating(optimizer):
+        optimizer.ask().linear("w", x[0])
+        return optimizer
+
+    assert after(copy.deepcopy) == after(repeating) == after(lambda optimizer: optimizer)
+
+
 def test_the_scale_of_the_fitness_does_not_matter():
     random = np.random.default_rng(5)
     scaled = minimise(lambda w: sphere(w) * 2.0 ** random.integers(-900, 900), np.ones(9), 0.1, 400)
@@ -231,13 +283,14 @@ def test_int8_weights_stop_at_their_range():
 
 
 def test_a_fixed_rate_a_frozen_array_and_decay():
-    params = {"w": np.zeros(400), "idle": np.full(400, 1000.0), "frozen": np.ones(3)}
+    params = {"w": np.zeros(400), "idle": np.ones(400), "frozen": np.float32([1e4, 1e-5, 0.123])}
     optimizer = egg.Optimizer(params, {"w": 0.1, "idle": 0.01, "frozen": 0}, lr=2, weight_decay=0.1)
     optimizer.tell(optimizer.ask()["w"].sum(1))
     # The first direction is 1/8 + 0.3 * 7/8 of the gradient estimate.
     assert optimizer.params["w"].std() == pytest.approx(2 * 0.1 * 0.3875, rel=0.15)
-    assert_allclose(optimizer.params["idle"], 800, atol=0.1)
-    assert_array_equal(optimizer.params["frozen"], 1)
+    assert optimizer.params["idle"].mean() == pytest.approx(1 - 2 * 0.1 * 0.3875, abs=0.002)
+    for arrays in (optimizer.params, optimizer.ask()[3], copy.deepcopy(optimizer).params):
+        assert_array_equal(arrays["frozen"], params["frozen"])
     assert optimizer.lr == 2
 
 
@@ -275,6 +328,7 @@ def test_a_pickle_resumes_exactly_from_any_point_of_a_step(shape):
     resumed.tell(np.concatenate(fitness))
     assert run(resumed, 9) == expected
     resumed = pickle.loads(half_told)
+    assert resumed.untold == list(first.indices)
     resumed.tell(fitness[0], resumed.ask().split(2)[0])
     assert run(resumed, 9) == expected
 

@@ -103,6 +103,8 @@ struct byte_reader {
     require(condition, "restore: the bytes are cut short or altered: use another copy");
   }
 
+  void require_end() const { require_sound(rest.empty()); }
+
   std::span<const std::byte> take(std::uint64_t size) {
     require_sound(size <= rest.size());
     const auto taken = rest.first(size);
@@ -160,10 +162,9 @@ std::vector<std::byte> write_sealed(std::string_view magic, std::uint64_t versio
   return std::move(out.bytes);
 }
 
-/// Checks such bytes, which should hold `what`, and calls `read(in)`.
-template <class Read>
-void read_sealed(std::string_view magic, std::uint64_t version, const char* what,
-                 std::span<const std::byte> bytes, const Read& read) {
+/// Checks such bytes, which should hold `what`, and gives a reader of what `write` added.
+inline byte_reader unsealed(std::string_view magic, std::uint64_t version, const char* what,
+                            std::span<const std::byte> bytes) {
   byte_reader in{bytes};
   if (in.text(std::min(bytes.size(), magic.size())) != magic) {
     throw error("restore: these are not the bytes of " + std::string(what) +
@@ -173,8 +174,7 @@ void read_sealed(std::string_view magic, std::uint64_t version, const char* what
   byte_reader::require_sound(in.rest.size() >= checksum_size);
   byte_reader::require_sound(byte_reader{bytes.last(checksum_size)}.text(checksum_size) ==
                              checksum_of(bytes.first(bytes.size() - checksum_size)));
-  read(in);
-  byte_reader::require_sound(in.rest.size() == checksum_size);
+  return {in.rest.first(in.rest.size() - checksum_size)};
 }
 
 inline std::vector<std::byte> write_saved(const saved_optimizer& saved) {
@@ -183,8 +183,9 @@ inline std::vector<std::byte> write_saved(const saved_optimizer& saved) {
 
 inline saved_optimizer read_saved(std::span<const std::byte> bytes) {
   saved_optimizer saved;
-  read_sealed(saved_magic, saved_version, "an optimiser", bytes,
-              [&](byte_reader& in) { transfer(in, saved); });
+  byte_reader in = unsealed(saved_magic, saved_version, "an optimiser", bytes);
+  transfer(in, saved);
+  in.require_end();
   // No parameter may ask for more memory than the bytes could fill.
   for (const parameter& spec : saved.parameters) {
     byte_reader::require_sound(spec.rows != 0 && spec.cols <= bytes.size() / spec.rows);

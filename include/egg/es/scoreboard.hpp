@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "egg/core/aligned_buffer.hpp"
 #include "egg/core/error.hpp"
 #include "egg/es/fitness.hpp"
 
@@ -50,6 +51,14 @@ class scoreboard {
 
   [[nodiscard]] bool is_empty() const { return *told_count_ == 0; }
   [[nodiscard]] bool is_full() const { return *told_count_ == told_.size(); }
+
+  [[nodiscard]] std::vector<std::size_t> untold_members() const {
+    aligned_buffer<std::size_t> members;
+    for (std::size_t i = 0; i < told_.size(); ++i) {
+      if (told_[i] == 0) members.push_back(i);
+    }
+    return {members.begin(), members.end()};
+  }
 
   /// A key for each member, for `resume`; none if it is empty.
   [[nodiscard]] std::vector<fitness_key> so_far() const {

@@ -125,7 +125,7 @@ EGG_INLINE byte_operand checked_operand(const quantized<T, M, K>& x, int reach) 
   }
   require(x.values.cols() * static_cast<std::size_t>(own_reach * reach) <= INT32_MAX,
           "gemm: with these zero points, so many columns could overflow a 32-bit sum: "
-          "split K into parts of at most 33025, and use `accumulate`");
+          "split K into parts of at most 33025, and add up their results");
   return operand;
 }
 

@@ -67,8 +67,8 @@ inline aligned_buffer<float> reals_of(const parameter_store& store, parameter_id
 inline std::int64_t make_room(parameter_store& store, parameter_id id, std::int64_t unit,
                               float reach) {
   const std::span<const std::int8_t> weights = store.weights(id);
-  std::int8_t peak = 0;
-  for (const std::int8_t weight : weights) peak = max(peak, magnitude(weight));
+  int peak = 0;
+  for (const int weight : weights) peak = max(peak, magnitude(weight));
   // Half a unit covers the master bits, and the other half the rounding of the rate.
   const float farthest = unfused(static_cast<float>(peak + 1) * two_to(unit)) + reach;
   int doublings = 0;

@@ -24,12 +24,11 @@ namespace egg::detail::inline EGG_TARGET {
 inline constexpr std::size_t max_projected_inputs = max_combined_terms;
 
 /// The inputs of one pair's products with one matrix. Each row is the sum of its two members', so
-/// that the sign of the noise cannot bias it.
+/// that the sign of the noise cannot bias it. No two are the same, so running a pair again changes
+/// nothing.
 struct pair_inputs {
   std::uint64_t count = 0;
   aligned_buffer<float> rows{};  ///< none beyond `max_projected_inputs`
-  /// It was saved within a step. If the pair runs again, that step is being repeated.
-  bool is_restored = false;
 };
 
 /// What a step's members did with one parameter.

@@ -20,6 +20,10 @@ namespace egg::detail::inline EGG_TARGET {
 /// Up to this many weights, floats are about as fast as int8, whose blocks have 32 terms.
 inline constexpr std::size_t most_float_product_weights = 1024;
 
+inline bool has_same_bits(const void* first, const void* second, std::size_t floats) {
+  return first == second || std::memcmp(first, second, floats * sizeof(float)) == 0;
+}
+
 template <class Arch>
 class member_product {
  public:
@@ -71,8 +75,7 @@ class member_product {
   /// Whether row `first`, and every `step`th after it, is a copy of the one `first` rows before it.
   static bool repeats(const matrix_view<const float>& x, std::size_t first, std::size_t step) {
     for (std::size_t row = first; row < x.rows(); row += step) {
-      // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the same bits give the same sums
-      if (std::memcmp(x.row(row), x.row(row - first), x.cols() * sizeof(float)) != 0) return false;
+      if (!has_same_bits(x.row(row), x.row(row - first), x.cols())) return false;
     }
     return true;
   }
@@ -155,17 +158,20 @@ class member_product {
   }
 
   void record_pair(pair_inputs& seen, std::size_t pair) const {
-    if (seen.is_restored) seen = {};
     const std::size_t cols = x_.cols();
-    const std::size_t before = seen.count;
-    seen.count += each_;
-    seen.rows.resize(seen.count > max_projected_inputs ? 0 : seen.count * cols);
-    for (std::size_t t = 0; t < each_ && !seen.rows.empty(); ++t) {
+    if (each_ > max_projected_inputs) seen.count = each_;
+    for (std::size_t t = 0; t < each_ && seen.count <= max_projected_inputs; ++t) {
+      seen.rows.resize((seen.count + 1) * cols);
+      float* const row = &seen.rows[seen.count * cols];
       run_kernel<combine_rows_op, Arch>(
-          combination{{&seen.rows[(before + t) * cols], 1, cols},
+          combination{{row, 1, cols},
                       {rows_of(x_, {2 * pair, 1}).row(t), 0},
                       rows_of(x_, {2 * pair + 1, 1}).block(t, 0, 1, cols)});
+      const float* same = seen.rows.data();
+      while (!has_same_bits(same, row, cols)) same += cols;
+      if (same == row) ++seen.count;
     }
+    seen.rows.resize(seen.count > max_projected_inputs ? 0 : seen.count * cols);
   }
 
   generation<Arch>* all_;

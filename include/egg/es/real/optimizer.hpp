@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -46,6 +45,8 @@ class real_optimizer {
   template <detail::fitness_range Range>
   EGG_PER_TARGET void tell_slice(const real_population<Arch>& members, const Range& fitness) {
     detail::require_fitness_count(std::ranges::size(fitness), members.size());
+    // It may come after the last of the others has ended the step.
+    if (members.size() == 0) return;
     if (members.all_ != state_.members) observe(members.observations());
     state_.fitness().enter(members.first(), fitness);
   }
@@ -57,6 +58,11 @@ class real_optimizer {
 
   /// Whether every member has been told, so that `finish_step` may be called.
   [[nodiscard]] EGG_PER_TARGET bool is_told() const { return state_.fitness().is_full(); }
+
+  /// The numbers of the members whose fitness is still missing.
+  [[nodiscard]] EGG_PER_TARGET std::vector<std::size_t> untold() const {
+    return state_.fitness().untold_members();
+  }
 
   /// Moves the weights toward those of higher fitness.
   EGG_PER_TARGET void finish_step() { state_.finish_step(); }
@@ -93,15 +99,14 @@ class real_optimizer {
 
   /// An optimiser that continues exactly as the saved one would. `threads` is as in the options.
   EGG_PER_TARGET static real_optimizer restore(std::span<const std::byte> bytes, int threads = 0) {
-    std::optional<real_optimizer> made;
-    detail::read_sealed(magic, version, "a real optimiser", bytes, [&](detail::byte_reader& in) {
-      made = real_optimizer(detail::real_state<Arch>(in, preferred_backend<Arch>(), threads));
-      std::vector<detail::fitness_key> told;
-      in(told);
-      made->state_.fitness().resume(told);
-      made->ask().read_uses(in, true);
-    });
-    return *std::move(made);
+    detail::byte_reader in = detail::unsealed(magic, version, "a real optimiser", bytes);
+    real_optimizer made(detail::real_state<Arch>(in, preferred_backend<Arch>(), threads));
+    std::vector<detail::fitness_key> told;
+    in(told);
+    made.state_.fitness().resume(told);
+    made.ask().read_uses(in);
+    in.require_end();
+    return made;
   }
 
   EGG_MOVABLE(real_optimizer);

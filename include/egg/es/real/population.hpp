@@ -98,13 +98,13 @@ class real_population {
   EGG_PER_TARGET static real_population restore(std::span<const std::byte> bytes) {
     real_population made(std::make_shared<detail::generation<Arch>>(), {});
     detail::generation<Arch>& all = *made.all_;
-    detail::read_sealed(magic, version, "a population", bytes, [&](detail::byte_reader& in) {
-      in(all.population);
-      in(made.range_.first);
-      in(made.range_.count);
-      in.list(all.tensors, [&](auto& tensor) { detail::transfer_tensor(in, tensor); });
-      made.read_uses(in);
-    });
+    detail::byte_reader in = detail::unsealed(magic, version, "a population", bytes);
+    in(all.population);
+    in(made.range_.first);
+    in(made.range_.count);
+    in.list(all.tensors, [&](auto& tensor) { detail::transfer_tensor(in, tensor); });
+    made.read_uses(in);
+    in.require_end();
     return made;
   }
 
@@ -151,7 +151,7 @@ class real_population {
     }
   }
 
-  EGG_PER_TARGET void read_uses(detail::byte_reader& in, bool is_restored = false) const {
+  EGG_PER_TARGET void read_uses(detail::byte_reader& in) const {
     detail::byte_reader::require_sound(first() <= all_->population &&
                                        size() <= all_->population - first());
     const std::scoped_lock guard(all_->lock);
@@ -161,7 +161,7 @@ class real_population {
       const bool has_inputs = in.word() == 0;
       if (has_inputs) uses.inputs.resize(all_->population / 2);
       for (std::size_t p = pairs().first; p < pairs().end() && !uses.inputs.empty(); ++p) {
-        detail::pair_inputs seen{.count = has_inputs ? in.word() : 0, .is_restored = is_restored};
+        detail::pair_inputs seen{.count = has_inputs ? in.word() : 0};
         if (has_inputs) in(seen.rows);
         const std::size_t kept = seen.count > detail::max_projected_inputs ? 0 : seen.count;
         detail::byte_reader::require_sound(seen.rows.size() == kept * tensor.cols());
@@ -172,14 +172,13 @@ class real_population {
 
   /// Takes in what `observations` gave for any of the same members.
   EGG_PER_TARGET void observe(std::span<const std::byte> bytes) const {
-    detail::read_sealed(
-        observations_magic, version, "observations", bytes, [&](detail::byte_reader& in) {
-          detail::require(in.text(in.word()) == all_->fingerprint(),
-                          "tell: these members are of another step or optimiser: ask again, and "
-                          "start every process with the same parameters and options");
-          const std::size_t start = in.word();
-          real_population(all_, {start, in.word()}).read_uses(in);
-        });
+    detail::byte_reader in = detail::unsealed(observations_magic, version, "observations", bytes);
+    detail::require(in.text(in.word()) == all_->fingerprint(),
+                    "tell: these members are of another step or optimiser: ask again, and "
+                    "start every process with the same parameters and options");
+    const std::size_t start = in.word();
+    real_population(all_, {start, in.word()}).read_uses(in);
+    in.require_end();
   }
 
   std::shared_ptr<detail::generation<Arch>> all_;

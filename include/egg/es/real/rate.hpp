@@ -1,6 +1,6 @@
 // The learning rate of real-valued parameters, in sigmas. It adapts in integers, and only to ratios
 // within a step, so the fitness may have any scale, and a different one in each step.
-// docs/real-numerics.md gives the formulas.
+// docs/real-weights.md gives the formulas.
 #pragma once
 
 #include <algorithm>
@@ -81,6 +81,12 @@ struct rate_control {
                               to_q16(0.274) * min<std::int64_t>(agreement + chance, 0);
     adapted += push / q16_one - adapted / (adapted > 0 ? 64 : 100);
     adapted = clip<std::int64_t>(adapted, 20 * q16_one);
+  }
+
+  /// After a move that was undone. Moves shrink to a quarter.
+  void back_off() {
+    adapted = max<std::int64_t>(adapted - 2 * q16_one, -20 * q16_one);
+    agreement = 0;
   }
 
   /// The square of `linearity` / 1.35, from 1 to 11.

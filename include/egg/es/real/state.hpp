@@ -30,6 +30,8 @@ struct real_slots {
   aligned_buffer<float> momentum{};
   aligned_buffer<float> path{};
   input_directions inputs{};
+  /// The weights before the last move. Those of a frozen parameter stay here, with all their bits.
+  aligned_buffer<float> before{};
 };
 
 /// Below this many weights, waking other threads takes about as long as their share of a step.
@@ -67,6 +69,7 @@ struct real_state {
       const std::size_t size = store().weights({i}).size();
       const real_slots& own = slots[i];
       byte_reader::require_sound(own.momentum.size() == size && own.path.size() == size &&
+                                 own.before.size() == size &&
                                  own.inputs.rows.size() * max<std::size_t>(own.rows, 1) ==
                                      own.inputs.shares.size() * size);
     }
@@ -78,10 +81,10 @@ struct real_state {
     const auto each = [&](auto&... fields) { (archive(fields), ...); };
     auto& control = state.control;
     each(state.fixed_rate, state.weight_decay, control.prior, control.adapted, control.agreement,
-         control.jitter, control.boost, control.spread);
+         control.jitter, control.boost, control.spread, state.last_median);
     archive.list(state.slots, [&](auto& own) {
       each(own.rows, own.sigma, own.is_int8, own.unit, own.momentum, own.path, own.inputs.rows,
-           own.inputs.shares);
+           own.inputs.shares, own.before);
     });
   }
 
@@ -103,10 +106,14 @@ struct real_state {
       const fitness_scale scale =
           scale_within(differences, outlier_cutoff(differences, quartile::upper));
       control.see_linearity(linearity(keys, scale), inner.steps);
+      remember(keys);
       move_weights(weights);
     }
-    // Where every member has failed, going further out is no help.
-    control.see_ties(all_tie && std::ranges::count(keys, failed_fitness) == 0);
+    if (all_tie && has_fallen(keys)) {
+      retreat();
+    } else {
+      control.see_ties(all_tie);
+    }
     ++inner.steps;
     fitness().clear();
     make_members();
@@ -117,6 +124,7 @@ struct real_state {
   float fixed_rate = 0;
   float weight_decay = 0;
   rate_control control{};
+  aligned_buffer<fitness_key> last_median{};  ///< of the step of the last move, until it is undone
   std::shared_ptr<generation<Arch>> members{};
 
  private:
@@ -127,7 +135,7 @@ struct real_state {
         fixed_rate(static_cast<float>(options.lr)),
         weight_decay(static_cast<float>(options.weight_decay)) {
     require_in_range("weight_decay", options.weight_decay, 0.0, 1.0);
-    require_in_range("lr", options.lr, 0.0, 1e6);
+    if (options.lr != 0) require_in_range("lr", options.lr, 1e-6, 1e6);
     std::int64_t sizes = 0;
     for (const real_parameter& spec : parameters)
       sizes += add(spec, static_cast<float>(options.sigma * spec.sigma_scale));
@@ -174,6 +182,7 @@ struct real_state {
                     .deviation = 0});
     slots.push_back({spec.rows, sigma, spec.is_int8, spec.is_int8 ? 0 : unit_for(max(peak, sigma)),
                      aligned_buffer<float>(size), aligned_buffer<float>(size)});
+    slots.back().before.assign(spec.values.begin(), spec.values.end());
     assign_reals(store(), id, spec.values, slots.back().unit);
     return sizes;
   }
@@ -191,11 +200,39 @@ struct real_state {
       const parameter_id id{made->tensors.size()};
       const tensor_info& info = store().info(id);
       const real_slots& own = slots[id.index];
-      made->tensors.push_back({info.name, own.rows, own.is_int8, !info.is_vector,
-                               (sigma_of(id.index) * per_noise_deviation(noise)).value, noise,
-                               reals_of(store(), id, own.unit, own.is_int8)});
+      ordered multiplier = sigma_of(id.index) * per_noise_deviation(noise);
+      // A whole number, so that `linear` has the members that rounding gives.
+      if (own.is_int8 && noise.kind == noise_kind::sign)
+        multiplier.value = static_cast<float>(static_cast<std::int64_t>((multiplier + 0.5F).value));
+      made->tensors.push_back(
+          {info.name, own.rows, own.is_int8, !info.is_vector, multiplier.value, noise,
+           own.sigma == 0 ? own.before : reals_of(store(), id, own.unit, own.is_int8)});
     }
     members = std::move(made);
+  }
+
+  void remember(std::span<const fitness_key> keys) {
+    aligned_buffer<fitness_key> sorted(keys.begin(), keys.end());
+    const auto median = sorted.begin() + std::ssize(sorted) / 2;
+    std::ranges::nth_element(sorted, median);
+    last_median = {*median};
+    for (std::size_t i = 0; i < slots.size(); ++i) slots[i].before = members->tensors[i].values;
+  }
+
+  /// Whether the last move has gone past a wall: all members failed, or got one penalty. No pair
+  /// could show the way back from there.
+  [[nodiscard]] bool has_fallen(std::span<const fitness_key> keys) const {
+    return !last_median.empty() && std::ranges::count(keys, keys[0]) == std::ssize(keys) &&
+           (keys[0] == failed_fitness || keys[0] < last_median[0]);
+  }
+
+  void retreat() {
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      assign_reals(store(), {i}, slots[i].before, slots[i].unit);
+      std::ranges::fill(slots[i].momentum, 0);
+    }
+    last_median.clear();
+    control.back_off();
   }
 
   void move_weights(std::span<const std::int8_t> weights) {
@@ -218,11 +255,9 @@ struct real_state {
         own.unit = make_room(store(), {i}, own.unit, (length * totals[i].peak).value);
       // The direction is in Q16 already, and `update_op` takes rates of up to 2¹³ units.
       const float units = min((length * two_to(-own.unit)).value, 0x1p13F);
-      const float decay = own.sigma == 0 ? 0 : min(unfused(weight_decay * rate()), 0.5F);
       updates[i].step = {.rule = update_rule::sgd,
                          .per_deviation = q24_one,
-                         .rate = static_cast<std::int64_t>(units * q24_one),
-                         .shrink = static_cast<std::int64_t>(decay * 0x1p32F)};
+                         .rate = static_cast<std::int64_t>(units * q24_one)};
     }
     store().update(updates, {}, {sums_, true});
   }
@@ -263,6 +298,15 @@ struct real_state {
             (unit * static_cast<float>(1 << weighting_shift(tensor.noise.kind))).value;
         for (std::size_t k = 0; k < sums.size(); ++k)
           gradient_[k] = static_cast<float>(sums[k]) * shifted;
+      }
+      // As a part of the gradient, so that the rate adapts to the balance of the two.
+      if (weight_decay != 0) {
+        const matrix_view<float> all(gradient.data(), 1, sums.size());
+        run_kernel<combine_rows_op, Arch>(combination{all,
+                                                      {all.data(), 0},
+                                                      {tensor.values.data(), 1, sums.size()},
+                                                      {},
+                                                      -divide(weight_decay, sigma_of(i).value)});
       }
       // A weight that presses on its limit would make the rate grow for ever.
       for (std::size_t k = 0; tensor.is_int8 && k < sums.size(); ++k) {
