@@ -22,7 +22,7 @@
 namespace egg::detail::inline EGG_TARGET {
 
 /// What is kept for a parameter besides its integer weights.
-struct real_slots {
+struct real_parameter_state {
   std::size_t rows = 0;  ///< 0 for a vector
   float sigma = 0;
   bool is_int8 = false;
@@ -64,10 +64,10 @@ struct real_state {
   real_state(byte_reader& in, const backend& where, int threads)
       : search(restored(in.take(in.word()), where, threads)) {
     transfer(in, *this);
-    byte_reader::require_sound(slots.size() == search.parameters().size());
-    for (std::size_t i = 0; i < slots.size(); ++i) {
+    byte_reader::require_sound(states.size() == search.parameters().size());
+    for (std::size_t i = 0; i < states.size(); ++i) {
       const std::size_t size = store().weights({i}).size();
-      const real_slots& own = slots[i];
+      const real_parameter_state& own = states[i];
       byte_reader::require_sound(own.momentum.size() == size && own.path.size() == size &&
                                  own.before.size() == size &&
                                  own.inputs.rows.size() * max<std::size_t>(own.rows, 1) ==
@@ -82,7 +82,7 @@ struct real_state {
     auto& control = state.control;
     each(state.fixed_rate, state.weight_decay, control.prior, control.adapted, control.agreement,
          control.jitter, control.boost, control.spread, state.last_median);
-    archive.list(state.slots, [&](auto& own) {
+    archive.list(state.states, [&](auto& own) {
       each(own.rows, own.sigma, own.is_int8, own.unit, own.momentum, own.path, own.inputs.rows,
            own.inputs.shares, own.before);
     });
@@ -120,7 +120,7 @@ struct real_state {
   }
 
   optimizer search;
-  std::vector<real_slots> slots{};
+  std::vector<real_parameter_state> states{};
   float fixed_rate = 0;
   float weight_decay = 0;
   rate_control control{};
@@ -180,16 +180,16 @@ struct real_state {
                     .rows = rows,
                     .cols = size / rows,
                     .deviation = 0});
-    slots.push_back({spec.rows, sigma, spec.is_int8, spec.is_int8 ? 0 : unit_for(max(peak, sigma)),
-                     aligned_buffer<float>(size), aligned_buffer<float>(size)});
-    slots.back().before.assign(spec.values.begin(), spec.values.end());
-    assign_reals(store(), id, spec.values, slots.back().unit);
+    states.push_back({spec.rows, sigma, spec.is_int8, spec.is_int8 ? 0 : unit_for(max(peak, sigma)),
+                      aligned_buffer<float>(size), aligned_buffer<float>(size)});
+    states.back().before.assign(spec.values.begin(), spec.values.end());
+    assign_reals(store(), id, spec.values, states.back().unit);
     return sizes;
   }
 
   /// A parameter's sigma in this step.
   [[nodiscard]] ordered<float> sigma_of(std::size_t index) const {
-    return ordered{slots[index].sigma} * exp2_of_q16(control.spread);
+    return ordered{states[index].sigma} * exp2_of_q16(control.spread);
   }
 
   void make_members() {
@@ -199,7 +199,7 @@ struct real_state {
     for (const noise_spec& noise : optimizer_access::of(search).noise()) {
       const parameter_id id{made->tensors.size()};
       const tensor_info& info = store().info(id);
-      const real_slots& own = slots[id.index];
+      const real_parameter_state& own = states[id.index];
       ordered multiplier = sigma_of(id.index) * per_noise_deviation(noise);
       // A whole number, so that `linear` has the members that rounding gives.
       if (own.is_int8 && noise.kind == noise_kind::sign)
@@ -216,7 +216,7 @@ struct real_state {
     const auto median = sorted.begin() + std::ssize(sorted) / 2;
     std::ranges::nth_element(sorted, median);
     last_median = {*median};
-    for (std::size_t i = 0; i < slots.size(); ++i) slots[i].before = members->tensors[i].values;
+    for (std::size_t i = 0; i < states.size(); ++i) states[i].before = members->tensors[i].values;
   }
 
   /// Whether the last move has gone past a wall: all members failed, or got one penalty. No pair
@@ -227,9 +227,9 @@ struct real_state {
   }
 
   void retreat() {
-    for (std::size_t i = 0; i < slots.size(); ++i) {
-      assign_reals(store(), {i}, slots[i].before, slots[i].unit);
-      std::ranges::fill(slots[i].momentum, 0);
+    for (std::size_t i = 0; i < states.size(); ++i) {
+      assign_reals(store(), {i}, states[i].before, states[i].unit);
+      std::ranges::fill(states[i].momentum, 0);
     }
     last_median.clear();
     control.back_off();
@@ -248,8 +248,8 @@ struct real_state {
       const float cosine = clip(divide(along.value, square_root(square.value)), 3.0F);
       control.adapt(static_cast<std::int64_t>(cosine * q16_one));
     }
-    for (std::size_t i = 0; i < slots.size(); ++i) {
-      real_slots& own = slots[i];
+    for (std::size_t i = 0; i < states.size(); ++i) {
+      real_parameter_state& own = states[i];
       const ordered length = sigma_of(i) * rate();
       if (!own.is_int8 && own.sigma != 0)
         own.unit = make_room(store(), {i}, own.unit, (length * totals[i].peak).value);
@@ -282,16 +282,16 @@ struct real_state {
     std::int64_t squares = 0;
     for (const int weight : weights) squares += weight * weight;
     const float per_weight = divide(1.0F, square_root(static_cast<float>(squares)));
-    std::vector<steer_totals> totals(slots.size());
-    for (std::size_t i = 0; i < slots.size(); ++i) {
+    std::vector<steer_totals> totals(states.size());
+    for (std::size_t i = 0; i < states.size(); ++i) {
       const real_tensor& tensor = members->tensors[i];
       const std::span<std::int64_t> sums = pool.next(store().info({i}));
-      if (slots[i].sigma == 0) continue;
+      if (states[i].sigma == 0) continue;
       gradient_.resize(max(gradient_.size(), sums.size()));
       const matrix_view<float> gradient(gradient_.data(), tensor.matrix().rows(), tensor.cols());
       const ordered unit = ordered{per_weight} * per_noise_deviation(tensor.noise);
       if (projects[i] != 0) {
-        projected_estimator<Arch>(tensor).estimate(weights, unit.value, slots[i].inputs, gradient,
+        projected_estimator<Arch>(tensor).estimate(weights, unit.value, states[i].inputs, gradient,
                                                    search.threads());
       } else {
         const float shifted =
@@ -314,8 +314,8 @@ struct real_state {
         if (magnitude(weight) == int8_limit && weight * gradient_[k] > 0) gradient_[k] = 0;
       }
       totals[i] =
-          run_kernel<steer_op, Arch>(steer_task{gradient.data(), slots[i].momentum.data(),
-                                                slots[i].path.data(), sums.data(), sums.size()});
+          run_kernel<steer_op, Arch>(steer_task{gradient.data(), states[i].momentum.data(),
+                                                states[i].path.data(), sums.data(), sums.size()});
     }
     return totals;
   }
