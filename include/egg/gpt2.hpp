@@ -15,12 +15,14 @@
 #include <utility>
 #include <vector>
 
-#include "egg/io/gpt2_tokenizer.hpp"
+#include "egg/io/bpe_tokenizer.hpp"
 #include "egg/models/gpt2/network.hpp"
 #include "egg/portable.hpp"
 #include "egg/train/sampling.hpp"
 
 namespace egg {
+
+using gpt2_tokenizer = bpe_tokenizer;
 
 enum class gpt2_precision : std::uint8_t { int8, float32 };
 

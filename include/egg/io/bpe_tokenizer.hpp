@@ -48,10 +48,10 @@ inline std::optional<std::string> bytes_written_as(std::string_view written) {
 
 }  // namespace detail::inline EGG_TARGET
 
-class gpt2_tokenizer {
+class bpe_tokenizer {
  public:
-  EGG_PER_TARGET static gpt2_tokenizer load(const std::filesystem::path& folder) {
-    gpt2_tokenizer made;
+  EGG_PER_TARGET static bpe_tokenizer load(const std::filesystem::path& folder) {
+    bpe_tokenizer made;
     const detail::settings_file pipeline(folder, "tokenizer.json");
     if (pipeline.all().is_given()) {
       const detail::setting model = pipeline["model"];
@@ -131,12 +131,12 @@ class gpt2_tokenizer {
     return text;
   }
 
-  EGG_COPYABLE(gpt2_tokenizer);
+  EGG_COPYABLE(bpe_tokenizer);
 
  private:
   using id_table = std::unordered_map<std::string, std::uint32_t>;  // by how a token is written
 
-  EGG_PER_TARGET gpt2_tokenizer() = default;
+  EGG_PER_TARGET bpe_tokenizer() = default;
 
   /// A tokeniser that was trained with no initial alphabet lacks the bytes that it never saw, which
   /// transformers then drops without a word.
