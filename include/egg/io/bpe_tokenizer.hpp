@@ -92,6 +92,48 @@ class bpe_tokenizer {
   [[nodiscard]] EGG_PER_TARGET std::vector<std::uint32_t> encode(
       std::string_view text, std::size_t most = SIZE_MAX) const {
     std::vector<std::uint32_t> ids = settings_.before;
+    append_ids(text, most, ids);
+    ids.insert(ids.end(), settings_.after.begin(), settings_.after.end());
+    if (ids.size() > most) ids.resize(most);
+    return ids;
+  }
+
+  /// Without the ids that the folder puts around a text: for a chat template's, or a continuation.
+  [[nodiscard]] EGG_PER_TARGET std::vector<std::uint32_t> encode_plain(
+      std::string_view text) const {
+    std::vector<std::uint32_t> ids;
+    append_ids(text, SIZE_MAX, ids);
+    return ids;
+  }
+
+  /// The bytes of the ids, as a continuation of earlier text.
+  [[nodiscard]] EGG_PER_TARGET std::string decode(std::span<const std::uint32_t> ids) const {
+    std::string text;
+    for (const std::uint32_t id : ids) text += vocab_.text(id);
+    return text;
+  }
+
+  /// The bytes of the ids as a text of their own, without special tokens.
+  [[nodiscard]] EGG_PER_TARGET std::string decode_reply(std::span<const std::uint32_t> ids) const {
+    std::string text;
+    for (const std::uint32_t id : ids) {
+      const auto found =
+          std::ranges::lower_bound(settings_.added, id, {}, &detail::added_token::id);
+      if (found == settings_.added.end() || found->id != id || !found->special)
+        text += vocab_.text(id);
+    }
+    return text;
+  }
+
+  EGG_COPYABLE(bpe_tokenizer);
+
+ private:
+  using id_table = std::unordered_map<std::string, std::uint32_t>;  // by how a token is written
+
+  EGG_PER_TARGET bpe_tokenizer() = default;
+
+  EGG_PER_TARGET void append_ids(std::string_view text, std::size_t most,
+                                 std::vector<std::uint32_t>& ids) const {
     // Most words have come before, so each points to where its ids first stood.
     constexpr std::size_t most_known = std::size_t{1} << 20;
     std::unordered_map<std::string, std::pair<std::size_t, std::size_t>> known;
@@ -120,23 +162,7 @@ class bpe_tokenizer {
         text,
         [&](std::string_view piece) { return added_normalized_.split(piece, add_words, add_id); },
         add_id);
-    ids.insert(ids.end(), settings_.after.begin(), settings_.after.end());
-    if (ids.size() > most) ids.resize(most);
-    return ids;
   }
-
-  [[nodiscard]] EGG_PER_TARGET std::string decode(std::span<const std::uint32_t> ids) const {
-    std::string text;
-    for (const std::uint32_t id : ids) text += vocab_.text(id);
-    return text;
-  }
-
-  EGG_COPYABLE(bpe_tokenizer);
-
- private:
-  using id_table = std::unordered_map<std::string, std::uint32_t>;  // by how a token is written
-
-  EGG_PER_TARGET bpe_tokenizer() = default;
 
   /// A tokeniser that was trained with no initial alphabet lacks the bytes that it never saw, which
   /// transformers then drops without a word.

@@ -88,6 +88,8 @@ class tokenizer_settings_reader {
     model["end_of_word_suffix"].require_default("");
     model["ignore_merges"].require_default(false);
     pipeline_["normalizer"].require_default(nullptr);
+    // This class puts its own pre-tokeniser in place of the file's, as it does for SmolLM2.
+    if (config_["tokenizer_class"].json() == "GPT2Tokenizer") return;
     const setting words = pipeline_["pre_tokenizer"];
     words["type"].require_that(words["type"].json() == "ByteLevel", "\"ByteLevel\"");
     words["use_regex"].require_default(true);
