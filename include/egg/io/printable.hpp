@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -10,30 +9,17 @@
 #include <utility>
 
 #include "egg/core/config.hpp"
+#include "egg/io/utf8.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
 /// The length of the printable UTF-8 character that the non-empty `bytes` starts with, or 0.
 inline std::size_t printable_character_length(std::string_view bytes) {
-  const auto lead = static_cast<std::uint8_t>(bytes.front());
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-
-  const auto length = static_cast<std::size_t>(std::countl_one(lead));
-  if (length < 2 || length > 4 || length > bytes.size()) return 0;
-  std::uint32_t code = lead & (0x7fU >> length);
-  for (const char byte : bytes.substr(1, length - 1)) {
-    const auto continuation = static_cast<std::uint8_t>(byte);
-    if (std::countl_one(continuation) != 1) return 0;
-    code = (code << 6) | (continuation & 0x3fU);
-  }
-
-  constexpr std::array<std::uint32_t, 5> lowest_code_of_length{0, 0, 0x80, 0x800, 0x10000};
-  const bool overlong = code < lowest_code_of_length[length];
-  const bool not_a_character = (code >= 0xd800 && code <= 0xdfff) || code > 0x10ffff;
-  const bool control = code <= 0x9f;
+  const auto [code, length] = first_utf8_character(bytes);
+  const bool control = code < 0x20 || (code >= 0x7f && code <= 0x9f);
   const bool breaks_or_reorders_line =
       (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  return overlong || not_a_character || control || breaks_or_reorders_line ? 0 : length;
+  return control || breaks_or_reorders_line ? 0 : length;
 }
 
 /// Makes any bytes harmless to a terminal. Printable UTF-8 passes; every other byte becomes \xNN,
