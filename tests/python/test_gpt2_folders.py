@@ -118,6 +118,21 @@ def test_the_class_decides_which_file_gives_the_prefix_space(model, kind, in_pip
     assert ids_of("a") == ids(" a" if in_pipeline != (kind == "GPT2Tokenizer") else "a")
 
 
+def test_nfc_leaves_composed_text_alone(model):
+    save_pipeline(normalizer={"type": "NFC"})
+    assert ids_of("Zoë 日本") == ids("Zoë", " 日本")
+
+
+def test_without_the_regex_a_text_is_one_word(model):
+    save_pipeline(pre_tokenizer=BYTE_LEVEL | {"use_regex": False})
+    assert ids_of("The hen lays") == ids("The hen lays") != ids("The", " hen", " lays")
+
+
+def test_ignore_merges_takes_a_whole_word_from_the_vocabulary(model):
+    save_pipeline(bpe={"vocab": IDS | {"Ġyolk": NEXT}, "ignore_merges": True})
+    assert ids_of(" yolk yolks") == ids(NEXT, " yolks")
+
+
 def test_a_tokeniser_with_few_bytes_and_no_end_token_does_what_it_can():
     TinyModel(eos_token_id=50256).save()
     save_pipeline(bpe={"vocab": {"a": 0, "e": 1, "ae": 2}, "merges": [["a", "e"]]}, added_tokens=[])
@@ -213,17 +228,16 @@ def test_a_wrong_index_is_refused(model, shard, cause):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"normalizer": {"type": "NFC"}}, 'normalizer is {"type":"NFC"}'),
-        ({"pre_tokenizer": {"type": "Metaspace"}}, 'pre_tokenizer.type is "Metaspace"'),
-        ({"pre_tokenizer": None}, "pre_tokenizer.type is null"),
-        ({"pre_tokenizer": BYTE_LEVEL | {"use_regex": False}}, "use_regex is false"),
+        ({"normalizer": {"type": "NFKC"}}, 'normalizer.type is "NFKC"'),
+        ({"pre_tokenizer": {"type": "Whitespace"}}, 'pre_tokenizer.type is "Whitespace"'),
+        ({"pre_tokenizer": {"type": "Metaspace"}}, "pre_tokenizer.replacement is null"),
+        ({"pre_tokenizer": None}, "decoder is null.*pre_tokenizer has no ByteLevel"),
         ({"post_processor": {"type": "RobertaProcessing"}}, 'type is "RobertaProcessing"'),
         ({"post_processor": template("A", "A")}, "has the text once"),
         ({"post_processor": template("<s>", "A")}, f"the id {NEXT} starts or ends"),
         ({"decoder": {"type": "WordPiece"}}, 'decoder.type is "WordPiece"'),
         ({"bpe": {"type": "Unigram"}}, 'model.type is "Unigram"'),
         ({"bpe": {"dropout": 0.1}}, "model.dropout is 0.1"),
-        ({"bpe": {"ignore_merges": True}}, "model.ignore_merges is true"),
         ({"bpe": {"end_of_word_suffix": "</w>"}}, "model.end_of_word_suffix is"),
         ({"bpe": {"merges": [["no", "such"]]}}, "two tokens that join"),
         ({"tokens": [added(NEXT + 1, "<gap>")]}, "added token '<gap>'"),

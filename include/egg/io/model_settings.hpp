@@ -20,6 +20,7 @@ class setting {
 
   [[nodiscard]] const nlohmann::json& json() const { return *value_; }
   [[nodiscard]] const std::filesystem::path& file() const { return *file_; }
+  [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] bool is_given() const { return !value_->is_null(); }
 
   [[nodiscard]] setting operator[](const std::string& key) const {

@@ -13,12 +13,14 @@
 
 #include "egg/io/added_tokens.hpp"
 #include "egg/io/model_settings.hpp"
+#include "egg/io/tokenizer_class.hpp"
+#include "egg/io/tokenizer_pipeline.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
 struct tokenizer_settings {
   std::vector<added_token> added;  ///< in the order of their ids
-  bool add_prefix_space = false;
+  tokenizer_pipeline pipeline;
   bool split_special_tokens = false;
   std::vector<std::uint32_t> before;  ///< the ids that start every text
   std::vector<std::uint32_t> after;
@@ -35,21 +37,25 @@ class tokenizer_settings_reader {
         pipeline_(std::move(pipeline)),
         vocabulary_(std::move(vocabulary)),
         config_(folder, "tokenizer_config.json"),
-        special_map_(folder, "special_tokens_map.json") {}
+        special_map_(folder, "special_tokens_map.json"),
+        model_(folder, "config.json") {}
 
   tokenizer_settings read() {
     config_["do_lower_case"].require_default(false);
+    config_["fix_mistral_regex"].require_default(false);
+    config_["clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"]
+        .require_default(false);
+    // It names Python code that takes the place of the class.
+    config_["auto_map"].require_default(nullptr);
+    const tokenizer_class_reader classes(pipeline_, config_.all(), model_.all());
+    class_ = classes.chosen();
+    made_.pipeline = classes.pipeline();
     read_added_tokens();
-    made_.add_prefix_space = adds_prefix_space();
     made_.split_special_tokens = config_["split_special_tokens"].flag(false);
     made_.end_of_text = end_of_text();
     if (pipeline_.is_given()) {
-      require_byte_level_pipeline();
       read_post_processor(pipeline_["post_processor"]);
     } else {
-      const setting kind = config_["tokenizer_class"];
-      kind.require_that(!kind.is_given() || kind.text().starts_with("GPT2Tokenizer"),
-                        "\"GPT2Tokenizer\" where there is no tokenizer.json");
       made_.before = added_by("add_bos_token", "bos_token");
       made_.after = added_by("add_eos_token", "eos_token");
     }
@@ -61,17 +67,6 @@ class tokenizer_settings_reader {
  private:
   static constexpr const char* usual_end = "<|endoftext|>";
 
-  /// GPT2Tokenizer builds its own pre-tokeniser from the config. The generic classes take
-  /// tokenizer.json as it is, whatever the config says.
-  [[nodiscard]] bool adds_prefix_space() const {
-    const setting kind = config_["tokenizer_class"];
-    const bool in_pipeline = pipeline_["pre_tokenizer"]["add_prefix_space"].flag(false);
-    if (!kind.is_given()) return config_["add_prefix_space"].flag(in_pipeline);
-    const bool is_generic =
-        kind.text() == "TokenizersBackend" || kind.text() == "PreTrainedTokenizerFast";
-    return is_generic ? in_pipeline : config_["add_prefix_space"].flag(false);
-  }
-
   /// The token that a flag such as add_bos_token asks for, or none.
   [[nodiscard]] std::vector<std::uint32_t> added_by(const char* flag, const char* role) const {
     if (!config_[flag].flag(false)) return {};
@@ -81,26 +76,10 @@ class tokenizer_settings_reader {
     return {id.value_or(0)};
   }
 
-  void require_byte_level_pipeline() const {
-    const setting model = pipeline_["model"];
-    model["dropout"].require_default(0);
-    model["continuing_subword_prefix"].require_default("");
-    model["end_of_word_suffix"].require_default("");
-    model["ignore_merges"].require_default(false);
-    pipeline_["normalizer"].require_default(nullptr);
-    // This class puts its own pre-tokeniser in place of the file's, as it does for SmolLM2.
-    if (config_["tokenizer_class"].json() == "GPT2Tokenizer") return;
-    const setting words = pipeline_["pre_tokenizer"];
-    words["type"].require_that(words["type"].json() == "ByteLevel", "\"ByteLevel\"");
-    words["use_regex"].require_default(true);
-    pipeline_["decoder"]["type"].require_default("ByteLevel");
-  }
-
   /// ByteLevel only trims the offsets of tokens, which egg does not report.
   void read_post_processor(const setting& outer) {
-    const bool is_sequence = outer["type"].json() == "Sequence";
-    for (const setting& step : is_sequence ? outer["processors"].items() : std::vector{outer}) {
-      if (!step.is_given() || step["type"].json() == "ByteLevel") continue;
+    for (const setting& step : steps_of(outer, "processors")) {
+      if (step["type"].json() == "ByteLevel") continue;
       step["type"].require_that(step["type"].json() == "TemplateProcessing",
                                 R"("ByteLevel" and "TemplateProcessing")");
       std::vector<std::uint32_t> before;
@@ -146,8 +125,10 @@ class tokenizer_settings_reader {
     for (const auto& entry : oldest.all().json().items()) {
       add({.content = entry.key(), .normalized = true}, oldest[entry.key()].id());
     }
+    // A class that builds its own steps looks in tokenizer.json only if the config has no list.
+    const bool reads_pipeline = class_ == tokenizer_class::generic || !by_id.is_given();
     for (const setting& entry : pipeline_["added_tokens"].items()) {
-      add(token_from(entry, false), entry["id"].id());
+      if (reads_pipeline) add(token_from(entry, false), entry["id"].id());
     }
     for (const auto& entry : by_id.json().items()) {
       const std::string& key = entry.key();
@@ -173,6 +154,8 @@ class tokenizer_settings_reader {
   void add_special(const setting& entry) {
     const added_token token = token_from(entry, true);
     if (const auto found = added_.find(token.content); found != added_.end()) {
+      // Qwen2Tokenizer adds these again, without their flags.
+      if (class_ == tokenizer_class::qwen2) add({.content = token.content}, found->second.id);
       found->second.special = true;
       return;
     }
@@ -183,7 +166,12 @@ class tokenizer_settings_reader {
   [[nodiscard]] setting in_role(const char* role) const {
     const bool map_wins =
         special_map_[role].is_given() && !config_["added_tokens_decoder"].is_given();
-    return map_wins ? special_map_[role] : config_[role];
+    if (map_wins) return special_map_[role];
+    if (class_ != tokenizer_class::llama || config_.all().json().contains(role))
+      return config_[role];
+    static const nlohmann::json llama_defaults = {
+        {"unk_token", "<unk>"}, {"bos_token", "<s>"}, {"eos_token", "</s>"}};
+    return setting(llama_defaults, config_.all().file(), "")[role];
   }
 
   [[nodiscard]] std::optional<std::uint32_t> id_in_role(const char* role) const {
@@ -194,8 +182,7 @@ class tokenizer_settings_reader {
   [[nodiscard]] std::optional<std::uint32_t> end_of_text() const {
     if (const auto named = id_in_role("eos_token")) return named;
     if (added_.contains(usual_end)) return added_.at(usual_end).id;
-    const settings_file model(folder_, "config.json");
-    const setting ids = model["eos_token_id"];
+    const setting ids = model_["eos_token_id"];
     if (ids.json().empty()) return std::nullopt;
     return (ids.json().is_array() ? ids.items().front() : ids).id();
   }
@@ -205,6 +192,8 @@ class tokenizer_settings_reader {
   setting vocabulary_;
   settings_file config_;
   settings_file special_map_;
+  settings_file model_;
+  tokenizer_class class_ = tokenizer_class::generic;
   std::map<std::string, added_token> added_;
   tokenizer_settings made_;
 };
