@@ -38,7 +38,8 @@ write_basic_package_version_file(package/egg-config-version.cmake
 install(FILES
   ${PROJECT_BINARY_DIR}/package/egg-config.cmake
   ${PROJECT_BINARY_DIR}/package/egg-config-version.cmake
-  cmake/Findpcre2.cmake cmake/Findzstd.cmake cmake/find_xsimd.cmake cmake/versions.cmake
+  cmake/Findpcre2.cmake cmake/Findutf8proc.cmake cmake/Findzstd.cmake
+  cmake/find_xsimd.cmake cmake/versions.cmake
   DESTINATION ${egg_package_dir})
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -22,7 +22,8 @@ endif()
 if(TARGET egg::train AND pcre2_FOUND)
   add_library(egg_gpt2 INTERFACE)
   add_library(egg::gpt2 ALIAS egg_gpt2)
-  target_link_libraries(egg_gpt2 INTERFACE egg::train egg::portable egg::pcre2)
+  target_link_libraries(egg_gpt2 INTERFACE egg::train egg::portable egg::pcre2
+    $<TARGET_NAME_IF_EXISTS:egg::utf8proc>)
 endif()
 
 if(EGG_MPI AND MPI_CXX_FOUND)

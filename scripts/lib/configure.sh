@@ -10,7 +10,7 @@ configure() {
   shift
   # Where Debian's xsimd is too old, CMake downloads one, and needs the certificates to do so.
   local packages=(g++ cmake ninja-build ca-certificates libxsimd-dev libzstd-dev nlohmann-json3-dev
-    libpcre2-dev libcli11-dev libfmt-dev libtomlplusplus-dev)
+    libpcre2-dev libutf8proc-dev libcli11-dev libfmt-dev libtomlplusplus-dev)
   local options=(--preset "$preset" -DEGG_BUILD_PROGRAM=ON)
 
   # A part stays on once it has been asked for; until then its packages are not needed.

@@ -8,7 +8,7 @@ pack_libraries() {
   has_command apt-get || fail "--pack needs apt: put egg's libraries under $libraries/usr by hand"
   local archive shared fresh=$libraries.new
   local packages=(libxsimd-dev libzstd-dev nlohmann-json3-dev libcli11-dev libfmt-dev libpcre2-dev
-    libtomlplusplus-dev
+    libtomlplusplus-dev libutf8proc-dev
     doctest-dev libbenchmark-dev glslc libvulkan-dev libvulkan1)
   # NVIDIA's Vulkan driver opens these, even without a display.
   packages+=(libegl1 libglvnd0 libopengl0 libgl1 libglx0 libgles2)
@@ -32,9 +32,9 @@ pack_libraries() {
   find "$fresh/usr/include/boost" -mindepth 1 -maxdepth 1 -regextype posix-extended \
     ! -regex '.*/(assert|config|context|core|cstdint|current_function|detail|intrusive_ptr|predef|smart_ptr|version)(\.h|\.hpp)?' \
     -exec rm -r {} +
-  # These two are linked statically. On LD_LIBRARY_PATH they would replace the newer copies that the
+  # These are linked statically. On LD_LIBRARY_PATH they would replace the newer copies that the
   # machine's own compiler and grep use.
-  rm -f "$fresh"/usr/lib/*/lib{zstd,pcre2-*}.so
+  rm -f "$fresh"/usr/lib/*/lib{zstd,pcre2-*,utf8proc}.so
   # Debian's doctest names /usr wherever it is unpacked.
   # shellcheck disable=SC2016
   sed -i 's|^set(_IMPORT_PREFIX "/usr")|set(_IMPORT_PREFIX "${CMAKE_CURRENT_LIST_DIR}/../../..")|' \

@@ -36,6 +36,7 @@ is_present() {
     libopenmpi-dev) has_command mpicxx ;;
     openmpi-bin) has_command mpiexec ;;
     libpcre2-dev) has_header pcre2.h ;;
+    libutf8proc-dev) has_header utf8proc.h ;;
     libvulkan-dev) has_header vulkan/vulkan_core.h ;;
     mesa-vulkan-drivers) compgen -G '/usr/share/vulkan/icd.d/lvp_icd*' >/dev/null ;;
     vulkan-validationlayers) compgen -G '/usr/share/vulkan/explicit_layer.d/*validation*' >/dev/null ;;
