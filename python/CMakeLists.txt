@@ -7,7 +7,9 @@ set(package ${PROJECT_BINARY_DIR}/python/egg)
 set_target_properties(egg_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON)
 target_include_directories(egg_python PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(egg_python PRIVATE egg::portable)
+target_link_libraries(egg_python PRIVATE egg::portable egg::pcre2)
+# Otherwise a PCRE2 that the process has already loaded could replace parts of a static one.
+target_link_options(egg_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,libpcre2-8.a>)
 
 if(SKBUILD)
   target_include_directories(egg_python SYSTEM PRIVATE ${egg_json_folder}/include)

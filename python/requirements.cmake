@@ -1,5 +1,5 @@
-# Finds Python and nanobind. Under pip, the headers of xsimd and nlohmann-json come from the build
-# requirements in pyproject.toml, so that the machine needs only a compiler.
+# Finds Python and nanobind. Under pip, the headers of xsimd and nlohmann-json, and PCRE2, come from
+# the build requirements in pyproject.toml, so that the machine needs only a compiler.
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
@@ -23,4 +23,15 @@ if(SKBUILD)
   add_library(xsimd INTERFACE IMPORTED)
   target_include_directories(xsimd INTERFACE ${egg_pythran_folder})
   egg_find_python_package(egg_json_folder nlohmann_json)
+
+  # The archive is installed outside the package's folder, in a place that its record gives. Where a
+  # platform's wheel has none, Findpcre2.cmake looks for the system's.
+  egg_find_python_package(egg_pcre2_folder pcre2)
+  execute_process(COMMAND ${Python_EXECUTABLE} -c
+    "import importlib.metadata as m; print(next(f.locate().resolve() for f in m.files('pcre2') if f.name == 'libpcre2-8.a'))"
+    OUTPUT_VARIABLE egg_pcre2_archive OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  if(EXISTS "${egg_pcre2_archive}")
+    set(pcre2_INCLUDE_DIR ${egg_pcre2_folder})
+    set(pcre2_LIBRARY ${egg_pcre2_archive})
+  endif()
 endif()
