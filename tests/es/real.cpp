@@ -103,6 +103,32 @@ TEST_CASE("slices of real members give the whole's step, also from other process
   }
 }
 
+TEST_CASE("a forward pass of one's own gets the members and the step that linear does") {
+  const std::vector<float> start = random_reals(6 * 70, 1);
+  const real_options options{.sigma = 0.125, .population = 8, .noise = real_noise::low_rank};
+  real_optimizer<> own({{"w", start, 6}}, options);
+  real_optimizer<> given({{"w", start, 6}}, options);
+  for (std::size_t pair = 0; pair < 4; ++pair) {
+    std::vector<float> a(6);
+    std::vector<float> b(70);
+    own.ask().factors({0}, pair, a, b);
+    const auto second =
+        real_optimizer<>({{"w", start, 6}}, options).ask().weights({0}, 2 * pair + 1);
+    for (std::size_t k = 0; k < start.size(); ++k)
+      CHECK(second[k] == start[k] - a[k / 70] * b[k % 70]);
+    CHECK_THROWS_AS(own.ask().factors({0}, 4, a, b), error);
+
+    std::vector<float> x = random_reals(70, 2 + pair);
+    std::vector<float> y(2 * 6);
+    given.ask().shard(pair, 4).linear({0}, {x.data(), 1, 70}, {y.data(), 2, 6});
+    for (float& value : x) value *= 2;
+    own.ask().record({0}, pair, {x.data(), 1, 70});
+  }
+  own.tell(random_fitness(8));
+  given.tell(random_fitness(8));
+  CHECK(own.weights_hash() == given.weights_hash());
+}
+
 TEST_CASE("the scale widens, so weights go far past their first range and keep 23 bits") {
   const std::vector<float> start = {0, 0.001F};
   real_optimizer search({{"w", start}}, {.sigma = 0.01});

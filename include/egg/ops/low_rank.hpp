@@ -89,6 +89,50 @@ struct combine_rows_op : on_floats {
   }
 };
 
+/// Any number of terms, `max_combined_terms` at a time.
+template <class Arch>
+void combine_rows(combination task) {
+  const matrix_view<const float> all = task.terms;
+  for (std::size_t first = 0; first < all.rows(); first += max_combined_terms) {
+    task.terms = all.block(first, 0, min(max_combined_terms, all.rows() - first), all.cols());
+    run_kernel<combine_rows_op, Arch>(task);
+    if (task.coefficients.data != nullptr)
+      task.coefficients.data += task.terms.rows() * task.coefficients.per_term;
+    task.base = {task.out.data(), task.out.stride()};
+    task.bias = nullptr;
+  }
+}
+
+/// What a member adds to one row of a product: its noise's a, times b · x.
+struct row_perturbation {
+  const float* a = nullptr;  ///< null for a row that is not perturbed
+  float along = 0;
+};
+
+/// y(i, n) += along · a[col + n] of row i. It follows a product's tile while that is in the cache.
+struct perturb_rows_op : on_floats {
+  static constexpr const char* name = "perturb rows";
+
+  template <class Arch>
+  EGG_KERNEL static void run(const matrix_view<float>& given, const row_perturbation* rows,
+                             std::size_t col) {
+    const matrix_view<float> y = given;
+    for (std::size_t i = 0; i < y.rows(); ++i) {
+      const row_perturbation own = rows[i];
+      if (own.a == nullptr) continue;
+      fill_row<Arch>(y.row(i), y.cols(), [&](auto at) EGG_INLINE_LAMBDA {
+        return (in_order(at.load(own.a + col)) * own.along + at.load(y.row(i))).value;
+      });
+    }
+  }
+
+  static void self_test(auto& t) {
+    const row_perturbation rows[] = {{}, {t.floats(t.cols + 1), 0.3F}};
+    t.template call<perturb_rows_op>(matrix_view<float>(t.floats(2 * t.cols), 2, t.cols), &rows[0],
+                                     std::size_t{1});
+  }
+};
+
 /// Noise as floats: the only row of `a`, or with a `b`, the sum over their rows of a · b, element
 /// by element. The sums are small integers, so they are exact in any order.
 struct widen_noise_op : on_floats {

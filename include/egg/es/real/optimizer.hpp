@@ -79,6 +79,10 @@ class real_optimizer {
   /// estimate.
   [[nodiscard]] EGG_PER_TARGET double lr() const { return state_.rate(); }
 
+  /// For a schedule of your own: these replace the options of the same names, from this step on.
+  EGG_PER_TARGET void set_lr(double lr) { state_.set_rate(lr); }
+  EGG_PER_TARGET void set_weight_decay(double decay) { state_.set_weight_decay(decay); }
+
   /// Sixteen hexadecimal digits that depend on every bit of `weights`.
   [[nodiscard]] EGG_PER_TARGET std::string weights_hash() const {
     detail::digest hash;

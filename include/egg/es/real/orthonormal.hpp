@@ -16,11 +16,12 @@ float squared_norm(std::span<const float> values) {
   return square;
 }
 
-/// An orthonormal basis of up to `max_combined_terms` rows, by Gram-Schmidt.
+/// An orthonormal basis of up to `most` rows, by Gram-Schmidt.
 template <class Arch>
 class orthonormal_rows {
  public:
-  orthonormal_rows(std::size_t most, std::size_t cols) : room_(most * cols), cols_(cols) {}
+  orthonormal_rows(std::size_t most, std::size_t cols)
+      : room_(most * cols), along_(most), cols_(cols) {}
 
   void clear() { count_ = 0; }
   [[nodiscard]] matrix_view<const float> rows() const { return {room_.data(), count_, cols_}; }
@@ -33,9 +34,9 @@ class orthonormal_rows {
     const float whole = squared_norm<Arch>({row, cols_});
     float square = whole;
     if (count_ > 0) {
-      float along[max_combined_terms];
+      float* const along = along_.data();
       run_kernel<row_dots_op, Arch>(matrix_view(row, 1, cols_), rows(), strided<float>{along, 0});
-      run_kernel<combine_rows_op, Arch>(combination{next, {row, 0}, rows(), {along}, -1});
+      combine_rows<Arch>({next, {row, 0}, rows(), {along}, -1});
       row = next.data();
       square = squared_norm<Arch>({row, cols_});
     }
@@ -49,6 +50,7 @@ class orthonormal_rows {
 
  private:
   aligned_buffer<float> room_;
+  aligned_buffer<float> along_;
   std::size_t cols_;
   std::size_t count_ = 0;
 };

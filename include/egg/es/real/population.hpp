@@ -82,6 +82,34 @@ class real_population {
     if (each != 0) detail::member_product<Arch>(*all_, matrix, added, range_, x, y).run();
   }
 
+  /// For a forward pass of your own, with low-rank noise: the first member of its pair number
+  /// `pair` adds a bᵀ to the matrix, and the second subtracts it.
+  EGG_PER_TARGET void factors(parameter_id matrix, std::size_t pair, std::span<float> a,
+                              std::span<float> b) const {
+    const detail::real_tensor& tensor = all_->at(matrix);
+    detail::require(tensor.is_low_rank, "factors: only a matrix with low-rank noise has them");
+    detail::require(a.size() == tensor.rows && b.size() == tensor.cols(),
+                    "factors: a needs a value for each row, and b for each column");
+    detail::float_noise<Arch> noise(tensor.noise);
+    noise.make_factors(pair_number(pair));
+    std::copy_n(noise.a().data(), a.size(), a.begin());
+    for (std::size_t k = 0; k < b.size(); ++k) b[k] = noise.b()(0, k) * tensor.multiplier;
+  }
+
+  /// Tells the projected estimator by which inputs such a pass multiplied that pair's noise, in
+  /// place of any told before. Each row should be the sum of the two members' inputs.
+  EGG_PER_TARGET void record(parameter_id matrix, std::size_t pair,
+                             matrix_view<const float> inputs) const {
+    detail::real_tensor& tensor = all_->at(matrix);
+    detail::require_shape("record: inputs", inputs, inputs.rows(), tensor.cols());
+    detail::pair_inputs seen{.count = inputs.rows()};
+    for (std::size_t t = 0; t < seen.count && seen.count <= detail::max_projected_inputs; ++t)
+      seen.rows.insert(seen.rows.end(), inputs.row(t), inputs.row(t) + inputs.cols());
+    const std::scoped_lock guard(all_->lock);
+    tensor.uses.inputs.resize(all_->population / 2);
+    tensor.uses.inputs[pair_number(pair)] = std::move(seen);
+  }
+
   /// These members as bytes, with the inputs that they have recorded, for another process that runs
   /// the same release.
   [[nodiscard]] EGG_PER_TARGET std::vector<std::byte> save() const {
@@ -136,6 +164,11 @@ class real_population {
   [[nodiscard]] EGG_PER_TARGET detail::member_range pairs() const {
     const std::size_t start = detail::ceil_div(first(), 2);
     return {start, std::max(range_.end() / 2, start) - start};
+  }
+
+  [[nodiscard]] EGG_PER_TARGET std::size_t pair_number(std::size_t pair) const {
+    detail::require(pair < pairs().count, "population: there is no such pair among these members");
+    return pairs().first + pair;
   }
 
   EGG_PER_TARGET void write_uses(detail::byte_writer& out) const {

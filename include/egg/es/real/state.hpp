@@ -95,6 +95,17 @@ struct real_state {
     return fixed_rate != 0 ? fixed_rate : control.rate(search.steps());
   }
 
+  /// At 0 it adapts.
+  void set_rate(double lr) {
+    if (lr != 0) require_in_range("lr", lr, 1e-6, 1e6);
+    fixed_rate = static_cast<float>(lr);
+  }
+
+  void set_weight_decay(double decay) {
+    require_in_range("weight_decay", decay, 0.0, 1.0);
+    weight_decay = static_cast<float>(decay);
+  }
+
   void finish_step() {
     optimizer_state& inner = optimizer_access::of(search);
     const std::span<const fitness_key> keys = fitness().all();
@@ -131,11 +142,9 @@ struct real_state {
   real_state(std::span<const real_parameter> parameters, const real_options& options,
              const backend& where, std::uint64_t weights)
       : search(integer_options(options, weights),
-               backend_for_size(where, options.threads, weights)),
-        fixed_rate(static_cast<float>(options.lr)),
-        weight_decay(static_cast<float>(options.weight_decay)) {
-    require_in_range("weight_decay", options.weight_decay, 0.0, 1.0);
-    if (options.lr != 0) require_in_range("lr", options.lr, 1e-6, 1e6);
+               backend_for_size(where, options.threads, weights)) {
+    set_weight_decay(options.weight_decay);
+    set_rate(options.lr);
     std::int64_t sizes = 0;
     for (const real_parameter& spec : parameters)
       sizes += add(spec, static_cast<float>(options.sigma * spec.sigma_scale));
