@@ -1,6 +1,6 @@
 # Arguments and reports are not worth optimising. These cold sources must reach the library's
 # loops only through the hot ones.
-set(cold_sources config_file.cpp gpt2_arguments.cpp main.cpp report.cpp)
+set(cold_sources config_file.cpp llm_arguments.cpp main.cpp report.cpp)
 file(GLOB hot_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 list(REMOVE_ITEM hot_sources ${cold_sources})
 file(GLOB report_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/report/*.cpp)
@@ -17,7 +17,7 @@ target_link_libraries(egg_cold PRIVATE egg::train CLI11::CLI11 egg::toml ${fmt_t
 target_compile_options(egg_cold PRIVATE -O0)
 
 add_executable(egg ${hot_sources})
-target_link_libraries(egg PRIVATE egg::gpt2 egg::portable ${fmt_target})
+target_link_libraries(egg PRIVATE egg::llm egg::portable ${fmt_target})
 if(EGG_CUDA OR EGG_HIP OR EGG_VULKAN OR EGG_METAL)
   target_link_libraries(egg PRIVATE egg_built_gpus egg_gpu)
 else()

@@ -147,6 +147,6 @@ inline int dispatch(CLI::App& overview, std::span<const command> commands, int a
                      ": choose " + choices + ", or see `" + overview.get_name() + " --help`");
 }
 
-int run_gpt2(CLI::App& overview, int argc, char** argv);
+int run_llm(CLI::App& overview, int argc, char** argv);
 
 }  // namespace egg::cli

@@ -231,7 +231,9 @@ constexpr command commands[] = {
      "--backend auto"},
     {"report", "Show benchmark runs and training logs", parse_and_run<report_request, describe>,
      "--log run.csv --html run.html"},
-    {"gpt2", "Run a pretrained GPT-2", run_gpt2, "generate --prompt \"Once upon\""},
+    {"llm", "Run a pretrained language model", run_llm, "generate --model DIR --prompt \"Once\""},
+    {"gpt2", "The same, with GPT-2 as the default model", run_llm,
+     "generate --prompt \"Once upon\""},
 };
 
 }  // namespace

@@ -83,7 +83,7 @@ inline std::filesystem::path model_folder(const std::string& model) {
   detail::throw_file_error(given,
                            "--model is no folder, here, under ./models or in the Hugging Face "
                            "cache: name the folder that holds config.json, or get one with "
-                           "scripts/download-gpt2");
+                           "`hf download NAME` or scripts/download-gpt2");
 }
 
 }  // namespace egg::cli

@@ -20,9 +20,10 @@ if(zstd_FOUND AND nlohmann_json_FOUND)
 endif()
 
 if(TARGET egg::train AND pcre2_FOUND)
-  add_library(egg_gpt2 INTERFACE)
-  add_library(egg::gpt2 ALIAS egg_gpt2)
-  target_link_libraries(egg_gpt2 INTERFACE egg::train egg::portable egg::pcre2
+  add_library(egg_llm INTERFACE)
+  add_library(egg::llm ALIAS egg_llm)
+  add_library(egg::gpt2 ALIAS egg_llm)
+  target_link_libraries(egg_llm INTERFACE egg::train egg::portable egg::pcre2
     $<TARGET_NAME_IF_EXISTS:egg::utf8proc>)
 endif()
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times egg's int8 GPT-2 beside llama.cpp and PyTorch, in rounds in which they take turns."""
+"""Times a pretrained model in egg's int8, llama.cpp and PyTorch, which take turns."""
 
 import argparse
 import importlib
@@ -13,8 +13,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 RUNS = 3
 
-# Tokens a second: of the prompt, and of decoding after it.
-Speeds = tuple[float, float]
+# Tokens a second: of the prompt, of decoding after it, and in egg of many sequences in all.
+Speeds = dict[str, float]
 
 
 def output_of(*words: object) -> str:
@@ -28,14 +28,17 @@ def time_egg(options: argparse.Namespace) -> Speeds:
     backend = options.backend or json.loads(output_of(options.egg, "info", "--json"))["backends"][0]
     flags = ["--model", options.model, "--prompt-tokens", options.prompt, "--runs", RUNS]
     flags += ["--length", options.tokens, "--threads", options.threads, "--backend", backend]
-    samples = json.loads(output_of(options.egg, "gpt2", "compare", "--json", *flags))["benchmarks"]
+    flags += ["--sequences", options.sequences]
+    samples = json.loads(output_of(options.egg, "llm", "compare", "--json", *flags))["benchmarks"]
 
-    def speed(kernel: str) -> float:
-        own = [s for s in samples if s["name"].startswith(kernel) and "/float32-" not in s["name"]]
-        return statistics.median(float(each["items"] / each["real_time"]) for each in own)
-
-    print(f"egg decodes at {samples[-1]['share_of_memory_speed']:.0%} of memory's speed")
-    return speed("gpt2-prompt"), speed("gpt2-decode")
+    runs: dict[str, list[float]] = {}
+    for each in samples:
+        if "/float32-" not in each["name"]:
+            part = each["name"].split("/")[0].split("-")[1]
+            runs.setdefault(part, []).append(each["items"] / each["real_time"])
+    share = [each["share_of_memory_speed"] for each in samples if "-decode/" in each["name"]][-1]
+    print(f"egg decodes at {share:.0%} of memory's speed")
+    return {part: statistics.median(speeds) for part, speeds in runs.items()}
 
 
 def time_llama(options: argparse.Namespace) -> Speeds:
@@ -45,14 +48,15 @@ def time_llama(options: argparse.Namespace) -> Speeds:
         return max(float(statistics.median(each["samples_ts"])) for each in results)
 
     prompt = speed("-p", options.prompt, "-n", 0)
-    return prompt, speed("-p", 0, "-n", options.tokens, "-d", options.prompt)
+    return {"prompt": prompt, "decode": speed("-p", 0, "-n", options.tokens, "-d", options.prompt)}
 
 
 def time_pytorch(options: argparse.Namespace) -> Speeds:
     torch = importlib.import_module("torch")
     torch.set_num_threads(options.threads)
     torch.set_grad_enabled(False)
-    model = importlib.import_module("transformers").GPT2LMHeadModel.from_pretrained(options.model)
+    library = importlib.import_module("transformers")
+    model = library.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
     prompts, decodings = [], []
     for _ in range(RUNS):
         start = time.perf_counter()
@@ -62,7 +66,7 @@ def time_pytorch(options: argparse.Namespace) -> Speeds:
             out = model(out.logits[:, -1:].argmax(-1), past_key_values=out.past_key_values)
         prompts.append(options.prompt / (middle - start))
         decodings.append(options.tokens / (time.perf_counter() - middle))
-    return statistics.median(prompts), statistics.median(decodings)
+    return {"prompt": statistics.median(prompts), "decode": statistics.median(decodings)}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -75,6 +79,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--pytorch", action="store_true", help="needs torch and transformers")
     parser.add_argument("--prompt", type=int, default=128, help="tokens")
     parser.add_argument("--tokens", type=int, default=64, help="to decode")
+    parser.add_argument("--sequences", type=int, default=0, help="that egg also decodes at once")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
@@ -93,12 +98,23 @@ def main() -> None:
     if options.pytorch:
         engines["PyTorch"] = time_pytorch
     rounds = [{name: run(options) for name, run in engines.items()} for _ in range(options.rounds)]
-    for part, title in enumerate(["prompt", "decoding"]):
+
+    def show(part: str, engine: str, its_part: str) -> None:
+        speed = statistics.median(each[engine][its_part] for each in rounds)
+        ratios = sorted(each["egg"][part] / each[engine][its_part] for each in rounds)
+        spread = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        print(
+            f"{its_part:<10}{engine:<10}{speed:8.1f} tokens a second; egg's {part} ratio {spread}"
+        )
+
+    for part in ("prompt", "decode"):
         for name in engines:
-            speed = statistics.median(each[name][part] for each in rounds)
-            ratios = sorted(each["egg"][part] / each[name][part] for each in rounds)
-            spread = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-            print(f"{title:<9}{name:<10}{speed:8.1f} tokens a second; egg's ratio {spread}")
+            show(part, name, part)
+    if options.sequences:
+        show("members", "egg", "members")
+        show("members", "egg", "sequences")
+        for name in engines:
+            show("members", name, "decode")
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ endif()
 egg_add_program(egg-tests BRIEF
   SOURCES core/*.cpp runtime/*.cpp es/*.cpp models/*.cpp io/*.cpp train/*.cpp ${host_only}
   LIBRARIES egg_test_main $<TARGET_NAME_IF_EXISTS:egg_executor>
-    $<TARGET_NAME_IF_EXISTS:egg_msl_executor> egg_built_gpus egg::gpt2)
+    $<TARGET_NAME_IF_EXISTS:egg_msl_executor> egg_built_gpus egg::llm)
 target_compile_definitions(egg-tests PRIVATE EGG_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data"
   $<$<BOOL:${CMAKE_CROSSCOMPILING}>:EGG_TESTS_ARE_EMULATED>)
 

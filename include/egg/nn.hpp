@@ -9,6 +9,7 @@
 #include "egg/ops/embed.hpp"
 #include "egg/ops/float_activation.hpp"
 #include "egg/ops/float_norm.hpp"
+#include "egg/ops/float_rope.hpp"
 #include "egg/ops/gru.hpp"
 #include "egg/ops/layernorm.hpp"
 #include "egg/ops/perturb_vector.hpp"

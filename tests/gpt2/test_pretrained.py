@@ -1,4 +1,4 @@
-"""The real GPT-2 and DistilGPT-2, beside the transformers package. tests/gpt2/check runs this."""
+"""The real GPT-2, DistilGPT-2 and SmolLM2, beside transformers. tests/gpt2/check runs this."""
 
 import copy
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from transformers import AutoTokenizer, GPT2LMHeadModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 
@@ -31,7 +31,9 @@ TEXTS = [
 ]
 
 
-@pytest.fixture(scope="module", params=["gpt2", "distilgpt2"])
+@pytest.fixture(
+    scope="module", params=["gpt2", "distilgpt2", "SmolLM2-135M-Instruct", "SmolLM2-360M-Instruct"]
+)
 def folder(request):
     return MODELS / request.param
 
@@ -44,7 +46,7 @@ def tokenizer(folder):
 @pytest.fixture(scope="module")
 def peer(folder):
     torch.set_grad_enabled(False)
-    return GPT2LMHeadModel.from_pretrained(folder).eval()
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +59,11 @@ def real_text():
 
 def test_the_same_token_ids(folder, tokenizer, real_text):
     jumble = "".join(random.Random(1).choices("".join(TEXTS[:-1]), k=50_000))
-    for text in [*TEXTS, jumble, real_text]:
+    for whole in [*TEXTS, jumble, real_text]:
+        # SmolLM2 has no token for a few control characters, which egg refuses.
+        text = whole.translate(
+            {ord(each): None for each in set(whole) if not tokenizer.encode(each)}
+        )
         ids = report("gpt2 tokenize - --model", folder, input=text.encode())["ids"]
         assert ids == tokenizer.encode(text)
 
@@ -101,12 +107,11 @@ def test_the_same_greedy_tokens(folder, tokenizer, peer):
     assert report(flags, folder, ["--prompt", PROMPT])["ids"] == expected.tolist()
 
 
-def test_int8_perplexity_within_a_hundredth(folder, real_text):
-    flags = "gpt2 perplexity - --max-tokens 10000 --model"
-    single, int8 = (
-        report(flags, folder, "--precision", precision, input=real_text.encode())
-        for precision in ("float32", "int8")
-    )
-    print(f"\n{folder.name}: perplexity {single['perplexity']:.3f}, int8 {int8['perplexity']:.3f}")
-    assert single["tokens"] == 10_000
-    assert int8["perplexity"] == pytest.approx(single["perplexity"], rel=0.01)
+def test_int8_perplexity_within_a_hundredth(folder, tokenizer, peer, real_text):
+    windows = torch.tensor([tokenizer.encode(real_text[:100_000])[:10_000]]).split(1024, 1)
+    nats = sum(peer(each, labels=each).loss.item() * (each.shape[1] - 1) for each in windows)
+    expected = np.exp(nats / (10_000 - len(windows)))
+    int8 = report("llm perplexity - --max-tokens 10000 --model", folder, input=real_text.encode())
+    print(f"\n{folder.name}: perplexity {expected:.3f}, egg's int8 {int8['perplexity']:.3f}")
+    assert int8["tokens"] == 10_000
+    assert int8["perplexity"] == pytest.approx(expected, rel=0.01)

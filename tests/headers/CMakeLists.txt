@@ -16,7 +16,7 @@ file(CONFIGURE OUTPUT all_with_main.cpp
   CONTENT "#include <tests/headers/foreign_macros.hpp>\n${include_all}int main() {}\n")
 
 # A definition that lacks `inline` stops this program from linking.
-egg_add_program(egg-headers-twice NATIVE LIBRARIES egg::gpt2 $<TARGET_NAME_IF_EXISTS:egg::mpi>
+egg_add_program(egg-headers-twice NATIVE LIBRARIES egg::llm $<TARGET_NAME_IF_EXISTS:egg::mpi>
   SOURCES ${CMAKE_CURRENT_BINARY_DIR}/all.cpp ${CMAKE_CURRENT_BINARY_DIR}/all_with_main.cpp)
 set_target_properties(egg-headers-twice PROPERTIES UNITY_BUILD OFF)
 add_dependencies(egg-test-programs egg-headers-twice)
@@ -47,7 +47,7 @@ target_compile_definitions(egg_mixed_program PRIVATE MIXED_USER=plain EGG_FORCE_
 # Too slow for every build, so scripts/check-all asks for it. all.cpp goes without the native flags
 # here, to show that each instruction set's header guards itself.
 add_library(egg-headers-alone OBJECT EXCLUDE_FROM_ALL ${alone} ${CMAKE_CURRENT_BINARY_DIR}/all.cpp)
-target_link_libraries(egg-headers-alone PRIVATE egg::gpt2 $<TARGET_NAME_IF_EXISTS:egg::mpi>)
+target_link_libraries(egg-headers-alone PRIVATE egg::llm $<TARGET_NAME_IF_EXISTS:egg::mpi>)
 target_compile_options(egg-headers-alone PRIVATE -fsyntax-only)
 set_source_files_properties(${alone} PROPERTIES COMPILE_OPTIONS "${egg_native_flags}")
 set_target_properties(egg-headers-alone PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD OFF)

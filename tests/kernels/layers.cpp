@@ -48,6 +48,29 @@ TEST_CASE_TEMPLATE("the standard layers give the same bits everywhere", Arch, EG
   CHECK(layer_digest<Arch>() == expected_layer_digest);
 }
 
+TEST_CASE_TEMPLATE("the float rope turns the halves of each head", Arch, EGG_ARCHITECTURES) {
+  random_source random(1);
+  for (const std::size_t size : {2U, 10U, 64U, 70U}) {
+    const guarded_floats x(random, 3, 2 * size);
+    const guarded_floats y(random, 3, 2 * size);
+    for (std::size_t row = 0; row < 3; ++row)
+      std::copy_n(x.view().row(row), 2 * size, y.view().row(row));
+    rope<Arch>(y.view(), rope_frequencies(size, 500'000, {.factor = 8, .original_context = 300}),
+               1000);
+    const auto exact = [&](std::size_t row, std::size_t col) {
+      const std::size_t half = size / 2;
+      const double frequency =
+          std::pow(5e5, -static_cast<double>(col % half) / static_cast<double>(half));
+      const double kept = std::clamp((300 * frequency / (2 * std::numbers::pi) - 1) / 3, 0.0, 1.0);
+      const double angle = static_cast<double>(1000 + row) * frequency * (kept + (1 - kept) / 8);
+      const float other = col % size < half ? -x(row, col + half) : x(row, col - half);
+      return x(row, col) * std::cos(angle) + other * std::sin(angle);
+    };
+    CHECK(y.is_near(exact, [](std::size_t /*row*/, std::size_t /*col*/) { return 5e-5; }));
+    CHECK_THROWS_AS(rope<Arch>(y.view(), rope_frequencies(6)), error);
+  }
+}
+
 TEST_CASE_TEMPLATE("the float norms are right for any size and mean", Arch, EGG_ARCHITECTURES) {
   for (std::uint64_t seed = 0; seed < 150; ++seed) {
     CAPTURE(seed);

@@ -1,4 +1,4 @@
-egg_add_program(egg-probe BRIEF SOURCES probe.cpp LIBRARIES egg::gpt2)
+egg_add_program(egg-probe BRIEF SOURCES probe.cpp LIBRARIES egg::llm)
 add_dependencies(egg-test-programs egg egg-probe)
 
 set(programs EGG_PROGRAM=$<TARGET_FILE:egg> EGG_PROBE=$<TARGET_FILE:egg-probe>)

@@ -217,7 +217,7 @@ WEIGHTS = "model.safetensors"
         (WEIGHTS, with_header(lambda h: h["wpe.weight"].update(shape=[72, 40])), r"\[40,72\]"),
         (WEIGHTS, with_header(lambda h: h["ln_f.bias"].update(dtype="I32")), "I32, not F32"),
         (WEIGHTS, with_header(lambda h: h.update(x=h.pop("ln_f.bias"))), "no tensor 'ln_f.bias'"),
-        ("config.json", with_keys(model_type="llama"), 'model_type is "llama"'),
+        ("config.json", with_keys(model_type="bert"), 'model_type is "bert"'),
         ("config.json", with_keys(model_type=None, architectures=["Bert"]), "architectures is"),
         ("config.json", with_keys(activation_function="relu"), 'activation_function is "relu"'),
         ("config.json", with_keys(n_head=5), "n_head is 5"),

@@ -95,6 +95,8 @@ EGG_INLINE Floats divide(Floats dividend, Floats divisor) {
 #ifdef __x86_64__
   if constexpr (std::is_same_v<Floats, float>) {  // NOLINT(bugprone-branch-clone): the asm differs
     EGG_X86_FLOATS("divss", dividend, divisor);
+  } else if constexpr (std::is_same_v<Floats, double>) {
+    EGG_X86_FLOATS("divsd", dividend, divisor);
   } else {
     EGG_X86_FLOATS("divps", dividend, divisor);
   }

@@ -21,8 +21,8 @@ inline void require_head_size(std::size_t size) {
           "a head's size must be a multiple of 8, from 8 to 1024");
 }
 
-/// The sine in Q14 of an angle in 2⁻³² turns, by the Taylor series on a quarter turn.
-constexpr std::int16_t sine_q14(std::uint32_t angle) {
+/// The sine in Q60 of an angle in 2⁻³² turns, by the Taylor series on a quarter turn.
+constexpr std::int64_t sine_q60(std::uint32_t angle) {
   constexpr std::int64_t quarter = std::int64_t{1} << 30;
   constexpr std::int64_t half_pi = 1'686'629'713;  // Q30
   const std::int64_t in_half = angle % (2 * quarter);
@@ -32,7 +32,11 @@ constexpr std::int16_t sine_q14(std::uint32_t angle) {
   for (std::int64_t n = 12; n > 0; n -= 2) {
     series = quarter - ((series * square) >> 30) / (n * (n + 1));
   }
-  const std::int64_t sine = (x * series + (std::int64_t{1} << 45)) >> 46;
+  return angle < (1U << 31) ? x * series : -x * series;
+}
+
+constexpr std::int16_t sine_q14(std::uint32_t angle) {
+  const std::int64_t sine = (sine_q60(angle % (1U << 31)) + (std::int64_t{1} << 45)) >> 46;
   return static_cast<std::int16_t>(angle < (1U << 31) ? sine : -sine);
 }
 
@@ -50,6 +54,17 @@ inline std::uint64_t rope_ratio(std::uint64_t base, std::size_t pairs) {
   return ratio;
 }
 
+/// Calls `take(frequency)` for each pair of a head, in 2⁻⁶⁴ turns for each position.
+template <class Take>
+void for_each_rope_frequency(std::uint64_t base, std::size_t pairs, const Take& take) {
+  const std::uint64_t ratio = rope_ratio(base, pairs);
+  std::uint64_t frequency = 2'935'890'503'282'001'226;  // one radian
+  for (std::size_t pair = 0; pair < pairs; ++pair) {
+    take(frequency);
+    frequency = static_cast<std::uint64_t>((int128{frequency} * ratio) >> 62);
+  }
+}
+
 }  // namespace detail::inline EGG_TARGET
 
 /// At position p, features 2i and 2i + 1 of each head turn by p · base^(−2i / head_size) radians.
@@ -64,16 +79,15 @@ class rope_table {
     detail::require(base >= 2 && base <= detail::max_rope_base,
                     "rope_table: the base must be 2 to 16777216");
     angles_.resize(positions * head_size);
-    const std::uint64_t ratio = detail::rope_ratio(base, head_size / 2);
-    std::uint64_t frequency = 2'935'890'503'282'001'226;  // one radian, in 2⁻⁶⁴ turns
-    for (std::size_t i = 0; i < head_size; i += 2) {
+    std::size_t i = 0;
+    detail::for_each_rope_frequency(base, head_size / 2, [&](std::uint64_t frequency) {
       for (std::size_t position = 0; position < positions; ++position) {
         const auto angle = static_cast<std::uint32_t>((position * frequency) >> 32);
         angles_[position * head_size + i] = detail::sine_q14(angle + (1U << 30));
         angles_[position * head_size + i + 1] = detail::sine_q14(angle);
       }
-      frequency = static_cast<std::uint64_t>((detail::int128{frequency} * ratio) >> 62);
-    }
+      i += 2;
+    });
   }
 
   [[nodiscard]] EGG_PER_TARGET std::size_t head_size() const { return head_size_; }

@@ -50,7 +50,7 @@ EGG_INLINE void store_float_tile(const floats<Arch> (&totals)[Rows][2], const fl
 
 /// Calls `add_terms(totals, row, panel)` on tiles of zeros, and stores them. All rows pass one
 /// panel before the next, so the panels are read from memory once and in order.
-template <class Arch, std::size_t TileRows, class AddTerms>
+template <class Arch, std::size_t TileRows, std::size_t FewRows = 2, class AddTerms>
 EGG_INLINE void for_each_float_tile(const float_result& out, AddTerms add_terms) {
   constexpr std::size_t lanes = 2 * float_lanes<Arch>;
   for (std::size_t col = 0; col < out.cols; col += lanes) {
@@ -65,7 +65,7 @@ EGG_INLINE void for_each_float_tile(const float_result& out, AddTerms add_terms)
       }
     };
     tiles_of(extent<TileRows>(TileRows));
-    if constexpr (TileRows > 2) tiles_of(extent<2>(2));
+    if constexpr (TileRows > FewRows) tiles_of(extent<FewRows>(FewRows));
     tiles_of(extent<1>(1));
   }
 }

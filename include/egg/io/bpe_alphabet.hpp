@@ -55,7 +55,7 @@ inline std::optional<std::uint8_t> fallback_byte(std::string_view written) {
 /// The bytes that a token of SentencePiece stands for.
 inline std::string sentencepiece_text(std::string_view written) {
   if (const auto byte = fallback_byte(written)) return {static_cast<char>(*byte)};
-  return replaced(written, space_mark, " ");
+  return with_all_replaced(written, space_mark, " ");
 }
 
 class bpe_alphabet {

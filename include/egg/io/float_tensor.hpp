@@ -31,6 +31,10 @@ class float_tensor {
   explicit float_tensor(const tensor_record& tensor)
       : bytes_(tensor.bytes), is_single_(tensor.dtype == "F32"), is_half_(tensor.dtype == "F16") {}
 
+  /// It refers to the values.
+  explicit float_tensor(std::span<const float> values)
+      : bytes_(std::as_bytes(values)), is_single_(true), is_half_(false) {}
+
   void read(std::size_t first, std::span<float> out) const {
     if (is_single_ && !out.empty()) {
       std::memcpy(out.data(), bytes_.data() + 4 * first, out.size_bytes());

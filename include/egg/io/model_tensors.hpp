@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "egg/io/model_settings.hpp"
 #include "egg/io/safetensors.hpp"
@@ -16,6 +17,8 @@ class model_tensors {
   explicit model_tensors(const std::filesystem::path& folder) : path_(folder / whole) {
     if (has_model_file(folder, whole) || !has_model_file(folder, index_name)) {
       files_.emplace(whole, std::make_unique<safetensors_file>(model_file(folder, whole)));
+      for (const tensor_record& tensor : files_[whole]->tensors())
+        indexed_.emplace(tensor.name, &tensor);
       return;
     }
     path_ = folder / index_name;
@@ -44,9 +47,15 @@ class model_tensors {
 
   /// Null if there is none.
   [[nodiscard]] const tensor_record* find(const std::string& name) const {
-    if (path_.filename() == whole) return files_.at(whole)->find(name);
     const auto found = indexed_.find(name);
     return found != indexed_.end() ? found->second : nullptr;
+  }
+
+  /// In the order of their names.
+  [[nodiscard]] std::vector<const tensor_record*> all() const {
+    std::vector<const tensor_record*> found;
+    for (const auto& [name, tensor] : indexed_) found.push_back(tensor);
+    return found;
   }
 
   /// Lets what has been read leave memory.

@@ -16,7 +16,8 @@ namespace egg::detail::inline EGG_TARGET {
 /// SentencePiece writes a space as U+2581.
 inline constexpr std::string_view space_mark = "\xe2\x96\x81";
 
-inline std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
+inline std::string with_all_replaced(std::string_view text, std::string_view from,
+                                     std::string_view to) {
   std::string made;
   made.reserve(text.size());
   for (std::size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
@@ -45,7 +46,7 @@ class normalizer {
       if (step == normalizer_step::prepend_mark) {
         storage = std::string(space_mark).append(text);
       } else if (step == normalizer_step::mark_spaces) {
-        storage = replaced(text, " ", space_mark);
+        storage = with_all_replaced(text, " ", space_mark);
       } else if (nfc_) {
         storage = nfc_->apply(text);
       }

@@ -69,8 +69,10 @@ inline std::optional<std::uint64_t> expected_size(const tensor_record& tensor) {
 }
 
 /// Leaves `file` for the caller to commit. JSON cannot hold invalid UTF-8, so that becomes U+FFFD.
+/// `write_bytes`, if given, writes each tensor's bytes in its turn, so that none need be kept.
 inline void write_safetensors(atomic_file& file, const std::map<std::string, std::string>& metadata,
-                              const std::vector<tensor_record>& tensors) {
+                              const std::vector<tensor_record>& tensors,
+                              const std::function<void(const tensor_record&)>& write_bytes = {}) {
   const std::filesystem::path& path = file.target();
   // The format allows no padding between tensors, but widest first keeps them all aligned.
   std::multimap<std::uint64_t, const tensor_record*, std::greater<>> widest_first;
@@ -85,14 +87,15 @@ inline void write_safetensors(atomic_file& file, const std::map<std::string, std
     if (header.contains(tensor->name)) {
       throw_file_error(path, "the tensor name '" + tensor->name + "' is taken: choose another");
     }
-    if (expected_size(*tensor) != tensor->bytes.size()) {
+    const std::optional<std::uint64_t> size = expected_size(*tensor);
+    if (!size || (!write_bytes && size != tensor->bytes.size())) {
       throw_file_error(path, "the bytes of tensor '" + tensor->name +
                                  "' do not match its dtype and shape: correct one of them");
     }
     header[tensor->name] = {{"dtype", tensor->dtype},
                             {"shape", tensor->shape},
-                            {"data_offsets", {offset, offset + tensor->bytes.size()}}};
-    offset += tensor->bytes.size();
+                            {"data_offsets", {offset, offset + *size}}};
+    offset += *size;
   }
 
   std::string text = header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
@@ -104,7 +107,8 @@ inline void write_safetensors(atomic_file& file, const std::map<std::string, std
 
   file.write(std::as_bytes(std::span(length)));
   file.write(text);
-  for (const auto& [width, tensor] : widest_first) file.write(tensor->bytes);
+  for (const auto& [width, tensor] : widest_first)
+    write_bytes ? write_bytes(*tensor) : file.write(tensor->bytes);
 }
 
 /// Replaces `path` atomically.

@@ -71,7 +71,7 @@ class word_splitter {
       const std::string_view space = settings.marks_spaces ? space_mark : " ";
       const bool prepends = settings.prepend == prepend_scheme::always ||
                             (settings.prepend == prepend_scheme::first && starts_text);
-      if (settings.marks_spaces) text = rewritten_ = replaced(text, " ", space);
+      if (settings.marks_spaces) text = rewritten_ = with_all_replaced(text, " ", space);
       if (prepends && !text.starts_with(space)) text = rewritten_ = std::string(space).append(text);
       rest_ = text;
     }

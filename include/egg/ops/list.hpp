@@ -17,6 +17,7 @@
 #include "egg/ops/float_activation.hpp"
 #include "egg/ops/float_gemm.hpp"
 #include "egg/ops/float_norm.hpp"
+#include "egg/ops/float_rope.hpp"
 #include "egg/ops/gemm.hpp"
 #include "egg/ops/gradient.hpp"
 #include "egg/ops/gru.hpp"
@@ -64,9 +65,9 @@ using all_ops =
                   row_dots_op, combine_rows_op, widen_noise_op, steer_op,
                   // A pretrained model's.
                   quantize_op, pack_scaled_op, scaled_gemm_op, pack_floats_op, float_gemm_op,
-                  float_softmax_op, append_kv_op, float_attention_op,
+                  float_softmax_op, append_kv_op, float_attention_op, perturb_rows_op,
                   // The standard layers.
-                  float_norm_op, float_activation_op, softmax_op, quantize_linear_op,
+                  float_norm_op, float_activation_op, float_rope_op, softmax_op, quantize_linear_op,
                   dequantize_linear_op, value_range_op, dot_product_attention_op>;
 
 using operation = model_ops::as<std::variant>;

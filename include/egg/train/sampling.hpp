@@ -67,6 +67,8 @@ class sampler {
         running_(classes),
         terms_(terms_by_distance(options_)) {}
 
+  void reseed(std::uint64_t seed) { options_.seed = seed; }
+
   /// Takes note of a token of the prompt, or one that was drawn.
   void see(std::uint32_t token) {
     for (std::size_t back = 0; back < longest_unit; ++back) {

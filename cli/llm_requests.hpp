@@ -1,4 +1,4 @@
-// What `egg gpt2` was asked for, and the commands that carry it out. The argument parser
+// What `egg llm` was asked for, and the commands that carry it out. The argument parser
 // includes this, so it stays clear of the model.
 #pragma once
 
@@ -12,13 +12,13 @@
 
 namespace egg {
 class backend;
-class gpt2_model;
+class pretrained_model;
 }  // namespace egg
 
 namespace egg::cli {
 
-struct gpt2_request {
-  std::string model = "gpt2";
+struct llm_request {
+  std::string model;
   bool is_float32 = false;
   std::size_t batch = default_batch();
   std::string backend_name = "auto";
@@ -28,30 +28,31 @@ struct gpt2_request {
   static std::size_t default_batch();
   [[nodiscard]] std::filesystem::path folder() const;
   [[nodiscard]] backend open(const std::string& name) const;
-  [[nodiscard]] gpt2_model load() const;
+  [[nodiscard]] pretrained_model load() const;
 };
 
-struct generate_request : gpt2_request {
+struct generate_request : llm_request {
   sample_options sampling{.length = 100};
   bool raw = false;
 };
 
-struct perplexity_request : gpt2_request {
+struct perplexity_request : llm_request {
   std::vector<std::string> paths;
   std::optional<std::size_t> max_tokens;
 };
 
-struct tokenize_request : gpt2_request {
+struct tokenize_request : llm_request {
   std::vector<std::string> paths;
   std::optional<std::string> out;
   bool force = false;
 };
 
-struct compare_request : gpt2_request {
+struct compare_request : llm_request {
   std::optional<std::string> prompt;
   std::optional<std::size_t> prompt_tokens;
   std::size_t length = 32;
   std::size_t runs = 3;
+  std::size_t sequences = 0;
   std::vector<std::string> backends;
   std::optional<std::string> out;
   bool force = false;

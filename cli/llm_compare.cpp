@@ -1,4 +1,4 @@
-// `egg gpt2 compare`: one model's speed through each matrix product.
+// `egg llm compare`: one model's speed through each matrix product.
 
 #include <fmt/format.h>
 
@@ -11,11 +11,12 @@
 #include <string>
 #include <vector>
 
-#include "cli/gpt2_requests.hpp"
+#include "cli/llm_requests.hpp"
 #include "cli/memory_speed.hpp"
 #include "cli/output_files.hpp"
-#include "egg/gpt2.hpp"
+#include "cli/population_speed.hpp"
 #include "egg/io/atomic_file.hpp"
+#include "egg/llm.hpp"
 #include "report/benchmark_run.hpp"
 #include "report/processor_name.hpp"
 
@@ -34,11 +35,11 @@ struct variant_times {
 };
 
 std::vector<std::uint32_t> prompt_of(const compare_request& request) {
-  const gpt2_tokenizer tokenizer = gpt2_tokenizer::load(request.folder());
+  const bpe_tokenizer tokenizer = bpe_tokenizer::load(request.folder());
   std::vector<std::uint32_t> once = tokenizer.encode(
       request.prompt.value_or("A hen lays an egg on most days, and hides it in the straw. "));
   if (once.empty()) once.push_back(tokenizer.end_of_text());
-  const std::size_t context = detail::read_gpt2_config(request.folder()).context;
+  const std::size_t context = detail::read_llm_config(request.folder()).context;
   const std::size_t room = context - std::min(request.length, context - 1);
   const std::size_t size = request.prompt_tokens.value_or(
       request.prompt ? once.size() : std::min<std::size_t>(128, room));
@@ -52,25 +53,15 @@ std::vector<std::uint32_t> prompt_of(const compare_request& request) {
   return prompt;
 }
 
-/// `max_element` would load its best again for each logit, and take a fiftieth of a token's time.
-std::uint32_t likeliest(std::span<const float> logits) {
-  std::uint32_t best = 0;
-  float top = logits[0];
-  for (std::uint32_t c = 1; c < logits.size(); ++c) {
-    if (logits[c] > top) [[unlikely]]
-      top = logits[best = c];
-  }
-  return best;
-}
-
-/// Decoding is greedy, and does not stop at <|endoftext|>.
+/// Decoding is greedy, and does not stop at an end token.
 variant_times time_variant(const compare_request& request, std::span<const std::uint32_t> prompt,
-                           gpt2_precision precision, const backend& where) {
-  gpt2_model model = gpt2_model::load(request.folder(), {precision, request.batch}, where);
-  const bool is_int8 = precision == gpt2_precision::int8;
-  const detail::gpt2_config config = detail::read_gpt2_config(request.folder());
-  const std::size_t cache_bytes =
-      (prompt.size() + request.length / 2) * config.layers * 2 * config.width * (is_int8 ? 2 : 4);
+                           pretrained_precision precision, const backend& where) {
+  pretrained_model model =
+      pretrained_model::load(request.folder(), {precision, request.batch}, where);
+  const bool is_int8 = precision == pretrained_precision::int8;
+  const detail::llm_config config = detail::read_llm_config(request.folder());
+  const std::size_t cache_bytes = (prompt.size() + request.length / 2) * config.layers * 2 *
+                                  config.kv_heads * config.head_size * (is_int8 ? 2 : 4);
   variant_times times{is_int8 ? "int8" : "float32", where.name(),
                       static_cast<double>(model.weight_bytes() + cache_bytes)};
   const memory_reader memory(std::min(model.weight_bytes(), std::size_t{1} << 30), where.threads());
@@ -82,7 +73,8 @@ variant_times time_variant(const compare_request& request, std::span<const std::
     times.prompt_seconds.push_back(seconds_of([&] { logits = model.read(prompt); }));
     times.decoding_seconds.push_back(seconds_of([&] {
       for (std::size_t i = 0; i < request.length; ++i) {
-        const std::uint32_t token = likeliest(logits);
+        const std::uint32_t token =
+            detail::likeliest(detail::pretrained_access::network(model), logits);
         logits = model.read({&token, 1});
       }
     }));
@@ -94,10 +86,12 @@ variant_times time_variant(const compare_request& request, std::span<const std::
 
 struct speed_comparison {
   std::string model;
+  const char* family;
   std::size_t prompt_tokens;
   std::size_t tokens;
   int threads;
   std::vector<variant_times> variants{};  ///< the baseline, then int8's
+  population_times population{};
 
   [[nodiscard]] double share_of_memory_speed(const variant_times& each) const {
     std::vector<double> shares = each.memory_speeds;
@@ -125,6 +119,13 @@ struct speed_comparison {
                  decoding_rate(each), decoding_rate(each) / decoding_rate(variants[0]),
                  100 * share_of_memory_speed(each));
     }
+    if (population.sequences > 0) {
+      const auto in_all = [&](const std::vector<double>& seconds) {
+        return static_cast<double>(population.sequences * tokens) / report::quantile(seconds, 0.5);
+      };
+      fmt::print("\n{0} sequences decode {1:.1f} in all, and {0} perturbed members {2:.1f}.\n",
+                 population.sequences, in_all(population.plain), in_all(population.perturbed));
+    }
     fmt::print("\nRuns of each: {}, of which this is the median. Memory was read at {:.1f} GB/s.\n",
                variants[0].prompt_seconds.size(),
                report::quantile(variants[1].memory_speeds, 0.5) / 1e9);
@@ -145,15 +146,23 @@ struct speed_comparison {
       const bool is_baseline = &each == variants.data();
       const std::string name = is_baseline ? "float32-" + each.backend : each.backend;
       for (const double seconds : each.prompt_seconds)
-        add(fmt::format("gpt2-prompt/{}/{}/{}", prompt_tokens, label, name), seconds,
+        add(fmt::format("{}-prompt/{}/{}/{}", family, prompt_tokens, label, name), seconds,
             prompt_tokens);
       for (const double seconds : each.decoding_seconds) {
-        add(fmt::format("gpt2-decode/{}+{}/{}/{}", prompt_tokens, tokens, label, name), seconds,
-            tokens);
+        add(fmt::format("{}-decode/{}+{}/{}/{}", family, prompt_tokens, tokens, label, name),
+            seconds, tokens);
         samples.back()["share_of_memory_speed"] = share_of_memory_speed(each);
         if (&each - variants.data() < 2) continue;
         samples.back().update({{"outputs", each.last_logits.size()}, {"wrong", each.differing}});
       }
+    }
+    for (std::size_t i = 0; i < population.plain.size(); ++i) {
+      const std::string shape = fmt::format("{}+{}x{}/{}/{}", prompt_tokens, population.sequences,
+                                            tokens, label, variants[1].backend);
+      add(fmt::format("{}-sequences/{}", family, shape), population.plain[i],
+          population.sequences * tokens);
+      add(fmt::format("{}-members/{}", family, shape), population.perturbed[i],
+          population.sequences * tokens);
     }
     return {{"context", {{"processor", report::processor_name()}, {"egg_version", EGG_VERSION}}},
             {"benchmarks", samples}};
@@ -167,6 +176,7 @@ int run(const compare_request& request) {
   detail::require_in_range<std::size_t>("prompt-tokens", request.prompt_tokens.value_or(1), 1,
                                         1 << 17);
   detail::require_in_range<std::size_t>("runs", request.runs, 1, 1000);
+  detail::require_in_range<std::size_t>("sequences", request.sequences, 0, 4096);
   std::vector<backend> backends;
   for (const std::string& name : request.backends.empty() ? usable_backends() : request.backends)
     backends.push_back(request.open(name));
@@ -178,13 +188,20 @@ int run(const compare_request& request) {
 
   // One model at a time is in memory.
   speed_comparison found{std::filesystem::canonical(request.folder()).filename().string(),
+                         detail::read_llm_config(request.folder()).is_gpt2() ? "gpt2" : "llama",
                          prompt.size(), request.length, backends[0].threads()};
-  found.variants.push_back(time_variant(request, prompt, gpt2_precision::float32, backends[0]));
+  found.variants.push_back(
+      time_variant(request, prompt, pretrained_precision::float32, backends[0]));
   for (const backend& where : backends) {
-    variant_times& times =
-        found.variants.emplace_back(time_variant(request, prompt, gpt2_precision::int8, where));
+    variant_times& times = found.variants.emplace_back(
+        time_variant(request, prompt, pretrained_precision::int8, where));
     for (std::size_t c = 0; c < times.last_logits.size(); ++c)
       times.differing += times.last_logits[c] != found.variants[1].last_logits[c] ? 1U : 0U;
+  }
+  if (request.sequences > 0) {
+    found.population = time_population(
+        pretrained_model::load(request.folder(), {.batch = request.batch}, backends[0]), request,
+        prompt);
   }
 
   const std::string json =
@@ -203,7 +220,7 @@ int run(const compare_request& request) {
     if (each.differing == 0) continue;
     throw error(
         fmt::format("the logits of {} are not finite, or differ from those of {}: check the "
-                    "model with `egg gpt2 generate`, and if that runs, report this",
+                    "model with `egg llm generate`, and if that runs, report this",
                     each.backend, found.variants[1].backend));
   }
   return 0;

@@ -1,6 +1,6 @@
 // Evens out a product's features before they are quantised.
 //
-// A few of GPT-2's features are always tens or hundreds of times larger than the rest, and would
+// A few of a model's features are always tens or hundreds of times larger than the rest, and would
 // cost their blocks most of their precision. Since Σ x w = Σ (x / s) · (w s), a factor s = √(the
 // feature's typical size) shares that loss between both sides. Where that is not enough, the
 // largest features are taken out, and multiplied as floats.
@@ -28,6 +28,10 @@ inline float to_twelve_bits(float value) {
 
 struct feature_smoothing {
   feature_smoothing() = default;
+
+  /// One that changes nothing.
+  explicit feature_smoothing(std::size_t features)
+      : weight_factors(round_up(features, scaled_block_size), 1), input_factors(features, 1) {}
 
   /// From some typical rows of x. Doubles hold their squares exactly.
   feature_smoothing(matrix_view<const float> x, std::size_t outlier_count)

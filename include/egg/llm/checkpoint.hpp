@@ -1,4 +1,4 @@
-// A GPT-2's tensors where they lie in its files, checked against its config.
+// A pretrained model's tensors where they lie in its files, checked against its config.
 #pragma once
 
 #include <algorithm>
@@ -10,22 +10,24 @@
 
 #include "egg/io/float_tensor.hpp"
 #include "egg/io/model_tensors.hpp"
-#include "egg/models/gpt2/config.hpp"
+#include "egg/llm/config.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
-class gpt2_checkpoint {
+class llm_checkpoint {
  public:
   using shape = std::vector<std::uint64_t>;
 
-  explicit gpt2_checkpoint(const std::filesystem::path& folder)
-      : config_(read_gpt2_config(folder)), file_(folder) {
-    if (find("h." + std::to_string(config_.layers) + ".ln_1.weight") != nullptr) {
+  explicit llm_checkpoint(const std::filesystem::path& folder)
+      : config_(read_llm_config(folder)), file_(folder) {
+    const std::string past = std::to_string(config_.layers);
+    if (find(config_.is_gpt2() ? "h." + past + ".ln_1.weight"
+                               : "layers." + past + ".input_layernorm.weight") != nullptr) {
       refuse("it has more layers than the " + std::to_string(config_.layers) + " of config.json");
     }
   }
 
-  [[nodiscard]] const gpt2_config& config() const { return config_; }
+  [[nodiscard]] const llm_config& config() const { return config_; }
 
   [[nodiscard]] float_tensor tensor(const std::string& name, const shape& expected) const {
     const tensor_record* found = find(name);
@@ -42,10 +44,10 @@ class gpt2_checkpoint {
 
   /// Tied tensors are saved once, under either name.
   [[nodiscard]] float_tensor embedding() const {
+    const char* const name = config_.is_gpt2() ? "wte.weight" : "embed_tokens.weight";
     const bool is_as_head =
-        config_.ties_head && find("wte.weight") == nullptr && find("lm_head.weight") != nullptr;
-    return tensor(is_as_head ? "lm_head.weight" : "wte.weight",
-                  {config_.vocabulary, config_.width});
+        config_.ties_head && find(name) == nullptr && find("lm_head.weight") != nullptr;
+    return tensor(is_as_head ? "lm_head.weight" : name, {config_.vocabulary, config_.width});
   }
 
   /// A head that is stored is the one that was trained, whatever config.json says of tying.
@@ -62,17 +64,21 @@ class gpt2_checkpoint {
     throw_file_error(file_.path(), cause + ": download the model again, whole");
   }
 
- private:
+  /// By its name with or without the prefix of the model's body. Null if there is none.
   [[nodiscard]] const tensor_record* find(const std::string& name) const {
     const tensor_record* bare = file_.find(name);
-    return bare != nullptr ? bare : file_.find("transformer." + name);
+    return bare != nullptr ? bare
+                           : file_.find((config_.is_gpt2() ? "transformer." : "model.") + name);
   }
 
+  [[nodiscard]] std::vector<const tensor_record*> tensors() const { return file_.all(); }
+
+ private:
   static std::string spelled(const shape& extents) {
     return nlohmann::json(extents).dump().substr(0, 80);
   }
 
-  gpt2_config config_;
+  llm_config config_;
   model_tensors file_;
 };
 

@@ -1,6 +1,6 @@
-// `egg gpt2 generate`, `perplexity` and `tokenize`.
+// `egg llm generate`, `perplexity` and `tokenize`.
 
-#include "egg/gpt2.hpp"
+#include "egg/llm.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -16,7 +16,7 @@
 #include <system_error>
 #include <vector>
 
-#include "cli/gpt2_requests.hpp"
+#include "cli/llm_requests.hpp"
 #include "cli/model_folder.hpp"
 #include "cli/output_files.hpp"
 #include "cli/streamed_text.hpp"
@@ -30,7 +30,7 @@ namespace {
 /// The first `most`, with the end-of-text token between files, unless the tokeniser itself marks
 /// each.
 std::vector<std::uint32_t> tokens_of(const std::vector<std::string>& paths,
-                                     const gpt2_tokenizer& tokenizer, std::size_t most = SIZE_MAX) {
+                                     const bpe_tokenizer& tokenizer, std::size_t most = SIZE_MAX) {
   const detail::loaded_files files({paths.begin(), paths.end()}, {},
                                    {.maps_in_place = most != SIZE_MAX});
   const bool marks_texts = !tokenizer.encode("").empty();
@@ -60,13 +60,14 @@ void write_token_files(const std::filesystem::path& folder, std::span<const std:
 
 }  // namespace
 
-std::size_t gpt2_request::default_batch() { return gpt2_options{}.batch; }
+std::size_t llm_request::default_batch() { return pretrained_options{}.batch; }
 
-std::filesystem::path gpt2_request::folder() const { return model_folder(model); }
+std::filesystem::path llm_request::folder() const { return model_folder(model); }
 
-backend gpt2_request::open(const std::string& name) const {
+backend llm_request::open(const std::string& name) const {
   if (detail::gpu::names_a_gpu(name)) {
-    throw option_error("GPT-2 runs on the CPU alone, and not on " + name + ": give --backend auto");
+    throw option_error("a pretrained model runs on the CPU alone, and not on " + name +
+                       ": give --backend auto");
   }
   if (!threads) return find_backend(name);
   detail::require_in_range("threads (--threads, or GPT2_MATMUL_THREADS)", *threads, 1,
@@ -74,14 +75,15 @@ backend gpt2_request::open(const std::string& name) const {
   return find_backend(name).with_threads(*threads);
 }
 
-gpt2_model gpt2_request::load() const {
-  const gpt2_precision precision = is_float32 ? gpt2_precision::float32 : gpt2_precision::int8;
-  return gpt2_model::load(folder(), {precision, batch}, open(backend_name));
+pretrained_model llm_request::load() const {
+  const pretrained_precision precision =
+      is_float32 ? pretrained_precision::float32 : pretrained_precision::int8;
+  return pretrained_model::load(folder(), {precision, batch}, open(backend_name));
 }
 
 int run(const generate_request& request) {
   detail::require_valid(request.sampling);
-  gpt2_model model = request.load();
+  pretrained_model model = request.load();
   if (request.json) {
     const std::vector<std::uint32_t> ids = model.generate(request.sampling);
     const nlohmann::json result = {{"ids", ids}, {"text", model.tokenizer().decode(ids)}};
@@ -97,10 +99,10 @@ int run(const generate_request& request) {
 int run(const perplexity_request& request) {
   const std::size_t limit = request.max_tokens.value_or(SIZE_MAX);
   detail::require_in_range<std::size_t>("max-tokens", limit, 2, SIZE_MAX);
-  gpt2_model model = request.load();
+  pretrained_model model = request.load();
   const std::vector<std::uint32_t> ids = tokens_of(request.paths, model.tokenizer(), limit);
   auto last_shown = std::chrono::steady_clock::now();
-  const gpt2_score score = model.perplexity(ids, [&](std::size_t done) {
+  const perplexity_score score = model.perplexity(ids, [&](std::size_t done) {
     const auto now = std::chrono::steady_clock::now();
     if (now - last_shown < std::chrono::seconds(10)) return;
     last_shown = now;
@@ -123,7 +125,7 @@ int run(const tokenize_request& request) {
     require_new_output(std::filesystem::path(*request.out) / "input.bin", request.force);
     require_new_output(std::filesystem::path(*request.out) / "decoding.bin", request.force);
   }
-  const gpt2_tokenizer tokenizer = gpt2_tokenizer::load(request.folder());
+  const bpe_tokenizer tokenizer = bpe_tokenizer::load(request.folder());
   const std::vector<std::uint32_t> ids = tokens_of(request.paths, tokenizer);
   if (request.out) write_token_files(*request.out, ids, tokenizer.vocab());
   if (request.json) {

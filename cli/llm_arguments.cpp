@@ -1,23 +1,27 @@
-// The arguments of `egg gpt2`.
+// The arguments of `egg llm`, and of `egg gpt2`, which has GPT-2 as its default.
 
 #include <CLI/CLI.hpp>
 #include <string>
 
 #include "cli/arguments.hpp"
-#include "cli/gpt2_requests.hpp"
+#include "cli/llm_requests.hpp"
 
 namespace egg::cli {
 namespace {
 
-void add_model(CLI::App& app, gpt2_request& request) {
+void add_model(CLI::App& app, llm_request& request) {
+  const bool is_gpt2 = app.get_name().starts_with("egg gpt2");
+  if (is_gpt2) request.model = "gpt2";
   app.add_option("--model", request.model,
                  "A folder, or a name under ./models or in the Hugging Face cache")
       ->type_name("DIR")
-      ->capture_default_str();
+      ->capture_default_str()
+      ->required(!is_gpt2);
+  if (!is_gpt2) app.footer(app.get_footer() + " --model HuggingFaceTB/SmolLM2-135M-Instruct");
   add_json(app, request.json);
 }
 
-void add_running(CLI::App& app, gpt2_request& request) {
+void add_running(CLI::App& app, llm_request& request) {
   add_model(app, request);
   add_count(app, "--threads", request.threads, "By default, as many as the CPU limits allow")
       ->envname("GPT2_MATMUL_THREADS");
@@ -25,7 +29,7 @@ void add_running(CLI::App& app, gpt2_request& request) {
       ->capture_default_str();
 }
 
-void add_one_variant(CLI::App& app, gpt2_request& request) {
+void add_one_variant(CLI::App& app, llm_request& request) {
   add_running(app, request);
   const auto set = [&request](const std::string& name) { request.is_float32 = name == "float32"; };
   app.add_option_function<std::string>("--precision", set, "Of the matrix products")
@@ -60,6 +64,8 @@ void describe(CLI::App& app, compare_request& request) {
   app.add_option("--prompt", request.prompt, "By default, 128 tokens of a sentence repeated");
   add_count(app, "--prompt-tokens", request.prompt_tokens, "Repeat or cut the prompt to N tokens");
   add_count(app, "--length", request.length, "Tokens to decode")->capture_default_str();
+  add_count(app, "--sequences", request.sequences,
+            "Also decode N at once, and N perturbed members, on the first back end");
   add_count(app, "--runs", request.runs, "Timed runs of each")->capture_default_str();
   app.add_option("--backend", request.backends, "Only these; the first runs the baseline")
       ->delimiter(',')
@@ -69,7 +75,7 @@ void describe(CLI::App& app, compare_request& request) {
   app.add_flag("--force", request.force, "Replace that file");
 }
 
-constexpr command gpt2_commands[] = {
+constexpr command llm_commands[] = {
     {"generate", "Continue a prompt", parse_and_run<generate_request, describe>,
      "--prompt \"Once upon\""},
     {"perplexity", "Score a text", parse_and_run<perplexity_request, describe>,
@@ -82,8 +88,8 @@ constexpr command gpt2_commands[] = {
 
 }  // namespace
 
-int run_gpt2(CLI::App& overview, int argc, char** argv) {
-  return dispatch(overview, gpt2_commands, argc, argv);
+int run_llm(CLI::App& overview, int argc, char** argv) {
+  return dispatch(overview, llm_commands, argc, argv);
 }
 
 }  // namespace egg::cli
