@@ -1,0 +1,117 @@
+// What a user gives a tuner, and what it reports.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "egg/arch/float_formulas.hpp"
+#include "egg/core/error.hpp"
+
+namespace egg {
+
+struct tune_example {
+  std::string prompt;
+  std::string answer{};  ///< a reward needs none
+};
+
+enum class tune_objective : std::uint8_t {
+  reward,   ///< the caller's, for a reply that the member writes
+  choices,  ///< the log-probability of the answer among the choices
+  answers   ///< the mean log-probability of the answer's tokens, and of the end after them
+};
+
+/// A setting that is left out gets the default for the kind of task.
+struct tune_options {
+  tune_objective objective = tune_objective::reward;
+  std::vector<std::string> choices{};
+  bool is_templated = false;    ///< a chat template wrote the prompts, with any start token
+  std::size_t max_tokens = 32;  ///< of a reply
+  double temperature = 0;       ///< of the members' replies; checks are greedy
+  std::uint64_t seed = 0;
+  /// How many of the last examples only serve the checks. By default some are drawn from all.
+  std::optional<std::size_t> held_out{};
+  double max_drift = 0.04;  ///< the share by which the perplexity of other text may rise
+  std::optional<std::size_t> layers{};  ///< the upper ones, which are tuned
+  std::optional<std::size_t> examples_per_step{};
+  std::optional<std::size_t> pairs_per_example{};
+  std::optional<double> sigma{};  ///< of all perturbations together, as a share of a state's size
+  std::optional<double> lr{};     ///< at the start, in sigmas
+};
+
+/// Processes that share each step. All give the same model, examples and options, and make the same
+/// calls.
+struct tune_ranks {
+  std::size_t index = 0;
+  std::size_t count = 1;
+  /// Returns every rank's bytes, in the order of the ranks.
+  std::function<std::vector<std::vector<std::byte>>(std::span<const std::byte>)> all_gather{};
+};
+
+/// Each is called on the caller's thread. If one throws, the step has changed nothing.
+struct tune_hooks {
+  /// Higher is better. It is called once for equal replies to one example in a step.
+  std::function<double(std::size_t example, std::string_view reply)> reward{};
+  std::function<void()> poll{};  ///< between batches
+  tune_ranks ranks{};
+};
+
+/// Of the unperturbed model, on the held-out examples.
+struct tune_check {
+  std::uint64_t step = 0;
+  double fitness = 0;  ///< the mean of the objective
+  double score = 0;    ///< the mean reward, or the share of right choices or replies
+  double drift = 0;    ///< from the base model on other text, in nats for each token
+};
+
+struct tune_step {
+  double score = 0;  ///< the members' mean, as in `tune_check`
+  /// The places at which replies parted and then got different rewards.
+  std::size_t preferences = 0;
+  std::string reply{};                ///< one member's
+  std::optional<tune_check> check{};  ///< of the weights before this step, if one was due
+};
+
+namespace detail::inline EGG_TARGET {
+
+/// So that the pairs cost about as much as what they share: a prompt, or for a reward also the
+/// replies. A pair costs two tokens of the upper layers, or for answers two whole answers.
+inline std::size_t default_pairs(tune_objective objective) {
+  if (objective == tune_objective::reward) return 64;
+  return objective == tune_objective::choices ? 32 : 8;
+}
+
+/// The options with their defaults filled in. docs/tuning.md has the sweeps behind those.
+struct tune_plan {
+  tune_plan(const tune_options& options, std::size_t model_layers)
+      : layers(options.layers.value_or(ceil_div(2 * model_layers, 5))),
+        examples(options.examples_per_step.value_or(8)),
+        pairs(options.pairs_per_example.value_or(default_pairs(options.objective))),
+        sigma(options.sigma.value_or(0.2)),
+        lr(options.lr.value_or(square_root(static_cast<float>(examples * pairs) * 0x1p-10F))) {
+    require(options.choices.empty() != (options.objective == tune_objective::choices),
+            "tune: give choices for the objective `choices`, and for no other");
+    require_in_range<std::size_t>("layers", layers, 1, model_layers);
+    require_in_range<std::size_t>("examples_per_step", examples, 1, 4096);
+    require_in_range<std::size_t>("pairs_per_example", pairs, 1, 256);
+    require_in_range<std::size_t>("max_tokens", options.max_tokens, 1, 1 << 16);
+    require_in_range("sigma", sigma, 1e-4, 100.0);
+    require_in_range("lr", lr, 1e-4, 100.0);
+    require_in_range("temperature", options.temperature, 0.0, 100.0);
+    require_in_range("max_drift", options.max_drift, 1e-3, 1e6);
+  }
+
+  std::size_t layers;
+  std::size_t examples;
+  std::size_t pairs;
+  double sigma;
+  double lr;
+};
+
+}  // namespace detail::inline EGG_TARGET
+}  // namespace egg

@@ -1,0 +1,335 @@
+// A tuner's examples, and the scoring of members on them.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "egg/es/real/generation.hpp"
+#include "egg/llm.hpp"
+#include "egg/tune/options.hpp"
+#include "egg/tune/preferences.hpp"
+
+namespace egg::detail::inline EGG_TARGET {
+
+/// An example, and the members that try it.
+struct trial {
+  std::size_t example;
+  std::size_t first_member = unperturbed;
+  std::size_t members = 1;
+  std::uint64_t seed = 0;
+  const preference* choice = nullptr;  ///< that they make again, in place of a whole reply
+};
+
+/// For the members of some trials, in order. Ranks exchange these.
+struct trial_results {
+  std::vector<double> fitness;
+  std::vector<double> scores;
+  std::vector<std::uint64_t> input_counts;  ///< for each pair
+  std::vector<float> inputs;                ///< for each pair: matrices × its count × rank
+  std::uint64_t tokens = 0;                 ///< of prompts, and of each member's reply or choice
+  std::uint64_t parted = 0;                 ///< the pairs whose two replies differ
+  std::string reply;
+  std::vector<preference> preferences;
+
+  template <class Archive, class Results>
+  static void transfer(Archive& archive, Results& all) {
+    [&](auto&... fields) { (archive(fields), ...); }(all.fitness, all.scores, all.input_counts,
+                                                     all.inputs, all.tokens, all.parted, all.reply);
+    archive.list(all.preferences, [&](auto& each) {
+      [&](auto&... fields) { (archive(fields), ...); }(each.example, each.start, each.better,
+                                                       each.worse, each.gain);
+    });
+  }
+
+  void append(const trial_results& more) {
+    const auto join = [](auto& to, const auto& from) {
+      to.insert(to.end(), from.begin(), from.end());
+    };
+    if (fitness.empty()) reply = more.reply;
+    join(fitness, more.fitness);
+    join(scores, more.scores);
+    join(input_counts, more.input_counts);
+    join(inputs, more.inputs);
+    join(preferences, more.preferences);
+    tokens += more.tokens;
+    parted += more.parted;
+  }
+};
+
+/// The inputs z by which each pair's noise was multiplied, for the projected estimator.
+class member_inputs {
+ public:
+  member_inputs(std::size_t members, std::size_t matrices, std::size_t places)
+      : matrices_(matrices),
+        places_(places),
+        rows_(members * matrices * places * change_rank),
+        counts_(members / 2) {}
+
+  void keep(std::size_t member, std::size_t matrix, std::size_t place, const float* z) {
+    if (place >= places_) return;
+    std::copy_n(z, change_rank, row(member, matrix, place));
+    counts_[member / 2] = max(counts_[member / 2], place + 1);
+  }
+
+  /// Each row is the sum of the two members', so that the sign of the noise cannot bias it.
+  void write(trial_results& out) {
+    for (std::size_t pair = 0; pair < counts_.size(); ++pair) {
+      out.input_counts.push_back(counts_[pair]);
+      for (std::size_t matrix = 0; matrix < matrices_; ++matrix) {
+        const float* const first = row(2 * pair, matrix, 0);
+        const float* const second = row(2 * pair + 1, matrix, 0);
+        for (std::size_t i = 0; i < counts_[pair] * change_rank; ++i)
+          out.inputs.push_back(first[i] + second[i]);
+      }
+    }
+  }
+
+ private:
+  float* row(std::size_t member, std::size_t matrix, std::size_t place) {
+    return &rows_[((member * matrices_ + matrix) * places_ + place) * change_rank];
+  }
+
+  std::size_t matrices_;
+  std::size_t places_;
+  std::vector<float> rows_;
+  std::vector<std::size_t> counts_;
+};
+
+class tuning_task {
+ public:
+  tuning_task(const pretrained_model& model, std::span<const tune_example> examples,
+              const tune_options& options)
+      : model_(&model), options_(options) {
+    require(!examples.empty(), "there are no examples to tune on");
+    if (has_choices()) choices_ = {model.tokenizer(), options.choices};
+    if (has_reward()) member_tokens_ = options.max_tokens;
+    for (const token_list& choice : choices_.rest) member_tokens_ += choice.size() - 1;
+    for (const tune_example& example : examples) add(example);
+    split();
+  }
+
+  [[nodiscard]] bool has_choices() const { return options_.objective == tune_objective::choices; }
+  [[nodiscard]] bool has_reward() const { return options_.objective == tune_objective::reward; }
+
+  /// The tokens that a member reads for an example, at most.
+  [[nodiscard]] std::size_t member_tokens() const { return member_tokens_; }
+
+  [[nodiscard]] std::span<const std::uint32_t> longest_prompt() const {
+    return *std::ranges::max_element(prompts_, {}, &token_list::size);
+  }
+
+  void add_to(digest& hash) const {
+    for (const auto* lists : {&prompts_, &choices_.rest, &answers_}) {
+      for (const token_list& list : *lists) hash.add(std::as_bytes(std::span(list)));
+    }
+    hash.add(std::as_bytes(std::span(held_out)));
+  }
+
+  /// Runs the trials for the setup's observer alone. Replies are sampled, to be varied.
+  void rehearse(const decoding_setup& setup, std::span<const trial> trials) const {
+    trial_results unused;
+    if (has_reward()) {
+      write_replies(setup, groups_of(trials), rule(1));
+    } else {
+      has_choices() ? judge_choices(setup, trials, unused) : judge_answers(setup, trials, unused);
+    }
+  }
+
+  /// The trials are of one kind: all of pairs or none, and all with a preference or none.
+  [[nodiscard]] trial_results run(decoding_setup setup, std::span<const trial> trials,
+                                  const tune_hooks& hooks) const {
+    trial_results results;
+    if (trials.empty()) return results;
+    const bool is_replay = trials.front().choice != nullptr;
+    for (const trial& each : trials) results.tokens += prompts_[each.example].size();
+    if (has_reward() && !is_replay) {
+      judge_replies(setup, trials, hooks, results);
+      return results;
+    }
+    const bool is_perturbed = trials.front().first_member != unperturbed;
+    // With more inputs than it can project on, the optimiser uses the plain estimator.
+    const std::size_t reads = is_replay ? 1 : member_tokens_;
+    member_inputs inputs(is_perturbed ? members_of(groups_of(trials)) : 0, setup.terms.size(),
+                         reads <= max_projected_inputs ? reads : 0);
+    if (is_perturbed) {
+      setup.observe = [&](std::size_t member, std::size_t step, const observed_rows& rows,
+                          std::size_t row) {
+        inputs.keep(member, rows.matrix - 2 * setup.first_layer, step, rows.reduced.row(row));
+      };
+    }
+    if (is_replay) {
+      judge_preferences(setup, trials, results);
+    } else {
+      has_choices() ? judge_choices(setup, trials, results) : judge_answers(setup, trials, results);
+    }
+    inputs.write(results);
+    return results;
+  }
+
+  std::vector<std::size_t> training;
+  std::vector<std::size_t> held_out;
+
+ private:
+  void add(const tune_example& example) {
+    const std::size_t index = prompts_.size();
+    if (example.prompt.empty()) throw example_error(index, "the prompt is empty");
+    token_list& prompt = prompts_.emplace_back(
+        prompt_tokens(model_->tokenizer(), example.prompt, options_.is_templated, index));
+    if (has_reward()) return require_fits(prompt, member_tokens_ - 1, model_->context(), index);
+    if (has_choices()) {
+      const auto found = std::ranges::find(options_.choices, example.answer);
+      if (found == options_.choices.end()) {
+        throw example_error(index, "the answer '" + printable(example.answer.substr(0, 80), false) +
+                                       "' is none of the choices");
+      }
+      answers_.push_back({static_cast<std::uint32_t>(found - options_.choices.begin())});
+      return choices_.complete(prompt, model_->context(), index);
+    }
+    if (example.answer.empty()) throw example_error(index, "the answer is empty");
+    token_list& answer = answers_.emplace_back(naming_example(
+        index, [&] { return encoded_as_sequel(model_->tokenizer(), example.answer); }));
+    const std::span<const std::uint32_t> ends = pretrained_access::ends(*model_);
+    const bpe_tokenizer& tokenizer = model_->tokenizer();
+    // A chat model lists several ends, of which the tokeniser's own is that of a turn.
+    const bool has_own =
+        tokenizer.has_end_of_text() && std::ranges::count(ends, tokenizer.end_of_text()) > 0;
+    if (!ends.empty()) answer.push_back(has_own ? tokenizer.end_of_text() : ends.front());
+    require_fits(prompt, answer.size() - 1, model_->context(), index);
+    member_tokens_ = max(member_tokens_, answer.size());
+  }
+
+  /// A tenth is held out, but so few examples that none can be spared serve both ends.
+  void split() {
+    const tune_options& options = options_;
+    const std::size_t count = prompts_.size();
+    training.resize(count);
+    std::iota(training.begin(), training.end(), 0);
+    if (options.held_out) {
+      require_in_range<std::size_t>("held_out", *options.held_out, 0, count - 1);
+    } else {
+      const std::uint64_t stream = random_stream(options.seed, purpose::data_order, 0, 1);
+      std::ranges::stable_sort(training, {}, [&](std::size_t i) { return mix(stream, i); });
+    }
+    const std::size_t most = has_choices() ? 256 : 128;
+    const std::size_t spared =
+        options.held_out.value_or(count < 48 ? 0 : std::clamp<std::size_t>(count / 10, 16, most));
+    const std::size_t checked = spared == 0 ? min(count, most) : spared;
+    held_out.assign(training.end() - static_cast<std::ptrdiff_t>(checked), training.end());
+    training.resize(count - spared);
+  }
+
+  [[nodiscard]] reply_rule rule(double temperature) const {
+    return {{.length = options_.max_tokens, .temperature = temperature},
+            model_->tokenizer().vocab().size(),
+            pretrained_access::ends(*model_)};
+  }
+
+  [[nodiscard]] std::vector<prompt_group> groups_of(std::span<const trial> trials) const {
+    std::vector<prompt_group> groups;
+    for (const trial& each : trials)
+      groups.push_back({prompts_[each.example], each.first_member, each.members, each.seed});
+    return groups;
+  }
+
+  void judge_choices(const decoding_setup& setup, std::span<const trial> trials,
+                     trial_results& results) const {
+    const std::vector<float> all = score_choices(setup, groups_of(trials), choices_.rest);
+    const std::size_t count = choices_.rest.size();
+    for (const trial& each : trials) {
+      for (std::size_t m = 0; m < each.members; ++m) {
+        const auto logits = std::span(all).subspan(results.fitness.size() * count, count);
+        const std::size_t answer = answers_[each.example].front();
+        results.fitness.push_back(log_probability(*setup.network, logits, answer));
+        results.scores.push_back(likeliest(*setup.network, logits) == answer ? 1 : 0);
+        results.tokens += member_tokens_;
+      }
+    }
+  }
+
+  void judge_answers(const decoding_setup& setup, std::span<const trial> trials,
+                     trial_results& results) const {
+    std::vector<token_list> answers;
+    for (const trial& each : trials)
+      answers.insert(answers.end(), each.members, answers_[each.example]);
+    for (const answer_score& score : score_answers(setup, groups_of(trials), answers)) {
+      const std::size_t size = answers[results.fitness.size()].size();
+      results.fitness.push_back(divide(score.log_probability, static_cast<float>(size)));
+      results.scores.push_back(score.is_likeliest ? 1 : 0);
+      results.tokens += size;
+    }
+  }
+
+  void judge_preferences(const decoding_setup& setup, std::span<const trial> trials,
+                         trial_results& results) const {
+    std::vector<prompt_group> groups = groups_of(trials);
+    std::vector<token_list> texts(trials.size());
+    std::vector<const preference*> choices;
+    for (std::size_t i = 0; i < trials.size(); ++i) {
+      const preference& choice = *trials[i].choice;
+      texts[i] = prompts_[choice.example];
+      texts[i].insert(texts[i].end(), choice.start.begin(), choice.start.end());
+      groups[i].tokens = texts[i];
+      choices.insert(choices.end(), trials[i].members, &choice);
+      results.tokens += choice.start.size() + trials[i].members;
+    }
+    for_each_wave(setup, groups, 1, [&](member_sequences& live) {
+      const matrix_view<const float> states = live.read(0);
+      for (std::size_t i = 0; i < live.size(); ++i) {
+        const preference& choice = *choices[live.number(i)];
+        const std::uint32_t tokens[] = {choice.better, choice.worse};
+        const auto logits = setup.network->logits_of(states.block(i, 0, 1, states.cols()), tokens);
+        results.fitness.push_back(log_probability(*setup.network, logits, 0));
+      }
+    });
+  }
+
+  void judge_replies(const decoding_setup& setup, std::span<const trial> trials,
+                     const tune_hooks& hooks, trial_results& results) const {
+    const bool is_perturbed = trials.front().first_member != unperturbed;
+    const std::vector<token_list> replies =
+        write_replies(setup, groups_of(trials), rule(is_perturbed ? options_.temperature : 0));
+    results.reply = text_of(replies.front());
+    for (const trial& each : trials) {
+      const std::size_t first = results.fitness.size();
+      for (std::size_t m = first; m < first + each.members; ++m) {
+        std::size_t same = first;
+        while (replies[same] != replies[m]) ++same;
+        results.fitness.push_back(same < m ? results.fitness[same]
+                                           : reward_for(each.example, replies[m], hooks));
+        results.tokens += replies[m].size();
+        if (m > first && m % 2 == 1 && replies[m] != replies[m - 1]) ++results.parted;
+      }
+      find_preferences(each.example, std::span(replies).subspan(first, each.members),
+                       std::span(results.fitness).subspan(first), results.preferences);
+    }
+    results.scores = results.fitness;
+  }
+
+  [[nodiscard]] std::string text_of(const token_list& reply) const {
+    return model_->tokenizer().decode_reply(rule(0).without_end(reply));
+  }
+
+  [[nodiscard]] double reward_for(std::size_t example, const token_list& reply,
+                                  const tune_hooks& hooks) const {
+    const std::string text = text_of(reply);
+    const double reward = hooks.reward(example, text);
+    if (is_finite(reward) && magnitude(reward) <= 1e100) return reward;
+    throw example_error(example, "the reward for the reply '" +
+                                     printable(text.substr(0, 200), false) + "' is " +
+                                     short_number(reward) + ": return a finite number");
+  }
+
+  const pretrained_model* model_;
+  tune_options options_;
+  std::size_t member_tokens_ = 1;
+  choice_tokens choices_;
+  std::vector<token_list> prompts_;
+  std::vector<token_list> answers_;  // or the index of the right choice
+};
+
+}  // namespace egg::detail::inline EGG_TARGET

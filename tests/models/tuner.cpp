@@ -1,0 +1,96 @@
+// The tuner's bits and its saved form. tests/package has the tests of learning and of errors.
+
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <fstream>
+#include <iterator>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "egg/tune.hpp"
+#include "support/tiny_pretrained.hpp"
+
+namespace egg::test {
+namespace {
+
+std::vector<tune_example> two_examples() { return {{"a hen", " no"}, {"an egg", " yes"}}; }
+
+tune_options small_run(tune_objective objective) {
+  tune_options options{.objective = objective,
+                       .max_tokens = 4,
+                       .temperature = 0.5,
+                       .layers = 1,
+                       .examples_per_step = 3,
+                       .pairs_per_example = 2};
+  if (objective == tune_objective::choices) options.choices = {" no", " yes"};
+  return options;
+}
+
+tune_hooks hooks_for(tune_objective objective) {
+  if (objective != tune_objective::reward) return {};
+  return {[](std::size_t example, std::string_view reply) {
+    return reply.empty() ? 0.0
+                         : static_cast<double>(static_cast<unsigned char>(reply.back()) + example);
+  }};
+}
+
+TEST_CASE("a tuner's weights have the same bits on every back end, and on every processor") {
+  const tiny_pretrained files(detail::model_family::llama);
+  // An x86 build's, which the builds for Arm must match.
+  for (const auto& [objective, hash] : {std::pair(tune_objective::reward, "de05bfc7907a6a6b"),
+                                        std::pair(tune_objective::choices, "9fc5a949317c4f12"),
+                                        std::pair(tune_objective::answers, "a400b2e78c515b0c")}) {
+    for (int threads = 0; const backend& where : all_backends()) {
+      CAPTURE(where.name());
+      pretrained_model model = files.load({}, where.with_threads(threads++ % 2 + 1));
+      tuner run(model, two_examples(), small_run(objective));
+      // Past the first measurement of drift.
+      while (run.steps() < 18) run.step(hooks_for(objective));
+      CHECK(run.weights_hash() == hash);
+    }
+  }
+}
+
+TEST_CASE("replies give a preference wherever they part and their mean rewards differ") {
+  const std::vector<detail::token_list> replies = {{1, 2, 3}, {1, 2, 4}, {1, 5},
+                                                   {1, 2, 4}, {6, 7},    {6, 8}};
+  const std::vector<double> rewards = {4, 1, 0, 1, 0.1, 0.1};
+  std::vector<detail::preference> found;
+  detail::find_preferences(9, replies, rewards, found);
+  REQUIRE(found.size() == 3);
+  const auto is = [&](std::size_t i, const detail::preference& expected) {
+    return found[i].example == 9 && found[i].start == expected.start &&
+           found[i].better == expected.better && found[i].worse == expected.worse &&
+           found[i].gain == doctest::Approx(expected.gain);
+  };
+  CHECK(is(0, {9, {}, 1, 6, 1.4}));
+  CHECK(is(1, {9, {1}, 2, 5, 2}));
+  CHECK(is(2, {9, {1, 2}, 3, 4, 3}));
+  CHECK(detail::draw_by_gain(found, 13, 0.5) == std::vector<std::size_t>{3, 4, 6});
+}
+
+TEST_CASE("a saved tuning run of format 1 opens whole") {
+  std::ifstream file(EGG_TEST_DATA "/tuning-1.bin", std::ios::binary);
+  const std::string stored(std::istreambuf_iterator<char>(file), {});
+  const std::span<const std::byte> saved = std::as_bytes(std::span(stored));
+  const tiny_pretrained files(detail::model_family::llama);
+  pretrained_model model = files.load();
+  tune_options options = small_run(tune_objective::choices);
+  options.sigma = 0.2;
+  options.lr = 0.5;
+  options.max_drift = 0.04;
+  const tuner run(model, two_examples(), options, saved);
+  CHECK(run.steps() == 2);
+  CHECK(std::ranges::equal(run.save(), saved));
+  options.seed = 1;
+  CHECK(
+      mentions(error_from([&] { tuner(model, two_examples(), options, saved); }), "other options"));
+}
+
+}  // namespace
+}  // namespace egg::test
