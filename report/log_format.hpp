@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdlib>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,10 @@ inline constexpr std::string_view log_header =
 inline constexpr std::string_view token_log_header =
     "step,seconds,member_tokens,member_tokens_per_second,train_bits_per_token,"
     "validation_bits_per_token\n";
+
+/// Of Python's `egg.tune`. A score may be negative, and higher is better.
+inline constexpr std::string_view score_log_header =
+    "step,seconds,member_tokens,member_tokens_per_second,train_score,validation_score\n";
 
 inline constexpr std::size_t step_column = 0;
 inline constexpr std::size_t seconds_column = 1;
@@ -66,13 +71,16 @@ inline std::vector<std::string> split_fields(std::string_view line) {
   return fields;
 }
 
-/// -1 unless the whole field is a number from 0 to 1e20.
-inline double parse_number(const std::string& field) {
+/// Nothing unless the whole field is a number from `lowest` to 1e20.
+inline std::optional<double> number_from(double lowest, const std::string& field) {
   char* end = nullptr;
   const double value = std::strtod(field.c_str(), &end);
   const bool whole = !field.empty() && end == field.c_str() + field.size();
-  return whole && value >= 0 && value <= 1e20 ? value : -1;
+  return whole && value >= lowest && value <= 1e20 ? std::optional(value) : std::nullopt;
 }
+
+/// -1 unless it is a number from 0 to 1e20.
+inline double parse_number(const std::string& field) { return number_from(0, field).value_or(-1); }
 
 inline std::vector<std::string> columns_of(std::string_view header) {
   return split_fields(header.substr(0, header.size() - 1));

@@ -32,6 +32,7 @@ struct loss_log {
   bool last_row_cut = false;
   std::string_view unit = "byte";     ///< losses are in bits for each
   std::optional<double> five_gram{};  ///< a Kneser-Ney 5-gram's held-out score, if the log has it
+  bool has_scores = false;            ///< in place of losses
 };
 
 class loss_log_reader {
@@ -53,7 +54,8 @@ class loss_log_reader {
   explicit loss_log_reader(const std::filesystem::path& path) : log_{path.native()} {}
 
   [[noreturn]] void fail(const std::string& problem) const {
-    detail::throw_file_error(log_.name, problem + ": give a CSV that `egg train --log` wrote");
+    detail::throw_file_error(log_.name,
+                             problem + ": give a CSV that `egg train --log` or `egg.tune` wrote");
   }
 
   void take(char byte) {
@@ -62,7 +64,8 @@ class loss_log_reader {
     if (byte == '\n' || byte == '\r') {
       if (line_number_ == 1) {
         as_written_ = starts_as_written(line_ + byte, log_header) ||
-                      starts_as_written(line_ + byte, token_log_header);
+                      starts_as_written(line_ + byte, token_log_header) ||
+                      starts_as_written(line_ + byte, score_log_header);
       }
       end_line();
     } else if (line_.size() < line_byte_limit) {
@@ -88,6 +91,9 @@ class loss_log_reader {
     if (has_columns(line_, token_log_header)) {
       log_.unit = "token";
       columns_ = columns_of(token_log_header);
+    } else if (has_columns(line_, score_log_header)) {
+      log_.has_scores = true;
+      columns_ = columns_of(score_log_header);
     } else if (!has_columns(line_, log_header)) {
       fail(fmt::format("its first line is not {}", log_header.substr(0, log_header.size() - 1)));
     }
@@ -105,10 +111,12 @@ class loss_log_reader {
     std::vector<double> values(fields.size());
     for (const std::size_t column :
          {step_column, seconds_column, rate_column, training_column, held_out_column}) {
-      values[column] = parse_number(fields[column]);
-      if (values[column] >= 0 || (column == held_out_column && !checked)) continue;
-      bad_row_ =
-          fmt::format("line {}: {} is not a number from 0 to 1e20", line_number_, columns_[column]);
+      const bool is_signed = log_.has_scores && column >= training_column;
+      const std::optional<double> value = number_from(is_signed ? -1e20 : 0, fields[column]);
+      values[column] = value.value_or(0);
+      if (value || (column == held_out_column && !checked)) continue;
+      bad_row_ = fmt::format("line {}: {} is not a number from {} to 1e20", line_number_,
+                             columns_[column], is_signed ? "-1e20" : "0");
       return;
     }
     const double step = values[step_column];

@@ -134,7 +134,7 @@ class axis {
  public:
   axis(double lowest, double highest) {
     // A flat curve still needs a range, and ticks that differ within six digits.
-    const double rough = std::max({highest - lowest, highest / 1000, 0.01}) / 6;
+    const double rough = std::max({highest - lowest, std::abs(highest) / 1000, 0.01}) / 6;
     const double power = std::pow(10, std::floor(std::log10(rough)));
     for (const double multiple : {10, 5, 2, 1}) {
       if (multiple * power >= rough) step_ = multiple * power;

@@ -33,13 +33,16 @@ inline std::vector<point> thinned(std::span<const loss> losses, double loss::* a
   return points;
 }
 
-inline line_chart loss_chart(std::span<const loss_log> logs, const char* title, const char* x_label,
-                             double loss::* axis) {
-  line_chart result{title,
-                    fmt::format("Bits per {}: held-out in bold, training faint", logs.front().unit),
-                    x_label,
-                    {},
-                    "Kneser-Ney 5-gram"};
+inline line_chart loss_chart(std::span<const loss_log> logs, const char* against,
+                             const char* x_label, double loss::* axis) {
+  const bool has_scores = logs.front().has_scores;
+  line_chart result{
+      fmt::format("{} against {}", has_scores ? "Score" : "Loss", against),
+      (has_scores ? "Reward, or share right" : fmt::format("Bits per {}", logs.front().unit)) +
+          ": held-out in bold, training faint",
+      x_label,
+      {},
+      "Kneser-Ney 5-gram"};
   for (const loss_log& log : logs) {
     result.curves.push_back({log.name, thinned(log.training, axis), thinned(log.held_out, axis)});
     if (log.five_gram) result.levels.insert(*log.five_gram);
@@ -49,10 +52,18 @@ inline line_chart loss_chart(std::span<const loss_log> logs, const char* title, 
 
 inline section training_section(std::span<const loss_log> logs) {
   section result{.title = "Training", .in_summary = true};
-  table ends{
-      fmt::format("Where each log ends; losses are in bits per {}", logs.front().unit),
-      {"log", "steps", "seconds", "member-tokens/s", "training", "held-out", "lowest check"}};
+  const bool has_scores = logs.front().has_scores;
+  table ends{has_scores
+                 ? "Where each log ends; a score is a reward, or a share of right answers"
+                 : fmt::format("Where each log ends; losses are in bits per {}", logs.front().unit),
+             {"log", "steps", "seconds", "member-tokens/s", "training", "held-out",
+              has_scores ? "highest check" : "lowest check"}};
   for (const loss_log& log : logs) {
+    if (log.has_scores != has_scores) {
+      detail::throw_file_error(
+          log.name, fmt::format("of it and {}, one has scores and one losses: report each alone",
+                                logs.front().name));
+    }
     if (log.unit != logs.front().unit) {
       detail::throw_file_error(
           log.name, fmt::format("its losses are per {}, and those of {} per {}: report each alone",
@@ -65,8 +76,8 @@ inline section training_section(std::span<const loss_log> logs) {
                              {format_scaled(log.member_tokens_per_second)},
                              {fmt::format("{:.4f}", last.bits)}};
     if (!log.held_out.empty()) {
-      for (const loss& check :
-           {log.held_out.back(), std::ranges::min(log.held_out, {}, &loss::bits)}) {
+      const auto [lowest, highest] = std::ranges::minmax(log.held_out, {}, &loss::bits);
+      for (const loss& check : {log.held_out.back(), has_scores ? highest : lowest}) {
         row.push_back({fmt::format("{:.4f}", check.bits), fmt::format("at {:.0f}", check.step)});
       }
     }
@@ -76,8 +87,8 @@ inline section training_section(std::span<const loss_log> logs) {
       result.paragraphs.push_back("The last row of " + log.name + " is incomplete, and left out.");
     }
   }
-  result.charts = {loss_chart(logs, "Loss against steps", "step", &loss::step),
-                   loss_chart(logs, "Loss against time", "seconds", &loss::seconds)};
+  result.charts = {loss_chart(logs, "steps", "step", &loss::step),
+                   loss_chart(logs, "time", "seconds", &loss::seconds)};
   result.tables = {std::move(ends)};
   return result;
 }
