@@ -2,7 +2,7 @@
 # tests compiles them once. Outside pip, the package is laid out in the build folder's python/.
 
 nanobind_add_module(egg_python NOMINSIZE NB_DOMAIN egg NB_SUPPRESS_WARNINGS
-  src/kernels.cpp src/module.cpp src/optimizer.cpp src/training.cpp)
+  src/kernels.cpp src/module.cpp src/optimizer.cpp src/pretrained.cpp src/training.cpp)
 set(package ${PROJECT_BINARY_DIR}/python/egg)
 set_target_properties(egg_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON)

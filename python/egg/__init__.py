@@ -5,10 +5,13 @@ from pathlib import Path
 from . import _core
 from ._core import Error
 from ._layers import Linear, attention, layer_norm, rms_norm
+from ._loading import load
 from ._members import Members
 from ._optimizer import Optimizer
+from ._pretrained import PretrainedModel
 from ._products import PackedWeights, matmul_integer, qlinear_matmul
-from ._training import Corpus, Model, Score, Step, Trainer, load
+from ._training import Corpus, Model, Score, Step, Trainer
+from ._tuning import TuneCheck, TuneResult, TuneStep, tune
 
 __version__: str = _core.version
 
@@ -20,9 +23,13 @@ __all__ = [
     "Model",
     "Optimizer",
     "PackedWeights",
+    "PretrainedModel",
     "Score",
     "Step",
     "Trainer",
+    "TuneCheck",
+    "TuneResult",
+    "TuneStep",
     "attention",
     "backends",
     "get_include",
@@ -31,6 +38,7 @@ __all__ = [
     "matmul_integer",
     "qlinear_matmul",
     "rms_norm",
+    "tune",
 ]
 
 

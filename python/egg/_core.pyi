@@ -1,7 +1,8 @@
 """The extension module, from python/src. Only this package's own files call it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from enum import Enum
 from typing import Any, TypeAlias, overload
 
 from ._arrays import Array
@@ -120,4 +121,76 @@ class Model:
     def parameter_count(self) -> int: ...
     def options(self) -> str: ...
     def step(self) -> tuple[float, float]: ...
+    def save(self, path: _Path, /) -> None: ...
+
+companion_files: list[str]
+
+def require_supported(folder: _Path, /) -> None: ...
+def require_replaceable_model(folder: _Path, /) -> None: ...
+
+class Pretrained:
+    @staticmethod
+    def load(folder: _Path, is_int8: bool, backend: str, threads: int, /) -> Pretrained: ...
+    def context(self) -> int: ...
+    def file_text(self, name: str, /) -> str | None: ...
+    def encode(self, text: str, /) -> list[int]: ...
+    def reply(
+        self,
+        prompts: list[str],
+        is_templated: bool,
+        max_tokens: int,
+        temperature: float,
+        min_p: float,
+        top_k: int,
+        seed: int,
+        /,
+    ) -> list[str]: ...
+    def choose(
+        self, prompts: list[str], is_templated: bool, choices: list[str], /
+    ) -> list[int]: ...
+    def perplexity(self, text: str, most: int, /) -> float: ...
+    def save(self, folder: _Path, /) -> None: ...
+
+class Objective(Enum):
+    reward = 0
+    choices = 1
+    answers = 2
+
+class TuneOptions:
+    def __init__(
+        self,
+        objective: Objective,
+        choices: list[str],
+        is_templated: bool,
+        max_tokens: int,
+        temperature: float,
+        seed: int,
+        held_out: int | None,
+        max_drift: float,
+        layers: int | None,
+        examples_per_step: int | None,
+        pairs_per_example: int | None,
+        sigma: float | None,
+        lr: float | None,
+    ) -> None: ...
+
+_Check: TypeAlias = tuple[int, float, float, float]
+_Reward: TypeAlias = Callable[[int, str], float] | None
+
+class Tuner:
+    def __init__(
+        self,
+        model: Pretrained,
+        examples: list[tuple[str, str]],
+        options: TuneOptions,
+        saved: bytes,
+        /,
+    ) -> None: ...
+    def step(self, reward: _Reward, comm: object) -> tuple[float, int, str, _Check | None]: ...
+    def finish(self, reward: _Reward, comm: object) -> _Check: ...
+    def finish_unchecked(self) -> None: ...
+    def steps(self) -> int: ...
+    def tokens(self) -> int: ...
+    def weights_hash(self) -> str: ...
+    def first_check(self) -> _Check: ...
     def save(self, path: _Path, /) -> None: ...

@@ -152,12 +152,6 @@ class Model:
         return self._held.weights_hash()
 
 
-def load(path: PathName, *, backend: str | None = None, threads: int | None = None) -> Model:
-    """The model in a checkpoint of `egg train` or `Trainer.save`."""
-    Path(path).stat()
-    return Model(_core.Model.load(path, placement(backend, threads)))
-
-
 class Trainer:
     """Trains a language model on a text, with the weights that `egg train` and C++ reach.
 
@@ -265,6 +259,10 @@ def text_of(text: Corpus | Source) -> _core.Text:
     return (text if isinstance(text, Corpus) else Corpus(text))._text
 
 
-def placement(backend: str | None, threads: int | None) -> _core.Placement:
+def backend_and_threads(backend: str | None, threads: int | None) -> tuple[str, int]:
     name = backend or os.environ.get("EGG_BACKEND") or "auto"
-    return _core.Placement(name, 0 if threads is None else whole(threads, "threads", 1, 1024))
+    return name, 0 if threads is None else whole(threads, "threads", 1, 1024)
+
+
+def placement(backend: str | None, threads: int | None) -> _core.Placement:
+    return _core.Placement(*backend_and_threads(backend, threads))

@@ -15,6 +15,7 @@ namespace nb = nanobind;
 void bind_kernels(nb::module_& module);
 void bind_optimizer(nb::module_& module);
 void bind_training(nb::module_& module);
+void bind_pretrained(nb::module_& module);
 
 inline std::span<const std::byte> bytes_of(const nb::bytes& given) {
   return {static_cast<const std::byte*>(given.data()), given.size()};
@@ -22,6 +23,13 @@ inline std::span<const std::byte> bytes_of(const nb::bytes& given) {
 
 inline nb::bytes python_bytes(std::span<const std::byte> bytes) {
   return nb::bytes(bytes.data(), bytes.size());
+}
+
+/// Throws what a signal's handler raises, such as KeyboardInterrupt. Only the main thread runs
+/// them.
+inline void check_signals() {
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
 /// An object that changes while the GIL is released, so that Python's threads must take turns.

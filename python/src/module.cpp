@@ -20,4 +20,5 @@ NB_MODULE(_core, module) {
   egg::python::bind_kernels(module);
   egg::python::bind_optimizer(module);
   egg::python::bind_training(module);
+  egg::python::bind_pretrained(module);
 }

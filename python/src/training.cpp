@@ -40,13 +40,6 @@ auto use_model(model_holder& self, const Work& work) {
   });
 }
 
-/// Throws what a signal's handler raises, such as KeyboardInterrupt. Only the main thread runs
-/// them.
-void check_signals() {
-  const nb::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
-
 template <class Value>
 Value option_from(const std::string& name, nb::handle given) {
   constexpr bool is_name = std::is_enum_v<Value>;

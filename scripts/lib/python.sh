@@ -23,7 +23,8 @@ provide_package_build() {
 }
 
 # What the tests of the Python package and its examples import. PyTorch is left to slower checks.
-package_test_modules=(numpy pytest gymnasium scikit-learn onnx onnxruntime mpi4py)
+package_test_modules=(numpy pytest gymnasium scikit-learn onnx onnxruntime mpi4py safetensors
+  jinja2 tqdm huggingface_hub)
 
 provide_package_tests() {
   venv_has "${package_test_modules[@]/scikit-learn/sklearn}" ||

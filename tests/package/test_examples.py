@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from tiny_models import TinyLlama
 
 ROOT = Path(__file__).parents[2]
 
@@ -45,3 +46,9 @@ def test_the_programs_in_the_docs_run(page):
     Path("book.txt").write_text((ROOT / "README.md").read_text())
     for program in programs:
         subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_tuning_example_runs_and_saves():
+    folder = TinyLlama(max_position_embeddings=128).save()
+    assert last_line("tune.py", "--model", folder, "--seconds=1").startswith("held-out reward")
+    assert Path("tuned/model.safetensors").exists()
