@@ -32,8 +32,8 @@ class tuner {
       : model_(&model),
         network_(&detail::pretrained_access::network(model)),
         options_(options),
-        plan_(options, network_->config().layers),
         task_(model, examples, options),
+        plan_(options, network_->config().layers, task_.member_tokens()),
         base_changes_(network_->changes()),
         revision_(network_->revision()),
         search_(start(saved, poll)),
@@ -48,6 +48,8 @@ class tuner {
   EGG_PER_TARGET tune_step step(const tune_hooks& hooks = {}) {
     require_valid(hooks);
     return_to_base();
+    if (!is_reward_confirmed_) rescore(hooks);
+    is_reward_confirmed_ = true;
     tune_step report;
     if (steps() >= next_check()) report.check = record_check(hooks);
     const float restraint = next_restraint();
@@ -75,10 +77,11 @@ class tuner {
   }
 
   /// Checks the latest weights, and gives the model the best so far, whose check it returns. Later
-  /// steps are as they would have been without it.
+  /// steps are as they would have been without it. They may have another reward.
   EGG_PER_TARGET tune_check finish(const tune_hooks& hooks = {}) {
     require_valid(hooks);
     return_to_base();
+    if (!std::exchange(is_reward_confirmed_, false)) rescore(hooks);
     if (state_.checks == 0) record_check(hooks);
     if (steps() > 0) {
       detail::gain_list gains = state_.average;
@@ -106,6 +109,8 @@ class tuner {
   [[nodiscard]] EGG_PER_TARGET std::uint64_t tokens() const { return state_.tokens; }
   /// The check of the base model, once there has been a step.
   [[nodiscard]] EGG_PER_TARGET const tune_check& first_check() const { return state_.first; }
+  /// False if the examples are so few that the checks use those which are tuned on.
+  [[nodiscard]] EGG_PER_TARGET bool holds_some_out() const { return task_.holds_some_out(); }
   /// Of the optimiser's weights.
   [[nodiscard]] EGG_PER_TARGET std::string weights_hash() const { return search_.weights_hash(); }
 
@@ -140,18 +145,18 @@ class tuner {
 
   EGG_PER_TARGET search start(std::span<const std::byte> saved, const std::function<void()>& poll) {
     detail::require_memory_to_tune(*network_, task_, plan_);
-    const std::string fingerprint = detail::tuning_fingerprint(*network_, task_, options_, plan_);
+    const std::string fingerprint = fingerprint_with(base_changes_);
     const int threads = network_->engine().threads();
     if (!saved.empty()) {
       detail::byte_reader in = detail::unsealed(magic, version, "a tuning run", saved);
       detail::tuning_state::transfer(in, state_);
-      detail::require(state_.fingerprint == fingerprint,
-                      "tune: the saved run had another model, other examples or other options: "
-                      "give the same ones, or start anew");
-      return search::restore(in.take(in.word()), threads);
+      search restored = search::restore(in.take(in.word()), threads);
+      if (state_.fingerprint != fingerprint) adopt_earlier_changes();
+      return restored;
     }
     state_ = detail::starting_state(*model_, task_, plan_, poll);
     state_.fingerprint = fingerprint;
+    state_.earlier = base_changes_;
     std::vector<real_parameter> parameters;
     for (const auto& zeros : state_.average)
       parameters.push_back({std::to_string(parameters.size()), zeros, network_->config().width});
@@ -162,6 +167,22 @@ class tuner {
              .noise = real_noise::low_rank,
              .lr = plan_.lr,
              .threads = threads}};
+  }
+
+  [[nodiscard]] EGG_PER_TARGET std::string fingerprint_with(
+      std::span<const detail::weight_change> changes) const {
+    return detail::tuning_fingerprint(*network_, changes, task_, options_, plan_);
+  }
+
+  /// A saved run that followed other runs also resumes on the model as it was before those.
+  EGG_PER_TARGET void adopt_earlier_changes() {
+    detail::require(base_changes_.empty() && detail::fit_the_network(state_.earlier, *network_) &&
+                        fingerprint_with(state_.earlier) == state_.fingerprint,
+                    "tune: the saved run had another model, other examples or other options: "
+                    "give the same ones, or choose another checkpoint");
+    base_changes_ = state_.earlier;
+    set_changes(base_changes_);
+    revision_ = network_->revision();
   }
 
   EGG_PER_TARGET void return_to_base() {
@@ -207,6 +228,7 @@ class tuner {
     const std::size_t members =
         2 * (task_.has_reward() ? std::min(plan_.pairs, writing_pairs) : plan_.pairs);
     std::vector<detail::trial> trials;
+    trials.reserve(plan_.examples);
     for (std::size_t i = 0; i < plan_.examples; ++i) {
       trials.push_back({task_.training[detail::mix(order, i) % task_.training.size()], members * i,
                         members, detail::mix(draws, i)});
@@ -277,8 +299,9 @@ class tuner {
   /// Equal replies teach nothing, and replies that all part at once are mostly noise. So the
   /// perturbations grow or shrink until three pairs in five part.
   EGG_PER_TARGET void adapt_spread(const detail::trial_results& results) {
-    const float parted = detail::divide(static_cast<float>(results.parted),
-                                        static_cast<float>(results.fitness.size() / 2));
+    const std::size_t pairs = results.fitness.size() / 2;
+    const float parted =
+        detail::divide(static_cast<float>(results.parted), static_cast<float>(pairs));
     const detail::ordered lack = detail::ordered{0.6F} - parted;
     state_.spread = std::clamp(((lack * 0.25F + 1.0F) * state_.spread).value, 0.25F, 8.0F);
   }
@@ -317,12 +340,13 @@ class tuner {
   EGG_PER_TARGET float restrain(detail::gain_list& gains) {
     const float limit = drift_limit();
     float drift = drift_of(gains);
-    for (; drift > limit; drift = drift_of(gains)) {
+    while (drift > limit) {
       const float factor =
           detail::unfused(0.95F * detail::square_root(detail::divide(limit, drift)));
       for (auto& matrix : gains) {
         for (float& gain : matrix) gain *= factor;
       }
+      drift = drift_of(gains);
     }
     return drift;
   }
@@ -330,6 +354,7 @@ class tuner {
   EGG_PER_TARGET tune_check check(detail::gain_list& gains, const tune_hooks& hooks) {
     const float drift = restrain(gains);
     std::vector<detail::trial> trials;
+    trials.reserve(task_.held_out.size());
     for (const std::size_t example : task_.held_out) trials.push_back({example});
     const detail::trial_results results = run(trials, hooks);
     return {steps(), mean_of(results.fitness), mean_of(results.scores), drift};
@@ -337,6 +362,21 @@ class tuner {
 
   [[nodiscard]] EGG_PER_TARGET bool is_best(const tune_check& latest) const {
     return state_.checks == 0 || latest.fitness >= state_.best.fitness;
+  }
+
+  /// The reward may have been mended during a pause. Checks by the old one would then outrank the
+  /// new.
+  EGG_PER_TARGET void rescore(const tune_hooks& hooks) {
+    if (!task_.has_reward() || state_.checks == 0) return;
+    tune_check best = check(state_.best_gains, hooks);
+    if (best.fitness == state_.best.fitness) return;
+    best.step = state_.best.step;
+    detail::gain_list zeros = state_.best_gains;
+    for (auto& matrix : zeros) std::ranges::fill(matrix, 0);
+    state_.first = check(zeros, hooks);
+    state_.first.step = 0;
+    state_.best = best.fitness > state_.first.fitness ? best : state_.first;
+    if (state_.best.step == 0) state_.best_gains = std::move(zeros);
   }
 
   EGG_PER_TARGET tune_check record_check(const tune_hooks& hooks) {
@@ -353,14 +393,15 @@ class tuner {
   pretrained_model* model_;
   detail::llm_network* network_;
   tune_options options_;
-  detail::tune_plan plan_;
   detail::tuning_task task_;
+  detail::tune_plan plan_;
   std::vector<detail::weight_change> base_changes_;
   std::uint64_t revision_;  // at which the network had only those
   detail::tuning_state state_;
   search search_;
   detail::drift_meter drift_;
   std::vector<detail::low_rank_term> terms_;
+  bool is_reward_confirmed_ = false;  // to be that of the checks so far
 };
 
 }  // namespace egg

@@ -45,7 +45,7 @@ class ChatTemplate:
             self._template = sandbox.from_string(source, globals=names | special_tokens)
         except TemplateSyntaxError as cause:
             raise _core.Error(
-                f"line {cause.lineno} of the chat template: {cause}: use chat=False"
+                f"line {cause.lineno} of the chat template: {str(cause)!r:.400}: use chat=False"
             ) from None
 
     @classmethod
@@ -86,7 +86,7 @@ class ChatTemplate:
                 documents=None,
             )
         except Exception as cause:
-            raise ValueError(f"the chat template refuses it: {cause}") from cause
+            raise ValueError(f"the chat template refuses it: {str(cause)!r:.400}") from cause
 
 
 def prompt_text(prompt: Any, template: ChatTemplate | None) -> str:

@@ -1,6 +1,7 @@
 """The examples of `tune`: reading them, and checking each where its place is still known."""
 
 import json
+import math
 import numbers
 import os
 from collections.abc import Iterable, Mapping
@@ -36,16 +37,13 @@ class Example:
             raise ValueError(f'it has no "{name}"')
         return self.given[name]
 
-    def choice(self, choices: list[str]) -> str:
-        """An answer is a choice, with or without the spaces around it, or else a choice's index."""
+    def choice(self, choices: list[str], numbers_are_indices: bool) -> str:
         answer = self.field("answer")
-        if isinstance(answer, str) and answer in choices:
-            return answer
-        spelled = [each for each in choices if each.strip() == as_text(answer).strip()]
-        if len(spelled) == 1:
-            return spelled[0]
-        if isinstance(answer, numbers.Integral) and 0 <= int(answer) < len(choices):
-            return choices[int(answer)]
+        if numbers_are_indices and is_whole(answer):
+            if 0 <= answer < len(choices):
+                return choices[int(answer)]
+        elif (found := spelled_choice(answer, choices)) is not None:
+            return found
         raise ValueError(f"the answer {answer!r:.80} is none of the choices {choices!r:.200}")
 
     def answer_after(self, prompt: str, is_templated: bool) -> str:
@@ -57,10 +55,38 @@ class Example:
         return " " + answer if needs_space else answer
 
 
+class SpelledNumber(float):
+    """19.90 in a file is to be learned as that, and not as 19.9."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+
 def as_text(answer: Any) -> str:
-    """A number, a list or an object is spelled as in its file."""
+    """A truth value, a list or an object is spelled as in JSON."""
+    if isinstance(answer, float) and not math.isfinite(answer):
+        raise ValueError(f"the answer is {answer}")
     is_json = isinstance(answer, bool | list | dict)
     return json.dumps(answer, ensure_ascii=False) if is_json else str(answer)
+
+
+def is_whole(answer: Any) -> bool:
+    return isinstance(answer, numbers.Integral) and not isinstance(answer, bool)
+
+
+def spelled_choice(answer: Any, choices: list[str]) -> str | None:
+    """The spaces around a choice do not count. A truth value is true or yes, or false or no."""
+    if isinstance(answer, bool):
+        words = ("true", "yes") if answer else ("false", "no")
+        found = [each for each in choices if each.strip().lower() in words]
+    elif isinstance(answer, str) and answer in choices:
+        return answer
+    else:
+        found = [each for each in choices if each.strip() == as_text(answer).strip()]
+    return found[0] if len(found) == 1 else None
 
 
 def read_examples(source: Examples, what: str) -> list[Example]:
@@ -68,6 +94,8 @@ def read_examples(source: Examples, what: str) -> list[Example]:
         found = read_json_lines(Path(source))
     elif isinstance(source, Mapping):
         raise TypeError(f"the {what}s must be a list of dicts, and not one dict")
+    elif hasattr(source, "columns"):
+        raise TypeError(f"the {what}s must be a list of dicts, and not a table: give its rows")
     else:
         found = [Example(each, f"{what} {index}") for index, each in enumerate(source)]
     if not found:
@@ -91,10 +119,14 @@ def read_json_lines(path: Path) -> list[Example]:
         place = f"{path}, line {number}"
         try:
             if line.strip():
-                found.append(Example(json.loads(line.removeprefix("\ufeff")), place))
+                value = json.loads(line.removeprefix("\ufeff"), parse_float=SpelledNumber)
+                found.append(Example(value, place))
         except (ValueError, RecursionError) as cause:
             reason = getattr(cause, "msg", "it nests too deeply, or a number is too long")
-            raise _core.Error(f"{place}: it is not one whole JSON object: {reason}") from None
+            raise _core.Error(
+                f"{place}: it is not one whole JSON object: {reason}: "
+                "give JSON Lines, with an example on each line"
+            ) from None
     return found
 
 
@@ -105,11 +137,15 @@ def prompts_and_answers(
     choices: list[str],
 ) -> list[tuple[str, str]]:
     pairs = []
+    # One rule for all, or the labels 0 to 4 of the choices 1 to 5 would partly shift.
+    answers = (each.given.get("answer") for each in examples if isinstance(each.given, Mapping))
+    whole = {answer for answer in answers if is_whole(answer)}
+    numbers_are_indices = any(spelled_choice(answer, choices) is None for answer in whole)
     for example in examples:
         with at_place(example.place):
             prompt, answer = example.prompt(template), ""
             if objective == _core.Objective.choices:
-                answer = example.choice(choices)
+                answer = example.choice(choices, numbers_are_indices)
             elif objective == _core.Objective.answers:
                 answer = example.answer_after(prompt, template is not None)
         pairs.append((prompt, answer))

@@ -1,7 +1,7 @@
 """A pretrained language model of the GPT-2 or the Llama family."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, overload
@@ -114,6 +114,7 @@ class PretrainedModel:
     def perplexity(self, text: str, max_tokens: int | None = None) -> float:
         """Of the text, or of its first `max_tokens`, in windows of 1,024 tokens."""
         most = 2**64 - 1 if max_tokens is None else whole(max_tokens, "max_tokens", 2, 2**64 - 1)
+        self._catch_up()
         return self._held.perplexity(text, most)
 
     def encode(self, text: str) -> list[int]:
@@ -130,20 +131,32 @@ class PretrainedModel:
 
         Of the models that the folder may hold, it replaces only one that egg saved.
         """
+        if self._run is not None and self._run.phase == "step":
+            raise RuntimeError("a reward sees the base model: save from a callback instead")
+        self._catch_up()
         try:
             self._held.save(folder)
         except (_core.Error, TypeError):
             if self._run is not None:
                 self._run.rescue()
             raise
-        if self._run is not None:
+        if self._run is not None and self._run.phase == "idle":
             self._run.mark_kept()
+
+    def _catch_up(self) -> None:
+        """Steps run on the base weights, but a callback should see the tuned ones."""
+        if self._run is not None and self._run.phase == "callback":
+            self._run.tuner.finish_unchecked()
+            self._run.phase = "caught up"
 
     @cached_property
     def _template(self) -> ChatTemplate | None:
         return ChatTemplate.of(self._held)
 
     def _texts(self, prompts: str | Iterable[Prompt], chat: bool) -> tuple[list[str], bool]:
+        if isinstance(prompts, Mapping):
+            raise TypeError("prompts is a dict, but must be a list: for one chat, give [[message]]")
+        self._catch_up()
         template = self._template if chat else None
         texts = []
         for index, prompt in enumerate([prompts] if isinstance(prompts, str) else prompts):

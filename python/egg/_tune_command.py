@@ -58,22 +58,31 @@ def run(given: argparse.Namespace) -> None:
         result = tune(
             model, given.file, checkpoint=state_file, log=given.out / "log.csv", **options
         )
+    except _core.Error as refusal:
+        if "the saved run had another" not in str(refusal):
+            raise
+        raise FileExistsError(
+            f"{state_file} is a run with another model, file or options: choose another --out"
+        ) from None
     except KeyboardInterrupt:
         if model._run is not None:
             model.save(given.out)
             print(f"Stopped. The best model so far is in {given.out}.")
         raise
     model.save(given.out)
+    checked = "Held-out answers" if result.is_held_out else "Tuned-on answers"
     print(
-        f"Held-out answers right: {result.before.score:.1%} before, {result.after.score:.1%} after."
-        f" The model is in {given.out}."
+        f"{checked} right: {result.before.score:.1%} before, {result.after.score:.1%} after. "
+        f"The model is in {given.out}."
     )
 
 
 def main() -> int:
     given = parser().parse_args()
-    # A scheduler's request to stop keeps the run as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A scheduler's request to stop, or a closed terminal, keeps the run as Ctrl-C does.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
     try:
         run(given)
     except KeyboardInterrupt:

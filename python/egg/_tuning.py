@@ -28,6 +28,8 @@ class TuneResult:
     """The model as the run found it."""
     after: TuneCheck
     """The best check, whose weights the model now has."""
+    is_held_out: bool
+    """False if the examples were so few that the checks used those which were tuned on."""
     steps: int
     tokens: int
     weights_hash: str
@@ -120,14 +122,24 @@ def tune(
             run = run_for(model, pairs, options, state_file)
             session = Session(run, checked_reward(reward, given), comm, is_first_rank)
             session.open_files(state_file, None if log is None else Path(log))
+            model._run = run
+            if bar:
+                bar.checked = "held out" if run.tuner.holds_some_out() else "checked"
             best = session.run_until(start, limit, more_steps, callback, bar)
         first = TuneCheck(*run.tuner.first_check())
         if bar:
-            bar.close(f"held out {first.score:.3g} -> {best.score:.3g}, from step {best.step}")
+            bar.close(f"{bar.checked} {first.score:.3g} -> {best.score:.3g}, from step {best.step}")
     finally:
         if bar:
             bar.close()
-    return TuneResult(first, best, run.tuner.steps(), run.tuner.tokens(), run.tuner.weights_hash())
+    return TuneResult(
+        first,
+        best,
+        run.tuner.holds_some_out(),
+        run.tuner.steps(),
+        run.tuner.tokens(),
+        run.tuner.weights_hash(),
+    )
 
 
 def objective_of(reward: object, choices: object) -> _core.Objective:
@@ -177,7 +189,7 @@ def run_for(
     identity = hashlib.sha256(repr((pairs, options)).encode()).hexdigest()
     is_saved = state_file is not None and state_file.exists()
     last = model._run
-    if last is not None and last.identity == identity:
+    if last is not None and last.identity == identity and last.tuner.steps() > 0:
         if state_file is not None and is_saved and state_file.resolve() not in last.files:
             raise FileExistsError(
                 f"{state_file} exists, and this model has another run under way: "
@@ -188,8 +200,9 @@ def run_for(
     if is_saved and not saved.startswith(b"egg-tune"):
         raise FileExistsError(f"{state_file} is no saved run of tune: choose another checkpoint")
     tuner = _core.Tuner(model._held, pairs, _core.TuneOptions(**options), saved)
-    model._run = TuningRun(tuner, identity)
-    return model._run
+    run = TuningRun(tuner, identity)
+    run.is_restored = is_saved
+    return run
 
 
 class Session:
@@ -216,9 +229,9 @@ class Session:
             if log is not None:
                 if state_file is not None and log.resolve() == state_file.resolve():
                     raise ValueError("the log and the checkpoint must be two files")
-                is_own = log.resolve() in self._run.files
-                self._log = TuningLog(log, self._run.tuner.steps(), is_own)
-                self._run.files.add(log.resolve())
+                tuner = self._run.tuner
+                goes_on = self._run.is_restored or tuner.steps() > 0
+                self._log = TuningLog(log, (tuner.steps(), tuner.tokens()) if goes_on else None)
                 self._run.seconds = max(self._run.seconds, self._log.seconds)
             self._state_file = state_file
             self._save()
@@ -253,7 +266,9 @@ class Session:
             stops = limit == 0
             while done < more_steps and not stops:
                 began = time.monotonic()
+                self._run.phase = "step"
                 score, preferences, reply, check = tuner.step(*self._hooks)
+                self._run.phase = "callback"
                 longest_step = max(0.99 * longest_step, time.monotonic() - began)
                 done, has_signal = done + 1, has_signal or preferences > 0
                 self._run.seconds = clock_before + time.monotonic() - start
@@ -261,10 +276,16 @@ class Session:
                 step = TuneStep(*counts, score, preferences, reply, check and TuneCheck(*check))
                 stops = self._on_all_ranks(report, step)
             self._save()
+            self._run.phase = "step"
             best = TuneCheck(*tuner.finish(*self._hooks))
         except BaseException:
+            self._run.phase = "step"
             self._keep_progress()
             raise
+        finally:
+            self._run.phase = "idle"
+        if self._log and best.step == tuner.steps():
+            self._log.end_with(best)
         if self._hooks[0] and done > 0 and not has_signal and tuner.steps() == done:
             warnings.warn(
                 "tune: no two replies to an example ever got different rewards, so nothing was "

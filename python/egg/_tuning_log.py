@@ -1,6 +1,7 @@
 """What `tune` shows as it runs: a progress bar, and a log that `egg report --log` draws."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ._extras import llm_extra
@@ -39,25 +40,37 @@ class TuneStep:
 
 
 class TuningLog:
-    def __init__(self, path: Path, steps: int, is_own: bool) -> None:
-        """A resumed run keeps the rows up to its step, and its clock goes on from theirs."""
-        self.seconds = 0.0
-        kept = [HEADER]
-        if path.is_file() and path.stat().st_size > 0:
-            lines = path.read_text("utf-8-sig", "replace").splitlines()
-            if not (steps > 0 or is_own) or not lines or lines[0] != HEADER.strip():
-                raise FileExistsError(f"{path} exists: remove it, or choose another log")
-            for fields in (line.split(",") for line in lines[1:]):
-                if len(fields) == 6 and fields[0].isdecimal() and int(fields[0]) <= steps:
-                    kept.append(",".join(fields) + "\n")
-                    self.seconds = float(fields[1])
-        path.write_text("".join(kept))
+    def __init__(self, path: Path, resumed_at: tuple[int, int] | None) -> None:
+        """A run that goes on from those steps and tokens keeps its earlier rows, and its clock."""
+        text = path.read_text("utf-8-sig", "replace") if path.is_file() else ""
+        header, *lines = (text or HEADER).splitlines()
+        fields = (line.split(",") for line in lines)
+        rows = [row for row in fields if len(row) == 6 and row[0].isdecimal()]
+        steps, tokens = resumed_at or (0, 0)
+        kept = [row for row in rows if int(row[0]) <= steps]
+        # Later rows are cut only if they follow on from this very run.
+        if kept:
+            is_own = len(kept) == len(rows) or kept[-1][0:3:2] == [str(steps), str(tokens)]
+        else:
+            is_own = not rows or (resumed_at is not None and int(rows[0][0]) == steps + 1)
+        if header != HEADER.strip() or not is_own:
+            raise FileExistsError(f"{path} is not this run's log: remove it, or choose another")
+        path.write_text(HEADER + "".join(",".join(row) + "\n" for row in kept))
+        self.seconds = float(kept[-1][1]) if kept else 0.0
         self._path = path
+        self._last: tuple[int, TuneStep] | None = None
+
+    def end_with(self, check: TuneCheck) -> None:
+        """The last check goes in the last step's row, unless that has one."""
+        if self._last is not None and self._last[1].check is None:
+            os.truncate(self._path, self._last[0])
+            self.add(replace(self._last[1], check=check))
 
     def add(self, step: TuneStep) -> None:
         rate = step.tokens / max(step.seconds, 1e-9)
         held_out = f"{step.check.score:.6g}" if step.check else ""
         with self._path.open("a") as file:
+            self._last = file.tell(), step
             file.write(
                 f"{step.steps},{step.seconds:.3f},{step.tokens},{rate:.0f},"
                 f"{step.score:.6g},{held_out}\n"
@@ -69,6 +82,7 @@ class ProgressBar:
         with llm_extra("a progress bar (or progress=False)"):
             from tqdm.auto import tqdm
 
+        self.checked = "held out"
         self._word = word
         self._mean: float | None = None
         self._held_out = ""
@@ -78,7 +92,7 @@ class ProgressBar:
     def show(self, step: TuneStep, share: float) -> None:
         self._mean = step.score if self._mean is None else 0.9 * self._mean + 0.1 * step.score
         if step.check:
-            self._held_out = f", held out {step.check.score:.3g}"
+            self._held_out = f", {self.checked} {step.check.score:.3g}"
         # `repr` keeps a reply's control characters from the terminal.
         reply = f" {step.reply[:48]!r}" if step.reply else ""
         text = f"step {step.steps}, {self._word} {self._mean:.3g}{self._held_out}{reply}"

@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from typing import Literal
 
 from . import _core
 
@@ -14,8 +15,10 @@ class TuningRun:
         self.identity = identity
         """A digest of its examples and options."""
         self.seconds = 0.0
+        self.phase: Literal["idle", "step", "callback", "caught up"] = "idle"
+        self.is_restored = False
         self.files: set[Path] = set()
-        """The checkpoints and logs that it has written or continued."""
+        """The checkpoints that it has written."""
         self._kept_steps = tuner.steps()
         self._rescue_file: Path | None = None
 

@@ -12,6 +12,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -28,7 +29,8 @@ using pretrained_holder = guarded<pretrained_model>;
 
 /// A reply may end within a character.
 nb::str python_text(std::string_view bytes) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
+  const std::span<const char> all(bytes);
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(all.data(), std::ssize(all), "replace"));
 }
 
 std::string nfc_by_python(std::string_view text) {
@@ -198,6 +200,7 @@ void bind_tuner(nb::module_& module) {
           },
           "reward"_a.none(), "comm"_a.none())
       .def("finish_unchecked", reading([](tuner& own) { own.finish_unchecked(); }))
+      .def("holds_some_out", reading([](tuner& own) { return own.holds_some_out(); }))
       .def("steps", reading([](tuner& own) { return own.steps(); }))
       .def("tokens", reading([](tuner& own) { return own.tokens(); }))
       .def("weights_hash", reading([](tuner& own) { return own.weights_hash(); }))

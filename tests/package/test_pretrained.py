@@ -40,7 +40,7 @@ def test_a_chat_goes_through_the_models_template(model):
     ("source", "cause"),
     [
         ("{{ messages.__class__.__name__ }}", "unsafe"),
-        ("{{ raise_exception('no users') }}", "no users"),
+        ("{{ raise_exception('no \x1b users') }}", r"no \\x1b users"),
         ("\n{% if %}", "line 2 of the chat template"),
     ],
 )
@@ -69,6 +69,8 @@ def test_bad_prompts_are_refused_with_their_place(model):
         model.generate(["a", "~" * 65], chat=False)
     with pytest.raises(TypeError, match="prompt 1: the prompt is a int"):
         model.generate(["a", 3])
+    with pytest.raises(TypeError, match="prompts is a dict"):
+        model.generate({"role": "user", "content": "a"})
     with pytest.raises(ValueError, match="can never be likelier"):
         model.choose(["a"], [" q", " qz"])
 

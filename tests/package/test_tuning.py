@@ -116,6 +116,90 @@ def test_a_run_resumes_although_its_template_prints_the_time():
     assert tuned(load(), 1, checkpoint="run").steps == 2
 
 
+@pytest.mark.parametrize("is_reloaded", [False, True])
+def test_a_mended_reward_is_not_outranked_by_the_old_one(is_reloaded):
+    model = load()
+    tuned(model, 30, lambda e, r: 10 + letters(e, r), checkpoint="run")
+    model = load() if is_reloaded else model
+    result = tuned(model, 60, lambda e, r: -letters(e, r), checkpoint="run")
+    assert result.before.score <= result.after.score <= 0
+
+
+def test_a_second_run_resumes_on_the_first_ones_model_or_on_its_base():
+    model = load()
+    assert egg.tune(model, LABELLED[:40], choices=CHOICES, steps=8, **SMALL).after.step == 8
+    model.save("first")
+    tuned(model, 3, checkpoint="run")
+    saved, expected = Path("run").read_bytes(), tuned(model, 3)
+    for name in ("first", "model"):
+        Path("run").write_bytes(saved)
+        again = egg.load(name, threads=1)
+        assert tuned(again, 3, checkpoint="run") == expected
+        assert again.perplexity("an egg a day") == model.perplexity("an egg a day")
+
+
+def test_a_callback_sees_and_saves_the_tuned_model():
+    def snapshot(step):
+        if step.steps == 8:
+            model.save("snapshot")
+
+    model, text = load(), "an egg a day"
+    assert tuned(model, 10, callback=snapshot) == tuned(load(), 10)
+    assert egg.load("snapshot").perplexity(text) != load().perplexity(text)
+    with pytest.raises(RuntimeError, match="save from a callback"):
+        tuned(model, 1, lambda *_: model.save("other"))
+
+
+def test_a_log_is_cut_only_for_its_own_run():
+    tuned(load(), 0, checkpoint="run", log="log.csv", max_drift=100)
+    start = Path("run").read_bytes()
+    for _ in range(2):
+        # As after a kill, with rows that the checkpoint lacks.
+        Path("run").write_bytes(start)
+        result = tuned(load(), 18, checkpoint="run", log="log.csv", max_drift=100)
+        rows = Path("log.csv").read_text().splitlines()[1:]
+        assert len(rows) == result.after.step == 18
+        assert float(rows[-1].split(",")[5]) == pytest.approx(result.after.score)
+    other = load()
+    tuned(other, 2, seed=1)
+    for model, seed in [(load(), 0), (other, 1), (other, 2)]:
+        with pytest.raises(FileExistsError, match="not this run's log"):
+            tuned(model, 1, log="log.csv", seed=seed)
+    assert Path("log.csv").read_text().splitlines()[1:] == rows
+    assert tuned(other, 1, seed=1).steps == 3
+
+
+def test_one_long_answer_does_not_slow_the_learning_of_the_rest():
+    def gain(longest):
+        examples = [{"prompt": "z", "answer": "~" * longest}]
+        examples += [{"prompt": each, "answer": "q"} for each in PROMPTS * 10]
+        result = egg.tune(load(), examples, steps=20, validation=examples[1:9], **FREE)
+        return result.after.fitness - result.before.fitness
+
+    assert gain(30) > 0.8 * gain(3) > 0
+
+
+@pytest.mark.parametrize(
+    ("choices", "answers", "meant"),
+    [
+        ([" yes", " no"], [True, False], [" yes", " no"]),
+        ([" True", " False"], [True, False], [" True", " False"]),
+        ([" 1", " 2", " 3"], [0, 1, 2], [" 1", " 2", " 3"]),
+        ([" 1", " 2", " 3"], [1, 2, 3], [" 1", " 2", " 3"]),
+        (None, [19.9, 1e-5], ["19.90", "0.00001"]),
+    ],
+)
+def test_labels_mean_what_they_say(choices, answers, meant):
+    spelled = map(json.dumps, answers) if choices else meant
+    lines = [f'{{"prompt": "{PROMPTS[i]}", "answer": {each}}}' for i, each in enumerate(spelled)]
+    Path("data.jsonl").write_text("\n".join(lines))
+    plain = [{"prompt": PROMPTS[i], "answer": each} for i, each in enumerate(meant)]
+    options = SMALL | {"choices": choices, "steps": 1}
+    result = egg.tune(load(), "data.jsonl", **options)
+    assert result == egg.tune(load(), plain, **options)
+    assert not result.is_held_out
+
+
 class ThreadRank:
     def __init__(self, rank, given, barrier):
         self.Get_rank, self.Get_size = lambda: rank, lambda: len(given)
@@ -190,6 +274,8 @@ def test_a_reward_that_teaches_nothing_warns():
         (b"[1]", "it is a list"),
         (b'{"answer": " no"}', 'no "prompt"'),
         (b'{"prompt": " ", "answer": " no"}', "the prompt is empty"),
+        (b'{"prompt": "a", "answer": NaN}', "the answer is nan"),
+        (b'{"prompt": "a", "answer": 2}', "none of the choices"),
         (b'{"prompt": "a"}', 'no "answer"'),
         (b'{"prompt": "a", "answer": "maybe"}', "none of the choices"),
         (b'{"prompt": "%s", "answer": " no"}' % (b"~" * 70), "70 tokens.*context holds 64"),
@@ -252,7 +338,7 @@ def test_the_command_tunes_saves_and_goes_on():
     assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
 def test_a_signal_leaves_the_commands_model_and_run(number):
     command, log = [*COMMAND, write_lines(LABELLED)], Path("tuned/log.csv")
     with subprocess.Popen(command, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)) as run:

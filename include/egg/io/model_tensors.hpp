@@ -54,6 +54,7 @@ class model_tensors {
   /// In the order of their names.
   [[nodiscard]] std::vector<const tensor_record*> all() const {
     std::vector<const tensor_record*> found;
+    found.reserve(indexed_.size());
     for (const auto& [name, tensor] : indexed_) found.push_back(tensor);
     return found;
   }

@@ -94,15 +94,15 @@ class batch_attention {
   void append(row_range rows, std::size_t index) {
     const std::size_t size = config_.head_size;
     for (std::size_t row = rows.first; row < rows.first + rows.count; ++row) {
-      float* const own = projected_.from(row).data;
-      float* const key = own + keys_at_ + index * size;
+      const auto at = [&](std::size_t col) { return projected_.from(row, col).data; };
+      const std::size_t key = keys_at_ + index * size;
       if (config_.rope) {
         const float* const angles = angles_.from(row).data;
-        engine_.kernel<float_rope_op>()(own + index * group_ * size, group_, size, angles);
-        engine_.kernel<float_rope_op>()(key, 1, size, angles);
+        engine_.kernel<float_rope_op>()(at(index * group_ * size), group_, size, angles);
+        engine_.kernel<float_rope_op>()(at(key), 1, size, angles);
       }
-      engine_.kernel<append_kv_op>()(head(index), places_[row], key,
-                                     own + values_at_ + index * size);
+      engine_.kernel<append_kv_op>()(head(index), places_[row], at(key),
+                                     at(values_at_ + index * size));
     }
   }
 

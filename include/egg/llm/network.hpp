@@ -99,12 +99,16 @@ class llm_network {
     pack();
   }
 
-  /// Adds any changes to the values of one of the file's tensors.
-  void add_changes(const tensor_record* tensor, std::span<float> values) const {
-    for (const weight_change& change : changes_) {
+  /// One of the file's tensors, with those of the changes that are its own.
+  [[nodiscard]] std::vector<float> floats_of(const tensor_record& tensor,
+                                             std::span<const weight_change> changes) const {
+    std::vector<float> values = float_tensor(tensor).all();
+    file_.release();
+    for (const weight_change& change : changes) {
       const packed_linear& layer = weights_.output_matrix(change.matrix);
-      if (file_.find(layer.name) == tensor) add_change(layer, change, values);
+      if (file_.find(layer.name) == &tensor) add_change(layer, change, values);
     }
+    return values;
   }
 
   void forward(std::span<const sequence_input> inputs, const pass_options& options = {}) {
@@ -185,8 +189,7 @@ class llm_network {
       if (std::ranges::any_of(changes_, [&](const weight_change& change) {
             return &weights_.output_matrix(change.matrix) == &layer;
           })) {
-        changed = layer.stored.all();
-        add_changes(file_.find(layer.name), changed);
+        changed = floats_of(*file_.find(layer.name), changes_);
       }
       engine_.pack(layer, changed.empty() ? layer.stored : float_tensor(changed),
                    [&] { file_.release(); });

@@ -75,12 +75,13 @@ inline void write_changed_tensors(const llm_network& network, atomic_file& file)
   }
   file.require_room(bytes);
   const auto write = [&](const tensor_record& tensor) {
-    if (tensor.dtype != "F32") return file.write(tensor.bytes);
-    const tensor_record* const stored = source.find(tensor.name);
-    std::vector<float> values = float_tensor(*stored).all();
-    source.release();
-    network.add_changes(stored, values);
-    file.write(std::as_bytes(std::span(values)));
+    if (tensor.dtype == "F32") {
+      const std::vector<float> values =
+          network.floats_of(*source.find(tensor.name), network.changes());
+      file.write(std::as_bytes(std::span(values)));
+    } else {
+      file.write(tensor.bytes);
+    }
   };
   write_safetensors(file, {{"format", "pt"}, {saved_by_key, EGG_VERSION}}, tensors, write);
 }

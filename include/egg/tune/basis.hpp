@@ -49,8 +49,8 @@ class input_sample {
   [[nodiscard]] float state_size() const { return median_of(state_sizes_); }
 
   [[nodiscard]] float typical_length() const {
-    std::vector<float> lengths;
-    for (std::size_t i = 0; i < size(); ++i) lengths.push_back(length_of(i));
+    std::vector<float> lengths(size());
+    for (std::size_t i = 0; i < size(); ++i) lengths[i] = length_of(i);
     return max(median_of(std::move(lengths)), 0x1p-30F);
   }
 

@@ -80,26 +80,23 @@ struct tune_step {
 namespace detail::inline EGG_TARGET {
 
 /// So that the pairs cost about as much as what they share: a prompt, or for a reward also the
-/// replies. A pair costs two tokens of the upper layers, or for answers two whole answers.
-inline std::size_t default_pairs(tune_objective objective) {
+/// replies. A member costs `member_tokens` in the upper layers, or one for a reward.
+inline std::size_t default_pairs(tune_objective objective, std::size_t member_tokens) {
   if (objective == tune_objective::reward) return 64;
-  return objective == tune_objective::choices ? 32 : 8;
+  return objective == tune_objective::choices ? max<std::size_t>(64 / (member_tokens + 1), 4) : 8;
 }
 
 /// The options with their defaults filled in. docs/tuning.md has the sweeps behind those.
 struct tune_plan {
-  tune_plan(const tune_options& options, std::size_t model_layers)
+  tune_plan(const tune_options& options, std::size_t model_layers, std::size_t member_tokens)
       : layers(options.layers.value_or(ceil_div(2 * model_layers, 5))),
         examples(options.examples_per_step.value_or(8)),
-        pairs(options.pairs_per_example.value_or(default_pairs(options.objective))),
+        pairs(options.pairs_per_example.value_or(default_pairs(options.objective, member_tokens))),
         sigma(options.sigma.value_or(0.2)),
         lr(options.lr.value_or(square_root(static_cast<float>(examples * pairs) * 0x1p-10F))) {
-    require(options.choices.empty() != (options.objective == tune_objective::choices),
-            "tune: give choices for the objective `choices`, and for no other");
     require_in_range<std::size_t>("layers", layers, 1, model_layers);
     require_in_range<std::size_t>("examples_per_step", examples, 1, 4096);
     require_in_range<std::size_t>("pairs_per_example", pairs, 1, 256);
-    require_in_range<std::size_t>("max_tokens", options.max_tokens, 1, 1 << 16);
     require_in_range("sigma", sigma, 1e-4, 100.0);
     require_in_range("lr", lr, 1e-4, 100.0);
     require_in_range("temperature", options.temperature, 0.0, 100.0);

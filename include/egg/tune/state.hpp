@@ -2,6 +2,7 @@
 // the format in which it is saved.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -19,6 +20,7 @@ using gain_list = std::vector<aligned_buffer<float>>;
 
 struct tuning_state {
   std::string fingerprint;
+  std::vector<weight_change> earlier;  ///< what other runs had added to the model of the file
   std::vector<aligned_buffer<float>> bases;
   std::vector<token_list> other_text;
   gain_list average;  ///< of the optimiser's recent weights, which is what checks score
@@ -38,19 +40,22 @@ struct tuning_state {
       each(check->step, check->fitness, check->score, check->drift);
     for (auto* list : {&state.bases, &state.average, &state.best_gains}) archive.list(*list, each);
     archive.list(state.other_text, each);
+    archive.list(state.earlier, [&](auto& own) { each(own.matrix, own.basis, own.gains); });
   }
 };
 
-/// The same only for the same weights, examples and options.
-inline std::string tuning_fingerprint(const llm_network& network, const tuning_task& task,
-                                      const tune_options& options, const tune_plan& plan) {
+/// The same only for the same weights, examples and options. Changes count as if they had been
+/// saved.
+inline std::string tuning_fingerprint(const llm_network& network,
+                                      std::span<const weight_change> changes,
+                                      const tuning_task& task, const tune_options& options,
+                                      const tune_plan& plan) {
   digest hash;
   for (const tensor_record* tensor : network.file().tensors()) {
-    hash.add(tensor->bytes);
-    network.file().release();
+    if (!float_tensor::can_read(*tensor)) continue;
+    const std::vector<float> values = network.floats_of(*tensor, changes);
+    hash.add(std::as_bytes(std::span(values)));
   }
-  for (const weight_change& change : network.changes())
-    hash.add(std::as_bytes(std::span(change.gains)));
   task.add_to(hash);
   byte_writer out;
   [&](const auto&... fields) { (out(fields), ...); }(
@@ -58,6 +63,15 @@ inline std::string tuning_fingerprint(const llm_network& network, const tuning_t
       options.seed, options.max_drift, plan.layers, plan.examples, plan.pairs, plan.sigma, plan.lr);
   hash.add(out.bytes);
   return hash.hex();
+}
+
+inline bool fit_the_network(std::span<const weight_change> changes, const llm_network& network) {
+  return std::ranges::all_of(changes, [&](const weight_change& change) {
+    if (change.matrix >= 2 * network.config().layers) return false;
+    const packed_linear& layer = network.weights().output_matrix(change.matrix);
+    return change.basis.size() == change_rank * layer.inputs &&
+           change.gains.size() == layer.outputs * change_rank;
+  });
 }
 
 /// An upper estimate, so that a run is refused at its start and not killed later.
@@ -87,6 +101,7 @@ inline tuning_state starting_state(const pretrained_model& model, const tuning_t
   const std::size_t first_layer = network.config().layers - plan.layers;
   const bool is_smoothed = network.engine().is_int8();
   std::vector<input_sample> own;
+  own.reserve(2 * plan.layers);
   for (std::size_t i = 0; i < 2 * plan.layers; ++i)
     own.emplace_back(network.weights().output_matrix(2 * first_layer + i));
   std::vector<input_sample> other = own;

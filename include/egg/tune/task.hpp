@@ -7,6 +7,7 @@
 #include <numeric>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "egg/es/real/generation.hpp"
@@ -61,7 +62,8 @@ struct trial_results {
   }
 };
 
-/// The inputs z by which each pair's noise was multiplied, for the projected estimator.
+/// The inputs z by which each pair's noise was multiplied, for the projected estimator. That
+/// takes only a few, so those of a long answer are added up in as many places.
 class member_inputs {
  public:
   member_inputs(std::size_t members, std::size_t matrices, std::size_t places)
@@ -71,9 +73,9 @@ class member_inputs {
         counts_(members / 2) {}
 
   void keep(std::size_t member, std::size_t matrix, std::size_t place, const float* z) {
-    if (place >= places_) return;
-    std::copy_n(z, change_rank, row(member, matrix, place));
-    counts_[member / 2] = max(counts_[member / 2], place + 1);
+    float* const sum = row(member, matrix, place % places_);
+    for (std::size_t k = 0; k < change_rank; ++k) sum[k] += z[k];
+    counts_[member / 2] = max(counts_[member / 2], place % places_ + 1);
   }
 
   /// Each row is the sum of the two members', so that the sign of the noise cannot bias it.
@@ -106,6 +108,9 @@ class tuning_task {
               const tune_options& options)
       : model_(&model), options_(options) {
     require(!examples.empty(), "there are no examples to tune on");
+    require(options.choices.empty() != has_choices(),
+            "tune: give choices for the objective `choices`, and for no other");
+    require_in_range<std::size_t>("max_tokens", options.max_tokens, 1, 1 << 16);
     if (has_choices()) choices_ = {model.tokenizer(), options.choices};
     if (has_reward()) member_tokens_ = options.max_tokens;
     for (const token_list& choice : choices_.rest) member_tokens_ += choice.size() - 1;
@@ -115,6 +120,8 @@ class tuning_task {
 
   [[nodiscard]] bool has_choices() const { return options_.objective == tune_objective::choices; }
   [[nodiscard]] bool has_reward() const { return options_.objective == tune_objective::reward; }
+
+  [[nodiscard]] bool holds_some_out() const { return training.size() < prompts_.size(); }
 
   /// The tokens that a member reads for an example, at most.
   [[nodiscard]] std::size_t member_tokens() const { return member_tokens_; }
@@ -152,10 +159,9 @@ class tuning_task {
       return results;
     }
     const bool is_perturbed = trials.front().first_member != unperturbed;
-    // With more inputs than it can project on, the optimiser uses the plain estimator.
     const std::size_t reads = is_replay ? 1 : member_tokens_;
     member_inputs inputs(is_perturbed ? members_of(groups_of(trials)) : 0, setup.terms.size(),
-                         reads <= max_projected_inputs ? reads : 0);
+                         min(reads, max_projected_inputs));
     if (is_perturbed) {
       setup.observe = [&](std::size_t member, std::size_t step, const observed_rows& rows,
                           std::size_t row) {
@@ -180,16 +186,22 @@ class tuning_task {
     if (example.prompt.empty()) throw example_error(index, "the prompt is empty");
     token_list& prompt = prompts_.emplace_back(
         prompt_tokens(model_->tokenizer(), example.prompt, options_.is_templated, index));
-    if (has_reward()) return require_fits(prompt, member_tokens_ - 1, model_->context(), index);
-    if (has_choices()) {
+    if (has_reward()) {
+      require_fits(prompt, member_tokens_ - 1, model_->context(), index);
+    } else if (has_choices()) {
       const auto found = std::ranges::find(options_.choices, example.answer);
       if (found == options_.choices.end()) {
         throw example_error(index, "the answer '" + printable(example.answer.substr(0, 80), false) +
                                        "' is none of the choices");
       }
       answers_.push_back({static_cast<std::uint32_t>(found - options_.choices.begin())});
-      return choices_.complete(prompt, model_->context(), index);
+      choices_.complete(prompt, model_->context(), index);
+    } else {
+      add_answer(example, index);
     }
+  }
+
+  void add_answer(const tune_example& example, std::size_t index) {
     if (example.answer.empty()) throw example_error(index, "the answer is empty");
     token_list& answer = answers_.emplace_back(naming_example(
         index, [&] { return encoded_as_sequel(model_->tokenizer(), example.answer); }));
@@ -199,7 +211,7 @@ class tuning_task {
     const bool has_own =
         tokenizer.has_end_of_text() && std::ranges::count(ends, tokenizer.end_of_text()) > 0;
     if (!ends.empty()) answer.push_back(has_own ? tokenizer.end_of_text() : ends.front());
-    require_fits(prompt, answer.size() - 1, model_->context(), index);
+    require_fits(prompts_[index], answer.size() - 1, model_->context(), index);
     member_tokens_ = max(member_tokens_, answer.size());
   }
 
@@ -213,7 +225,7 @@ class tuning_task {
       require_in_range<std::size_t>("held_out", *options.held_out, 0, count - 1);
     } else {
       const std::uint64_t stream = random_stream(options.seed, purpose::data_order, 0, 1);
-      std::ranges::stable_sort(training, {}, [&](std::size_t i) { return mix(stream, i); });
+      std::ranges::sort(training, {}, [&](std::size_t i) { return std::pair(mix(stream, i), i); });
     }
     const std::size_t most = has_choices() ? 256 : 128;
     const std::size_t spared =
