@@ -395,11 +395,13 @@ TEST_CASE("an unknown back end is refused with the names that work") {
 }
 
 TEST_CASE("parallel_for visits each index once, and passes an exception on") {
-  for (const int threads : {1, 2, 7}) {
-    std::vector<std::atomic<int>> visits(1000);
-    parallel_for(threads, visits.size(),
-                 [&](std::size_t index, std::size_t /*worker*/) { ++visits[index]; });
-    for (const std::atomic<int>& count : visits) REQUIRE(count == 1);
+  for (const int threads : {1, 2, 7, 19}) {
+    for (const std::size_t size : {0U, 1U, 5U, 1000U}) {
+      std::vector<std::atomic<int>> visits(size);
+      parallel_for(threads, size,
+                   [&](std::size_t index, std::size_t /*worker*/) { ++visits[index]; });
+      for (const std::atomic<int>& count : visits) REQUIRE(count == 1);
+    }
     const auto fail = [](std::size_t index, std::size_t /*worker*/) {
       require(index != 50, "fifty");
     };

@@ -94,6 +94,16 @@ EGG_INLINE void prefetch(const void* base, std::size_t offset, std::size_t size)
   }
 }
 
+/// Asks to own a line, which another core may hold. x86 compilers ignore the wish to write unless
+/// they are given a flag, and the x86-64 processors that lack the instruction pass over it.
+EGG_INLINE void prefetch_to_write(const void* line) {
+#ifdef __x86_64__
+  asm("prefetchw (%0)" : : "r"(line));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 /// Copies fewer than `Limit` bytes, in two overlapping moves and without a call.
 template <std::size_t Limit>
 EGG_INLINE void copy_few(void* to, const void* from, std::size_t size) {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <utility>
 
 #ifdef _OPENMP
 #if __has_include(<omp.h>)
@@ -115,29 +116,46 @@ void on_own_threads(std::size_t end, const Run& run, std::size_t first = 0) {
 #endif
 }
 
+/// Indices that workers take in shrinking batches. It has a cache line of its own, and is shared
+/// through the compiler's built-ins, which spare every user of a kernel <atomic>.
+struct alignas(64) index_range {
+  std::size_t next;
+  std::size_t end;
+
+  /// One `parts`-th of what is left, from 1 to `largest`. The batch is empty if nothing is.
+  EGG_INLINE std::pair<std::size_t, std::size_t> take(std::size_t parts, std::size_t largest) {
+    std::size_t first = __atomic_load_n(&next, __ATOMIC_RELAXED);
+    while (first < end) {
+      const std::size_t after = first + std::clamp<std::size_t>((end - first) / parts, 1, largest);
+      if (__atomic_compare_exchange_n(&next, &first, after, true, __ATOMIC_RELAXED,
+                                      __ATOMIC_RELAXED))
+        return {first, after};
+    }
+    return {};
+  }
+};
+
 /// Calls `work(index, worker)` for each index below `count`. No two calls with the same `worker`,
-/// which is below `threads`, overlap. Workers take shrinking batches of what is left, so a slow
-/// core does less and neighbouring indices mostly stay on one core. The first exception is
-/// rethrown.
+/// which is below `threads`, overlap. A worker starts on its own range, so that data stays in one
+/// core's cache from loop to loop, and then steals from the others, so that a slow core does less.
+/// The first exception is rethrown.
 template <class Work>
 void parallel_for(int threads, std::size_t count, const Work& work,
                   std::size_t largest_batch = SIZE_MAX) {
-  const auto workers = static_cast<std::size_t>(threads);
-  // Shared through the compiler's built-ins, which spare every user of a kernel <atomic>.
-  std::size_t next = 0;
+  constexpr std::size_t most_ranges = 16;  // since each worker looks at all
+  const std::size_t workers = count > 1 ? static_cast<std::size_t>(threads) : 1;
+  const std::size_t used = workers < most_ranges ? workers : most_ranges;
+  const std::size_t parts = 4 * ((workers + used - 1) / used);
+  index_range ranges[most_ranges];
+  for (std::size_t i = 0; i < used; ++i) ranges[i] = {count * i / used, count * (i + 1) / used};
   first_exception failure;
-  on_each_worker(count > 1 ? threads : 1, [&](int number) {
+  on_each_worker(static_cast<int>(workers), [&](int number) {
     const auto worker = static_cast<std::size_t>(number);
+    const std::size_t own = worker * used / workers;
     failure.guard([&] {
-      while (!failure.is_caught()) {
-        std::size_t first = __atomic_load_n(&next, __ATOMIC_RELAXED);
-        if (first >= count) break;
-        const std::size_t end =
-            first + std::clamp<std::size_t>((count - first) / (4 * workers), 1, largest_batch);
-        if (!__atomic_compare_exchange_n(&next, &first, end, true, __ATOMIC_RELAXED,
-                                         __ATOMIC_RELAXED)) {
-          continue;
-        }
+      for (std::size_t emptied = 0; emptied < used && !failure.is_caught();) {
+        const auto [first, end] = ranges[(own + emptied) % used].take(parts, largest_batch);
+        if (first == end) ++emptied;
         for (std::size_t index = first; index < end; ++index) work(index, worker);
       }
     });

@@ -19,6 +19,17 @@ EGG_INLINE void prefetch_ahead(const void* panel) {
       [&](std::size_t line) EGG_INLINE_LAMBDA { prefetch(panel, ahead + 64 * line, 1); });
 }
 
+/// Each row of a tile has its own lines, which no hardware prefetcher foresees.
+template <class Arch, std::size_t Rows>
+EGG_INLINE void prefetch_tile_results(const floats<Arch> (& /*totals*/)[Rows][2],
+                                      const float_result& out, std::size_t row, std::size_t panel) {
+  constexpr std::size_t lanes = 2 * float_lanes<Arch>;
+  for (std::size_t col = panel * lanes; col < min((panel + 1) * lanes, out.cols); col += 16) {
+    for_each_row<Rows>([&](std::size_t i)
+                           EGG_INLINE_LAMBDA { prefetch_to_write(out.y.row(row + i) + col); });
+  }
+}
+
 /// `count` of the tile's columns exist.
 template <class Arch, std::size_t Rows>
 EGG_INLINE void store_float_tile(const floats<Arch> (&totals)[Rows][2], const float_result& out,

@@ -214,6 +214,7 @@ EGG_KERNEL void scaled_matmul(const scaled_task& given) {
     const std::size_t blocks = blocks_in(extent<K>(task.depth).size());
     for_each_float_tile<Arch, min(Arch::tile_rows, float_tile_rows<Arch>)>(
         task.result, [&](auto& totals, std::size_t row, std::size_t panel) EGG_INLINE_LAMBDA {
+          prefetch_tile_results<Arch>(totals, task.result, row, panel);
           add_scaled_terms<Arch>(totals, {task.x + row * blocks, blocks},
                                  task.packed + panel * blocks * packed_block_bytes * Arch::lanes);
         });
