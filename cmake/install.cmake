@@ -39,7 +39,7 @@ install(FILES
   ${PROJECT_BINARY_DIR}/package/egg-config.cmake
   ${PROJECT_BINARY_DIR}/package/egg-config-version.cmake
   cmake/Findpcre2.cmake cmake/Findutf8proc.cmake cmake/Findzstd.cmake
-  cmake/find_xsimd.cmake cmake/versions.cmake
+  cmake/find_xsimd.cmake cmake/import_library.cmake cmake/versions.cmake
   DESTINATION ${egg_package_dir})
 
 if(PROJECT_IS_TOP_LEVEL)
