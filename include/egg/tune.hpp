@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -37,7 +38,7 @@ class tuner {
         base_changes_(network_->changes()),
         revision_(network_->revision()),
         search_(start(saved, poll)),
-        drift_(*network_, state_.other_text, first_matrix() / 2) {
+        drift_(*network_, state_.other_text, first_matrix() / 2, plan_.max_drift) {
     for (std::size_t i = 0; i < state_.bases.size(); ++i) {
       terms_.emplace_back(network_->engine(), network_->weights().output_matrix(first_matrix() + i),
                           state_.bases[i]);
@@ -58,21 +59,17 @@ class tuner {
     const detail::trial_results tried = run(step_trials(), hooks);
     report.score = mean_of(tried.scores);
     report.reply = tried.reply;
+    report.preferences = tried.preferences.size();
     if (task_.has_reward()) {
       const std::vector<detail::trial> replays = replays_of(tried.preferences);
-      const detail::trial_results replayed = run(replays, hooks);
-      report.preferences = tried.preferences.size();
-      state_.restraint = restraint;
-      update(
-          members, replayed,
-          detail::divide(static_cast<float>(replays.size()), static_cast<float>(plan_.examples)));
+      const float signal =
+          detail::divide(static_cast<float>(replays.size()), static_cast<float>(plan_.examples));
+      update(members, run(replays, hooks), signal, restraint);
       adapt_spread(tried);
-      state_.tokens += replayed.tokens;
+      state_.tokens += tried.tokens;
     } else {
-      state_.restraint = restraint;
-      update(members, tried, 1);
+      update(members, tried, 1, restraint);
     }
-    state_.tokens += tried.tokens;
     return report;
   }
 
@@ -99,7 +96,7 @@ class tuner {
       apply(state_.best_gains, state_.best);
     } else if (steps() > 0) {
       detail::gain_list gains = state_.average;
-      restrain(gains);
+      drift_.restrain(gains, terms_);
       apply(gains, {.step = steps()});
     }
   }
@@ -176,13 +173,15 @@ class tuner {
 
   /// A saved run that followed other runs also resumes on the model as it was before those.
   EGG_PER_TARGET void adopt_earlier_changes() {
-    detail::require(base_changes_.empty() && detail::fit_the_network(state_.earlier, *network_) &&
-                        fingerprint_with(state_.earlier) == state_.fingerprint,
-                    "tune: the saved run had another model, other examples or other options: "
-                    "give the same ones, or choose another checkpoint");
+    if (!base_changes_.empty() || !detail::fit_the_network(state_.earlier, *network_) ||
+        fingerprint_with(state_.earlier) != state_.fingerprint) {
+      throw mismatch_error(
+          "tune: the saved run had another model, other examples or other options: "
+          "give the same ones, or choose another checkpoint");
+    }
     base_changes_ = state_.earlier;
-    set_changes(base_changes_);
-    revision_ = network_->revision();
+    revision_.reset();
+    return_to_base();
   }
 
   EGG_PER_TARGET void return_to_base() {
@@ -227,11 +226,13 @@ class tuner {
     const std::uint64_t draws = detail::random_stream(options_.seed, purpose::sampling, steps(), 0);
     const std::size_t members =
         2 * (task_.has_reward() ? std::min(plan_.pairs, writing_pairs) : plan_.pairs);
+    // An explorer's reply tends to be long, so only every other step has some.
+    const std::size_t explorers = task_.has_reward() && members > 2 && steps() % 2 == 0 ? 2 : 0;
     std::vector<detail::trial> trials;
     trials.reserve(plan_.examples);
     for (std::size_t i = 0; i < plan_.examples; ++i) {
       trials.push_back({task_.training[detail::mix(order, i) % task_.training.size()], members * i,
-                        members, detail::mix(draws, i)});
+                        members, detail::mix(draws, i), explorers});
     }
     return trials;
   }
@@ -241,13 +242,12 @@ class tuner {
       std::span<const detail::preference> preferences) const {
     const std::uint64_t bits =
         detail::random_stream(options_.seed, detail::purpose::draws, steps(), 0);
-    const std::vector<std::size_t> counts = detail::draw_by_gain(
-        preferences, plan_.examples, static_cast<double>(bits >> 40) * 0x1p-24);
+    const std::vector<std::size_t> counts = detail::draw_by_gain(preferences, plan_.examples, bits);
     std::vector<detail::trial> trials;
     for (std::size_t i = 0, first = 0; i < counts.size(); ++i) {
       if (counts[i] == 0) continue;
       trials.push_back(
-          {preferences[i].example, first, 2 * plan_.pairs * counts[i], 0, &preferences[i]});
+          {preferences[i].example, first, 2 * plan_.pairs * counts[i], 0, 0, &preferences[i]});
       first += trials.back().members;
     }
     return trials;
@@ -270,10 +270,12 @@ class tuner {
   /// their share of the most there can be. The rate also falls as 1 / √(1 + steps / 100), and the
   /// average spans the last eighth of the run.
   EGG_PER_TARGET void update(const real_population<arch::portable>& members,
-                             const detail::trial_results& results, float signal) {
+                             const detail::trial_results& results, float signal, float restraint) {
     using detail::divide;
     using detail::ordered;
     using detail::square_root;
+    state_.restraint = restraint;
+    state_.tokens += results.tokens;
     const float* inputs = results.inputs.data();
     for (std::size_t pair = 0; pair < results.input_counts.size(); ++pair) {
       const std::size_t count = results.input_counts[pair];
@@ -299,7 +301,7 @@ class tuner {
   /// Equal replies teach nothing, and replies that all part at once are mostly noise. So the
   /// perturbations grow or shrink until three pairs in five part.
   EGG_PER_TARGET void adapt_spread(const detail::trial_results& results) {
-    const std::size_t pairs = results.fitness.size() / 2;
+    const std::size_t pairs = results.scores.size() / 2;
     const float parted =
         detail::divide(static_cast<float>(results.parted), static_cast<float>(pairs));
     const detail::ordered lack = detail::ordered{0.6F} - parted;
@@ -311,48 +313,16 @@ class tuner {
     return state_.checks * (16 + 2 * task_.held_out.size() / plan_.examples);
   }
 
-  EGG_PER_TARGET float drift_of(const detail::gain_list& gains) {
-    for (std::size_t i = 0; i < gains.size(); ++i)
-      terms_[i].set_gains(network_->engine(), gains[i]);
-    return drift_.of(terms_);
-  }
-
-  [[nodiscard]] EGG_PER_TARGET float drift_limit() const {
-    return detail::log_of(static_cast<float>(1 + options_.max_drift));
-  }
-
-  /// Drift goes as the square of the weights. So a decay of ln(drift / limit) / 2 over the steps
-  /// until the next measurement would bring it back, and the old decay answers for new growth.
   EGG_PER_TARGET float next_restraint() {
-    constexpr std::uint64_t interval = 16;
-    if (steps() == 0 || steps() % interval != 0) return state_.restraint;
+    if (steps() == 0 || steps() % detail::drift_guard::interval != 0) return state_.restraint;
     detail::gain_list gains;
     for (std::size_t i = 0; i < terms_.size(); ++i)
       gains.emplace_back(search_.weights({i}).begin(), search_.weights({i}).end());
-    const float ratio = detail::divide(drift_of(gains), drift_limit());
-    const float excess = detail::log_of(std::clamp(ratio * 64, 1.0F, 4096.0F)) - detail::log_of(64);
-    return std::max((detail::ordered{state_.restraint} * 0.5F + excess * (0.5F / interval)).value,
-                    0.0F);
-  }
-
-  /// Shrinks the gains until their drift, which goes as their square, is within the limit. It
-  /// returns that drift, and leaves them in the terms.
-  EGG_PER_TARGET float restrain(detail::gain_list& gains) {
-    const float limit = drift_limit();
-    float drift = drift_of(gains);
-    while (drift > limit) {
-      const float factor =
-          detail::unfused(0.95F * detail::square_root(detail::divide(limit, drift)));
-      for (auto& matrix : gains) {
-        for (float& gain : matrix) gain *= factor;
-      }
-      drift = drift_of(gains);
-    }
-    return drift;
+    return drift_.next_restraint(state_.restraint, gains, terms_);
   }
 
   EGG_PER_TARGET tune_check check(detail::gain_list& gains, const tune_hooks& hooks) {
-    const float drift = restrain(gains);
+    const float drift = drift_.restrain(gains, terms_);
     std::vector<detail::trial> trials;
     trials.reserve(task_.held_out.size());
     for (const std::size_t example : task_.held_out) trials.push_back({example});
@@ -396,10 +366,10 @@ class tuner {
   detail::tuning_task task_;
   detail::tune_plan plan_;
   std::vector<detail::weight_change> base_changes_;
-  std::uint64_t revision_;  // at which the network had only those
+  std::optional<std::uint64_t> revision_;  // at which the network had only those
   detail::tuning_state state_;
   search search_;
-  detail::drift_meter drift_;
+  detail::drift_guard drift_;
   std::vector<detail::low_rank_term> terms_;
   bool is_reward_confirmed_ = false;  // to be that of the checks so far
 };

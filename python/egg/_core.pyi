@@ -15,6 +15,11 @@ version: str
 class Error(ValueError):
     """A shape, an option or a file that egg refuses. The message names it."""
 
+class ExampleError(Error):
+    args: tuple[int, str]
+
+class MismatchError(Error): ...
+
 def backends() -> list[str]: ...
 
 class PackedBytes:
@@ -166,7 +171,7 @@ class TuneOptions:
         temperature: float,
         seed: int,
         held_out: int | None,
-        max_drift: float,
+        max_drift: float | None,
         layers: int | None,
         examples_per_step: int | None,
         pairs_per_example: int | None,

@@ -14,7 +14,7 @@ from ._chat import ChatTemplate, prompt_text
 from ._pretrained import at_place
 from ._training import PathName
 
-Examples: TypeAlias = PathName | Iterable[Mapping[str, Any] | str]
+Examples: TypeAlias = PathName | Iterable["Mapping[str, Any] | str | Example"]
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,10 @@ def read_examples(source: Examples, what: str) -> list[Example]:
     elif hasattr(source, "columns"):
         raise TypeError(f"the {what}s must be a list of dicts, and not a table: give its rows")
     else:
-        found = [Example(each, f"{what} {index}") for index, each in enumerate(source)]
+        found = [
+            each if isinstance(each, Example) else Example(each, f"{what} {index}")
+            for index, each in enumerate(source)
+        ]
     if not found:
         named = f" in {source}" if isinstance(source, str | os.PathLike) else ""
         raise _core.Error(f"there are no {what}s{named}: give at least one")

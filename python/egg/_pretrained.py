@@ -1,6 +1,5 @@
 """A pretrained language model of the GPT-2 or the Llama family."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -20,11 +19,10 @@ def naming_places(place_of: Callable[[int], str]) -> Iterator[None]:
     """C++ knows an example only by its index, where a user knows its line."""
     try:
         yield
-    except _core.Error as refusal:
-        found = re.match(r"example (\d+): ", str(refusal))
-        if found is None:
-            raise
-        raise _core.Error(f"{place_of(int(found[1]))}: {str(refusal)[found.end() :]}") from None
+    except _core.ExampleError as refusal:
+        index, message = refusal.args
+        cause = message.removeprefix(f"example {index}: ")
+        raise _core.Error(f"{place_of(index)}: {cause}") from None
 
 
 @contextmanager

@@ -43,7 +43,7 @@ def parser() -> argparse.ArgumentParser:
 
 def run(given: argparse.Namespace) -> None:
     # What can be refused is, before the download and the work.
-    read_examples(given.file, "example")
+    examples = read_examples(given.file, "example")
     _core.require_replaceable_model(given.out)
     state_file = given.out / "run.tuning"
     if (given.out / "model.safetensors").exists() and not state_file.exists():
@@ -55,12 +55,8 @@ def run(given: argparse.Namespace) -> None:
     names = "choices", "chat", "seconds", "steps", "seed", "validation"
     options = {name: getattr(given, name) for name in names}
     try:
-        result = tune(
-            model, given.file, checkpoint=state_file, log=given.out / "log.csv", **options
-        )
-    except _core.Error as refusal:
-        if "the saved run had another" not in str(refusal):
-            raise
+        result = tune(model, examples, checkpoint=state_file, log=given.out / "log.csv", **options)
+    except _core.MismatchError:
         raise FileExistsError(
             f"{state_file} is a run with another model, file or options: choose another --out"
         ) from None

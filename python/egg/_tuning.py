@@ -49,7 +49,7 @@ def tune(
     seed: int = 0,
     temperature: float = 0,
     validation: Examples | None = None,
-    max_drift: float = 0.04,
+    max_drift: float | None = None,
     checkpoint: PathName | None = None,
     log: PathName | None = None,
     progress: bool = True,
@@ -101,6 +101,7 @@ def tune(
         "examples_per_step": examples_per_step,
         "pairs_per_example": pairs_per_example,
     }
+    reals = {"max_drift": max_drift, "sigma": sigma, "lr": lr}
     options: dict[str, Any] = {
         "objective": objective,
         "choices": listed,
@@ -109,10 +110,9 @@ def tune(
         "temperature": real(temperature, "temperature"),
         "seed": whole(seed, "seed", 0, 2**64 - 1),
         "held_out": len(extra) or None,
-        "max_drift": real(max_drift, "max_drift"),
-        "sigma": None if sigma is None else real(sigma, "sigma"),
-        "lr": None if lr is None else real(lr, "lr"),
-    } | {name: None if n is None else whole(n, name, 1, 2**30) for name, n in sizes.items()}
+    }
+    options |= {name: None if n is None else whole(n, name, 1, 2**30) for name, n in sizes.items()}
+    options |= {name: None if x is None else real(x, name) for name, x in reals.items()}
 
     is_first_rank = comm is None or comm.Get_rank() == 0
     state_file = None if checkpoint is None else Path(checkpoint)

@@ -112,6 +112,23 @@ nb::tuple python_check(const tune_check& check) {
   return nb::make_tuple(check.step, check.score, check.fitness, check.drift);
 }
 
+/// Its arguments are the index and the message.
+void bind_example_error(nb::module_& module) {
+  PyObject* const type =
+      PyErr_NewException("egg._core.ExampleError", module.attr("Error").ptr(), nullptr);
+  module.attr("ExampleError") = nb::handle(type);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* own_type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const example_error& refusal) {
+          PyErr_SetObject(static_cast<PyObject*>(own_type),
+                          nb::make_tuple(refusal.index, python_text(refusal.what())).ptr());
+        }
+      },
+      type);
+}
+
 void bind_model(nb::module_& module) {
   using texts = const std::vector<std::string>&;
   module.def("require_supported",
@@ -169,11 +186,12 @@ void bind_tuner(nb::module_& module) {
   using count = std::optional<std::size_t>;
   nb::class_<tune_options>(module, "TuneOptions")
       .def(nb::init<tune_objective, std::vector<std::string>, bool, std::size_t, double,
-                    std::uint64_t, count, double, count, count, count, std::optional<double>,
-                    std::optional<double>>(),
+                    std::uint64_t, count, std::optional<double>, count, count, count,
+                    std::optional<double>, std::optional<double>>(),
            "objective"_a, "choices"_a, "is_templated"_a, "max_tokens"_a, "temperature"_a, "seed"_a,
-           "held_out"_a.none(), "max_drift"_a, "layers"_a.none(), "examples_per_step"_a.none(),
-           "pairs_per_example"_a.none(), "sigma"_a.none(), "lr"_a.none());
+           "held_out"_a.none(), "max_drift"_a.none(), "layers"_a.none(),
+           "examples_per_step"_a.none(), "pairs_per_example"_a.none(), "sigma"_a.none(),
+           "lr"_a.none());
   const auto reading = [](auto read) {
     return [read](tuning_run& self) { return self.use(read); };
   };
@@ -220,6 +238,8 @@ void bind_tuner(nb::module_& module) {
 }  // namespace
 
 void bind_pretrained(nb::module_& module) {
+  bind_example_error(module);
+  const nb::exception<mismatch_error> mismatch(module, "MismatchError", module.attr("Error"));
   bind_model(module);
   bind_tuner(module);
 }

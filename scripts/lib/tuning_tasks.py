@@ -124,6 +124,21 @@ def records() -> Task:
     return Task(*generated(make))
 
 
+def letters() -> Task:
+    """Answers of about 25 tokens, which are nothing like the model's own replies."""
+
+    def make(draws: random.Random) -> Example:
+        name, city, things = map(draws.choice, (NAMES, CITIES, THINGS))
+        count = draws.randrange(2, 10)
+        return {
+            "prompt": f"name={name}; city={city}; item={things}; count={count}",
+            "answer": f"Dear {name}, your order of {count} {things} has left our store "
+            f"and will reach {city} soon. Thank you!",
+        }
+
+    return Task(*generated(make))
+
+
 def aisles() -> Task:
     """Four choices. The words to grade on are never tuned on."""
     frames = [f"{name} {verb} the" for name in NAMES for verb in ("saw", "wants", "likes", "drew")]
@@ -151,5 +166,5 @@ def sst2(folder: Path) -> Task:
 
 
 GENERATED = {
-    task.__name__: task for task in (counting, larger, one_word, shouting, records, aisles)
+    task.__name__: task for task in (counting, larger, one_word, shouting, records, letters, aisles)
 }

@@ -3,7 +3,9 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <fstream>
 #include <iterator>
 #include <span>
@@ -42,9 +44,9 @@ tune_hooks hooks_for(tune_objective objective) {
 TEST_CASE("a tuner's weights have the same bits on every back end, and on every processor") {
   const tiny_pretrained files(detail::model_family::llama);
   // An x86 build's, which the builds for Arm must match.
-  for (const auto& [objective, hash] : {std::pair(tune_objective::reward, "de05bfc7907a6a6b"),
+  for (const auto& [objective, hash] : {std::pair(tune_objective::reward, "b9bbf5fe3dc96326"),
                                         std::pair(tune_objective::choices, "9fc5a949317c4f12"),
-                                        std::pair(tune_objective::answers, "a400b2e78c515b0c")}) {
+                                        std::pair(tune_objective::answers, "1426b3969c8a95d4")}) {
     for (int threads = 0; const backend& where : all_backends()) {
       CAPTURE(where.name());
       pretrained_model model = files.load({}, where.with_threads(threads++ % 2 + 1));
@@ -61,7 +63,7 @@ TEST_CASE("replies give a preference wherever they part and their mean rewards d
                                                    {1, 2, 4}, {6, 7},    {6, 8}};
   const std::vector<double> rewards = {4, 1, 0, 1, 0.1, 0.1};
   std::vector<detail::preference> found;
-  detail::find_preferences(9, replies, rewards, found);
+  detail::find_preferences(9, replies, rewards, 0, found);
   REQUIRE(found.size() == 3);
   const auto is = [&](std::size_t i, const detail::preference& expected) {
     return found[i].example == 9 && found[i].start == expected.start &&
@@ -71,7 +73,36 @@ TEST_CASE("replies give a preference wherever they part and their mean rewards d
   CHECK(is(0, {9, {}, 1, 6, 1.4}));
   CHECK(is(1, {9, {1}, 2, 5, 2}));
   CHECK(is(2, {9, {1, 2}, 3, 4, 3}));
-  CHECK(detail::draw_by_gain(found, 13, 0.5) == std::vector<std::size_t>{3, 4, 6});
+  CHECK(detail::draw_by_gain<detail::preference>(found, 13, std::uint64_t{1} << 63) ==
+        std::vector<std::size_t>{3, 4, 6});
+}
+
+TEST_CASE("an explorer's first token gives a preference only if it does better") {
+  const std::vector<detail::token_list> replies = {{1}, {2}, {3}, {4}};
+  std::vector<detail::preference> found;
+  detail::find_preferences(0, replies, std::vector<double>{2, 1, 0, 3}, 2, found);
+  REQUIRE(found.size() == 2);
+  for (std::uint32_t i = 0; i < 2; ++i) CHECK((found[i].better == 4 && found[i].worse == i + 1));
+
+  const std::vector<float> logits = {0, 5, -1, 5, 2};
+  for (std::size_t rank = 0; const std::uint32_t token : {1U, 3U, 4U, 0U, 2U, 2U})
+    CHECK(detail::token_of_rank(logits, rank++) == token);
+}
+
+TEST_CASE("an answer's token has rivals in proportion to their chances") {
+  const pretrained_model model = tiny_pretrained(detail::model_family::llama).load();
+  const detail::llm_network& network = detail::pretrained_access::network(model);
+  // The chances are 1/4, 0, 1/2, 1/8 and 1/8, and all logits are below zero.
+  const std::vector<float> logits = {-1.386294F, -200, -0.693147F, -2.079442F, -2.079442F};
+  std::vector<float> scratch;
+  const detail::answer_token found = detail::weigh_token(network, logits, 2, 1 << 30, scratch);
+  CHECK(found.is_likeliest);
+  CHECK(found.gain == doctest::Approx(0.5));
+  CHECK(found.tokens == std::array<std::uint32_t, 9>{2, 0, 0, 0, 0, 3, 3, 4, 4});
+
+  const detail::answer_token sure =
+      detail::weigh_token(network, std::vector{-500.0F, 9.0F}, 1, 0, scratch);
+  CHECK(std::ranges::count(sure.tokens, 1U) == 9);
 }
 
 TEST_CASE("a saved tuning run of format 1 opens whole") {

@@ -61,6 +61,21 @@ def test_answers_are_learned_with_their_end():
     assert model.generate(PROMPTS).count("7") >= 54
 
 
+def test_a_reward_is_found_for_a_first_token_that_no_perturbation_reaches():
+    model = load()
+    usual = {each[:1] for each in model.generate(PROMPTS, 1)}
+
+    def is_new(_, reply):
+        return reply[:1] not in usual
+
+    steps = []
+    egg.tune(
+        model, PROMPTS, is_new, max_tokens=1, sigma=1e-4, steps=2, callback=steps.append, **FREE
+    )
+    assert steps[0].score == 0
+    assert steps[0].preferences > 0 == steps[1].preferences
+
+
 def test_drift_stays_within_its_limit():
     def drifts(limit):
         steps = []
@@ -336,6 +351,12 @@ def test_the_command_tunes_saves_and_goes_on():
     assert weights[0] == weights[1]
     refused = subprocess.run([*command, "--out", "model"], capture_output=True, text=True)
     assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
+
+
+def test_the_command_reads_its_examples_from_a_pipe():
+    lines = Path(write_lines(LABELLED)).read_bytes()
+    subprocess.run([*COMMAND, "/dev/stdin", "--steps", "1"], input=lines, check=True)
+    assert Path("tuned/model.safetensors").exists()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])

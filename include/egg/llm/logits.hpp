@@ -46,7 +46,11 @@ void for_each_logit_row(llm_network& network, const matrix_view<const float>& st
 
 /// The first of the largest. Whole vectors are compared at a time, which `find` would not do.
 inline std::uint32_t likeliest(const llm_network& network, std::span<const float> logits) {
-  const float top = softmax_of(network, logits).top;
+  const value_range range =
+      network.engine().kernel<value_range_op>()({logits.data(), 0}, 1, logits.size());
+  // The range always holds zero, and shows any value that is not finite.
+  const bool has_top = range.highest > 0 && is_finite(range.highest) && is_finite(range.lowest);
+  const float top = has_top ? range.highest : softmax_of(network, logits).top;
   std::size_t first = 0;
   for (; first + 64 <= logits.size(); first += 64) {
     int found = 0;
@@ -54,6 +58,18 @@ inline std::uint32_t likeliest(const llm_network& network, std::span<const float
     if (found != 0) break;
   }
   return static_cast<std::uint32_t>(std::ranges::find(logits.subspan(first), top) - logits.begin());
+}
+
+/// The token that `rank` others come before, or the last. Of equal logits the first comes first.
+inline std::uint32_t token_of_rank(std::span<const float> logits, std::size_t rank) {
+  std::vector<std::uint32_t> best;
+  for (std::uint32_t token = 0; token < logits.size(); ++token) {
+    if (best.size() > rank && !(logits[token] > logits[best.back()])) continue;
+    const auto is_worse = [&](std::uint32_t other) { return logits[token] > logits[other]; };
+    best.insert(std::ranges::find_if(best, is_worse), token);
+    best.resize(min(best.size(), rank + 1));
+  }
+  return best.back();
 }
 
 /// `sampler` on floats. A model may have spare rows, which stand for no text, and are not drawn.

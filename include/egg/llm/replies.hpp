@@ -16,6 +16,8 @@ struct reply_rule {
   sample_options sampling;  ///< with no penalties; each group has its own seed
   std::size_t classes;
   std::span<const std::uint32_t> ends;
+  /// For each sequence, if any: above 0, its first token is the one that so many are likelier than.
+  std::span<const std::size_t> first_ranks{};
 
   [[nodiscard]] bool is_end(std::uint32_t token) const {
     return std::ranges::count(ends, token) > 0;
@@ -40,7 +42,11 @@ inline std::vector<token_list> write_replies(const decoding_setup& setup,
       for_each_logit_row(network, live.read(step),
                          [&](std::size_t i, std::span<const float> logits, std::size_t worker) {
                            samplers[worker].reseed(live.seed(i));
-                           next[i] = samplers[worker].choose(logits, step);
+                           const std::size_t rank = step > 0 || rule.first_ranks.empty()
+                                                        ? 0
+                                                        : rule.first_ranks[live.number(i)];
+                           next[i] = rank > 0 ? token_of_rank(logits.first(rule.classes), rank)
+                                              : samplers[worker].choose(logits, step);
                          });
       for (std::size_t i = 0; i < next.size(); ++i) {
         replies[live.number(i)].push_back(next[i]);
@@ -88,36 +94,6 @@ inline std::vector<float> score_choices(const decoding_setup& setup,
                     }
                   }
                 });
-  return scores;
-}
-
-struct answer_score {
-  float log_probability = 0;
-  bool is_likeliest = true;  ///< at every token, so that a greedy reply would be the answer
-};
-
-/// `answers` has one, which is not empty, for each sequence.
-inline std::vector<answer_score> score_answers(const decoding_setup& setup,
-                                               std::span<const prompt_group> groups,
-                                               std::span<const token_list> answers) {
-  llm_network& network = *setup.network;
-  std::vector<answer_score> scores(answers.size());
-  const std::size_t longest = std::ranges::max_element(answers, {}, &token_list::size)->size();
-  for_each_wave(setup, groups, longest, [&](member_sequences& live) {
-    for (std::size_t step = 0; live.size() > 0; ++step) {
-      token_list next(live.size());
-      for_each_logit_row(
-          network, live.read(step),
-          [&](std::size_t i, std::span<const float> logits, std::size_t /*worker*/) {
-            const token_list& answer = answers[live.number(i)];
-            answer_score& score = scores[live.number(i)];
-            score.log_probability += log_probability(network, logits, answer[step]);
-            score.is_likeliest = score.is_likeliest && likeliest(network, logits) == answer[step];
-            next[i] = step + 1 < answer.size() ? answer[step] : member_sequences::ended;
-          });
-      live.extend(next);
-    }
-  });
   return scores;
 }
 

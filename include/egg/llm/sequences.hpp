@@ -24,6 +24,8 @@ struct prompt_group {
   std::size_t first_member = unperturbed;
   std::size_t members = 1;
   std::uint64_t seed = 0;  ///< of its first pair's draws
+  /// Has all its tokens but the last, and perhaps more, so that they need not be read again.
+  const sequence_cache* cache = nullptr;
 };
 
 /// Takes the row at which a sequence reaches an output matrix, in its read number `step`.
@@ -39,6 +41,26 @@ struct decoding_setup {
   std::function<void()> poll{};
 };
 
+/// Reads into empty caches. The start that all have in common, before any wanted token, is read
+/// once.
+inline void read_with_shared_start(const decoding_setup& setup, std::span<sequence_input> inputs) {
+  if (inputs.empty()) return;
+  std::span<const std::uint32_t> common = inputs.front().tokens;
+  for (const sequence_input& input : inputs) {
+    const auto unwanted = input.tokens.first(input.tokens.size() - input.wanted);
+    common = {common.begin(), std::ranges::mismatch(common, unwanted).in1};
+  }
+  const pass_options pass{.terms = setup.terms, .poll = setup.poll};
+  sequence_cache start = setup.network->empty_cache();
+  const sequence_input shared{&start, common};
+  setup.network->forward({&shared, 1}, pass);
+  for (sequence_input& input : inputs) {
+    *input.cache = start;
+    input.tokens = input.tokens.subspan(common.size());
+  }
+  setup.network->forward(inputs, pass);
+}
+
 /// A copy goes on by itself.
 class member_sequences {
  public:
@@ -48,24 +70,17 @@ class member_sequences {
   member_sequences(const decoding_setup& setup, std::span<const prompt_group> groups,
                    std::size_t first)
       : setup_(&setup) {
-    std::span<const std::uint32_t> common = groups.front().tokens;
-    for (const prompt_group& group : groups) {
-      const auto end = std::ranges::mismatch(common, group.tokens.first(group.tokens.size() - 1));
-      common = {common.begin(), end.in1};
-    }
-    const pass_options pass{.terms = setup.terms, .poll = setup.poll};
-    sequence_cache start = setup.network->empty_cache();
-    std::vector<sequence_input> inputs{{&start, common}};
-    setup.network->forward(inputs, pass);
-
-    inputs.clear();
+    std::vector<sequence_input> inputs;
     branches_.reserve(groups.size());
     for (const prompt_group& group : groups) {
-      branches_.push_back({start, group.tokens.back(), group.tokens.size()});
-      inputs.push_back({&branches_.back().cache,
-                        group.tokens.first(group.tokens.size() - 1).subspan(common.size())});
+      const std::size_t before = group.tokens.size() - 1;
+      branches_.push_back({group.cache != nullptr ? *group.cache : setup.network->empty_cache(),
+                           group.tokens.back(), before + 1});
+      sequence_cache& cache = branches_.back().cache;
+      cache.truncate(before);
+      if (group.cache == nullptr) inputs.push_back({&cache, group.tokens.first(before)});
     }
-    setup.network->forward(inputs, pass);
+    read_with_shared_start(setup, inputs);
     for (std::size_t g = 0; g < groups.size(); ++g) {
       for (std::size_t m = 0; m < groups[g].members; ++m) {
         const bool is_perturbed = groups[g].first_member != unperturbed;
@@ -182,16 +197,23 @@ inline std::size_t members_of(std::span<const prompt_group> groups) {
   return count;
 }
 
-/// Calls `run(sequences)` for as many groups at a time as may each grow by `added_tokens`.
+/// How many of the first groups may each grow by `added_tokens` together.
+inline std::size_t wave_size(const llm_network& network, std::span<const prompt_group> groups,
+                             std::size_t added_tokens) {
+  std::size_t count = 0;
+  for (std::size_t bytes = 0; count < groups.size(); ++count) {
+    bytes += cache_bytes_of(network, groups[count], added_tokens);
+    if (count > 0 && bytes > wave_cache_bytes) break;
+  }
+  return count;
+}
+
+/// Calls `run(sequences)` for each wave of the groups.
 template <class Run>
 void for_each_wave(const decoding_setup& setup, std::span<const prompt_group> groups,
                    std::size_t added_tokens, const Run& run) {
   for (std::size_t first = 0; !groups.empty();) {
-    std::size_t count = 0;
-    for (std::size_t bytes = 0; count < groups.size(); ++count) {
-      bytes += cache_bytes_of(*setup.network, groups[count], added_tokens);
-      if (count > 0 && bytes > wave_cache_bytes) break;
-    }
+    const std::size_t count = wave_size(*setup.network, groups, added_tokens);
     member_sequences sequences(setup, groups.first(count), first);
     run(sequences);
     first += members_of(groups.first(count));

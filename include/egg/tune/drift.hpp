@@ -1,9 +1,10 @@
 // How far a tuned model has moved from its base on other text. The base model writes that text
 // itself, so half the mean square of the change in a token's log-probability is the
 // Kullback-Leibler divergence of the two, to second order. The mean change would be too, but with
-// far more noise.
+// far more noise. Drift goes as the square of the change in the weights.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -13,6 +14,9 @@
 #include "egg/llm.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
+
+/// A B for each tuned matrix.
+using gain_list = std::vector<aligned_buffer<float>>;
 
 inline std::vector<token_list> write_other_text(const pretrained_model& model,
                                                 const std::function<void()>& poll) {
@@ -56,18 +60,48 @@ inline aligned_buffer<float> states_of(llm_network& network, std::span<const tok
   return states;
 }
 
-class drift_meter {
+class drift_guard {
  public:
+  /// The steps between two measurements for `next_restraint`.
+  static constexpr std::uint64_t interval = 16;
+
   /// The network is the base model, and no term will be below `first_layer`.
-  drift_meter(llm_network& network, std::span<const token_list> texts, std::size_t first_layer)
+  drift_guard(llm_network& network, std::span<const token_list> texts, std::size_t first_layer,
+              double max_drift)
       : network_(&network),
         texts_(texts.begin(), texts.end()),
         first_layer_(first_layer),
+        limit_(log_of(static_cast<float>(1 + max_drift))),
         lower_states_(states_of(network, texts, {.end_layer = first_layer})),
         base_(log_probabilities({})) {}
 
-  /// In nats for each token.
-  [[nodiscard]] float of(std::span<const low_rank_term> terms) const {
+  /// The share of each weight that a step should take away. A decay of ln(drift / limit) / 2 over
+  /// the steps until the next measurement would bring drift back, and the old decay answers for new
+  /// growth.
+  [[nodiscard]] float next_restraint(float restraint, const gain_list& gains,
+                                     std::span<low_rank_term> terms) const {
+    const float ratio = divide(measure(gains, terms), limit_);
+    const float excess = log_of(std::clamp(ratio * 64, 1.0F, 4096.0F)) - log_of(64);
+    return std::max((ordered{restraint} * 0.5F + excess * (0.5F / interval)).value, 0.0F);
+  }
+
+  /// Shrinks the gains until their drift is within the limit, and returns that drift.
+  float restrain(gain_list& gains, std::span<low_rank_term> terms) const {
+    float drift = measure(gains, terms);
+    while (drift > limit_) {
+      const float factor = unfused(0.95F * square_root(divide(limit_, drift)));
+      for (auto& matrix : gains) {
+        for (float& gain : matrix) gain *= factor;
+      }
+      drift = measure(gains, terms);
+    }
+    return drift;
+  }
+
+ private:
+  /// In nats for each token. It leaves the gains in the terms.
+  [[nodiscard]] float measure(const gain_list& gains, std::span<low_rank_term> terms) const {
+    for (std::size_t i = 0; i < gains.size(); ++i) terms[i].set_gains(network_->engine(), gains[i]);
     const std::vector<float> tuned = log_probabilities(terms);
     ordered total{0.0F};
     for (std::size_t i = 0; i < tuned.size(); ++i) {
@@ -77,7 +111,6 @@ class drift_meter {
     return divide(total.value, static_cast<float>(2 * tuned.size()));
   }
 
- private:
   [[nodiscard]] std::vector<float> log_probabilities(std::span<const low_rank_term> terms) const {
     token_list targets;
     for (const token_list& text : texts_)
@@ -95,6 +128,7 @@ class drift_meter {
   llm_network* network_;
   std::vector<token_list> texts_;
   std::size_t first_layer_;
+  float limit_;
   aligned_buffer<float> lower_states_;
   std::vector<float> base_;
 };

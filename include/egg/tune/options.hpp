@@ -36,12 +36,19 @@ struct tune_options {
   std::uint64_t seed = 0;
   /// How many of the last examples only serve the checks. By default some are drawn from all.
   std::optional<std::size_t> held_out{};
-  double max_drift = 0.04;  ///< the share by which the perplexity of other text may rise
+  /// The share by which the perplexity of other text may rise.
+  std::optional<double> max_drift{};
   std::optional<std::size_t> layers{};  ///< the upper ones, which are tuned
   std::optional<std::size_t> examples_per_step{};
   std::optional<std::size_t> pairs_per_example{};
   std::optional<double> sigma{};  ///< of all perturbations together, as a share of a state's size
   std::optional<double> lr{};     ///< at the start, in sigmas
+};
+
+/// A saved run had another model, other examples or other options.
+class mismatch_error : public error {
+ public:
+  using error::error;
 };
 
 /// Processes that share each step. All give the same model, examples and options, and make the same
@@ -70,7 +77,7 @@ struct tune_check {
 };
 
 struct tune_step {
-  double score = 0;  ///< the members' mean, as in `tune_check`
+  double score = 0;  ///< as in `tune_check`: the members' mean, or for answers the model's own
   /// The places at which replies parted and then got different rewards.
   std::size_t preferences = 0;
   std::string reply{};                ///< one member's
@@ -79,11 +86,11 @@ struct tune_step {
 
 namespace detail::inline EGG_TARGET {
 
-/// So that the pairs cost about as much as what they share: a prompt, or for a reward also the
-/// replies. A member costs `member_tokens` in the upper layers, or one for a reward.
+/// So that the pairs cost about as much as what they share: a prompt, with its replies or its
+/// answer. A member costs `member_tokens` in the upper layers for choices, and otherwise one.
 inline std::size_t default_pairs(tune_objective objective, std::size_t member_tokens) {
-  if (objective == tune_objective::reward) return 64;
-  return objective == tune_objective::choices ? max<std::size_t>(64 / (member_tokens + 1), 4) : 8;
+  if (objective != tune_objective::choices) return 64;
+  return max<std::size_t>(64 / (member_tokens + 1), 4);
 }
 
 /// The options with their defaults filled in. docs/tuning.md has the sweeps behind those.
@@ -93,14 +100,15 @@ struct tune_plan {
         examples(options.examples_per_step.value_or(8)),
         pairs(options.pairs_per_example.value_or(default_pairs(options.objective, member_tokens))),
         sigma(options.sigma.value_or(0.2)),
-        lr(options.lr.value_or(square_root(static_cast<float>(examples * pairs) * 0x1p-10F))) {
+        lr(options.lr.value_or(square_root(static_cast<float>(examples * pairs) * 0x1p-10F))),
+        max_drift(options.max_drift.value_or(0.03)) {
     require_in_range<std::size_t>("layers", layers, 1, model_layers);
     require_in_range<std::size_t>("examples_per_step", examples, 1, 4096);
     require_in_range<std::size_t>("pairs_per_example", pairs, 1, 256);
     require_in_range("sigma", sigma, 1e-4, 100.0);
     require_in_range("lr", lr, 1e-4, 100.0);
     require_in_range("temperature", options.temperature, 0.0, 100.0);
-    require_in_range("max_drift", options.max_drift, 1e-3, 1e6);
+    require_in_range("max_drift", max_drift, 1e-3, 1e6);
   }
 
   std::size_t layers;
@@ -108,6 +116,7 @@ struct tune_plan {
   std::size_t pairs;
   double sigma;
   double lr;
+  double max_drift;
 };
 
 }  // namespace detail::inline EGG_TARGET

@@ -28,8 +28,10 @@ struct preference {
 };
 
 /// At each place where some of an example's replies part, the best token against each other one.
+/// The last `explorers` were given an unlikely first token. That it does worse is no news.
 inline void find_preferences(std::size_t example, std::span<const token_list> replies,
-                             std::span<const double> rewards, std::vector<preference>& found) {
+                             std::span<const double> rewards, std::size_t explorers,
+                             std::vector<preference>& found) {
   struct outcome {
     ordered<double> total{0};
     double count = 0;
@@ -54,23 +56,43 @@ inline void find_preferences(std::size_t example, std::span<const token_list> re
         std::ranges::max_element(tokens, {}, [](const auto& each) { return each.second.mean(); });
     for (const auto& [token, own] : tokens) {
       const double gain = best->second.mean() - own.mean();
-      if (gain > 0) found.push_back({example, start, best->first, token, gain});
+      const auto starts_so = [first = token](const token_list& reply) {
+        return reply.front() == first;
+      };
+      const bool is_news =
+          !start.empty() ||
+          std::ranges::any_of(replies.first(replies.size() - explorers), starts_so);
+      if (gain > 0 && is_news) found.push_back({example, start, best->first, token, gain});
     }
   }
 }
 
-/// How many of `count` evenly spaced draws fall on each preference, if its chance goes as its gain.
-/// `offset` is from 0 to below 1.
-inline std::vector<std::size_t> draw_by_gain(std::span<const preference> all, std::size_t count,
-                                             double offset) {
+/// From 2 to 31, with the same chance for each octave. Perturbations already reach rank 1.
+inline std::size_t explored_rank(std::uint64_t bits) {
+  const std::size_t octave = std::size_t{2} << bits % 4;
+  return octave + (bits >> 8) % octave;
+}
+
+template <class Item>
+double total_gain(std::span<const Item> all) {
   ordered total{0.0};
-  for (const preference& each : all) total = total + each.gain;
+  for (const Item& each : all) total = total + each.gain;
+  return total.value;
+}
+
+/// How many of `count` evenly spaced draws fall on each item, if its chance goes as its gain. The
+/// random `bits` place the first.
+template <class Item>
+std::vector<std::size_t> draw_by_gain(std::span<const Item> all, std::size_t count,
+                                      std::uint64_t bits) {
+  const double offset = static_cast<double>(bits >> 40) * 0x1p-24;
+  const double total = total_gain(all);
   std::vector<std::size_t> counts;
   ordered so_far{0.0};
   std::size_t drawn = 0;
-  for (const preference& each : all) {
+  for (const Item& each : all) {
     so_far = so_far + each.gain;
-    const ordered share{divide(so_far.value, total.value)};
+    const ordered share{divide(so_far.value, total)};
     const auto end = static_cast<std::size_t>((share * static_cast<double>(count) + offset).value);
     counts.push_back(end - drawn);
     drawn = end;

@@ -15,9 +15,6 @@
 
 namespace egg::detail::inline EGG_TARGET {
 
-/// A B for each tuned matrix.
-using gain_list = std::vector<aligned_buffer<float>>;
-
 struct tuning_state {
   std::string fingerprint;
   std::vector<weight_change> earlier;  ///< what other runs had added to the model of the file
@@ -60,7 +57,7 @@ inline std::string tuning_fingerprint(const llm_network& network,
   byte_writer out;
   [&](const auto&... fields) { (out(fields), ...); }(
       network.engine().is_int8(), options.objective, options.max_tokens, options.temperature,
-      options.seed, options.max_drift, plan.layers, plan.examples, plan.pairs, plan.sigma, plan.lr);
+      options.seed, plan.max_drift, plan.layers, plan.examples, plan.pairs, plan.sigma, plan.lr);
   hash.add(out.bytes);
   return hash.hex();
 }

@@ -12,6 +12,7 @@
 
 #include "egg/es/real/generation.hpp"
 #include "egg/llm.hpp"
+#include "egg/tune/answers.hpp"
 #include "egg/tune/options.hpp"
 #include "egg/tune/preferences.hpp"
 
@@ -23,6 +24,7 @@ struct trial {
   std::size_t first_member = unperturbed;
   std::size_t members = 1;
   std::uint64_t seed = 0;
+  std::size_t explorers = 0;  ///< the last members, whose replies start with an unlikely token
   const preference* choice = nullptr;  ///< that they make again, in place of a whole reply
 };
 
@@ -63,7 +65,7 @@ struct trial_results {
 };
 
 /// The inputs z by which each pair's noise was multiplied, for the projected estimator. That
-/// takes only a few, so those of a long answer are added up in as many places.
+/// takes only a few, so those of long choices are added up in as many places.
 class member_inputs {
  public:
   member_inputs(std::size_t members, std::size_t matrices, std::size_t places)
@@ -142,8 +144,10 @@ class tuning_task {
     trial_results unused;
     if (has_reward()) {
       write_replies(setup, groups_of(trials), rule(1));
+    } else if (has_choices()) {
+      judge_choices(setup, trials, unused);
     } else {
-      has_choices() ? judge_choices(setup, trials, unused) : judge_answers(setup, trials, unused);
+      rehearse_answers(setup, answered(trials));
     }
   }
 
@@ -212,7 +216,7 @@ class tuning_task {
         tokenizer.has_end_of_text() && std::ranges::count(ends, tokenizer.end_of_text()) > 0;
     if (!ends.empty()) answer.push_back(has_own ? tokenizer.end_of_text() : ends.front());
     require_fits(prompts_[index], answer.size() - 1, model_->context(), index);
-    member_tokens_ = max(member_tokens_, answer.size());
+    prompts_[index].insert(prompts_[index].end(), answer.begin(), answer.end() - 1);
   }
 
   /// A tenth is held out, but so few examples that none can be spared serve both ends.
@@ -263,16 +267,34 @@ class tuning_task {
     }
   }
 
+  [[nodiscard]] std::vector<answered_prompt> answered(std::span<const trial> trials) const {
+    std::vector<answered_prompt> all;
+    all.reserve(trials.size());
+    for (const trial& each : trials) {
+      all.push_back({prompts_[each.example], answers_[each.example], each.first_member,
+                     each.members / 2, each.seed});
+    }
+    return all;
+  }
+
+  /// The scores are the unperturbed model's, one for each trial.
   void judge_answers(const decoding_setup& setup, std::span<const trial> trials,
                      trial_results& results) const {
-    std::vector<token_list> answers;
-    for (const trial& each : trials)
-      answers.insert(answers.end(), each.members, answers_[each.example]);
-    for (const answer_score& score : score_answers(setup, groups_of(trials), answers)) {
-      const std::size_t size = answers[results.fitness.size()].size();
-      results.fitness.push_back(divide(score.log_probability, static_cast<float>(size)));
-      results.scores.push_back(score.is_likeliest ? 1 : 0);
-      results.tokens += size;
+    while (!trials.empty()) {
+      const std::vector<answered_prompt> wave =
+          answered(trials.first(wave_size(*setup.network, groups_of(trials), 1)));
+      trials = trials.subspan(wave.size());
+      const read_answers read(setup, wave);
+      read.try_members(results.fitness);
+      for (std::size_t i = 0; i < wave.size(); ++i) {
+        const std::span<const answer_token> tokens = read.tokens_of(i);
+        results.scores.push_back(std::ranges::all_of(tokens, &answer_token::is_likeliest) ? 1 : 0);
+        results.tokens += 2 * wave[i].pairs;
+        if (wave[i].pairs > 0) continue;
+        ordered total{0.0};
+        for (const answer_token& token : tokens) total = total + double{token.log_probability};
+        results.fitness.push_back(divide(total.value, static_cast<double>(tokens.size())));
+      }
     }
   }
 
@@ -303,8 +325,15 @@ class tuning_task {
   void judge_replies(const decoding_setup& setup, std::span<const trial> trials,
                      const tune_hooks& hooks, trial_results& results) const {
     const bool is_perturbed = trials.front().first_member != unperturbed;
-    const std::vector<token_list> replies =
-        write_replies(setup, groups_of(trials), rule(is_perturbed ? options_.temperature : 0));
+    std::vector<std::size_t> ranks;
+    for (const trial& each : trials) {
+      ranks.resize(ranks.size() + each.members - each.explorers);
+      for (std::size_t i = 0; i < each.explorers; ++i)
+        ranks.push_back(explored_rank(mix(each.seed, i)));
+    }
+    reply_rule own_rule = rule(is_perturbed ? options_.temperature : 0);
+    own_rule.first_ranks = ranks;
+    const std::vector<token_list> replies = write_replies(setup, groups_of(trials), own_rule);
     results.reply = text_of(replies.front());
     for (const trial& each : trials) {
       const std::size_t first = results.fitness.size();
@@ -314,12 +343,14 @@ class tuning_task {
         results.fitness.push_back(same < m ? results.fitness[same]
                                            : reward_for(each.example, replies[m], hooks));
         results.tokens += replies[m].size();
+        if (ranks[m] > 0) continue;
+        results.scores.push_back(results.fitness.back());
         if (m > first && m % 2 == 1 && replies[m] != replies[m - 1]) ++results.parted;
       }
       find_preferences(each.example, std::span(replies).subspan(first, each.members),
-                       std::span(results.fitness).subspan(first), results.preferences);
+                       std::span(results.fitness).subspan(first), each.explorers,
+                       results.preferences);
     }
-    results.scores = results.fitness;
   }
 
   [[nodiscard]] std::string text_of(const token_list& reply) const {
@@ -340,7 +371,7 @@ class tuning_task {
   tune_options options_;
   std::size_t member_tokens_ = 1;
   choice_tokens choices_;
-  std::vector<token_list> prompts_;
+  std::vector<token_list> prompts_;  // with all of a given answer but its last token
   std::vector<token_list> answers_;  // or the index of the right choice
 };
 
