@@ -14,8 +14,6 @@ from ._chat import ChatTemplate, prompt_text
 from ._pretrained import at_place
 from ._training import PathName
 
-Examples: TypeAlias = PathName | Iterable["Mapping[str, Any] | str | Example"]
-
 
 @dataclass(frozen=True)
 class Example:
@@ -53,6 +51,9 @@ class Example:
         answer.encode()  # refuses a lone surrogate by name
         needs_space = not (is_templated or prompt[-1].isspace() or answer[0].isspace())
         return " " + answer if needs_space else answer
+
+
+Examples: TypeAlias = PathName | Iterable[Mapping[str, Any] | str | Example]
 
 
 class SpelledNumber(float):

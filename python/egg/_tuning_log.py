@@ -30,7 +30,7 @@ class TuneStep:
     seconds: float
     tokens: int
     score: float
-    """The members' mean on this step's examples."""
+    """The mean on this step's examples: of the members, or for answers of the model itself."""
     preferences: int
     """The places at which replies parted and then got different rewards, which is what teaches."""
     reply: str

@@ -44,9 +44,9 @@ tune_hooks hooks_for(tune_objective objective) {
 TEST_CASE("a tuner's weights have the same bits on every back end, and on every processor") {
   const tiny_pretrained files(detail::model_family::llama);
   // An x86 build's, which the builds for Arm must match.
-  for (const auto& [objective, hash] : {std::pair(tune_objective::reward, "b9bbf5fe3dc96326"),
+  for (const auto& [objective, hash] : {std::pair(tune_objective::reward, "e4c7174075aff41f"),
                                         std::pair(tune_objective::choices, "9fc5a949317c4f12"),
-                                        std::pair(tune_objective::answers, "1426b3969c8a95d4")}) {
+                                        std::pair(tune_objective::answers, "a4600b34e188e84f")}) {
     for (int threads = 0; const backend& where : all_backends()) {
       CAPTURE(where.name());
       pretrained_model model = files.load({}, where.with_threads(threads++ % 2 + 1));
@@ -84,7 +84,19 @@ TEST_CASE("an explorer's first token gives a preference only if it does better")
   REQUIRE(found.size() == 2);
   for (std::uint32_t i = 0; i < 2; ++i) CHECK((found[i].better == 4 && found[i].worse == i + 1));
 
+  found.clear();
+  detail::find_preferences(0, std::vector<detail::token_list>{{1}, {3, 1}, {3, 2}},
+                           std::vector<double>{2, 1, 0}, 2, found);
+  CHECK(found.empty());
+}
+
+TEST_CASE("an explorer starts with the token of its rank, unless that would end the reply") {
   const std::vector<float> logits = {0, 5, -1, 5, 2};
+  const std::uint32_t ends[] = {4};
+  const std::size_t ranks[] = {0, 2, 3};
+  const detail::reply_rule rule{{}, logits.size(), ends, ranks};
+  for (std::size_t sequence = 0; const std::uint32_t token : {1U, 1U, 0U})
+    CHECK(rule.first_token(sequence++, logits, 1) == token);
   for (std::size_t rank = 0; const std::uint32_t token : {1U, 3U, 4U, 0U, 2U, 2U})
     CHECK(detail::token_of_rank(logits, rank++) == token);
 }

@@ -138,13 +138,15 @@ struct alignas(64) index_range {
 /// Calls `work(index, worker)` for each index below `count`. No two calls with the same `worker`,
 /// which is below `threads`, overlap. A worker starts on its own range, so that data stays in one
 /// core's cache from loop to loop, and then steals from the others, so that a slow core does less.
-/// The first exception is rethrown.
+/// With a `largest_batch` of 1, tasks instead start in order, so the longest can go first. The
+/// first exception is rethrown.
 template <class Work>
 void parallel_for(int threads, std::size_t count, const Work& work,
                   std::size_t largest_batch = SIZE_MAX) {
   constexpr std::size_t most_ranges = 16;  // since each worker looks at all
-  const std::size_t workers = count > 1 ? static_cast<std::size_t>(threads) : 1;
-  const std::size_t used = workers < most_ranges ? workers : most_ranges;
+  const std::size_t workers = count > 1 && threads > 1 ? static_cast<std::size_t>(threads) : 1;
+  const std::size_t used =
+      std::clamp<std::size_t>(workers, 1, largest_batch == 1 ? 1 : most_ranges);
   const std::size_t parts = 4 * ((workers + used - 1) / used);
   index_range ranges[most_ranges];
   for (std::size_t i = 0; i < used; ++i) ranges[i] = {count * i / used, count * (i + 1) / used};

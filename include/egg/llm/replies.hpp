@@ -22,6 +22,13 @@ struct reply_rule {
   [[nodiscard]] bool is_end(std::uint32_t token) const {
     return std::ranges::count(ends, token) > 0;
   }
+  /// No reply is made empty: that would outdo every wrong one where length costs reward.
+  [[nodiscard]] std::uint32_t first_token(std::size_t sequence, std::span<const float> logits,
+                                          std::uint32_t drawn) const {
+    if (first_ranks.empty() || first_ranks[sequence] == 0) return drawn;
+    const std::uint32_t token = token_of_rank(logits.first(classes), first_ranks[sequence]);
+    return is_end(token) ? drawn : token;
+  }
   [[nodiscard]] std::span<const std::uint32_t> without_end(const token_list& reply) const {
     return std::span(reply).first(reply.size() - (!reply.empty() && is_end(reply.back()) ? 1 : 0));
   }
@@ -42,11 +49,9 @@ inline std::vector<token_list> write_replies(const decoding_setup& setup,
       for_each_logit_row(network, live.read(step),
                          [&](std::size_t i, std::span<const float> logits, std::size_t worker) {
                            samplers[worker].reseed(live.seed(i));
-                           const std::size_t rank = step > 0 || rule.first_ranks.empty()
-                                                        ? 0
-                                                        : rule.first_ranks[live.number(i)];
-                           next[i] = rank > 0 ? token_of_rank(logits.first(rule.classes), rank)
-                                              : samplers[worker].choose(logits, step);
+                           next[i] = samplers[worker].choose(logits, step);
+                           if (step == 0)
+                             next[i] = rule.first_token(live.number(i), logits, next[i]);
                          });
       for (std::size_t i = 0; i < next.size(); ++i) {
         replies[live.number(i)].push_back(next[i]);

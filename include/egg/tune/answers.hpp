@@ -3,7 +3,8 @@
 // The gradient of a token's log-probability is q · ∇(its logit − a rival's), where q is the chance
 // of any other token, and the rival is drawn from those. So the unperturbed model reads a whole
 // answer once. Each pair then tries one of its tokens, drawn in proportion to q, against a few
-// rivals. In the mean that is the gradient of the whole answer, and no member needs the whole head.
+// rivals. In the mean that is the gradient of the whole answer, with the keys and values of earlier
+// tokens held fixed. No member needs the whole head.
 #pragma once
 
 #include <array>
@@ -107,7 +108,10 @@ class read_answers {
     std::vector<std::pair<const answer_token*, double>> tried;
     for (std::size_t i = 0; i < all_.size(); ++i) {
       const std::span<const answer_token> tokens = tokens_of(i);
-      const double mean_gain = divide(total_gain(tokens), static_cast<double>(tokens.size()));
+      // With less, the optimiser would take a wrong answer among learned ones for an outlier.
+      constexpr double least_gain = 0x1p-6;
+      const double mean_gain =
+          divide(total_gain(tokens) + least_gain, static_cast<double>(tokens.size()));
       const std::vector<std::size_t> pairs = draw_by_gain(tokens, all_[i].pairs, all_[i].seed);
       for (std::size_t place = 0, first = all_[i].first_member; place < pairs.size(); ++place) {
         if (pairs[place] == 0) continue;

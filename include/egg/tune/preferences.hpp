@@ -56,11 +56,9 @@ inline void find_preferences(std::size_t example, std::span<const token_list> re
         std::ranges::max_element(tokens, {}, [](const auto& each) { return each.second.mean(); });
     for (const auto& [token, own] : tokens) {
       const double gain = best->second.mean() - own.mean();
-      const auto starts_so = [first = token](const token_list& reply) {
-        return reply.front() == first;
-      };
+      const auto starts_so = [first = start.empty() ? token : start.front()](
+                                 const token_list& reply) { return reply.front() == first; };
       const bool is_news =
-          !start.empty() ||
           std::ranges::any_of(replies.first(replies.size() - explorers), starts_so);
       if (gain > 0 && is_news) found.push_back({example, start, best->first, token, gain});
     }
