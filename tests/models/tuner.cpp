@@ -46,7 +46,7 @@ TEST_CASE("a tuner's weights have the same bits on every back end, and on every 
   // An x86 build's, which the builds for Arm must match.
   for (const auto& [objective, hash] : {std::pair(tune_objective::reward, "e4c7174075aff41f"),
                                         std::pair(tune_objective::choices, "9fc5a949317c4f12"),
-                                        std::pair(tune_objective::answers, "a4600b34e188e84f")}) {
+                                        std::pair(tune_objective::answers, "fe90173876ba398f")}) {
     for (int threads = 0; const backend& where : all_backends()) {
       CAPTURE(where.name());
       pretrained_model model = files.load({}, where.with_threads(threads++ % 2 + 1));

@@ -93,6 +93,11 @@ inline std::size_t default_pairs(tune_objective objective, std::size_t member_to
   return max<std::size_t>(64 / (member_tokens + 1), 4);
 }
 
+inline float default_lr(tune_objective objective, std::size_t pairs_in_step) {
+  const float per_pair = objective == tune_objective::answers ? 0x1p-12F : 0x1p-10F;
+  return square_root(static_cast<float>(pairs_in_step) * per_pair);
+}
+
 /// The options with their defaults filled in. docs/tuning.md has the sweeps behind those.
 struct tune_plan {
   tune_plan(const tune_options& options, std::size_t model_layers, std::size_t member_tokens)
@@ -100,7 +105,7 @@ struct tune_plan {
         examples(options.examples_per_step.value_or(8)),
         pairs(options.pairs_per_example.value_or(default_pairs(options.objective, member_tokens))),
         sigma(options.sigma.value_or(0.2)),
-        lr(options.lr.value_or(square_root(static_cast<float>(examples * pairs) * 0x1p-10F))),
+        lr(options.lr.value_or(default_lr(options.objective, examples * pairs))),
         max_drift(options.max_drift.value_or(0.03)) {
     require_in_range<std::size_t>("layers", layers, 1, model_layers);
     require_in_range<std::size_t>("examples_per_step", examples, 1, 4096);
