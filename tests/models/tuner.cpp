@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <fstream>
 #include <iterator>
+#include <numbers>
 #include <span>
 #include <string>
 #include <string_view>
@@ -105,7 +106,8 @@ TEST_CASE("an answer's token has rivals in proportion to their chances") {
   const pretrained_model model = tiny_pretrained(detail::model_family::llama).load();
   const detail::llm_network& network = detail::pretrained_access::network(model);
   // The chances are 1/4, 0, 1/2, 1/8 and 1/8, and all logits are below zero.
-  const std::vector<float> logits = {-1.386294F, -200, -0.693147F, -2.079442F, -2.079442F};
+  constexpr float half = -std::numbers::ln2_v<float>;
+  const std::vector<float> logits = {2 * half, -200, half, 3 * half, 3 * half};
   std::vector<float> scratch;
   const detail::answer_token found = detail::weigh_token(network, logits, 2, 1 << 30, scratch);
   CHECK(found.is_likeliest);
