@@ -137,6 +137,26 @@ TEST_CASE_TEMPLATE("softmax is right for any size, range and mask", Arch, EGG_AR
   }
 }
 
+TEST_CASE_TEMPLATE("the likeliest logit is the first of the largest", Arch, EGG_ARCHITECTURES) {
+  for (std::uint64_t seed = 0; seed < 60; ++seed) {
+    CAPTURE(seed);
+    random_source random(seed);
+    const std::size_t cols = any_width(random) + random.below(2) * 1000;
+    const guarded_floats x(random, 1, cols, 1, random.one_of({0.0F, -100.0F}));
+    const std::span<float> row = x.first_row();
+    const auto likeliest = [&] {
+      return detail::run_kernel<detail::likeliest_op, Arch>(row.data(), cols);
+    };
+    if (cols > 1) row[random.below(cols)] = -INFINITY;
+    row[random.below(cols)] = *std::ranges::max_element(row);
+    CHECK(likeliest() == static_cast<std::size_t>(std::ranges::max_element(row) - row.begin()));
+    row[random.below(cols)] = random.one_of({NAN, -NAN, INFINITY});
+    CHECK(likeliest() == cols);
+    std::ranges::fill(row, -INFINITY);
+    CHECK(likeliest() == cols);
+  }
+}
+
 double exact_gate(std::uint64_t kind, double x) {
   if (kind == 0) return x / (1 + std::exp(-x));
   if (kind == 1) return x / 2 * std::erfc(-x / std::numbers::sqrt2);

@@ -13,9 +13,13 @@
 
 namespace egg::detail::inline EGG_TARGET {
 
+[[noreturn]] inline void refuse_logits(const llm_network& network) {
+  network.file().refuse("its weights give logits that are not finite");
+}
+
 inline softmax_total softmax_of(const llm_network& network, std::span<const float> logits) {
   const auto total = network.engine().kernel<float_softmax_op>()(logits.data(), logits.size());
-  if (!is_finite(total.sum)) network.file().refuse("its weights give logits that are not finite");
+  if (!is_finite(total.sum)) refuse_logits(network);
   return total;
 }
 
@@ -44,20 +48,11 @@ void for_each_logit_row(llm_network& network, const matrix_view<const float>& st
   }
 }
 
-/// The first of the largest. Whole vectors are compared at a time, which `find` would not do.
+/// The first of the largest.
 inline std::uint32_t likeliest(const llm_network& network, std::span<const float> logits) {
-  const value_range range =
-      network.engine().kernel<value_range_op>()({logits.data(), 0}, 1, logits.size());
-  // The range always holds zero, and shows any value that is not finite.
-  const bool has_top = range.highest > 0 && is_finite(range.highest) && is_finite(range.lowest);
-  const float top = has_top ? range.highest : softmax_of(network, logits).top;
-  std::size_t first = 0;
-  for (; first + 64 <= logits.size(); first += 64) {
-    int found = 0;
-    for (std::size_t c = 0; c < 64; ++c) found |= logits[first + c] == top ? 1 : 0;
-    if (found != 0) break;
-  }
-  return static_cast<std::uint32_t>(std::ranges::find(logits.subspan(first), top) - logits.begin());
+  const std::size_t token = network.engine().kernel<likeliest_op>()(logits.data(), logits.size());
+  if (token == logits.size()) refuse_logits(network);
+  return static_cast<std::uint32_t>(token);
 }
 
 /// The token that `rank` others come before, or the last. Of equal logits the first comes first.

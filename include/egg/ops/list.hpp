@@ -65,7 +65,7 @@ using all_ops =
                   row_dots_op, combine_rows_op, widen_noise_op, steer_op,
                   // A pretrained model's.
                   quantize_op, pack_scaled_op, scaled_gemm_op, pack_floats_op, float_gemm_op,
-                  float_softmax_op, append_kv_op, float_attention_op, perturb_rows_op,
+                  float_softmax_op, likeliest_op, append_kv_op, float_attention_op, perturb_rows_op,
                   // The standard layers.
                   float_norm_op, float_activation_op, float_rope_op, softmax_op, quantize_linear_op,
                   dequantize_linear_op, value_range_op, dot_product_attention_op>;

@@ -62,6 +62,38 @@ struct float_softmax_op : on_floats {
   }
 };
 
+/// The place of the first of the largest logits, or `count` where the softmax would give NaN.
+struct likeliest_op : on_floats {
+  static constexpr const char* name = "likeliest";
+
+  template <class Arch>
+  EGG_KERNEL static std::size_t run(const float* logits, std::size_t count) {
+    constexpr std::size_t chunk = 512;
+    whole_numbers<Arch> magnitudes = {};
+    float top = logits[0];
+    std::size_t best = 0;
+    for (std::size_t first = 0; first < count; first += chunk) {
+      const std::size_t size = min(chunk, count - first);
+      for_each_float_vector<Arch, dynamic, 2>(
+          size, [&](std::size_t /*i*/, auto at) EGG_INLINE_LAMBDA {
+            const auto bits = __builtin_bit_cast(whole_numbers<Arch>, at.load(logits + first));
+            magnitudes = max_lanes(magnitudes, bits & INT32_MAX);
+          });
+      const float own_top = largest_of<Arch>(logits + first, size);
+      if (own_top > top) best = first;
+      top = max(top, own_top);
+    }
+    constexpr std::int32_t infinity_bits = minus_infinity_bits & INT32_MAX;
+    if (largest_whole_lane(magnitudes) > infinity_bits || !is_finite(top)) return count;
+    while (logits[best] != top) ++best;
+    return best;
+  }
+
+  static void self_test(auto& t) {
+    *t.floats(1) = static_cast<float>(t.template call<likeliest_op>(t.floats(t.cols), t.cols));
+  }
+};
+
 /// exp(x − top) · (1 / Σ exp(x − top)).
 struct softmax_op : on_floats {
   static constexpr const char* name = "softmax";
