@@ -5,12 +5,11 @@
 #include <vector>
 
 #include "egg/core/config.hpp"
+#include "egg/core/extent.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
 /// Whole cache lines, so that no vector load straddles two and no two threads share one.
-inline constexpr std::size_t cache_line = 64;
-
 template <class T>
 struct cache_line_allocator {
   using value_type = T;

@@ -12,6 +12,8 @@ inline constexpr std::size_t dynamic = static_cast<std::size_t>(-1);
 
 namespace detail::inline EGG_TARGET {
 
+inline constexpr std::size_t cache_line = 64;
+
 /// A dimension. A static one takes no storage and is a constant to the optimiser, so one kernel
 /// body serves both kinds.
 template <std::size_t Static = dynamic>

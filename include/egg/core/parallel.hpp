@@ -17,6 +17,7 @@
 #endif
 
 #include "egg/core/config.hpp"
+#include "egg/core/extent.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
@@ -118,15 +119,15 @@ void on_own_threads(std::size_t end, const Run& run, std::size_t first = 0) {
 
 /// Indices that workers take in shrinking batches. It has a cache line of its own, and is shared
 /// through the compiler's built-ins, which spare every user of a kernel <atomic>.
-struct alignas(64) index_range {
+struct alignas(cache_line) index_range {
   std::size_t next;
   std::size_t end;
 
-  /// One `parts`-th of what is left, from 1 to `largest`. The batch is empty if nothing is.
-  EGG_INLINE std::pair<std::size_t, std::size_t> take(std::size_t parts, std::size_t largest) {
+  /// One `parts`-th of what is left, but at least one. The batch is empty if nothing is.
+  EGG_INLINE std::pair<std::size_t, std::size_t> take(std::size_t parts) {
     std::size_t first = __atomic_load_n(&next, __ATOMIC_RELAXED);
     while (first < end) {
-      const std::size_t after = first + std::clamp<std::size_t>((end - first) / parts, 1, largest);
+      const std::size_t after = first + std::max<std::size_t>((end - first) / parts, 1);
       if (__atomic_compare_exchange_n(&next, &first, after, true, __ATOMIC_RELAXED,
                                       __ATOMIC_RELAXED))
         return {first, after};
@@ -135,19 +136,24 @@ struct alignas(64) index_range {
   }
 };
 
+enum class task_order : std::uint8_t {
+  /// A worker starts on its own range, so that data stays in one core's cache from loop to loop,
+  /// and then steals from the others, so that a slow core does less.
+  by_worker,
+  /// Tasks start one by one, so that the longest can go first.
+  as_numbered,
+};
+
 /// Calls `work(index, worker)` for each index below `count`. No two calls with the same `worker`,
-/// which is below `threads`, overlap. A worker starts on its own range, so that data stays in one
-/// core's cache from loop to loop, and then steals from the others, so that a slow core does less.
-/// With a `largest_batch` of 1, tasks instead start in order, so the longest can go first. The
-/// first exception is rethrown.
+/// which is below `threads`, overlap. The first exception is rethrown.
 template <class Work>
 void parallel_for(int threads, std::size_t count, const Work& work,
-                  std::size_t largest_batch = SIZE_MAX) {
+                  task_order order = task_order::by_worker) {
   constexpr std::size_t most_ranges = 16;  // since each worker looks at all
   const std::size_t workers = count > 1 && threads > 1 ? static_cast<std::size_t>(threads) : 1;
-  const std::size_t used =
-      std::clamp<std::size_t>(workers, 1, largest_batch == 1 ? 1 : most_ranges);
-  const std::size_t parts = 4 * ((workers + used - 1) / used);
+  const bool is_by_worker = order == task_order::by_worker;
+  const std::size_t used = is_by_worker ? std::clamp<std::size_t>(workers, 1, most_ranges) : 1;
+  const std::size_t parts = is_by_worker ? 4 * ceil_div(workers, used) : SIZE_MAX;
   index_range ranges[most_ranges];
   for (std::size_t i = 0; i < used; ++i) ranges[i] = {count * i / used, count * (i + 1) / used};
   first_exception failure;
@@ -156,7 +162,7 @@ void parallel_for(int threads, std::size_t count, const Work& work,
     const std::size_t own = worker * used / workers;
     failure.guard([&] {
       for (std::size_t emptied = 0; emptied < used && !failure.is_caught();) {
-        const auto [first, end] = ranges[(own + emptied) % used].take(parts, largest_batch);
+        const auto [first, end] = ranges[(own + emptied) % used].take(parts);
         if (first == end) ++emptied;
         for (std::size_t index = first; index < end; ++index) work(index, worker);
       }

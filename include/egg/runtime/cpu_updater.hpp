@@ -118,13 +118,13 @@ class cpu_updater {
           sum_gradient(wave_[task / shares], share, {fitness.first(end), given.first_pair, false},
                        share * share_pairs, *workers_[thread]);
         },
-        1);
+        task_order::as_numbered);
     parallel_for(
         threads_, wave_.size(),
         [&](std::size_t index, std::size_t /*thread*/) {
           apply(wave_[index], shares, given.fills_pool);
         },
-        1);
+        task_order::as_numbered);
     wave_.clear();
   }
 

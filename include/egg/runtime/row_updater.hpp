@@ -51,7 +51,7 @@ class row_updater {
                    min((task % parts + 1) * size, tensors[table].info.rows));
           update(tensors[table], updates[table].step, own);
         },
-        1);
+        task_order::as_numbered);
   }
 
  private:
