@@ -4,8 +4,10 @@
 nanobind_add_module(egg_python NOMINSIZE NB_DOMAIN egg NB_SUPPRESS_WARNINGS
   src/kernels.cpp src/module.cpp src/optimizer.cpp src/pretrained.cpp src/training.cpp)
 set(package ${PROJECT_BINARY_DIR}/python/egg)
-set_target_properties(egg_python PROPERTIES
-  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON)
+set_target_properties(egg_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set_target_properties(egg_python PROPERTIES UNITY_BUILD ON)
+endif()
 target_include_directories(egg_python PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(egg_python PRIVATE egg::portable egg::pcre2)
 # Otherwise a PCRE2 that the process has already loaded could replace parts of a static one.

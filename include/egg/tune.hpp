@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -60,15 +59,19 @@ class tuner {
     report.score = mean_of(tried.scores);
     report.reply = tried.reply;
     report.preferences = tried.preferences.size();
+    const std::vector<detail::trial> replays = replays_of(tried.preferences);
+    const auto replayed = task_.has_reward() ? run(replays, hooks) : detail::trial_results{};
+
+    // A hook that throws must leave the state as it was, so it changes only from here on.
+    state_.restraint = restraint;
+    state_.tokens += tried.tokens + replayed.tokens;
     if (task_.has_reward()) {
-      const std::vector<detail::trial> replays = replays_of(tried.preferences);
       const float signal =
           detail::divide(static_cast<float>(replays.size()), static_cast<float>(plan_.examples));
-      update(members, run(replays, hooks), signal, restraint);
+      update(members, replayed, signal);
       adapt_spread(tried);
-      state_.tokens += tried.tokens;
     } else {
-      update(members, tried, 1, restraint);
+      update(members, tried, 1);
     }
     return report;
   }
@@ -180,12 +183,14 @@ class tuner {
           "give the same ones, or choose another checkpoint");
     }
     base_changes_ = state_.earlier;
-    revision_.reset();
-    return_to_base();
+    set_base_changes();
   }
 
   EGG_PER_TARGET void return_to_base() {
-    if (network_->revision() == revision_) return;
+    if (network_->revision() != revision_) set_base_changes();
+  }
+
+  EGG_PER_TARGET void set_base_changes() {
     set_changes(base_changes_);
     revision_ = network_->revision();
   }
@@ -270,12 +275,10 @@ class tuner {
   /// their share of the most there can be. The rate also falls as 1 / √(1 + steps / 100), and the
   /// average spans the last eighth of the run.
   EGG_PER_TARGET void update(const real_population<arch::portable>& members,
-                             const detail::trial_results& results, float signal, float restraint) {
+                             const detail::trial_results& results, float signal) {
     using detail::divide;
     using detail::ordered;
     using detail::square_root;
-    state_.restraint = restraint;
-    state_.tokens += results.tokens;
     const float* inputs = results.inputs.data();
     for (std::size_t pair = 0; pair < results.input_counts.size(); ++pair) {
       const std::size_t count = results.input_counts[pair];
@@ -366,7 +369,7 @@ class tuner {
   detail::tuning_task task_;
   detail::tune_plan plan_;
   std::vector<detail::weight_change> base_changes_;
-  std::optional<std::uint64_t> revision_;  // at which the network had only those
+  std::uint64_t revision_;  // at which the network had only those
   detail::tuning_state state_;
   search search_;
   detail::drift_guard drift_;

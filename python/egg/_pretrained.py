@@ -20,8 +20,7 @@ def naming_places(place_of: Callable[[int], str]) -> Iterator[None]:
     try:
         yield
     except _core.ExampleError as refusal:
-        index, message = refusal.args
-        cause = message.removeprefix(f"example {index}: ")
+        index, cause = refusal.args
         raise _core.Error(f"{place_of(index)}: {cause}") from None
 
 

@@ -112,7 +112,7 @@ nb::tuple python_check(const tune_check& check) {
   return nb::make_tuple(check.step, check.score, check.fitness, check.drift);
 }
 
-/// Its arguments are the index and the message.
+/// Its arguments are the index and the cause.
 void bind_example_error(nb::module_& module) {
   PyObject* const type =
       PyErr_NewException("egg._core.ExampleError", module.attr("Error").ptr(), nullptr);
@@ -123,7 +123,7 @@ void bind_example_error(nb::module_& module) {
           std::rethrow_exception(thrown);
         } catch (const example_error& refusal) {
           PyErr_SetObject(static_cast<PyObject*>(own_type),
-                          nb::make_tuple(refusal.index, python_text(refusal.what())).ptr());
+                          nb::make_tuple(refusal.index, python_text(refusal.cause())).ptr());
         }
       },
       type);

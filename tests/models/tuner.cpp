@@ -109,13 +109,14 @@ TEST_CASE("an answer's token has rivals in proportion to their chances") {
   constexpr float half = -std::numbers::ln2_v<float>;
   const std::vector<float> logits = {2 * half, -200, half, 3 * half, 3 * half};
   std::vector<float> scratch;
-  const detail::answer_token found = detail::weigh_token(network, logits, 2, 1 << 30, scratch);
-  CHECK(found.is_likeliest);
+  detail::answer_token found;
+  detail::draw_rivals(network, logits, 2, 1 << 30, scratch, found);
+  CHECK(detail::likeliest(network, logits) == 2);
   CHECK(found.gain == doctest::Approx(0.5));
   CHECK(found.tokens == std::array<std::uint32_t, 9>{2, 0, 0, 0, 0, 3, 3, 4, 4});
 
-  const detail::answer_token sure =
-      detail::weigh_token(network, std::vector{-500.0F, 9.0F}, 1, 0, scratch);
+  detail::answer_token sure;
+  detail::draw_rivals(network, std::vector{-500.0F, 9.0F}, 1, 0, scratch, sure);
   CHECK(std::ranges::count(sure.tokens, 1U) == 9);
 }
 

@@ -20,6 +20,12 @@ class example_error : public error {
   EGG_PER_TARGET example_error(std::size_t which, const std::string& cause)
       : error("example " + std::to_string(which) + ": " + cause), index(which) {}
 
+  /// The message without the index.
+  [[nodiscard]] EGG_PER_TARGET std::string_view cause() const {
+    const std::string_view message = what();
+    return message.substr(message.find(": ") + 2);
+  }
+
   std::size_t index;
 };
 

@@ -33,19 +33,19 @@ struct answered_prompt {
   }
 };
 
-/// What the unperturbed model makes of one token of an answer.
+/// What the unperturbed model makes of one token of an answer. A check needs its log-probability,
+/// and members need its gain and its rivals.
 struct answer_token {
-  float log_probability = 0;
   bool is_likeliest = false;
+  float log_probability = 0;
   double gain = 0;                        ///< q
   std::array<std::uint32_t, 9> tokens{};  ///< itself, and then its rivals
 };
 
 /// The rivals are at evenly spaced quantiles. `chances` is scratch.
-inline answer_token weigh_token(const llm_network& network, std::span<const float> logits,
-                                std::uint32_t token, std::uint64_t bits,
-                                std::vector<float>& chances) {
-  answer_token found{log_probability(network, logits, token), likeliest(network, logits) == token};
+inline void draw_rivals(const llm_network& network, std::span<const float> logits,
+                        std::uint32_t token, std::uint64_t bits, std::vector<float>& chances,
+                        answer_token& found) {
   chances.resize(logits.size());
   network.engine().kernel<softmax_op>()(
       {{logits.data(), 0}, {chances.data(), 0}, 1, logits.size()});
@@ -57,17 +57,17 @@ inline answer_token weigh_token(const llm_network& network, std::span<const floa
   found.gain = static_cast<double>(total + 1) * 0x1p-46;
   found.tokens.fill(token);
   const std::int64_t spacing = total / (std::ssize(found.tokens) - 1);
-  if (spacing == 0) return found;
+  if (spacing == 0) return;
   auto left = static_cast<std::int64_t>(bits % static_cast<std::uint64_t>(spacing));
   std::uint32_t rival = 0;
   for (std::size_t i = 1; i < found.tokens.size(); ++i, left += spacing) {
     for (; left >= whole(chances[rival]); ++rival) left -= whole(chances[rival]);
     found.tokens[i] = rival;
   }
-  return found;
 }
 
-/// The unperturbed model's pass over some answers, whose caches the members then continue.
+/// The unperturbed model's pass over some answers, whose caches the members then continue. Either
+/// all have members, or none has.
 class read_answers {
  public:
   read_answers(const decoding_setup& setup, std::span<const answered_prompt> all)
@@ -93,8 +93,14 @@ class read_answers {
     std::vector<std::vector<float>> scratch(static_cast<std::size_t>(network.engine().threads()));
     for_each_logit_row(network, {states.data(), targets.size(), width},
                        [&](std::size_t row, std::span<const float> logits, std::size_t worker) {
-                         tokens_[row] = weigh_token(network, logits, targets[row].first,
-                                                    targets[row].second, scratch[worker]);
+                         const auto [token, bits] = targets[row];
+                         answer_token& found = tokens_[row];
+                         found.is_likeliest = likeliest(network, logits) == token;
+                         if (has_members()) {
+                           draw_rivals(network, logits, token, bits, scratch[worker], found);
+                         } else {
+                           found.log_probability = log_probability(network, logits, token);
+                         }
                        });
   }
 
@@ -104,6 +110,7 @@ class read_answers {
 
   /// Appends each member's fitness, which is also its number for the setup's observer.
   void try_members(std::vector<double>& fitness) const {
+    if (!has_members()) return;
     std::vector<prompt_group> groups;
     std::vector<std::pair<const answer_token*, double>> tried;
     for (std::size_t i = 0; i < all_.size(); ++i) {
@@ -120,7 +127,6 @@ class read_answers {
         first += 2 * pairs[place];
       }
     }
-    if (groups.empty()) return;
     member_sequences live(*setup_, groups, fitness.size());
     const matrix_view<const float> states = live.read(0);
     for (std::size_t row = 0; const prompt_group& group : groups) {
@@ -138,6 +144,8 @@ class read_answers {
   }
 
  private:
+  [[nodiscard]] bool has_members() const { return all_.front().pairs > 0; }
+
   const decoding_setup* setup_;
   std::span<const answered_prompt> all_;
   std::vector<sequence_cache> caches_;

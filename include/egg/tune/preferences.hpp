@@ -58,9 +58,8 @@ inline void find_preferences(std::size_t example, std::span<const token_list> re
       const double gain = best->second.mean() - own.mean();
       const auto starts_so = [first = start.empty() ? token : start.front()](
                                  const token_list& reply) { return reply.front() == first; };
-      const bool is_news =
-          std::ranges::any_of(replies.first(replies.size() - explorers), starts_so);
-      if (gain > 0 && is_news) found.push_back({example, start, best->first, token, gain});
+      if (gain > 0 && std::ranges::any_of(replies.first(replies.size() - explorers), starts_so))
+        found.push_back({example, start, best->first, token, gain});
     }
   }
 }

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "egg/es/saved.hpp"
-#include "egg/tune/task.hpp"
+#include "egg/tune/trials.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
