@@ -26,10 +26,12 @@ jobs:
           scripts/build --all egg-test-programs
       - name: Test
         run: scripts/test
-      - name: Build Metal, which is opt-in and so cannot fail the job
+      - name: Build Metal, and compile its shaders with Apple's compiler
         if: runner.os == 'macOS'
-        continue-on-error: true
         run: |
           brew install shaderc spirv-cross
           cmake --preset release -DEGG_METAL=ON
           scripts/build egg
+          for shader in build/gpu/shaders/*.metal; do
+            xcrun -sdk macosx metal -std=metal3.0 -c "$shader" -o "$shader.air"
+          done

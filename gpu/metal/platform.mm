@@ -65,7 +65,6 @@ class encoder final : public shader_device {
       for (const std::vector<dispatch>& submission : plan.submissions) {
         for (const dispatch& each : submission) pipelines_.of(each.shader);
       }
-      pipelines_.save();
     }
     return std::make_unique<recording>(*this, std::move(plan));
   }
