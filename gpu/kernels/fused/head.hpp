@@ -18,6 +18,7 @@ class head_thread {
         noise_(noise_offset, task.weights) {}
 
   EGG_MEMBER void run() {
+    gains::fill(task_.run.gain, own_.member);
     noise_.make(task_.run.first_pair + own_.member / 2);
     if (thread_index() < 16) {
       first_terms()[thread_index()] = reference::softmax_term(static_cast<int>(thread_index()));
@@ -37,6 +38,7 @@ class head_thread {
  private:
   static constexpr u32 class_count = fused_classes / panel_size;
   using matrix_noise = pair_noise<warpgroup_threads, fused_classes, Width>;
+  using gains = shared_gains<fused_head<Width>>;
   static constexpr u32 noise_offset = fused_head<Width>::layout.noise_offset();
   static constexpr u32 table_offset = fused_head<Width>::layout.table_offset();
   static_assert(matrix_noise::bytes == fused_head<Width>::layout.noise_bytes);
@@ -82,7 +84,7 @@ class head_thread {
   /// Even threads return the first member's loss, and odd ones the second's.
   EGG_MEMBER int step(pair_rows<Width, std::int8_t> x, const packed<2>& targets) {
     pair_fragment normed[Width / panel_size];
-    normalize<Width>(normed, x, rows_of<Width>(task_.run.gain, own_.member));
+    normalize<Width>(normed, x, gains{});
     const projection along = noise_.project(normed);
     logit_pairs logits[2];
     unrolled<class_count>([&](u32 s) {

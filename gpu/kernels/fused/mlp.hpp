@@ -18,6 +18,7 @@ class mlp_thread {
         down_(noise_offset + up_noise::bytes, task.down) {}
 
   EGG_MEMBER void run() {
+    gains::fill(task_.run.gain, own_.member);
     up_.make(task_.run.first_pair + own_.member / 2);
     down_.make(task_.run.first_pair + own_.member / 2);
     barrier();
@@ -34,6 +35,7 @@ class mlp_thread {
   static constexpr u32 hidden_count = 4 * count;
   using up_noise = pair_noise<warpgroup_threads, 4 * Width, Width>;
   using down_noise = pair_noise<warpgroup_threads, Width, 4 * Width>;
+  using gains = shared_gains<fused_mlp<Width>>;
   static constexpr u32 noise_offset = fused_mlp<Width>::layout.noise_offset();
   static_assert(up_noise::bytes + down_noise::bytes == fused_mlp<Width>::layout.noise_bytes);
 
@@ -64,7 +66,7 @@ class mlp_thread {
   /// down.
   EGG_MEMBER void step(pair_rows<Width, std::int8_t> x) {
     pair_fragment normed[count];
-    normalize<Width>(normed, x, rows_of<Width>(task_.run.gain, own_.member));
+    normalize<Width>(normed, x, gains{});
     const projection along_input = up_.project(normed);
     projection along_hidden;
     pair_sums up;

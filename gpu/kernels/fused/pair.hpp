@@ -51,12 +51,36 @@ EGG_DEVICE pair_rows<Width, std::int8_t> stream_at(const fused_run& run, u32 pos
   return rows_of<Width>(run.x + u64{position} * run.members * Width, member);
 }
 
+/// The gains of a kernel whose two warpgroups have the same members, in shared memory. They lie as
+/// `pair_noise` does.
+template <class Kernel>
+struct shared_gains {
+  static constexpr u32 width = Kernel::layout.width;
+  static constexpr u32 offset = Kernel::layout.gain_offset();
+
+  /// The group must meet at a barrier before it reads them.
+  static EGG_MEMBER void fill(const std::int8_t* gains, u32 member) {
+    const auto rows = rows_of<width>(gains, member);
+    const u32 m = warpgroup();
+    unrolled<width / panel_size>([&](u32 s) { store(at(m, s), load(rows.at(m, s))); });
+  }
+
+  [[nodiscard]] static EGG_MEMBER pair_fragment read(u32 fragment) {
+    return {{load(at(0, fragment)), load(at(1, fragment))}};
+  }
+
+  static EGG_MEMBER std::int8_t* at(u32 member, u32 fragment) {
+    return shared_memory() + offset +
+           ((2 * fragment + member) * warpgroup_threads + thread_index() % warpgroup_threads) *
+               unit;
+  }
+};
+
 /// clip((x · gain · reciprocal) >> 15). With the gain doubled, the quotient is the high half of a
 /// product below 2³¹.
-template <u32 Width>
+template <u32 Width, class Gains>
 EGG_DEVICE void normalize(pair_fragment (&out)[Width / panel_size],
-                          pair_rows<Width, std::int8_t> rows,
-                          pair_rows<Width, const std::int8_t> gains) {
+                          pair_rows<Width, std::int8_t> rows, Gains gains) {
   constexpr u32 count = Width / panel_size;
   pair_fragment x[count];
   pair_fragment gain[count];

@@ -80,16 +80,18 @@ struct logits_task {
   std::int32_t limit;  ///< of a logit's magnitude
 };
 
-/// Shared memory: a ring of stages, the noise, and then the ring's barriers and a table. A stage is
-/// a row or a column of a matrix's panels, `width` × 64 bytes.
+/// Shared memory: a ring of stages, the noise, any gains, and then the ring's barriers and a table.
+/// A stage is a row or a column of a matrix's panels, `width` × 64 bytes.
 struct fused_layout {
   u32 width;
   u32 slots;
   u32 noise_bytes;
+  u32 gain_bytes = 0;
 
   [[nodiscard]] constexpr u32 slot_bytes() const { return width * panel_size; }
   [[nodiscard]] constexpr u32 noise_offset() const { return slots * slot_bytes(); }
-  [[nodiscard]] constexpr u32 ring_offset() const { return noise_offset() + noise_bytes; }
+  [[nodiscard]] constexpr u32 gain_offset() const { return noise_offset() + noise_bytes; }
+  [[nodiscard]] constexpr u32 ring_offset() const { return gain_offset() + gain_bytes; }
   [[nodiscard]] constexpr u32 table_offset() const { return ring_offset() + 128; }
   [[nodiscard]] constexpr u32 bytes() const { return table_offset() + 64; }
 };
@@ -102,13 +104,13 @@ struct fused_gru {
 
 template <u32 Width>
 struct fused_mlp {
-  static constexpr fused_layout layout{Width, 8, 32 * 10 * Width};
+  static constexpr fused_layout layout{Width, 8, 32 * 10 * Width, panel_size * Width};
   mlp_task task;
 };
 
 template <u32 Width>
 struct fused_head {
-  static constexpr fused_layout layout{Width, 8, 32 * (Width + fused_classes)};
+  static constexpr fused_layout layout{Width, 8, 32 * (Width + fused_classes), panel_size * Width};
   logits_task task;
 };
 
