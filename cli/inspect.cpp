@@ -18,7 +18,7 @@
 #include "egg/train/language_model.hpp"
 #include "egg/train/options_json.hpp"
 #include "egg/train/parity.hpp"
-#include "gpu/host/choice.hpp"
+#include "gpu/host/faster_backend.hpp"
 
 namespace egg::cli {
 namespace {
@@ -59,28 +59,35 @@ void print_model(const language_model& model) {
   }
 }
 
-template <class Request>
-language_model load_model(const Request& request) {
-  const detail::checkpoint file(request.checkpoint);
-  return language_model(
-      detail::loaded_state(file, request.backend.open(file.options().optimizer.estimator)));
+backend traced(const backend& where) {
+  return detail::is_switched_on("EGG_PARITY_TRACE")
+             ? detail::backend_access::shadowed(where, {}).with_threads(where.threads())
+             : where;
 }
 
 }  // namespace
 
-backend backend_request::open(estimator_kind estimator, int local_rank) const {
-  backend found =
-      detail::gpu::backend_choice().find_for(estimator, name, device, std::cerr, local_rank);
-  if (detail::is_switched_on("EGG_PARITY_TRACE"))
-    found = detail::backend_access::shadowed(found, {});
-  return threads ? found.with_threads(*threads) : found;
+backend backend_request::open() const {
+  const backend found = detail::gpu::backend_choice().find(name, device, std::cerr);
+  return traced(threads ? found.with_threads(*threads) : found);
+}
+
+backend backend_request::open(const detail::gpu::backend_timer& seconds_on, int local_rank,
+                              std::optional<int> most_threads) const {
+  const detail::gpu::backend_wish wish{name, device, threads, local_rank,
+                                       most_threads.value_or(detail::max_threads)};
+  return traced(detail::gpu::faster_backend({}, wish, seconds_on, std::cerr));
 }
 
 int run(const eval_request& request) {
   if (named_inputs(request).empty()) {
     throw option_error("PATH is required, or --tokens-file: see `egg eval --help`");
   }
-  const language_model model = load_model(request);
+  const language_model model = [&] {
+    const detail::checkpoint file(request.checkpoint);
+    return language_model(
+        detail::loaded_state(file, request.backend.open(detail::gpu::evaluation_timer(file))));
+  }();
   const vocabulary vocab = resolve_vocabulary(request, model.vocab());
   const auto files = std::make_shared<const detail::loaded_files>(
       named_inputs(request),
@@ -109,7 +116,11 @@ int run(const eval_request& request) {
 
 int run(const sample_request& request) {
   detail::require_valid(request.options);
-  const language_model model = load_model(request);
+  backend_request wanted = request.backend;
+  // One member, a token at a time, is far too little work for a GPU.
+  if (wanted.name == "auto" && !wanted.device) wanted.name = find_backend("auto").name();
+  const language_model model(
+      detail::loaded_state(detail::checkpoint(request.checkpoint), wanted.open()));
   streamed_text out(request.options.prompt, request.raw);
   model.sample(request.options, [&](std::string_view piece) { out.add(piece); });
   out.finish();
@@ -134,7 +145,7 @@ int run(const info_request& request) {
 }
 
 int run(const parity_request& request) {
-  const backend tested = request.backend.open(estimator_kind::plain);
+  const backend tested = request.backend.open();
   std::uint64_t operations = 0;
   const std::string digest = detail::check_parity(tested, [&](const std::string& name) {
     ++operations;

@@ -15,13 +15,13 @@
 #include "egg/distributed/team.hpp"
 #include "egg/distributed/team_trainer.hpp"
 #include "egg/io/system.hpp"
-#include "gpu/host/choice.hpp"
+#include "gpu/host/faster_backend.hpp"
 
 namespace egg::cli {
 
 /// The ranks of a host take its GPUs in turn, and by default divide the cores that they share.
-inline backend open_among(const team& ranks, const backend_request& request,
-                          estimator_kind estimator) {
+inline backend open_among(const team& ranks, const backend_request& request, train_options options,
+                          const vocabulary& vocab) {
   struct claim {
     std::size_t rank;
     detail::processor_set processors;
@@ -39,10 +39,12 @@ inline backend open_among(const team& ranks, const backend_request& request,
     on_same_cores += each.processors == own.processors ? 1 : 0;
     local_rank += each.wants_gpu && each.rank < own.rank ? 1 : 0;
   }
-  backend found = request.open(estimator, local_rank);
-  if (request.threads || neighbours == 1) return found;
-  return found.with_threads(
-      std::min(found.threads(), detail::usable_threads(on_same_cores, neighbours)));
+  std::size_t& members = options.optimizer.population;
+  members = 2 * detail::ceil_div(members / 2, ranks.size());
+  const auto threads = neighbours == 1
+                           ? std::nullopt
+                           : std::optional(detail::usable_threads(on_same_cores, neighbours));
+  return request.open(detail::gpu::training_timer(options, vocab), local_rank, threads);
 }
 
 inline void refuse_standard_input(const train_request& request, const team& ranks) {

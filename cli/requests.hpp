@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,9 +27,11 @@ struct backend_request {
   std::optional<int> threads;
   std::optional<int> device;
 
-  /// Under EGG_PARITY_TRACE, the reference runs beside it. A GPU gives way to the CPU for an
-  /// estimator that it has no kernels for.
-  [[nodiscard]] backend open(estimator_kind estimator, int local_rank = 0) const;
+  /// Under EGG_PARITY_TRACE, the reference runs beside it. `auto` prefers a GPU.
+  [[nodiscard]] backend open() const;
+  /// The same, where `auto` takes the one on which some work takes fewer seconds.
+  [[nodiscard]] backend open(const std::function<double(const backend&)>& seconds_on,
+                             int local_rank = 0, std::optional<int> most_threads = {}) const;
 };
 
 struct train_request : detail::option_choices {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <cstdio>
 #include <exception>
@@ -294,22 +295,41 @@ class session {
     return layers;
   }
 
+  /// A GPU takes up to a twentieth of a second of steps before the host waits for it. A power of
+  /// two seldom changes, so its graph is seldom captured again.
+  [[nodiscard]] std::size_t steps_together() const {
+    if (!detail::gpu::names_a_gpu(where_.name()) || ranks_.size() > 1 || on_cpu_ || request_->stats)
+      return 1;
+    const double in_time = 0.05 * rate() / static_cast<double>(step_tokens());
+    std::uint64_t count =
+        std::bit_floor(static_cast<std::uint64_t>(std::clamp(in_time, 1.0, 64.0)));
+    if (request_->steps) count = std::min(count, *request_->steps - run_.steps());
+    if (const auto every = request_->save_every)
+      count = std::min(count, *every - run_.steps() % *every);
+    return count;
+  }
+
   void step() {
     if (request_->stats) last_weights_ = copy_weights(run_.model().optimizer());
+    std::uint64_t number = run_.steps();
     const stopwatch timer;
-    const double bits = inputs_.bits_of(run_.step());
+    const std::vector<step_statistics> done = run_.run_steps(steps_together());
     last_check_.reset();
     step_seconds_ += timer.seconds();
-    if (on_cpu_) compare_with(*on_cpu_, bits);
-    recent_bits_ += bits;
-    ++recent_steps_;
-    row_ = {run_.steps(), clock_.seconds(), run_.steps() * step_tokens(), rate(), bits,
-            {},           five_gram_bits_};
-    if (run_.steps() == first_step_ + 1) {
+    if (number == first_step_) {
       next_check_ = affordable_at(check_tokens, 0.5);
       next_sample_ = affordable_at(32 * sample_tokens, 5);
     }
-    if (monitor_.turns_upward(bits)) next_check_ = 0;
+    for (const step_statistics& each : done) {
+      const double bits = inputs_.bits_of(each);
+      if (on_cpu_) compare_with(*on_cpu_, bits);
+      recent_bits_ += bits;
+      ++recent_steps_;
+      ++number;
+      try_logging([&] { write_row(); });
+      row_ = {number, clock_.seconds(), number * step_tokens(), rate(), bits, {}, five_gram_bits_};
+      if (monitor_.turns_upward(bits)) next_check_ = 0;
+    }
   }
 
   /// Throws before the step can be saved.
@@ -448,7 +468,7 @@ class session {
 int run(const train_request& request, const team& ranks) {
   refuse_standard_input(request, ranks);
   run_plan plan = resolve_plan(request);
-  const backend where = open_among(ranks, request.backend, plan.options.optimizer.estimator);
+  const backend where = open_among(ranks, request.backend, plan.options, plan.vocab);
   detail::require_memory(detail::training_bytes(
       plan.options, detail::model_for(plan.options, plan.vocab), where.threads()));
   const texts inputs = text_loader(request, plan).load();

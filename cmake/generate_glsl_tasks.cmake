@@ -6,8 +6,8 @@
 
 cmake_minimum_required(VERSION 3.22)
 
-# All that tasks.hpp includes, with itself first, and without the punctuation of CMake's lists.
-set(headers ${ROOT}/gpu/kernels/tasks.hpp)
+# The tasks, and then all that they include, and without the punctuation of CMake's lists.
+set(headers ${ROOT}/gpu/kernels/tasks.hpp ${ROOT}/gpu/kernels/node_tasks.hpp)
 set(unread ${headers})
 while(unread)
   list(POP_FRONT unread header)

@@ -64,8 +64,8 @@ set_tests_properties(egg-tests.longest egg-tests.others egg-tests.gpu egg-kernel
   LABELS unit FAIL_REGULAR_EXPRESSION "test cases: +0 ")
 
 # The cases that take any GPU, again with the shaders.
-set(on_any_gpu --source-file=*/gpu/training.cpp,*/gpu/direct.cpp,*/block_operations.cpp
-  "--test-case-exclude=a step is one replay*,a run too large*,an atom that fails*,auto takes*")
+set(on_any_gpu --source-file=*/gpu/training.cpp,*/es/nodes.cpp,*/gpu/direct.cpp,*/block_operations.cpp
+  "--test-case-exclude=a step is one replay*,a run too large*,an atom that fails*,auto takes*,a large step*")
 add_test(NAME shaders.vulkan COMMAND egg-tests ${on_any_gpu})
 add_test(NAME shaders.msl COMMAND egg-tests ${on_any_gpu})
 add_test(NAME egg-tests.vulkan COMMAND egg-tests --test-suite=vulkan)

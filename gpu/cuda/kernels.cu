@@ -27,6 +27,16 @@ cudaError_t device_name(int device, std::string& name) {
   return status;
 }
 
+/// Empty unless there is a driver, and it is too old. Any of the toolkit's major version will do.
+std::string driver_shortfall() {
+  int version = 0;
+  static_cast<void>(cudaDriverGetVersion(&version));
+  if (version == 0 || version / 1000 >= CUDART_VERSION / 1000) return "";
+  return "the driver is too old: it has CUDA " + std::to_string(version / 1000) + "." +
+         std::to_string(version % 1000 / 10) + ", and this egg needs " +
+         std::to_string(CUDART_VERSION / 1000) + ".0";
+}
+
 cudaError_t instantiate(cudaGraphExec_t* ready, cudaGraph_t recorded) {
   return cudaGraphInstantiateWithFlags(ready, recorded, 0);
 }

@@ -51,6 +51,11 @@ EGG_DEVICE void atomic_add(std::int64_t* sum, std::int64_t term) {
   atomicAdd(reinterpret_cast<unsigned long long*>(sum), static_cast<unsigned long long>(term));
 }
 
+/// Returns the sum before.
+EGG_DEVICE std::uint32_t atomic_add(std::uint32_t* sum, std::uint32_t term) {
+  return atomicAdd(sum, term);
+}
+
 EGG_DEVICE void prefetch(const void* line) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(line)));
 }

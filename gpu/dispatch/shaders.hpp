@@ -76,7 +76,8 @@ inline shader_variant shader_for(const launch& given) {
     all[all_tasks::index_of<embed_task>()] = {"embed"};
     all[all_tasks::index_of<normalize_task>()] = {"normalize"};
     all[all_tasks::index_of<rescale_task>()] = {"rescale"};
-    all[all_tasks::index_of<add_task>()] = {"add"};
+    all[all_tasks::index_of<elementwise_task>()] = {"elementwise"};
+    all[all_tasks::index_of<table_sum_task>()] = {"table_sum"};
     all[all_tasks::index_of<reset_task>()] = {"reset"};
     all[all_tasks::index_of<share_task>()] = {"share"};
     all[all_tasks::index_of<softmax_task<std::int8_t>>()] = {"softmax", 1};
@@ -100,6 +101,17 @@ inline shader_variant shader_for(const launch& given) {
     all[all_tasks::index_of<shape_task>()] = {"shape"};
     all[all_tasks::index_of<sort_task>()] = {"sort"};
     all[all_tasks::index_of<rank_task>()] = {"rank"};
+    all[all_tasks::index_of<perturb_task>()] = {"perturb"};
+    all[all_tasks::index_of<rivals_task>()] = {"rivals"};
+    all[all_tasks::index_of<logit_credit_task>()] = {"logit_credit"};
+    all[all_tasks::index_of<gains_task>()] = {"gains"};
+    all[all_tasks::index_of<discount_task>()] = {"discount"};
+    all[all_tasks::index_of<site_credit_task>()] = {"site_credit"};
+    all[all_tasks::index_of<outer_task>()] = {"outer"};
+    all[all_tasks::index_of<scatter_task>()] = {"scatter"};
+    all[all_tasks::index_of<gather_task>()] = {"gather"};
+    all[all_tasks::index_of<row_sums_task>()] = {"row_sums"};
+    all[all_tasks::index_of<move_rows_task>()] = {"move_rows"};
     return all;
   }();
   if (is_one_of<matmul_with<atom_kind::dot>>(given)) {
@@ -126,10 +138,18 @@ inline u64 work_of_group(const launch& given) {
     const auto task = task_of<project_task>(given);
     of_thread = u64{task.positions} * task.rank * ceil_div(task.cols, 16 * unit) * 4 * of_unit;
   } else if (is_one_of<normalize_task, rescale_task, softmax_task<std::int8_t>,
-                       softmax_task<std::int16_t>>(given)) {
+                       softmax_task<std::int16_t>, rivals_task>(given)) {
     of_thread = ceil_div(task_of<row_shape>(given).features, 16 * unit) * 4 * of_unit;
   } else if (is_one_of<row_gradient_task>(given)) {
     of_thread = (16 + task_of<row_gradient_task>(given).end / 16) * of_unit;
+  } else if (is_one_of<gains_task, scatter_task>(given)) {
+    of_thread = ceil_div(task_of<example_shape>(given).cols, unit) * 6 * of_unit;
+  } else if (is_one_of<site_credit_task>(given)) {
+    of_thread = task_of<site_credit_task>(given).draws * of_unit;
+  } else if (is_one_of<outer_task>(given)) {
+    of_thread = outer_examples / 4 * of_unit;
+  } else if (is_one_of<row_sums_task, move_rows_task>(given)) {
+    of_thread = task_of<table_reads>(given).cols * of_unit / 2;
   }
   return group_threads * (of_unit + of_thread);
 }

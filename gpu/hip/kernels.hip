@@ -24,6 +24,14 @@ hipError_t device_name(int device, std::string& name) {
   return status;
 }
 
+/// Empty unless the driver is too old.
+std::string driver_shortfall() {
+  int count = 0;
+  const bool is_old = hipGetDeviceCount(&count) == hipErrorInsufficientDriver;
+  static_cast<void>(hipGetLastError());
+  return is_old ? "the driver is too old for this ROCm" : "";
+}
+
 hipError_t instantiate(hipGraphExec_t* ready, hipGraph_t recorded) {
   return hipGraphInstantiate(ready, recorded, nullptr, nullptr, 0);
 }

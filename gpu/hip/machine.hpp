@@ -12,7 +12,7 @@
 #define EGG_UNROLL _Pragma("unroll")
 #define EGG_KEEP_LOOP _Pragma("unroll 1")
 
-#if defined(__gfx908__) || defined(__gfx90a__)
+#if defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
 #define EGG_HAS_MFMA
 #endif
 
@@ -38,6 +38,10 @@ EGG_DEVICE void atomic_add(std::int64_t* sum, std::int64_t term) {
   atomicAdd(reinterpret_cast<unsigned long long*>(sum), static_cast<unsigned long long>(term));
 }
 
+EGG_DEVICE std::uint32_t atomic_add(std::uint32_t* sum, std::uint32_t term) {
+  return atomicAdd(sum, term);
+}
+
 /// These cards have no such instruction.
 EGG_DEVICE void prefetch(const void* /*line*/) {}
 
@@ -51,10 +55,22 @@ EGG_DEVICE int dot_bytes(std::uint32_t first, std::uint32_t second, int sum) {
 }
 
 #ifdef EGG_HAS_MFMA
-EGG_DEVICE void mfma_16x16x16(int* sums, std::uint32_t a, std::uint32_t b) {
+/// Each lane supplies eight terms of either operand. Before gfx942 that takes two instructions.
+EGG_DEVICE void mfma_16x16x32(int* sums, const std::uint32_t* a, const std::uint32_t* b) {
   using four = int __attribute__((ext_vector_type(4)));
-  const four result = __builtin_amdgcn_mfma_i32_16x16x16i8(
-      static_cast<int>(a), static_cast<int>(b), four{sums[0], sums[1], sums[2], sums[3]}, 0, 0, 0);
+  four result{sums[0], sums[1], sums[2], sums[3]};
+#if defined(__gfx908__) || defined(__gfx90a__)
+  EGG_UNROLL
+  for (int i = 0; i < 2; ++i) {
+    result = __builtin_amdgcn_mfma_i32_16x16x16i8(static_cast<int>(a[i]), static_cast<int>(b[i]),
+                                                  result, 0, 0, 0);
+  }
+#else
+  const auto joined = [](const std::uint32_t* words) {
+    return static_cast<std::int64_t>(std::uint64_t{words[1]} << 32 | words[0]);
+  };
+  result = __builtin_amdgcn_mfma_i32_16x16x32_i8(joined(a), joined(b), result, 0, 0, 0);
+#endif
   EGG_UNROLL
   for (int i = 0; i < 4; ++i) sums[i] = result[i];
 }

@@ -64,6 +64,7 @@ struct backend_choice {
 #ifndef EGG_WITHOUT_GPU_HOST
     for (const platform* each : platforms) {
       if (is_disabled || (name != each->name() && name != "auto")) continue;
+      if (name == "auto") warn_of_old_driver(*each, warnings);
       if ((name == "auto" ? each->hardware_count() : each->device_count()) == 0) continue;
       const int number = device.value_or(local_rank % std::max(each->hardware_count(), 1));
       require_in_range("device", number, 0, each->device_count() - 1);
@@ -90,19 +91,13 @@ struct backend_choice {
     return find_backend(name);
   }
 
-  /// The same, where a GPU gives way to the CPU for an estimator that it has no kernels for.
-  [[nodiscard]] backend find_for(estimator_kind estimator, const std::string& name,
-                                 std::optional<int> device, std::ostream& warnings,
-                                 int local_rank = 0) const {
-    if (estimator == estimator_kind::nodes && name == "auto" && !device) return find_backend(name);
-    backend found = find(name, device, warnings, local_rank);
-    if (backend_access::runs(found, estimator)) return found;
-    warnings << "egg: warning: estimator nodes has no kernels for " << found.name()
-             << ", so the CPU runs it\n";
-    return find_backend("auto");
+ private:
+  static void warn_of_old_driver(const platform& toolkit, std::ostream& warnings) {
+    if (!toolkit.has_old_driver()) return;
+    warnings << "egg: warning: " << toolkit.name()
+             << " cannot run here: " << toolkit.why_no_device() << '\n';
   }
 
- private:
   [[nodiscard]] std::string why_not(const std::string& name) const {
     if (!names_a_gpu(name)) return "";
     if (is_disabled) return " (EGG_DISABLE_GPU is set)";

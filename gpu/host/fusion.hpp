@@ -9,6 +9,7 @@
 #include <tuple>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include "egg/runtime/executor.hpp"
 
@@ -29,6 +30,32 @@ std::tuple<const Ops*...> leading(std::span<const operation> ops) {
 inline bool multiplies(const linear_op& op, const activations& in, const activations& addend = {}) {
   return op.in == in && op.addend == addend && op.weights.first == 0 &&
          op.divisor == unit_variance(in.features);
+}
+
+/// x + a row of each of some tables, where x may be a look-up itself.
+struct table_sum {
+  activations start{};  ///< none if it is
+  /// Each look-up, and the sum after it, which such a first one lacks.
+  std::vector<std::pair<const embed_op*, activations>> terms{};
+  std::size_t operations = 0;
+};
+
+inline std::optional<table_sum> leading_table_sum(std::span<const operation> ops) {
+  table_sum sum;
+  activations so_far;
+  if (const auto [first, second] = leading<embed_op, embed_op>(ops); first != nullptr) {
+    sum = {{}, {{first, {}}}, 1};
+    so_far = first->out;
+  }
+  for (;; sum.operations += 2) {
+    const auto [row, add] = leading<embed_op, add_op>(ops.subspan(sum.operations));
+    if (row == nullptr || add->in[1] != row->out || add->in[0] == row->out) break;
+    if (!so_far) so_far = sum.start = add->in[0];
+    if (add->in[0] != so_far) break;
+    sum.terms.emplace_back(row, so_far = add->out);
+  }
+  if (sum.operations < 2) return std::nullopt;
+  return sum;
 }
 
 /// x += GRU(norm(x)).

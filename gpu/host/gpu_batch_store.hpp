@@ -25,7 +25,7 @@ class gpu_batch_store final : public batch_store {
         work_(&shared_->work),
         plan_(plan),
         token_bytes_(token_bytes(plan)),
-        report_(*work_, 1),
+        reports_(*work_, most_steps),
         mean_(*work_, 1) {
     reserve({0, plan.members});
     send_text();
@@ -44,30 +44,48 @@ class gpu_batch_store final : public batch_store {
     work_->write<std::int8_t>(states_.data(), std::exchange(host_states_, {}));
   }
 
-  void begin_step(const data_order& order, int128 last_scale) override {
+  [[nodiscard]] std::size_t most_queued() const override { return most_steps; }
+
+  void begin_step(const data_order& order, int128 last_scale, std::size_t queued) override {
     const auto guard = work_->lock();
     last_scale_ = last_scale;
     tokens_read_ = 0;
     on_host_.reset();
-    order_.assign(*work_, {&order, 1});
-    mean_.assign(*work_, {&last_scale, 1});
-    work_->clear(report_.data(), 1);
+    order_ = order;
+    queued_ = queued;
+    if (queued == 0) work_->clear(reports_.data(), most_steps);
+    if (!plan_.shaping.by_last_scale) return;
+    if (queued == 0) {
+      mean_.assign(*work_, {&last_scale, 1});
+    } else {
+      work_->add(
+          mean_task{&(own_report() - 1)->of_losses, mean_.data(), narrow(shard_.count / 2), 1}, 1);
+    }
   }
 
   void load(const batch& part) override {
     const auto guard = work_->lock();
     const gpu_executor& members = executor_of(part);
+    const std::size_t tables = part.ngram_inputs.size();
+    std::vector<hashed_rows> rows(tables);
+    for (std::size_t i = 0; i < tables; ++i)
+      rows[i] = {members.data<u32>(part.ngram_inputs[i]), plan_.ngrams.rows[i]};
+    if (rows != sent_rows_) hashed_.assign(*work_, sent_rows_ = rows);
     work_->add(load_task{{tokens_.data(), token_bytes_, follows_zero_.data(), text_bytes_.data()},
-                         order_.data(),
+                         work_->stage_one(order_),
                          members.data<u32>(part.inputs),
                          members.data<u32>(part.targets),
-                         &report_.data()->bytes,
+                         &own_report()->bytes,
                          narrow(part.members.first),
                          narrow(part.members.count),
                          narrow(members.members()),
                          narrow(part.inputs.positions),
-                         plan_.group},
-               members.members());
+                         narrow(plan_.group),
+                         narrow(plan_.population),
+                         hashed_.data(),
+                         narrow(tables),
+                         plan_.ngrams.zero_starts_document ? 1U : 0U},
+               members.members() * (1 + tables * part.inputs.positions));
     tokens_read_ += part.members.count * part.inputs.positions;
     for_each_state(part, [&](rows_out held, rows_out kept) {
       work_->copy(held, kept, part.members.count, held.stride);
@@ -99,8 +117,13 @@ class gpu_batch_store final : public batch_store {
   /// Other processes can only be reached from the host.
   pair_weights shape(reducer& others) override {
     const auto guard = work_->lock();
+    if (plan_.group == 1) {
+      add_up(losses_.data(), &own_report()->of_losses);
+      if (!others.is_local()) on_host_ = {{}, 0, others.sum(totals().back())};
+      return {.are_on_device = true};
+    }
     if (!others.is_local()) {
-      const std::uint64_t bytes = totals().bytes;
+      const std::uint64_t bytes = totals().back().bytes;
       std::vector<std::int64_t> scores(shard_.count);
       work_->read<std::int64_t>(scores, losses_.data());
       for (std::int64_t& score : scores) score = -score;
@@ -108,26 +131,32 @@ class gpu_batch_store final : public batch_store {
       return {on_host_->weights, on_host_->first_pair};
     }
     const std::size_t pairs = shard_.count / 2;
-    add_up(losses_.data(), &report_.data()->of_losses);
+    add_up(losses_.data(), &own_report()->of_losses);
     if (!plan_.shaping.by_last_scale) {
       const bool by_rank = plan_.shaping.by_rank;
       const std::int64_t* scores = by_rank ? ranks() : losses_.data();
-      loss_totals* sums = by_rank ? &report_.data()->of_ranks : &report_.data()->of_losses;
+      loss_totals* sums = by_rank ? &own_report()->of_ranks : &own_report()->of_losses;
       if (by_rank) add_up(scores, sums);
-      work_->add(mean_task{sums, mean_.data(), pairs}, 1);
+      work_->add(mean_task{sums, mean_.data(), narrow(pairs), 0}, 1);
       shape_on_device(scores, 0, pairs);
     }
     return {{weights_.data(), pairs}, 0, true};
   }
 
-  step_totals totals() override {
-    if (on_host_) return on_host_->totals;
+  std::vector<step_totals> totals() override {
+    if (on_host_) return {on_host_->totals};
     const auto guard = work_->lock();
     work_->flush_as_graph();
-    report told{};
-    work_->read<report>({&told, 1}, report_.data());
-    return {told.of_losses.losses.value(), told.of_losses.differences.value(),
-            token_bytes_ == 1 ? tokens_read_ : static_cast<std::uint64_t>(told.bytes)};
+    std::vector<report> told(queued_ + 1);
+    work_->read<report>(told, reports_.data());
+    std::vector<step_totals> all;
+    all.reserve(told.size());
+    for (const report& each : told) {
+      all.push_back({each.of_losses.losses.value(),
+                     plan_.group == 1 ? 0 : each.of_losses.differences.value(),
+                     token_bytes_ == 1 ? tokens_read_ : static_cast<std::uint64_t>(each.bytes)});
+    }
+    return all;
   }
 
  private:
@@ -137,6 +166,10 @@ class gpu_batch_store final : public batch_store {
     loss_totals of_ranks;
     std::int64_t bytes;
   };
+
+  static constexpr std::size_t most_steps = 64;
+
+  [[nodiscard]] report* own_report() const { return reports_.data() + queued_; }
 
   static std::size_t token_bytes(const batch_plan& plan) {
     return plan.token_lengths.empty() ? 1 : sizeof(u32);
@@ -223,9 +256,12 @@ class gpu_batch_store final : public batch_store {
   array<std::int64_t> sorted_;
   array<std::int64_t> ranks_;
   array<std::int8_t> weights_;
-  array<data_order> order_;
-  array<report> report_;
+  data_order order_{0, 0, 0, 1};
+  array<report> reports_;   // one for each queued step
+  std::size_t queued_ = 0;  // before this step
   array<int128> mean_;
+  array<hashed_rows> hashed_;
+  std::vector<hashed_rows> sent_rows_;  // what that holds
   state_buffer host_states_;
   int128 last_scale_ = 0;
   std::uint64_t tokens_read_ = 0;

@@ -54,6 +54,7 @@ class gpu_device final : public device {
     return copy.bytes;
   }
 
+  [[nodiscard]] const kernel_table* host_kernels() const override { return &reference_kernels(); }
   [[nodiscard]] int threads() const override { return 1; }
   [[nodiscard]] block_traits blocks() const override { return {tile_size, true}; }
 
@@ -61,10 +62,7 @@ class gpu_device final : public device {
   [[nodiscard]] std::unique_ptr<block> make_block(const block_request& request) const override {
     const auto guard = work_->lock();
     std::size_t room = work_->free_bytes();
-    for (const tensor& each : shared_->tensors) {
-      room -= min(room,
-                  (each.info.rows * each.info.cols - each.gradient.size()) * sizeof(std::int64_t));
-    }
+    for (const tensor& each : shared_->tensors) room -= min(room, each.missing_bytes());
     room = min(room / 2, work_->largest_allocation());
     return std::make_unique<gpu_executor>(shared_, shape_for(request, room));
   }
@@ -73,7 +71,7 @@ class gpu_device final : public device {
       const batch_plan& plan) const override {
     const auto guard = work_->lock();
     // A device that cannot hold the gradients says so now, and not at the end of the first step.
-    for (tensor& each : shared_->tensors) shared_->gradient_of(each);
+    for (tensor& each : shared_->tensors) each.reserve_gradient(*work_);
     const std::size_t room = min(work_->free_bytes() / 2, work_->largest_allocation());
     if (gpu_batch_store::bytes_for(plan) > room) return nullptr;
     return std::make_unique<gpu_batch_store>(shared_, plan);
@@ -98,6 +96,11 @@ class gpu_device final : public device {
     const auto guard = work_->lock();
     shared_->take_gradient(updates, on_device(weights), {weights.first_pair, weights.values.size()},
                            sums);
+  }
+
+  row_records take_records() override {
+    const auto guard = work_->lock();
+    return shared_->records.take();
   }
 
  private:
@@ -133,7 +136,8 @@ class gpu_device final : public device {
     const std::size_t member_bytes = request.member_bytes + fused * request.run_bytes;
     const auto position_bytes = max<std::size_t>(request.tile_bytes + request.run_bytes, 1);
     const std::size_t most =
-        fuses ? min(limits_.fused_members, limits_.fused_rows / fused) : limits_.members;
+        fuses ? min(limits_.fused_members, limits_.fused_rows / fused)
+              : min(limits_.members, most_examples / max<std::size_t>(request.positions, 1));
     const std::size_t members =
         tile_size * even_share(ceil_div(request.members, tile_size),
                                min(most, room / (member_bytes + position_bytes)) / tile_size);
@@ -143,6 +147,8 @@ class gpu_device final : public device {
     return {members, {max(fused, together), together, together}, may_fuse_};
   }
 
+  /// Members times all their positions. Up to 256 threads take each, which then fit 32 bits.
+  static constexpr std::size_t most_examples = std::size_t{1} << 23;
   /// Making the noise takes about as long as two positions.
   static constexpr std::size_t longest_fused_run = 128;
 
@@ -162,11 +168,10 @@ std::unique_ptr<device> make_device(std::unique_ptr<runtime> stream, atom_kind a
 }
 
 backend make_backend(const platform& toolkit, int device, atom_kind atom, block_limits limits) {
-  return backend_access::as_gpu(
-             backend_access::made(toolkit.name(),
-                                  [&toolkit, device, atom, limits](int /*threads*/) {
-                                    return make_device(toolkit.open(device), atom, limits);
-                                  }))
+  return backend_access::made(toolkit.name(),
+                              [&toolkit, device, atom, limits](int /*threads*/) {
+                                return make_device(toolkit.open(device), atom, limits);
+                              })
       .with_threads(1);
 }
 

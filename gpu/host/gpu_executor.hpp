@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "gpu/host/fused_launches.hpp"
+#include "gpu/host/gpu_draw_scorer.hpp"
 #include "gpu/host/members.hpp"
 
 namespace egg::detail::gpu {
@@ -33,6 +34,8 @@ class gpu_executor final : public block {
         factors_(*shared_, members_ / 2),
         observer_(*shared_, factors_, members_ / 2),
         fused_(*shared_, factors_, members_, size.may_fuse),
+        credits_(*shared_),
+        buffers_(members_),
         losses_(*work_, members_) {}
 
   [[nodiscard]] std::size_t members() const override { return members_; }
@@ -41,8 +44,7 @@ class gpu_executor final : public block {
   std::size_t allocate(const buffer& shape) override {
     require_block_width(shape);
     const auto guard = work_->lock();
-    buffers_.emplace_back(*work_, shape.positions * members_ * shape.row_bytes());
-    return buffers_.size() - 1;
+    return buffers_.add(*work_, shape);
   }
 
   [[nodiscard]] bool supports(const operation& op) const override {
@@ -65,8 +67,8 @@ class gpu_executor final : public block {
   /// A matmul's epilogue can open a GRU's gate, or blend its state and add that to the stream. It
   /// may not write the matmul's input.
   [[nodiscard]] std::size_t run_fused(std::span<const operation> ops, position_range at) override {
-    if (at.count != 1) return 0;
     const auto guard = work_->lock();
+    if (const std::size_t count = sum_tables(ops, at); count > 0 || at.count != 1) return count;
     if (const auto [f, gate] = leading<linear_op, gru_gate_op>(ops);
         f != nullptr && gate->in[0] == f->out && gate->in[1] != f->out && gate->out != f->out &&
         gate->out != f->in) {
@@ -122,12 +124,12 @@ class gpu_executor final : public block {
 
   void write(token_rows to, position_range at, std::span<const u32> ids) override {
     const auto guard = work_->lock();
-    work_->write(data<u32>(to, at.first), ids.first(at.count * members_));
+    work_->write(data<u32>(to, at.first), ids.first(at.count * to.features * members_));
   }
 
   void read(token_rows from, position_range at, std::span<u32> ids) override {
     const auto guard = work_->lock();
-    work_->read<u32>(ids.first(at.count * members_), data<u32>(from, at.first));
+    work_->read<u32>(ids.first(at.count * from.features * members_), data<u32>(from, at.first));
   }
 
   [[nodiscard]] std::span<const std::int64_t> losses() override {
@@ -152,6 +154,15 @@ class gpu_executor final : public block {
     accumulate_on_device(weights_.assign(*work_, weights), weights.size());
   }
 
+  void credit(const layer_credit& given) override {
+    const auto guard = work_->lock();
+    credits_.add(given);
+  }
+
+  [[nodiscard]] std::unique_ptr<draw_scorer> make_scorer() override {
+    return std::make_unique<gpu_draw_scorer>(*shared_, buffers_);
+  }
+
   // For a batch store, which keeps on the device what the calls above take from the host.
 
   void accumulate_on_device(const std::int8_t* weights, std::size_t pairs) {
@@ -160,8 +171,7 @@ class gpu_executor final : public block {
   [[nodiscard]] const std::int64_t* losses_on_device() const { return losses_.data(); }
   template <class T>
   [[nodiscard]] T* data(const buffer& held, std::size_t position = 0) const {
-    return reinterpret_cast<T*>(buffers_[held.index].data() +
-                                held.place_of(position) * members_ * held.row_bytes());
+    return buffers_.data<T>(held, position);
   }
   [[nodiscard]] rows_out bytes(const activations& held, position_range at = {}) const {
     require(!held.is_wide(), "these activations are int16: rescale them first");
@@ -208,6 +218,24 @@ class gpu_executor final : public block {
                           shared_->tensors[table.index].weights(), data<u32>(op.tokens, at.first),
                           bytes(op.out, at).data},
                unit_threads(shape(op.out, at)));
+  }
+
+  /// Unperturbed members look up and add any number of tables in one launch.
+  std::size_t sum_tables(std::span<const operation> ops, position_range at) {
+    const std::optional<table_sum> sum = factors_.is_on() ? std::nullopt : leading_table_sum(ops);
+    if (!sum) return 0;
+    std::vector<summed_table> tables;
+    tables.reserve(sum->terms.size());
+    for (const auto& [look_up, total] : sum->terms) {
+      tables.push_back({shared_->tensors[look_up->table.parameter].weights(),
+                        data<u32>(look_up->tokens, at.first), bytes(look_up->out, at).data,
+                        total ? bytes(total, at).data : nullptr});
+    }
+    const row_shape rows = shape(sum->terms.front().first->out, at);
+    work_->add(table_sum_task{rows, sum->start ? bytes(sum->start, at).data : nullptr,
+                              work_->stage<summed_table>(tables), tables.size()},
+               unit_threads(rows));
+    return sum->operations;
   }
 
   void launch_op(const layernorm_op& op, position_range at) {
@@ -260,13 +288,21 @@ class gpu_executor final : public block {
     work_->copy(bytes(op.out, at), bytes(op.in[0], at), at.count * members_, op.out.features);
   }
 
-  /// The kernel adds in place.
+  void launch_elementwise(elementwise_rule rule, const activations& out,
+                          std::span<const activations> in, position_range at) {
+    work_->add(elementwise_task{shape(out, at), rule, bytes(in[0], at).data, bytes(in[1], at).data,
+                                bytes(in.back(), at).data, bytes(out, at).data},
+               unit_threads(shape(out, at)));
+  }
+
   void launch_op(const add_op& op, position_range at) {
-    const bool is_swapped = op.out == op.in[1];
-    launch_op(copy_op{op.out, {op.in[is_swapped ? 1 : 0]}}, at);
-    work_->add(add_task{shape(op.out, at), bytes(op.in[is_swapped ? 0 : 1], at).data,
-                        bytes(op.out, at).data},
-               unit_threads(shape(op.out, at)));
+    launch_elementwise(elementwise_rule::add, op.out, op.in, at);
+  }
+  void launch_op(const gru_gate_op& op, position_range at) {
+    launch_elementwise(elementwise_rule::gru_gate, op.out, op.in, at);
+  }
+  void launch_op(const gru_blend_op& op, position_range at) {
+    launch_elementwise(elementwise_rule::gru_blend, op.out, op.in, at);
   }
 
   void launch_op(const rescale_op& op, position_range at) {
@@ -331,6 +367,21 @@ class gpu_executor final : public block {
     }
   }
 
+  void launch_op(const perturb_output_op& op, position_range at) {
+    work_->add(perturb_task{shape(op.out, at), work_->stage_one(op.noise),
+                            data<std::int8_t>(op.in, at.first), data<std::int8_t>(op.out, at.first),
+                            op.sigma, activation_floor(op.function),
+                            op.function == activation::gelu ? 1U : 0U, op.in.is_wide() ? 1U : 0U},
+               unit_threads(shape(op.out, at)));
+  }
+
+  void launch_op(const rivals_op& op, position_range at) {
+    work_->add(rivals_task{shape(op.logits, at), work_->stage_one(op.noise),
+                           data<std::int16_t>(op.logits, at.first), data<u32>(op.targets, at.first),
+                           data<u32>(op.out, at.first), losses_.data(), op.classes},
+               row_threads(shape(op.logits, at)));
+  }
+
   template <class T>
   void read_as(activations from, std::size_t position, matrix_view<T> rows) {
     const auto guard = work_->lock();
@@ -352,7 +403,8 @@ class gpu_executor final : public block {
   block_noise factors_;
   block_observer observer_;
   fused_launches fused_;
-  std::vector<array<std::byte>> buffers_;
+  credit_launches credits_;
+  block_buffers buffers_;
   array<std::int64_t> losses_;
   std::vector<std::int64_t> read_losses_;
   array<slice_terms> slices_;

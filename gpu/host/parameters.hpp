@@ -11,24 +11,10 @@
 #include <utility>
 #include <vector>
 
-#include "egg/runtime/device.hpp"
-#include "gpu/host/queue.hpp"
+#include "egg/reference/update.hpp"
+#include "gpu/host/table_records.hpp"
 
 namespace egg::detail::gpu {
-
-struct tensor {
-  tensor_info info;
-  std::array<array<std::byte>, all_slots.size()> slots{};
-  array<std::int64_t> gradient{};  ///< empty until a run or an estimator needs it
-  array<std::int32_t> input_sums{};
-  u32 inputs = 0;  ///< in those sums
-
-  template <class T>
-  [[nodiscard]] T* values(slot part) const {
-    return reinterpret_cast<T*>(slots[static_cast<std::size_t>(part)].data());
-  }
-  [[nodiscard]] std::int8_t* weights() const { return values<std::int8_t>(slot::weights); }
-};
 
 /// Some consecutive pairs, as they add to one parameter's gradient.
 struct weighted_pairs {
@@ -47,6 +33,7 @@ class parameters {
 
   queue work;
   std::deque<tensor> tensors;
+  table_records records{work};
   std::uint64_t updates_made = 0;
 
   std::int64_t* gradient_of(tensor& target) {
@@ -72,10 +59,22 @@ class parameters {
   /// `fitness` is on the device.
   void update(std::span<const parameter_update> updates, const std::int8_t* fitness,
               std::size_t pairs, gradient_sums pool) {
-    const parameter_update* sent = updates_.assign(work, updates);
+    const bool reads_updates = std::ranges::any_of(tensors, [](const tensor& each) {
+      return !each.is_table() && each.info.source != gradient_source::credits;
+    });
+    const parameter_update* sent = reads_updates ? updates_.assign(work, updates) : nullptr;
+    std::vector<applied_tensor> applied;
+    u64 groups = 0;
+    const auto apply = [&] {
+      work.add(apply_task{work.stage<applied_tensor>(applied), applied.size()},
+               std::exchange(groups, 0) * group_threads);
+      applied.clear();
+    };
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       tensor& moved = tensors[i];
+      if (moved.is_table()) continue;
       const tensor_info& info = moved.info;
+      const update_step& step = updates[i].step;
       if (const std::span<const std::int64_t> pooled = pool.next(info); !pooled.empty()) {
         upload_gradient(moved, pooled);
       } else if (info.source == gradient_source::noise) {
@@ -87,13 +86,19 @@ class parameters {
                                  std::exchange(moved.inputs, 0), narrow(info.cols)},
                  info.cols);
       }
-      work.add(apply_task{&sent[i].step, info.rows * info.cols, gradient_of(moved), moved.weights(),
-                          moved.values<std::int16_t>(slot::master_bits),
-                          moved.values<std::int32_t>(slot::momentum),
-                          moved.values<std::int32_t>(slot::variance),
-                          moved.values<std::int32_t>(slot::average)},
-               info.rows * info.cols);
+      const u64 own_groups = ceil_div(moved.size(), group_threads);
+      if (applied.size() == tensors_together || groups + own_groups > groups_together) apply();
+      const bool is_credited = info.source == gradient_source::credits;
+      applied.push_back(
+          {step, groups, moved.size(),
+           is_credited ? reference::credit_gradient_limit(step) : INT64_MAX, gradient_of(moved),
+           moved.weights(), moved.values<std::int16_t>(slot::master_bits),
+           moved.values<std::int32_t>(slot::momentum), moved.values<std::int32_t>(slot::variance),
+           moved.values<std::int32_t>(slot::average)});
+      groups += own_groups;
     }
+    apply();
+    records.update(tensors, updates, pool.records);
     ++updates_made;
   }
 
@@ -132,6 +137,10 @@ class parameters {
     target.input_sums.assign(work, sums);
     target.inputs = static_cast<u32>(pooled.back());
   }
+
+  // In one launch of the optimiser step.
+  static constexpr std::size_t tensors_together = 1024;
+  static constexpr u64 groups_together = 1 << 22;
 
   static constexpr std::size_t staging_bytes = std::size_t{64} << 20;
   static constexpr std::size_t staging_rows = 2048;

@@ -1,5 +1,5 @@
-// Launches are recorded, and sent only when the host needs a result. A training step needs none
-// until it ends, and records the same launches as the last one, so it is one replay of a graph.
+// Launches are recorded, and sent only when the host needs a result. Training steps need none
+// until they end, and record the same launches as those before, so they are one replay of a graph.
 #pragma once
 
 #include <cstddef>
@@ -67,16 +67,30 @@ class queue {
   /// in its place at its turn.
   template <class T>
   void write(T* to, std::span<const T> from) {
-    const std::span<const std::byte> bytes = std::as_bytes(from);
-    if (outbox_.size() + bytes.size() > inbox_bytes) flush();
-    if (bytes.size() > inbox_bytes) {
-      runtime_->upload(to, bytes.data(), bytes.size());
+    if (from.size_bytes() <= inbox_bytes) {
+      if (!from.empty()) copy(to, stage(from), from.size());
       return;
     }
+    flush();
+    runtime_->upload(to, from.data(), from.size_bytes());
+  }
+
+  /// Gives the place of some values in that transfer, which costs no launch. They are for the
+  /// queue's very next call alone, which must add a launch, since any other may send the transfer.
+  template <class T>
+  [[nodiscard]] const T* stage(std::span<const T> from) {
+    const std::span<const std::byte> bytes = std::as_bytes(from);
+    require(bytes.size() <= inbox_bytes, "too many values for one launch");
+    if (outbox_.size() + bytes.size() > inbox_bytes) flush();
     const std::size_t start = outbox_.size();
     outbox_.insert(outbox_.end(), bytes.begin(), bytes.end());
     outbox_.resize(round_up(outbox_.size(), unit));
-    copy<std::int8_t>(reinterpret_cast<std::int8_t*>(to), inbox_ + start, bytes.size());
+    return reinterpret_cast<const T*>(inbox_ + start);
+  }
+
+  template <class T>
+  [[nodiscard]] const T* stage_one(const T& value) {
+    return stage<T>({&value, 1});
   }
 
   template <class T>
@@ -131,7 +145,10 @@ class queue {
 
   template <class Run>
   void send(const Run& run) {
-    if (pending_.empty()) return;
+    if (pending_.empty()) {
+      outbox_.clear();
+      return;
+    }
     if (!outbox_.empty()) runtime_->upload(inbox_, outbox_.data(), outbox_.size());
     run();
     pending_.clear();

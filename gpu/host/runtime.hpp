@@ -79,6 +79,8 @@ class platform {
   /// The first so many are GPUs. The rest are software, which is slower than the CPU back end.
   [[nodiscard]] virtual int hardware_count() const { return device_count(); }
   [[nodiscard]] virtual std::string why_no_device() const = 0;
+  /// Whether that is a card's driver which is too old.
+  [[nodiscard]] virtual bool has_old_driver() const { return false; }
   /// Makes it the calling thread's current device. A runtime goes back to that one after each call,
   /// which would otherwise start up device 0.
   virtual void select(int device) const = 0;

@@ -12,6 +12,7 @@
 #include "egg/models/gru.hpp"
 #include "egg/train/host_batch_store.hpp"
 #include "egg/train/model_runner.hpp"
+#include "egg/train/node_runner.hpp"
 #include "gpu/host/fused_launches.hpp"
 #include "gpu/host/gpu_device.hpp"
 
@@ -43,22 +44,27 @@ struct gru_case {
   std::size_t members;
   std::size_t steps;
   bool keeps_batches;  ///< in the device's own store
+  estimator_kind estimator = estimator_kind::plain;
 };
 
-/// Trains a one-layer GRU on three positions a step; a single step moves no weight. Returns each
-/// step's loss, the states and the embedding's master weights. That takes the matmul's two GRU
-/// epilogues, or the fused kernels.
+/// Trains a one-layer GRU on three positions a step; in pairs, a single step moves no weight.
+/// Returns each step's loss, the states and the master weights. That takes the matmul's two GRU
+/// epilogues, or the fused kernels. Under `nodes` it has a table of pairs.
 std::vector<std::int64_t> results_of_gru(device& owner, const gru_case& size) {
   constexpr std::size_t positions = 3;
   constexpr std::size_t text_size = 37;
-  detail::graph recorded({.options = {.width = size.width}});
+  const bool has_pairs = size.estimator != estimator_kind::nodes;
+  model_options options{.width = size.width};
+  options.ngrams = has_pairs ? 0 : 2;
+  options.head_norm = has_pairs;
+  detail::graph recorded({.options = options, .optimizer = {.estimator = size.estimator}});
   const compiled_model model = recorded.compile(gru_model::forward(recorded));
   std::vector<parameter_update> updates;
   std::vector<noise_spec> noise;
   for (const parameter& spec : model.parameters) {
     const bool is_vector = spec.kind == parameter_kind::vector;
-    const parameter_id id =
-        owner.add({spec.name, spec.rows, spec.cols, is_vector, update_rule::sgd});
+    const parameter_id id = owner.add({spec.name, spec.rows, spec.cols, is_vector, update_rule::sgd,
+                                       false, source_for(size.estimator, spec.kind)});
     owner.assign_weights(id, scrambled_bytes(id.index, spec.rows * spec.cols, 2));
     noise.push_back({mix(11, id.index), noise_kind::gaussian, 1, is_vector ? spec.cols : spec.rows,
                      spec.cols, 1, 8});
@@ -68,9 +74,10 @@ std::vector<std::int64_t> results_of_gru(device& owner, const gru_case& size) {
     return static_cast<u32>(mix(8, position % text_size) % 16 * 17);
   };
   const batch_plan wanted{size.members,
-                          2,
+                          size.members,
+                          has_pairs ? 2U : 1U,
                           size.width,
-                          true,
+                          has_pairs,
                           loss_shaping_of({.fitness = fitness_shaping::rank}),
                           text_size,
                           {},
@@ -79,37 +86,50 @@ std::vector<std::int64_t> results_of_gru(device& owner, const gru_case& size) {
                               inputs[i] = (first + i) % text_size == 0 ? 0 : token(first + i - 1);
                               targets[i] = token(first + i);
                             }
-                          }};
-  const std::unique_ptr<batch_store> store =
-      size.keeps_batches ? owner.make_batch_store(wanted)
-                         : std::make_unique<host_batch_store>(wanted, size.members);
+                          },
+                          model.ngrams};
+  const std::unique_ptr<batch_store> store = size.keeps_batches
+                                                 ? owner.make_batch_store(wanted)
+                                                 : std::make_unique<host_batch_store>(wanted);
   require(store != nullptr, "it has no free memory");
-  model_runner runner(model, owner, request_for(model, {size.members, positions}));
-  const batch all = runner.batch_of({0, size.members});
   reducer alone(size.members);
   std::vector<std::int64_t> results;
-  for (std::uint64_t step = 0; step < size.steps; ++step) {
-    store->begin_step({9, positions, step, text_size}, 0);
-    runner.members().begin(noise, 0);
-    store->load(all);
-    runner.forward().score({0, positions});
-    store->save(all);
-    const pair_weights weights = store->shape(alone);
-    if (size.steps > 1) owner.update(updates, weights, {});
-    results.push_back(static_cast<std::int64_t>(store->totals().loss));
+  const auto train = [&](auto&& runner, const auto& score) {
+    const batch all = runner.batch_of({0, size.members});
+    for (std::uint64_t step = 0; step < size.steps; ++step) {
+      store->begin_step({9, positions, step, text_size}, 0, 0);
+      runner.members().begin(std::span(noise).first(has_pairs ? noise.size() : 0), 0);
+      store->load(all);
+      score(runner);
+      store->save(all);
+      const pair_weights weights = store->shape(alone);
+      if (size.steps > 1 || !has_pairs) owner.update(updates, weights, {});
+      results.push_back(static_cast<std::int64_t>(store->totals().back().loss));
+    }
+  };
+  if (has_pairs) {
+    train(model_runner(model, owner, request_for(model, {size.members, positions})),
+          [&](model_runner& runner) { runner.forward().score({0, positions}); });
+  } else {
+    const node_plan passes(model.flow, positions, 2);
+    train(node_runner(passes, owner, {size.members, positions}),
+          [&](node_runner& runner) { runner.score({0, size.members}, {3, 0, 4, q16_one / 2}); });
   }
   std::ranges::copy(store->states(), std::back_inserter(results));
-  std::ranges::copy(owner.values<std::int16_t>({0}, slot::master_bits),
-                    std::back_inserter(results));
+  for (parameter_id id; id.index < (has_pairs ? 1 : owner.parameter_count()); ++id.index)
+    std::ranges::copy(owner.values<std::int16_t>(id, slot::master_bits),
+                      std::back_inserter(results));
   return results;
 }
 
-/// Loading, states, ranks and shaping on the device, and a graph that is captured and replayed.
-void check_batch_store(device& tested) {
+/// Loading, states, ranks and shaping on the device, and a graph that is captured and replayed. Or
+/// hashing, draws and credits.
+void check_steps(device& tested, estimator_kind estimator) {
   cpu_device oracle(reference_kernels(), 1);
   const std::size_t members = oracle.blocks().unit;
-  require_same("a whole step", results_of_gru(tested, {unit, members, 3, true}),
-               results_of_gru(oracle, {unit, members, 3, false}), unit, {});
+  const std::size_t steps = estimator == estimator_kind::nodes ? 1 : 3;
+  require_same("a whole step", results_of_gru(tested, {unit, members, steps, true, estimator}),
+               results_of_gru(oracle, {unit, members, steps, false, estimator}), unit, {});
 }
 
 /// Against the same device's other kernels, which have just been checked and are far quicker than
@@ -140,7 +160,8 @@ atom_kind tested_atom(const platform& toolkit, int device, std::ostream& warning
       refuse_if_wrong((probe->description() + " with " + name_of(atom)).c_str(), [&] {
         self_test_device(make_device(toolkit.open(device), atom));
         check_tiling(make_device(toolkit.open(device), atom));
-        check_batch_store(*make_device(toolkit.open(device), atom));
+        for (const estimator_kind estimator : {estimator_kind::plain, estimator_kind::nodes})
+          check_steps(*make_device(toolkit.open(device), atom), estimator);
         if (atom == atom_kind::wgmma) check_fused(toolkit, device);
       });
       return atom;

@@ -158,9 +158,9 @@ struct atom<atom_kind::wgmma> : nvidia_layout {
 #endif
 
 #ifdef EGG_HAS_MFMA
-/// `v_mfma_i32_16x16x16i8`, with the weights as its rows. Lane l supplies four terms of row or
+/// `v_mfma_i32_16x16x32_i8`, with the weights as its rows. Lane l supplies eight terms of row or
 /// column l mod 16, and holds rows 4 · (l / 16) to three more of column l mod 16. The wavefronts
-/// are 2 × 2, each 64 × 64. Terms may come in any order, so a lane's four words feed four
+/// are 2 × 2, each 64 × 64. Terms may come in any order, so a lane's four words feed two
 /// instructions.
 template <>
 struct atom<atom_kind::mfma> : plain_copies {
@@ -185,9 +185,10 @@ struct atom<atom_kind::mfma> : plain_copies {
       unrolled<4>([&](u32 n) {
         const packed<4> w =
             load(stage + weights_offset + staged_at(wave() % 2 * 64 + 16 * n + lane() % 16, index));
-        unrolled<4 * fragments>([&](u32 i) {
+        unrolled<2 * fragments>([&](u32 i) {
           const u32 s = i % fragments;
-          mfma_16x16x16(&sums[s * unit + 4 * n], w.words[i / fragments], x[s].words[i / fragments]);
+          const u32 word = i / fragments * 2;
+          mfma_16x16x32(&sums[s * unit + 4 * n], &w.words[word], &x[s].words[word]);
         });
       });
     }

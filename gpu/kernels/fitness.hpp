@@ -25,7 +25,9 @@ EGG_DEVICE void run(const total_task& task) {
 }
 
 EGG_DEVICE void run(const mean_task& task) {
-  if (global_thread() == 0) *task.mean = mean_in_q32(task.totals->differences.value(), task.pairs);
+  if (global_thread() != 0) return;
+  const int128 mean = mean_in_q32(task.totals->differences.value(), task.pairs);
+  if (mean != 0 || task.skips_zero == 0) *task.mean = mean;
 }
 
 EGG_DEVICE void run(const shape_task& task) {

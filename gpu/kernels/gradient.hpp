@@ -158,12 +158,18 @@ EGG_DEVICE void run(const row_gradient_task& task) {
 }
 
 EGG_DEVICE void run(const apply_task& task) {
-  const u64 i = global_thread();
-  if (i >= task.count) return;
+  const applied_tensor* found = task.tensors;
+  for (u64 count = task.count; count > 1; count -= count / 2) {
+    if (found[count / 2].first_group <= group_index()) found += count / 2;
+  }
+  const applied_tensor& tensor = *found;
+  const u64 i = global_thread() - tensor.first_group * group_threads;
+  if (i >= tensor.count) return;
   const auto own = [i](auto* array) { return array != nullptr ? array + i : nullptr; };
-  reference::update({*task.step, task.gradient + i, 1, task.weights + i, own(task.master_bits),
-                     own(task.momentum), own(task.variance), own(task.average)});
-  task.gradient[i] = 0;
+  const std::int64_t gradient = clip(tensor.gradient[i], tensor.limit);
+  tensor.gradient[i] = 0;
+  reference::update({tensor.step, &gradient, 1, tensor.weights + i, own(tensor.master_bits),
+                     own(tensor.momentum), own(tensor.variance), own(tensor.average)});
 }
 
 }  // namespace egg::detail::gpu

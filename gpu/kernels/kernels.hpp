@@ -2,6 +2,8 @@
 #pragma once
 
 #include "gpu/kernels/attention.hpp"
+#include "gpu/kernels/credits.hpp"
+#include "gpu/kernels/draws.hpp"
 #include "gpu/kernels/fitness.hpp"
 #include "gpu/kernels/fused/gru.hpp"
 #include "gpu/kernels/fused/head.hpp"

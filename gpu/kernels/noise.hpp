@@ -19,15 +19,18 @@ EGG_DEVICE u32 sign_bytes(u32 bits) {
   return (((bits * 0x08040201U) >> 3) & 0x01010101U) * 0xfeU + 0x01010101U;
 }
 
+/// Sixteen signs from a word's low half.
+EGG_DEVICE packed<4> sign_unit(u32 bits) {
+  packed<4> out;
+  unrolled<4>([&](u32 i) { out.words[i] = sign_bytes((bits >> (12 - 4 * i)) % 16); });
+  return out;
+}
+
 /// Sixteen elements of one of a pair's vectors, from a multiple of 16.
 EGG_DEVICE packed<4> noise_unit(noise_kind kind, noise_key key, factor side, u32 term, u32 first) {
   const u32 counter = first_counter(side, term);
-  packed<4> out;
-  if (kind == noise_kind::sign) {
-    const u32 bits = noise_word(key, counter + first / 32) >> (first % 32);
-    unrolled<4>([&](u32 i) { out.words[i] = sign_bytes((bits >> (12 - 4 * i)) % 16); });
-    return out;
-  }
+  if (kind == noise_kind::sign)
+    return sign_unit(noise_word(key, counter + first / 32) >> (first % 32));
   packed<unit / 2> bits;
   unrolled<unit / 2>([&](u32 i) { bits.words[i] = noise_word(key, counter + first / 2 + i); });
   if (kind == noise_kind::uniform) {
@@ -36,6 +39,7 @@ EGG_DEVICE packed<4> noise_unit(noise_kind kind, noise_key key, factor side, u32
                                         static_cast<std::uint16_t>(bits.half(i)), 0);
     });
   }
+  packed<4> out;
   unrolled<4>([&](u32 i) {
     out.words[i] = permute_bytes(gaussian_halves(bits.words[2 * i]),
                                  gaussian_halves(bits.words[2 * i + 1]), 0x6420);

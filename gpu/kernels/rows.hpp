@@ -1,6 +1,7 @@
 // The operations on each row by itself: copies, norms, sums and the loss.
 #pragma once
 
+#include "egg/reference/gru.hpp"
 #include "egg/reference/loss.hpp"
 #include "gpu/kernels/threads.hpp"
 
@@ -65,12 +66,36 @@ EGG_DEVICE void run(const rescale_task& task) {
   });
 }
 
-EGG_DEVICE void run(const add_task& task) {
-  const u64 first = global_thread() * unit;
-  if (first >= task.shape.rows * task.shape.features) return;
-  const packed<4> in = load(task.in + first);
-  const packed<4> out = load(task.out + first);
-  store_bytes(task.out + first, [&](u32 i) { return clip8(out.byte(i) + in.byte(i)); });
+EGG_DEVICE void run(const elementwise_task& task) {
+  const u64 at = global_thread() * unit;
+  if (at >= task.shape.rows * task.shape.features) return;
+  const packed<4> x = load(task.first + at);
+  const packed<4> y = load(task.second + at);
+  if (task.rule == elementwise_rule::add) {
+    store_bytes(task.out + at, [&](u32 i) { return clip8(x.byte(i, y.byte(i))); });
+  } else if (task.rule == elementwise_rule::gru_gate) {
+    store_bytes(task.out + at, [&](u32 i) { return reference::gated_state(x.byte(i), y.byte(i)); });
+  } else {
+    const packed<4> z = load(task.third + at);
+    store_bytes(task.out + at,
+                [&](u32 i) { return reference::blended_state(x.byte(i), y.byte(i), z.byte(i)); });
+  }
+}
+
+EGG_DEVICE void run(const table_sum_task& task) {
+  const u32 features = task.shape.features;
+  const place at = unit_place(features);
+  if (at.row >= task.shape.rows) return;
+  const u64 offset = at.row * features + at.col;
+  packed<4> sum = task.start != nullptr ? load(task.start + offset) : packed<4>{};
+  EGG_KEEP_LOOP
+  for (u32 n = 0; n < task.count; ++n) {
+    const summed_table next = task.tables[n];
+    const packed<4> row = load(next.table + u64{next.tokens[at.row]} * features + at.col);
+    sum = bytes_from([&](u32 i) { return clip8(sum.byte(i, row.byte(i))); });
+    store(next.row + offset, row);
+    if (next.sum != nullptr) store(next.sum + offset, sum);
+  }
 }
 
 /// Documents seldom start, so a thread takes a whole row.

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "gpu/kernels/fused/tasks.hpp"
+#include "gpu/kernels/node_tasks.hpp"
 #include "gpu/kernels/tasks.hpp"
 
 namespace egg::detail::gpu {
@@ -32,11 +33,13 @@ using all_tasks =
     task_list<matmul_with<atom_kind::wgmma>, matmul_with<atom_kind::mma>,
               matmul_with<atom_kind::mfma>, matmul_with<atom_kind::dot>, copy_task, noise_task,
               given_noise_task, look_up_task, vector_task, embed_task, normalize_task, rescale_task,
-              add_task, reset_task, share_task, softmax_task<std::int8_t>,
+              elementwise_task, table_sum_task, reset_task, share_task, softmax_task<std::int8_t>,
               softmax_task<std::int16_t>, rope_task, cache_task, attend_in_parts<8>,
               attend_in_parts<16>, attend_in_parts<64>, token_task, project_task, sample_task,
               input_mean_task, stage_task, vector_gradient_task, row_gradient_task, apply_task,
-              load_task, total_task, mean_task, shape_task, sort_task, rank_task, pack_task,
+              load_task, total_task, mean_task, shape_task, sort_task, rank_task, perturb_task,
+              rivals_task, logit_credit_task, gains_task, discount_task, site_credit_task,
+              outer_task, scatter_task, gather_task, row_sums_task, move_rows_task, pack_task,
               fused_gru<64>, fused_gru<128>, fused_gru<256>, fused_mlp<64>, fused_mlp<128>,
               fused_mlp<256>, fused_head<64>, fused_head<128>, fused_head<256>>;
 

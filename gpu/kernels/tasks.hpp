@@ -184,10 +184,33 @@ struct rescale_task {
   std::int64_t peak;
 };
 
-struct add_task {
+// NOLINTNEXTLINE(performance-enum-size): tasks have no padding
+enum class elementwise_rule : u64 { add, gru_gate, gru_blend };
+
+/// `out` may be any of the inputs.
+struct elementwise_task {
   row_shape shape;
-  const std::int8_t* in;
+  elementwise_rule rule;
+  const std::int8_t* first;
+  const std::int8_t* second;
+  const std::int8_t* third;  ///< only for the blend
   std::int8_t* out;
+};
+
+/// One unperturbed look-up, and the sum that it is added to.
+struct summed_table {
+  const std::int8_t* table;
+  const u32* tokens;
+  std::int8_t* row;
+  std::int8_t* sum;  ///< or null
+};
+
+/// Adds a row of each of some tables in turn, and clips after each.
+struct table_sum_task {
+  row_shape shape;
+  const std::int8_t* start;  ///< null for zeros
+  const summed_table* tables;
+  u64 count;
 };
 
 struct reset_task {
@@ -362,16 +385,24 @@ struct row_gradient_task {
   std::int64_t weight;
 };
 
-/// The optimiser step: updates the weights, and clears their gradient.
-struct apply_task {
-  const update_step* step;
+struct applied_tensor {
+  update_step step;
+  u64 first_group;
   u64 count;
+  std::int64_t limit;  ///< of a gradient's magnitude
   std::int64_t* gradient;
   std::int8_t* weights;
   std::int16_t* master_bits;
   std::int32_t* momentum;
   std::int32_t* variance;
   std::int32_t* average;
+};
+
+/// The optimiser step of some tensors: updates their weights, and clears their gradients. Each has
+/// whole groups.
+struct apply_task {
+  const applied_tensor* tensors;
+  u64 count;
 };
 
 /// A corpus as the device holds it.
@@ -382,7 +413,16 @@ struct text_view {
   const u32* text_bytes;    ///< for each class; null where each is one byte
 };
 
-/// Loads a batch: each member's input and target tokens.
+/// The rows that the n-grams of one length name.
+struct hashed_rows {
+  u32* out;
+  u64 rows;
+
+  [[nodiscard]] bool operator==(const hashed_rows&) const = default;
+};
+
+/// Loads a batch. The first threads each take a member's input and target tokens. The others each
+/// take one member's row of one n-gram table at one position.
 struct load_task {
   text_view text;
   const data_order* order;
@@ -393,7 +433,11 @@ struct load_task {
   u32 count;
   u32 members;
   u32 positions;
-  u64 group;
+  u32 group;
+  u32 population;
+  const hashed_rows* tables;  ///< from that of pairs on
+  u32 table_count;
+  u32 zero_starts_document;
 };
 
 /// A sum that may pass 64 bits, kept as the sums of its terms' halves.
@@ -421,7 +465,8 @@ struct total_task {
 struct mean_task {
   const loss_totals* totals;
   int128* mean;
-  u64 pairs;
+  u32 pairs;
+  u32 skips_zero;  ///< as a step in which all pairs tie keeps the last scale
 };
 
 struct shape_task {

@@ -22,22 +22,55 @@ EGG_DEVICE u32 token_at(const text_view& text, u64 position) {
                                : load<1>(text.tokens + 4 * position).words[0];
 }
 
+/// The token from which that at a position is predicted.
+EGG_DEVICE u32 input_at(const text_view& text, u64 position) {
+  const bool follows_zero = (text.follows_zero[position / 32] >> (position % 32)) % 2 != 0;
+  return follows_zero ? 0 : token_at(text, position - 1);
+}
+
+EGG_DEVICE u64 after(const data_order& order, u64 position) {
+  return position + 1 == order.text_size() ? 0 : position + 1;
+}
+
+/// As `ngram_hasher`, for the `length` inputs that end at a position.
+EGG_DEVICE u64 ngram_hash(const load_task& task, const data_order& order, u64 last, u32 length) {
+  u64 hash = 0;
+  u64 position = order.before(last, length - 1);
+  EGG_KEEP_LOOP
+  for (u32 i = 0; i < length; ++i, position = after(order, position)) {
+    const u32 token = input_at(task.text, position);
+    hash = mix(token == 0 && task.zero_starts_document != 0 ? 0 : hash, token);
+  }
+  return hash;
+}
+
 /// Members past the population's end read zeros.
 EGG_DEVICE void run(const load_task& task) {
-  const u64 member = global_thread();
-  if (member >= task.members) return;
+  const place at = split_index(global_thread(), task.members);
+  if (at.row > task.table_count * task.positions) return;
   const text_view& text = task.text;
   const data_order order = *task.order;
-  const bool reads = member < task.count;
-  u64 position = order.position((task.first_member + member) / task.group);
+  const bool reads = at.col < task.count;
+  const u32 member = task.first_member + at.col;
+  u64 position = task.group == 1 ? order.spaced_position(member, task.population)
+                                 : order.position(member / task.group);
+  if (at.row > 0) {
+    const place of = split_index(at.row - 1, task.positions);
+    const u64 hash = ngram_hash(task, order, (position + of.col) % order.text_size(),
+                                static_cast<u32>(of.row) + 2);
+    const hashed_rows table = task.tables[of.row];
+    table.out[u64{of.col} * task.members + at.col] =
+        static_cast<u32>(((hash >> 32) * table.rows) >> 32);
+    return;
+  }
   std::int64_t bytes = 0;
-  for (u64 at = member; at < u64{task.positions} * task.members; at += task.members) {
-    const bool follows_zero = (text.follows_zero[position / 32] >> (position % 32)) % 2 != 0;
+  EGG_KEEP_LOOP
+  for (u64 row = at.col; row < u64{task.positions} * task.members; row += task.members) {
     const u32 target = reads ? token_at(text, position) : 0;
-    task.inputs[at] = reads && !follows_zero ? token_at(text, position - 1) : 0;
-    task.targets[at] = target;
+    task.inputs[row] = reads ? input_at(text, position) : 0;
+    task.targets[row] = target;
     if (reads && text.text_bytes != nullptr) bytes += text.text_bytes[target];
-    position = position + 1 == order.text_size() ? 0 : position + 1;
+    position = after(order, position);
   }
   if (bytes != 0) atomic_add(task.bytes, bytes);
 }

@@ -6,7 +6,7 @@
 //   EGG_PLATFORM       "cuda" or "hip"
 //   EGG_BOUNDS(groups) the launch bounds that let so many groups share a multiprocessor
 //   EGG_IN_PLACE       marks a kernel's argument, so that a reference to it makes no copy
-//   device_name, instantiate, multiprocessor_count
+//   device_name, driver_shortfall, instantiate, multiprocessor_count
 #pragma once
 
 #include <bitset>
@@ -237,8 +237,13 @@ class toolkit final : public platform {
     int count = 0;
     const auto status = EGG_API(GetDeviceCount)(&count);
     static_cast<void>(EGG_API(GetLastError)());
+    const std::string shortfall = driver_shortfall();
+    if (!shortfall.empty())
+      return shortfall + ": update the driver, or build egg with an older toolkit";
     return std::string("no driver or no device: ") + EGG_API(GetErrorString)(status);
   }
+
+  [[nodiscard]] bool has_old_driver() const override { return !driver_shortfall().empty(); }
 
   void select(int device) const override { EGG_CALL(SetDevice, device); }
 

@@ -18,15 +18,6 @@ address terms_of(uint slice, uint row) {
   return task.slices + slice_terms_size * (task.shape.rows * slice + row);
 }
 
-/// The total is 2²⁴ or more.
-int loss_from_terms(uint64_t total, int below_top) {
-  const int exponent = 16 + findMSB(uint(total >> 16));
-  const int fraction = int(total >> (exponent - 16)) & 0xffff;
-  const int below = log2_table(fraction >> 8);
-  const int rise = ((log2_table((fraction >> 8) + 1) - below) * (fraction & 255)) >> 8;
-  return (exponent - softmax_top_bits) * q16_one + below + rise + below_top * (q16_one / 16);
-}
-
 int loss_from_slices(uint count, uint row, uint target) {
   int top = -32768;
   for (uint i = 0; i < count; ++i) top = max(top, int(slice_terms_at(terms_of(i, row)).top));

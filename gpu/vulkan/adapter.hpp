@@ -1,9 +1,9 @@
 // What a physical device offers, and whether that is enough.
 #pragma once
 
-#include <algorithm>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "egg/io/printable.hpp"
 #include "gpu/dispatch/shaders.hpp"
@@ -46,8 +46,8 @@ class adapter {
  public:
   adapter(const instance& calls, VkPhysicalDevice device) : handle(device) {
     calls.vkGetPhysicalDeviceProperties(handle, &properties);
-    if (properties.apiVersion < VK_API_VERSION_1_2) {
-      lack("Vulkan 1.2");
+    if (has_old_driver()) {
+      lack("Vulkan 1.2, so its driver is too old");
       return;
     }
     read_largest_allocation(calls);
@@ -69,6 +69,7 @@ class adapter {
   }
 
   [[nodiscard]] std::string name() const { return printable(properties.deviceName, false); }
+  [[nodiscard]] bool has_old_driver() const { return properties.apiVersion < VK_API_VERSION_1_2; }
   [[nodiscard]] bool is_discrete() const {
     return properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
   }
@@ -82,17 +83,15 @@ class adapter {
   u64 largest_allocation = 0;
   u32 queue_family = 0;
   bool has_packed_dot = false;
-  std::string missing;  ///< empty if egg can use it
+  std::vector<const char*> extensions;  ///< to enable
+  std::string missing;                  ///< empty if egg can use it
 
  private:
   void lack(const char* what) { missing += (missing.empty() ? "" : ", ") + std::string(what); }
 
   [[nodiscard]] bool has_extension(const instance& calls, std::string_view wanted) const {
-    const auto extensions = listed<VkExtensionProperties>([&](u32* count, auto items) {
-      if (calls.vkEnumerateDeviceExtensionProperties(handle, nullptr, count, items) < 0) *count = 0;
-    });
-    return std::ranges::any_of(extensions, [&](const VkExtensionProperties& each) {
-      return each.extensionName == wanted;
+    return lists_extension(wanted, [&](u32* count, VkExtensionProperties* items) {
+      return calls.vkEnumerateDeviceExtensionProperties(handle, nullptr, count, items);
     });
   }
 
@@ -117,6 +116,10 @@ class adapter {
       if (flag == VK_FALSE) lack(feature);
     });
     has_packed_dot = offered.dot.shaderIntegerDotProduct == VK_TRUE;
+    if (has_packed_dot) extensions.push_back(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
+    // A driver on top of another API, such as MoltenVK, has this, and it must then be enabled.
+    constexpr const char* subset = "VK_KHR_portability_subset";
+    if (has_extension(calls, subset)) extensions.push_back(subset);
   }
 };
 

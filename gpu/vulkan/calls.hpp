@@ -4,8 +4,11 @@
 #define VK_NO_PROTOTYPES
 #include <vulkan/vulkan_core.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "egg/core/error.hpp"
@@ -70,6 +73,16 @@ std::vector<Item> listed(const Fill& fill) {
   return items;
 }
 
+/// `enumerate(count, items)` is one of Vulkan's calls that list extensions.
+template <class Enumerate>
+bool lists_extension(std::string_view wanted, const Enumerate& enumerate) {
+  const auto all = listed<VkExtensionProperties>([&](std::uint32_t* count, auto items) {
+    if (enumerate(count, items) < 0) *count = 0;
+  });
+  return std::ranges::any_of(
+      all, [&](const VkExtensionProperties& each) { return each.extensionName == wanted; });
+}
+
 class instance {
  public:
   explicit instance(PFN_vkGetInstanceProcAddr look_up) {
@@ -78,6 +91,17 @@ class instance {
     program.apiVersion = VK_API_VERSION_1_2;
     auto wanted = blank<VkInstanceCreateInfo>(VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO);
     wanted.pApplicationInfo = &program;
+#ifdef VK_KHR_portability_enumeration
+    // Without this a loader hides the drivers on top of other APIs, such as MoltenVK.
+    const char* const portability = VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME;
+    const auto enumerate = reinterpret_cast<PFN_vkEnumerateInstanceExtensionProperties>(
+        look_up(nullptr, "vkEnumerateInstanceExtensionProperties"));
+    if (lists_extension(portability, std::bind_front(enumerate, nullptr))) {
+      wanted.flags = VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR;
+      wanted.enabledExtensionCount = 1;
+      wanted.ppEnabledExtensionNames = &portability;
+    }
+#endif
     const auto create =
         reinterpret_cast<PFN_vkCreateInstance>(look_up(nullptr, "vkCreateInstance"));
     const VkResult result = create(&wanted, nullptr, &handle);

@@ -36,13 +36,12 @@ class logical_device {
     queues.queueFamilyIndex = card.queue_family;
     queues.queueCount = 1;
     queues.pQueuePriorities = &priority;
-    const char* const extension = VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME;
     auto info = blank<VkDeviceCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO);
     info.pNext = &wanted.core;
     info.queueCreateInfoCount = 1;
     info.pQueueCreateInfos = &queues;
-    info.enabledExtensionCount = card.has_packed_dot ? 1 : 0;
-    info.ppEnabledExtensionNames = &extension;
+    info.enabledExtensionCount = static_cast<u32>(card.extensions.size());
+    info.ppEnabledExtensionNames = card.extensions.data();
     check(calls->vkCreateDevice(card.handle, &info, nullptr, &handle), "start");
     calls->vkGetDeviceQueue(handle, card.queue_family, 0, &queue);
   }

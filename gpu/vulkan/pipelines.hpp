@@ -7,8 +7,8 @@
 #include <string>
 #include <utility>
 
-#include "gpu/dispatch/pipeline_file.hpp"
 #include "gpu/vulkan/logical_device.hpp"
+#include "gpu/vulkan/pipeline_file.hpp"
 #include "gpu/vulkan/spirv.hpp"
 
 namespace egg::detail::gpu::vulkan {
@@ -16,7 +16,7 @@ namespace egg::detail::gpu::vulkan {
 class pipelines {
  public:
   pipelines(const logical_device& device, VkDescriptorSetLayout tasks)
-      : device_(&device), path_(pipeline_path("vulkan", key_of(device.card.properties))) {
+      : device_(&device), path_(pipeline_path(key_of(device.card.properties))) {
     const instance& calls = *device.calls;
     const VkPushConstantRange pushed{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(dispatch_arguments)};
     auto shape = blank<VkPipelineLayoutCreateInfo>(VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO);

@@ -16,7 +16,14 @@ namespace egg {
 namespace detail::gpu::vulkan {
 namespace {
 
-constexpr const char* loader_name = "libvulkan.so.1";
+#ifdef __APPLE__
+// MoltenVK also serves as its own loader. dlopen does not search Homebrew's folders.
+constexpr const char* loader_names[] = {"libvulkan.1.dylib", "libMoltenVK.dylib",
+                                        "/opt/homebrew/lib/libMoltenVK.dylib",
+                                        "/usr/local/lib/libMoltenVK.dylib"};
+#else
+constexpr const char* loader_names[] = {"libvulkan.so.1"};
+#endif
 
 std::pair<bool, bool> order_of(const adapter& card) {
   return {card.is_software(), !card.is_discrete()};
@@ -35,6 +42,7 @@ class device_list final : public shader_platform {
   [[nodiscard]] std::string why_no_device() const override {
     return usable().empty() ? why_none_ : "";
   }
+  [[nodiscard]] bool has_old_driver() const override { return usable().empty() && has_old_driver_; }
 
  protected:
   [[nodiscard]] std::unique_ptr<shader_device> open_device(int device) const override {
@@ -56,7 +64,7 @@ class device_list final : public shader_platform {
 
   void find_devices() const {
     const PFN_vkGetInstanceProcAddr loader = load_();
-    if (loader == nullptr) throw error(loader_name + std::string(" is not installed"));
+    if (loader == nullptr) throw error(loader_names[0] + std::string(" is not installed"));
     calls_ = std::make_shared<instance>(loader);
     // Some drivers fail where they find none of their own.
     const auto all = listed<VkPhysicalDevice>([&](u32* count, VkPhysicalDevice* items) {
@@ -70,6 +78,7 @@ class device_list final : public shader_platform {
         usable_.insert(place, std::move(card));
       } else {
         why_none_ += (why_none_.empty() ? "" : "; ") + card.name() + " lacks " + card.missing;
+        has_old_driver_ = has_old_driver_ || (card.has_old_driver() && !card.is_software());
       }
     }
   }
@@ -79,14 +88,17 @@ class device_list final : public shader_platform {
   mutable std::shared_ptr<const instance> calls_;
   mutable std::vector<adapter> usable_;
   mutable std::string why_none_;
+  mutable bool has_old_driver_ = false;
 };
 
 }  // namespace
 
 PFN_vkGetInstanceProcAddr open_loader() {
-  void* opened = dlopen(loader_name, RTLD_NOW);
-  if (opened == nullptr) return nullptr;
-  return reinterpret_cast<PFN_vkGetInstanceProcAddr>(dlsym(opened, "vkGetInstanceProcAddr"));
+  for (const char* name : loader_names) {
+    if (void* opened = dlopen(name, RTLD_NOW))
+      return reinterpret_cast<PFN_vkGetInstanceProcAddr>(dlsym(opened, "vkGetInstanceProcAddr"));
+  }
+  return nullptr;
 }
 
 std::unique_ptr<platform> make_platform(std::function<PFN_vkGetInstanceProcAddr()> load) {

@@ -20,7 +20,7 @@
 
 #include "egg/train/options_json.hpp"
 #include "egg/train/trainer.hpp"
-#include "gpu/host/choice.hpp"
+#include "gpu/host/faster_backend.hpp"
 #include "python/src/bindings.hpp"
 
 namespace egg::python {
@@ -87,15 +87,14 @@ struct placement {
   std::string name;
   int threads;  ///< 0 for the default
 
-  [[nodiscard]] backend open(const train_options& options) const {
-    const backend found =
-        detail::gpu::backend_choice().find_for(options.optimizer.estimator, name, {}, std::cerr);
-    return threads != 0 ? found.with_threads(threads) : found;
+  [[nodiscard]] backend open(const detail::gpu::backend_timer& seconds_on) const {
+    const auto count = threads != 0 ? std::optional(threads) : std::nullopt;
+    return detail::gpu::faster_backend({}, {name, {}, count}, seconds_on, std::cerr);
   }
 
   /// Throws unless a run fits in memory.
   [[nodiscard]] backend open_for(const train_options& options, const corpus& text) const {
-    backend where = open(options);
+    backend where = open(detail::gpu::training_timer(options, text.vocab()));
     const train_options sized = detail::sized_for(options, text.size());
     detail::require_memory(
         detail::training_bytes(sized, detail::model_for(sized, text.vocab()), where.threads()));
@@ -123,8 +122,9 @@ model_holder* resume_run(const path& file, const corpus& text, const placement& 
 
 model_holder* load_model(const path& file, const placement& where) {
   const nb::gil_scoped_release others_may_run;
-  const backend opened = where.open(detail::checkpoint(file).options());
-  return new model_holder(language_model::load(file, opened));
+  const detail::checkpoint stored(file);
+  return new model_holder(language_model(
+      detail::loaded_state(stored, where.open(detail::gpu::evaluation_timer(stored)))));
 }
 
 nb::bytes sample(model_holder& self, const nb::bytes& prompt, std::size_t length,

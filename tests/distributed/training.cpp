@@ -136,11 +136,15 @@ TEST_CASE("a GPU shares a run with CPUs, and takes over from one that dies") {
   train_options ranked = brief(model_kind::gru, 10);
   ranked.optimizer.estimator = estimator_kind::plain;
   ranked.optimizer.fitness = fitness_shaping::rank;
+  train_options by_draws = preset("small");
+  by_draws.optimizer.population = 10;
+  by_draws.model.ngrams = 2;
+  by_draws.tokens = 2;
   const auto where = [](std::size_t rank) {
     return rank == 1 ? all_gpus().back().open() : one_thread(rank);
   };
   for (const train_options& options :
-       {brief(model_kind::gru, 140), brief(model_kind::transformer, 10), ranked}) {
+       {brief(model_kind::gru, 140), brief(model_kind::transformer, 10), ranked, by_draws}) {
     const expected_run expected(options, 3, 4);
     for (const exchange_kind exchange : {exchange_kind::fitness, exchange_kind::votes}) {
       threaded_ranks all(3);

@@ -14,6 +14,7 @@
 
 #include "egg/es/optimizer.hpp"
 #include "support/backends.hpp"
+#include "support/gpus.hpp"
 #include "support/random_data.hpp"
 
 namespace egg::test::node_perturbation {
@@ -188,7 +189,11 @@ TEST_CASE(
 TEST_CASE("told draws give one result on every back end, in any slices, and over a save") {
   regression expected(reference_backend(), 1);
   for (int step = 0; step < 3; ++step) expected.step();
-  for (const backend& where : all_backends()) {
+  std::vector<backend> places = all_backends();
+  for (const gpu_case& gpu : all_gpus()) {
+    if (gpu.atom == atom_kind::dot) places.push_back(gpu.open());
+  }
+  for (const backend& where : places) {
     INFO(where.name());
     regression task(where.with_threads(2), 1);
     task.step(3);

@@ -85,8 +85,8 @@ TEST_CASE("a plan runs every group once and in order, within both limits") {
   const auto matmul = [](std::size_t size) {
     return gpu::matmul_launch(gpu::atom_kind::dot, gpu::plain_matmul({}, {}, 131'072, size, size));
   };
-  const std::vector launches{matmul(64), matmul(4096), gpu::launch_of(gpu::add_task{}, 1 << 25),
-                             matmul(64)};
+  const std::vector launches{matmul(64), matmul(4096),
+                             gpu::launch_of(gpu::elementwise_task{}, 1 << 25), matmul(64)};
   const gpu::dispatch_limits limits{65'535, gpu::dispatch_limits::work_for(false)};
   const gpu::dispatch_plan plan = gpu::plan_dispatches(launches, limits, 0);
   gpu::u32 task = 0;

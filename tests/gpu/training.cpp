@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "egg/train/parity.hpp"
+#include "gpu/host/faster_backend.hpp"
 #include "support/backends.hpp"
 #include "support/brief_run.hpp"
 #include "support/gpu_runs.hpp"
@@ -38,7 +39,6 @@ TEST_CASE("every estimator, rule, shaping and option trains to the CPU's weights
   const std::vector<gpu_case> gpus = all_gpus();
   std::size_t turn = 0;
   for (train_options options : detail::parity_cases()) {
-    if (options.optimizer.estimator == estimator_kind::nodes) continue;
     const gpu_case& gpu = gpus[turn++ % gpus.size()];
     INFO("case ", turn, " on ", gpu.name);
     options.tokens = std::min<std::size_t>(options.tokens, 5);
@@ -46,13 +46,73 @@ TEST_CASE("every estimator, rule, shaping and option trains to the CPU's weights
   }
 }
 
-TEST_CASE("n-gram tables train to the CPU's weights, in pairs on a GPU and by draws beside it") {
+TEST_CASE("n-gram tables train to the CPU's weights, in pairs and by draws") {
   for (const estimator_kind estimator : {estimator_kind::projected, estimator_kind::nodes}) {
     train_options options = brief_run(model_kind::gru, 6);
     options.model.ngrams = 3;
     options.optimizer.estimator = estimator;
     check_run(options, documents(), all_gpus().front().open());
   }
+}
+
+TEST_CASE("the default preset trains to the CPU's weights, in one block and in several") {
+  train_options options = preset("small");
+  options.optimizer.population = 134;
+  options.tokens = 3;
+  check_run(options, documents(), all_gpus().front().open());
+  check_run(options, documents(), all_gpus().back().open({.members = 128}));
+  // The longest n-gram goes round this text.
+  check_run(options, corpus::from_bytes("eggs!"), all_gpus().back().open());
+}
+
+TEST_CASE("draws train a tied head, int16 sites and a large vocabulary to the CPU's weights") {
+  std::vector<std::uint32_t> tokens(300);
+  for (std::uint32_t i = 0; i < tokens.size(); ++i) tokens[i] = i * 769 % 1085;
+  train_options options = preset("layers", model_kind::transformer);
+  options.model.width = 48;
+  options.model.tied_head = options.model.biases = options.model.head_norm = true;
+  options.model.rescale_qkv = options.model.rescale_residual = true;
+  options.optimizer.population = 6;
+  options.tokens = 8;  // two tiles
+  options.draws = 1;
+  const auto vocab = vocabulary::from_texts(std::vector<std::string>(1085, "egg"));
+  check_run(options, corpus::from_tokens(tokens, vocab), all_gpus().front().open());
+}
+
+TEST_CASE("queued steps are those of one at a time") {
+  for (const estimator_kind estimator : {estimator_kind::projected, estimator_kind::nodes}) {
+    train_options options = preset("small");
+    options.optimizer.estimator = estimator;
+    options.optimizer.population = 6;
+    options.model.ngrams = 2;
+    options.tokens = 1;
+    trainer tested(options, documents(), all_gpus().back().open());
+    trainer expected(options, documents(), best_backend());
+    const std::size_t count = estimator == estimator_kind::nodes ? 66 : 4;
+    const std::vector<step_statistics> all = tested.run_steps(count);
+    REQUIRE(all.size() == count);
+    for (const step_statistics& each : all)
+      CHECK(each.bits_per_byte == expected.step().bits_per_byte);
+    CHECK(tested.weights_hash() == expected.weights_hash());
+  }
+}
+
+TEST_CASE(
+    "a step is one replay of at most 20 launches by default, as are several that are queued") {
+  const executor card(hopper());
+  train_options options = preset("small");
+  options.optimizer.population = 128;
+  trainer run(options, documents(), make_backend(card, 0, atom_kind::dot));
+  run.run_steps(3);
+  run.run_steps(3);
+  static_cast<void>(card.take_counters());
+  run.run_steps(3);
+  const executor::counters steps = card.take_counters();
+  CHECK(steps.replays == 1);
+  CHECK(steps.captures == 0);
+  CHECK(steps.single_launches == 0);
+  CHECK(steps.replayed_launches <= 3 * 20);
+  CHECK(steps.downloaded_bytes <= 3 * 128);
 }
 
 TEST_CASE("a block of several tiles and positions trains to the CPU's weights") {
@@ -194,6 +254,37 @@ TEST_CASE("auto takes a GPU where there is one, and a refusal gives its cause") 
   CHECK(mentions(refusal("hip", {}), "EGG_DISABLE_GPU"));
   CHECK(mentions(refusal("auto", 0), "none can be used here"));
   CHECK(warnings.str().empty());
+}
+
+TEST_CASE("auto takes the faster of a GPU and the CPU, unless a device is named") {
+  const executor slow({.name = "hip", .atoms = bit_of(atom_kind::dot)});
+  const detail::gpu::backend_choice choice{{&slow}, false};
+  const auto chosen = [&](const detail::gpu::backend_wish& wish, std::ostream& warnings) {
+    return faster_backend(choice, wish,
+                          detail::gpu::training_timer(brief_run(model_kind::gru, 4), {}), warnings)
+        .name();
+  };
+  std::ostringstream warnings;
+  CHECK(chosen({.device = 0}, warnings) == "hip");
+  CHECK(warnings.str().empty());
+  // The executor is hundreds of times slower.
+  CHECK(chosen({.threads = 1}, warnings) == best_backend().name());
+  CHECK(mentions(warnings.str(), " is faster than hip"));
+}
+
+TEST_CASE("a large step's time is estimated from small ones") {
+  for (const double fixed : {1e-5, 0.02}) {
+    double spent = 0;
+    const auto exact = [&](std::size_t members, std::size_t tokens) {
+      const double seconds =
+          (fixed + 1e-5 * static_cast<double>(members)) * static_cast<double>(tokens);
+      spent += seconds;
+      return seconds;
+    };
+    const double estimate = detail::gpu::estimated_seconds(262'144, 100, exact);
+    CHECK(spent < 3);
+    CHECK(estimate == doctest::Approx(exact(262'144, 100)));
+  }
 }
 
 TEST_SUITE_END();

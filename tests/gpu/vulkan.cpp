@@ -103,6 +103,15 @@ TEST_CASE("auto takes a GPU, and never a software device") {
   }
 }
 
+TEST_CASE("auto says when a card's driver is too old") {
+  skip_without_vulkan();
+  const auto vulkan = watched_vulkan::open({.is_software = false, .version = VK_API_VERSION_1_1});
+  std::ostringstream warnings;
+  CHECK(backend_choice{{vulkan.get()}, false}.find("auto", {}, warnings).name() ==
+        best_backend().name());
+  CHECK(mentions(warnings.str(), "driver is too old"));
+}
+
 TEST_CASE("a lost device ends a run with its cause, and before one auto goes on") {
   skip_without_vulkan();
   const auto vulkan = watched_vulkan::open({.is_software = false});

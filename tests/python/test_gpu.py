@@ -1,5 +1,6 @@
 """The programs with no GPU, and with the executor standing in for one."""
 
+import csv
 import os
 import re
 import subprocess
@@ -36,7 +37,8 @@ def test_a_missing_gpu_is_refused_with_the_cause(monkeypatch):
 def test_a_run_moves_from_a_gpu_to_the_cpu(train, monkeypatch):
     assert "hip" in report("info")["backends"]
     assert_refused(USAGE, "device is 1", train, "--backend hip --device 1")
-    assert report(train, "--steps 1 --out moved")["backend"] in {"cuda", "hip"}
+    assert report(train, "--steps 1 --out moved --device 0")["backend"] in {"cuda", "hip"}
+    assert "is faster than hip" in run(train, "--steps 1 --out timed").stderr.decode()
     monkeypatch.setenv("EGG_DISABLE_GPU", "1")
     moved = report(train, "--steps 2 --resume moved")
     assert moved["backend"] not in {"cuda", "hip"}
@@ -95,3 +97,21 @@ def test_vulkan_trains_to_the_cpus_weights_under_a_switch(train, monkeypatch, sw
     monkeypatch.setenv(switch, "1")
     result = report(train, "--steps 2 --out model --backend vulkan")
     assert (result["backend"], result["weights_hash"]) == ("vulkan", expected)
+
+
+def test_queued_steps_keep_their_log_rows_and_their_limit(text, monkeypatch):
+    write("valid", b"held out")
+    flags = "--valid valid --population 4 --tokens 2 --steps 45 --save-every 19"
+    train = ["train", str(text), *flags.split()]
+    expected = report(train, "--out on-cpu --log cpu.csv")["weights_hash"]
+    monkeypatch.delenv("EGG_DISABLE_GPU")
+    if "vulkan" not in report("info")["backends"]:
+        pytest.skip("there is no Vulkan device")
+    result = report(train, "--out on-gpu --log gpu.csv --backend vulkan")
+    assert (result["backend"], result["steps"], result["weights_hash"]) == ("vulkan", 45, expected)
+
+    def losses(log):
+        rows = csv.DictReader(Path(log).read_text().splitlines())
+        return [(row["step"], row["train_bits_per_byte"]) for row in rows]
+
+    assert losses("gpu.csv") == losses("cpu.csv")

@@ -76,8 +76,8 @@ def test_bad_arguments_are_refused_before_anything_runs(arguments):
 
 def test_every_stage_runs_in_order_and_leaves_one_archive():
     output = check("--out out")
-    names = "device parity tests paper d-eggs pairs benchmark report cublaslt"
-    names += " kernels-paper kernels-pairs kernels-d-eggs"
+    names = "device parity tests small paper d-eggs pairs benchmark report cublaslt"
+    names += " kernels-paper kernels-small kernels-pairs kernels-d-eggs"
     names += " memcheck memcheck-fused racecheck racecheck-fused"
     assert list(rows(output)) == ["build", *(f"cuda-{name}" for name in names.split())]
     assert set(rows(output).values()) == {"passed"}
@@ -95,7 +95,7 @@ def test_every_stage_runs_in_order_and_leaves_one_archive():
 def test_chosen_stages_keep_their_order_and_do_not_build():
     output = check("--stages=sanitizers,kernels vulkan cuda")
     stages = [name.split("-")[1] for name in rows(output)]
-    assert stages == ["device"] * 2 + ["kernels"] * 6 + ["memcheck"] * 2 + ["racecheck"] * 2
+    assert stages == ["device"] * 2 + ["kernels"] * 8 + ["memcheck"] * 2 + ["racecheck"] * 2
     assert "--backend vulkan --preset paper --population 16384" in calls()
     assert "cmake" not in calls()
 
@@ -153,7 +153,7 @@ def test_the_deadline_stops_a_row_and_starts_no_other():
     start = time.monotonic()
     output = check("--stages kernels --seconds 3", FAILURE)
     assert time.monotonic() - start < 50
-    assert list(rows(output).values())[1:] == ["OUT OF TIME", *["NOT RUN: no time is left"] * 2]
+    assert list(rows(output).values())[1:] == ["OUT OF TIME", *["NOT RUN: no time is left"] * 3]
     assert "    started" in output
 
 

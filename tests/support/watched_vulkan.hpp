@@ -25,6 +25,7 @@ struct behaviour {
   bool has_packed_dot = true;
   bool is_software = true;  ///< or claims to be a discrete GPU
   bool is_lost = false;
+  std::uint32_t version = UINT32_MAX;
   std::uint64_t largest_allocation = UINT64_MAX;
   std::uint64_t largest_buffer = UINT64_MAX;
   std::uint32_t shared_bytes = UINT32_MAX;
@@ -90,6 +91,7 @@ inline void get_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties* 
   EGG_REAL(vkGetPhysicalDeviceProperties)(device, found);
   found->deviceType =
       now.is_software ? VK_PHYSICAL_DEVICE_TYPE_CPU : VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+  found->apiVersion = std::min(found->apiVersion, now.version);
   VkPhysicalDeviceLimits& limits = found->limits;
   limits.maxComputeSharedMemorySize = std::min(limits.maxComputeSharedMemorySize, now.shared_bytes);
   limits.maxComputeWorkGroupCount[0] =

@@ -58,20 +58,16 @@ void divide(fragment at, inout int values[unit]) {
   }
 }
 
-/// The gates of reference/gru.hpp.
 void follow_with_gru(uint64_t offset, int values[unit]) {
   const uvec4 state = load_unit(task.state + offset);
   int next[unit];
   if (task.gated != 0) {
-    UNROLLED(i, unit) next[i] = clip8(((values[i] + int8_limit) * byte_of(state, i)) >> 8);
+    UNROLLED(i, unit) next[i] = gated_state(values[i], byte_of(state, i));
     store_bytes(task.gated + offset, next);
     return;
   }
   const uvec4 forget = load_unit(task.forget + offset);
-  UNROLLED(i, unit) {
-    const int old = byte_of(state, i);
-    next[i] = clip8(old + (((byte_of(forget, i) + int8_limit) * (values[i] - old)) >> 8));
-  }
+  UNROLLED(i, unit) next[i] = blended_state(byte_of(forget, i), values[i], byte_of(state, i));
   const uvec4 residual = task.residual != 0 ? load_unit(task.residual + offset) : uvec4(0);
   store_bytes(task.state + offset, next);
   if (task.residual == 0) return;

@@ -31,4 +31,24 @@ uint softmax_term(int below_top) {
   return load_word(dispatch.tables, 768 + (uint(below_top) & 15)) >> min(below_top >> 4, 31);
 }
 
+/// The total is 2²⁴ or more.
+int loss_from_terms(uint64_t total, int below_top) {
+  const int exponent = 16 + findMSB(uint(total >> 16));
+  const int fraction = int(total >> (exponent - 16)) & 0xffff;
+  const int below = log2_table(fraction >> 8);
+  const int rise = ((log2_table((fraction >> 8) + 1) - below) * (fraction & 255)) >> 8;
+  return (exponent - softmax_top_bits) * q16_one + below + rise + below_top * (q16_one / 16);
+}
+
+int64_t divide_by_root(int64_t value, uint square) {
+  const int half_shift = (findMSB(square) - 6) / 2;
+  return (value * reciprocal_root_table(square >> (2 * half_shift))) >> (12 + half_shift);
+}
+
+/// The gates of reference/gru.hpp.
+int gated_state(int forget, int state) { return clip8(((forget + int8_limit) * state) >> 8); }
+int blended_state(int forget, int candidate, int state) {
+  return clip8(state + (((forget + int8_limit) * (candidate - state)) >> 8));
+}
+
 #endif

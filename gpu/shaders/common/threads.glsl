@@ -14,7 +14,7 @@
 // Leaves no loop, so that arrays stay in registers.
 #define UNROLLED(i, count) [[unroll]] for (uint i = 0; i < count; ++i)
 
-// The build generates this from gpu/kernels/tasks.hpp, and defines TASK_FIELDS for each shader.
+// The build generates this from the tasks in gpu/kernels/, and defines TASK_FIELDS for each shader.
 #include "tasks.glsl"
 
 layout(std430, binding = 1) uniform arguments{TASK_FIELDS} task;
@@ -83,6 +83,12 @@ void store_word(address to, uint index, uint value) { word_at(to + 4UL * index).
 void store_int(address to, uint index, int value) { store_word(to, index, uint(value)); }
 void store_long(address to, uint index, int64_t value) { long_at(to + 8UL * index).value = value; }
 void store_unit(address to, uvec4 value) { unit_at(to).value = value; }
+
+/// Returns the sum before.
+uint atomic_add_word(address to, uint index, uint term) {
+  word_at sum = word_at(to + 4UL * index);
+  return atomicAdd(sum.value, term);
+}
 
 /// Metal has no 64-bit atomic sum. Whoever wraps the low word carries, so any order is exact.
 void atomic_add(address to, uint index, int64_t term) {

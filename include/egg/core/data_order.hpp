@@ -22,6 +22,19 @@ class data_order {
     return start + advance_ - (start + advance_ >= size_ ? size_ : 0);
   }
 
+  /// Members that are not in pairs are evenly spaced, so that they read each token once before
+  /// they read any again.
+  [[nodiscard]] constexpr std::uint64_t spaced_position(std::uint64_t member,
+                                                        std::uint64_t population) const {
+    return (position(0) + size_ / population * member + size_ % population * member / population) %
+           size_;
+  }
+
+  /// `count` tokens before a position.
+  [[nodiscard]] constexpr std::uint64_t before(std::uint64_t from, std::uint64_t count) const {
+    return count == 0 ? from : (from + size_ - count % size_) % size_;
+  }
+
  private:
   std::uint64_t stream_;
   std::uint64_t size_;

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "egg/distributed/driver.hpp"
 #include "egg/train/trainer.hpp"
@@ -70,11 +71,17 @@ class team_trainer {
     return resumed;
   }
 
-  EGG_PER_TARGET step_statistics step() {
-    detail::reducer alone(model().options().optimizer.population);
-    if (!driver_) return run_->step(alone);
-    driver_->step(work());
-    return last_step_;
+  EGG_PER_TARGET step_statistics step() { return run_steps(1).front(); }
+
+  /// As `trainer::run_steps`. Several ranks wait for each other in every step.
+  EGG_PER_TARGET std::vector<step_statistics> run_steps(std::size_t count) {
+    if (!driver_) return run_->run_steps(count);
+    std::vector<step_statistics> all(count);
+    for (step_statistics& each : all) {
+      driver_->step(work());
+      each = last_step_;
+    }
+    return all;
   }
 
   /// Each rank scores a part of the text, which must be the same on all. `progress` hears of this

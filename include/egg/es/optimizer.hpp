@@ -35,8 +35,7 @@ class optimizer {
   template <class Arch = arch::preferred>
   EGG_PER_TARGET explicit optimizer(const optimizer_options& options,
                                     const backend& where = preferred_backend<Arch>())
-      : state_{validated(options),
-               detail::backend_access::open(detail::backend_for(options.estimator, where))} {}
+      : state_{validated(options), detail::backend_access::open(where)} {}
 
   EGG_PER_TARGET parameter_id add(parameter spec) {
     using detail::operator+;

@@ -136,11 +136,9 @@ class accumulator_pool {
       into.of_credits.resize(info.rows * info.cols);
       add_credits(*kernels_, given, i, {into.of_credits.data(), info.rows, info.cols});
     }
-    require(
-        tables.empty() || given.use == layer_credit::looked_up,
-        "estimator nodes needs an embedding to be looked up: for weights that are multiplied too, "
-        "choose the kind tied");
-    if (!tables.empty()) append_rows(own.tables, given, tables);
+    if (tables.empty()) return;
+    require_looked_up(given);
+    append_rows(own.tables, given, tables);
   }
 
   /// Calls `use(the records of all tables' credits)`, and forgets them. No block may be crediting.

@@ -29,6 +29,18 @@ struct layer_credit {
   matrix_view<const std::uint32_t> rows{};
 };
 
+/// A tied matrix's products are divided by this, and its rows are not.
+constexpr std::int32_t tied_row_factor(std::size_t cols) {
+  return static_cast<std::int32_t>(q4_one * integer_sqrt(cols));
+}
+
+inline void require_looked_up(const layer_credit& given) {
+  require(
+      given.use == layer_credit::looked_up,
+      "estimator nodes needs an embedding to be looked up: for weights that are multiplied too, "
+      "choose the kind tied");
+}
+
 /// Adds to the dense gradient of `given.parameters[index]`.
 inline void add_credits(const kernel_table& kernels, const layer_credit& given, std::size_t index,
                         matrix_view<std::int64_t> gradient) {
@@ -39,8 +51,7 @@ inline void add_credits(const kernel_table& kernels, const layer_credit& given, 
   };
   const bool is_bias = given.inputs.rows() == 0;
   if (given.use == layer_credit::looked_up) {
-    // A tied matrix's products are divided by this, and its rows are not.
-    const auto factor = static_cast<std::int64_t>(q4_one * integer_sqrt(gradient.cols()));
+    const std::int64_t factor = tied_row_factor(gradient.cols());
     for (std::size_t e = 0; e < credits.rows(); ++e) add_row(given.rows(index, e), e, factor);
   } else if (given.use == layer_credit::outputs && is_bias) {
     for (std::size_t e = 0; e < credits.rows(); ++e) add_row(0, e, q4_one);

@@ -171,7 +171,6 @@ struct rival_gains_op {
   EGG_KERNEL static void run(const rival_task& given) {
     const rival_task task = given;
     const std::size_t members = task.clean.rows();
-    // A sum is at most 2¹³ · 254² < 2³⁰, and once clipped its product with the factor is near 2²².
     const auto limit = static_cast<std::int32_t>(largest_rival_rise * q4_one * task.divisor);
     const auto factor = static_cast<std::int32_t>(q16_one / task.divisor);
     for (std::size_t first = 0; first < members; first += batch) {
@@ -186,8 +185,7 @@ struct rival_gains_op {
         for (std::size_t i = 0; i < draws; ++i) {
           std::int32_t* const terms = sums[i];
           for (std::size_t k = 0; k < count * rival_count; ++k) {
-            terms[k] = reference::rival_term(
-                clip((clip(terms[k], limit) * factor + 2048) >> 12, 256 * largest_rival_rise));
+            terms[k] = reference::rival_term(reference::rival_rise(terms[k], limit, factor));
           }
           std::int32_t* __restrict const gains = task.gains + (draw + i) * members + first;
           const std::uint32_t* const shares = task.records + sampled_classes * members + first;
@@ -281,28 +279,18 @@ struct logit_credit_op {
   EGG_KERNEL static void run(const std::uint32_t* records, std::size_t members,
                              std::int16_t* __restrict credits) {
     const std::uint32_t* const shares = records + sampled_classes * members;
-    constexpr std::int32_t rise = 32 * reference::logit_sigma;
     for (std::size_t m = 0; m < members; ++m) {
       const std::uint32_t word = shares[m];
       std::int32_t sums[sampled_classes] = {};
       for_each_row<reference::logit_draws>([&](std::size_t draw) EGG_INLINE_LAMBDA {
-        const int of_target = reference::logit_sign(word, draw, rival_count);
-        // A rival's logit moves with the target's, or against it.
-        const std::int32_t against =
-            of_target < 0 ? reference::rival_term(rise) : reference::rival_term(-rise);
-        std::int32_t total = 0;
-        for_each_row<rival_count>([&](std::size_t j) EGG_INLINE_LAMBDA {
-          total += reference::logit_sign(word, draw, j) == of_target ? reference::rival_term(0)
-                                                                     : against;
-        });
-        const std::int32_t gain = reference::rival_gain(total, word);
+        const std::int32_t gain = reference::logit_gain(word, draw);
         for_each_row<sampled_classes>([&](std::size_t j) EGG_INLINE_LAMBDA {
           sums[j] += gain * reference::logit_sign(word, draw, j);
         });
       });
       for_each_row<sampled_classes>([&](std::size_t j) EGG_INLINE_LAMBDA {
-        credits[j * members + m] = static_cast<std::int16_t>(
-            sums[j] / static_cast<int>(reference::logit_sigma * reference::logit_draws));
+        credits[j * members + m] =
+            static_cast<std::int16_t>(sums[j] / reference::logit_credit_divisor);
       });
     }
   }

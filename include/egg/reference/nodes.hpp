@@ -23,7 +23,7 @@ inline constexpr int credit_unit = 1024;
 /// One draw's signs for the members from `first_member` on.
 struct node_noise {
   std::uint64_t stream = 0;
-  std::uint64_t position = 0;
+  std::uint64_t position = 0;  ///< the first, where an operation takes several
   std::size_t draw = 0;
   std::size_t first_member = 0;
 
@@ -54,6 +54,11 @@ EGG_INLINE constexpr std::int16_t draw_weight(std::int32_t gain, std::int32_t fa
                                               std::int32_t limit) {
   return static_cast<std::int16_t>(
       clip<std::int32_t>((clip<std::int32_t>(gain, INT16_MAX) * factor + (1 << 14)) >> 15, limit));
+}
+
+/// What the next position's gain adds to this one's, for a discount in Q16.
+EGG_INLINE constexpr std::int32_t discounted(std::int32_t gain, std::int32_t discount) {
+  return static_cast<std::int32_t>(std::int64_t{gain} * discount / q16_one);
 }
 
 }  // namespace reference

@@ -47,6 +47,14 @@ EGG_INLINE constexpr std::uint32_t rival_share(std::uint32_t random, std::uint64
          (random << 16);
 }
 
+/// dₖ, from the change in a rival's sum less that in the target's. `limit` is 64 times the head's
+/// divisor, and `factor` is 2¹⁶ over it. A sum is at most 2¹³ · 254² < 2³⁰, and once clipped its
+/// product with the factor is near 2²².
+EGG_INLINE constexpr std::int32_t rival_rise(std::int32_t sum, std::int32_t limit,
+                                             std::int32_t factor) {
+  return clip((clip(sum, limit) * factor + 2048) >> 12, 256 * largest_rival_rise);
+}
+
 // These two are polynomials, and not tables, so that compilers vectorise them. Both are exact at 0.
 
 /// 2^dₖ in Q19, to within 0.02%.
@@ -87,6 +95,20 @@ EGG_INLINE constexpr int logit_sign(std::uint32_t share_word, std::size_t draw, 
   const std::uint32_t parity = 0x96U >> (draw & (j + 1));
   return 1 - 2 * static_cast<int>((parity ^ (share_word >> (16 + j))) & 1);
 }
+
+/// The gain of one of them. A class's credit is Σ gain · its sign, over `logit_credit_divisor`.
+EGG_INLINE constexpr std::int32_t logit_gain(std::uint32_t share_word, std::size_t draw) {
+  constexpr std::int32_t rise = 32 * logit_sigma;
+  const int of_target = logit_sign(share_word, draw, rival_count);
+  // A rival's logit moves with the target's, or against it.
+  const std::int32_t against = of_target < 0 ? rival_term(rise) : rival_term(-rise);
+  const auto term = [&](std::size_t j) EGG_INLINE_LAMBDA {
+    return logit_sign(share_word, draw, j) == of_target ? rival_term(0) : against;
+  };
+  return rival_gain(term(0) + term(1) + term(2) + term(3), share_word);
+}
+
+inline constexpr int logit_credit_divisor = logit_sigma * logit_draws;
 
 }  // namespace reference
 }  // namespace egg::detail::inline EGG_TARGET

@@ -64,6 +64,12 @@ EGG_INLINE constexpr void fractional_update(const update_task task) {
   }
 }
 
+/// No count of pairs bounds a gradient of credits, so it is clipped to this. The update clips it at
+/// half as much.
+constexpr std::int64_t credit_gradient_limit(const update_step& step) {
+  return (std::int64_t{1} << 48) / max<std::int64_t>(step.per_deviation, 1);
+}
+
 /// The average follows the master weight, in Q24.
 EGG_INLINE constexpr void average_update(const update_task task) {
   for (std::size_t i = 0; i < task.count; ++i) {

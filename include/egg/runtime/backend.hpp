@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdio>
 #include <functional>
 #include <memory>
 #include <string>
@@ -53,7 +52,6 @@ class backend {
   std::string name_;
   factory open_;
   int threads_ = 0;
-  bool is_gpu_ = false;
 };
 
 namespace detail::inline EGG_TARGET {
@@ -65,16 +63,6 @@ struct backend_access {
     return {std::move(name), std::move(open)};
   }
 
-  static backend as_gpu(backend where) {
-    where.is_gpu_ = true;
-    return where;
-  }
-
-  /// Node perturbation has kernels only for CPUs.
-  static bool runs(const backend& where, estimator_kind estimator) {
-    return !where.is_gpu_ || estimator != estimator_kind::nodes;
-  }
-
   static backend unchecked(const kernel_table& kernels) {
     return {kernels.name,
             [&kernels](int threads) { return std::make_unique<cpu_device>(kernels, threads); }};
@@ -82,11 +70,9 @@ struct backend_access {
 
   /// `tested`, with the reference beside it for every operation.
   static backend shadowed(const backend& tested, const parity_observer& observer) {
-    backend checked(tested.name(), [=](int /*threads*/) {
-      return std::make_unique<checked_device>(open(tested), observer);
-    });
-    checked.is_gpu_ = tested.is_gpu_;
-    return checked;
+    return {tested.name(), [=](int /*threads*/) {
+              return std::make_unique<checked_device>(open(tested), observer);
+            }};
   }
 };
 
@@ -112,19 +98,5 @@ inline backend verified_backend(const kernel_table& kernels) {
 EGG_PER_TARGET inline backend reference_backend() {
   return detail::backend_access::unchecked(detail::reference_kernels());
 }
-
-namespace detail::inline EGG_TARGET {
-
-/// `where`, or with a warning the reference, if that cannot run the estimator.
-inline backend backend_for(estimator_kind estimator, const backend& where) {
-  if (backend_access::runs(where, estimator)) return where;
-  std::fprintf(stderr,
-               "egg: warning: estimator nodes has no kernels for %s, so it runs slowly, on the "
-               "reference: give it a CPU's back end\n",
-               where.name().c_str());
-  return reference_backend();
-}
-
-}  // namespace detail::inline EGG_TARGET
 
 }  // namespace egg

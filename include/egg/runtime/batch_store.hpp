@@ -30,6 +30,7 @@ struct ngram_tables {
 };
 
 struct batch_plan {
+  std::size_t population;
   std::size_t members;     ///< of the first shard, which starts at member 0
   std::size_t group;       ///< members that read one stream of text; 1 where there are no pairs
   std::size_t state_size;  ///< of a member
@@ -66,8 +67,11 @@ class batch_store {
   /// Says whose states that buffer now has.
   virtual void set_shard(member_range shard) = 0;
 
-  /// `last_scale` is the mean |d| of the last step that had one, in Q32.
-  virtual void begin_step(const data_order& order, int128 last_scale) = 0;
+  /// The steps that a process which has all members may begin before it calls `totals`.
+  [[nodiscard]] virtual std::size_t most_queued() const { return 1; }
+  /// After `queued` others since the last `totals`. `last_scale` is the mean |d| of the last step
+  /// before those that had one, in Q32.
+  virtual void begin_step(const data_order& order, int128 last_scale, std::size_t queued) = 0;
   /// Gives the members their text and their states.
   virtual void load(const batch& members) = 0;
   /// Takes their states and their losses.
@@ -76,8 +80,8 @@ class batch_store {
   virtual void accumulate(const batch& members) = 0;
   /// The weights of all pairs, or of the shard's if they are all that `ranks` needs.
   virtual pair_weights shape(reducer& ranks) = 0;
-  /// Over the whole population. It waits for the step's end.
-  virtual step_totals totals() = 0;
+  /// Of each queued step, over the whole population. It waits for their end.
+  virtual std::vector<step_totals> totals() = 0;
 };
 
 }  // namespace egg::detail::inline EGG_TARGET

@@ -189,6 +189,11 @@ class cpu_executor final : public block {
     return now.at;
   }
 
+  static node_noise argument(node_noise noise, const call& now) {
+    noise.position += now.at.first - now.all.first;
+    return noise;
+  }
+
   void* argument(const scratch_bytes& wanted, const call& /*now*/) {
     if (scratch_.size() < wanted.size * members()) scratch_.resize(wanted.size * members());
     return scratch_.data();

@@ -164,9 +164,7 @@ class cpu_updater {
         continue;
       }
       if (tensor.info.source == gradient_source::credits) {
-        // No count of pairs bounds these. The update clips them at half of this.
-        const std::int64_t limit =
-            (std::int64_t{1} << 48) / max<std::int64_t>(part.update->step.per_deviation, 1);
+        const std::int64_t limit = reference::credit_gradient_limit(part.update->step);
         for (std::size_t k = 0; k < part.cols; ++k) gradient[k] = clip(gradient[k], limit);
       }
       kernels_->on_rows<update_op>()({part.update->step, gradient, part.cols,

@@ -36,6 +36,13 @@ struct pair_weights {
   bool are_on_device = false;  ///< in the GPU's memory, where a `batch_store` has left them
 };
 
+/// For a record of credits, which may have come from another rank.
+void require_table(const auto& tensors, std::size_t table, std::size_t cols) {
+  require(table < tensors.size() && has_slot(tensors[table].info, slot::row_state) &&
+              cols == tensors[table].info.cols,
+          "a record of credits is for no table of this model");
+}
+
 class batch_store;
 struct batch_plan;
 
@@ -61,7 +68,7 @@ class device : public parameter_store {
                              gradient_sums sums) = 0;
 
   /// Moves out the records of the tables' credits.
-  virtual row_records take_records() { return {}; }
+  virtual row_records take_records() = 0;
 
   /// The optimiser raises it whenever the members that it has handed out go stale.
   std::uint64_t epoch = 1;

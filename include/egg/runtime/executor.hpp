@@ -3,10 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "egg/estimators/credits.hpp"
 #include "egg/ops/list.hpp"
+#include "egg/runtime/draw_scorer.hpp"
 
 namespace egg {
 
@@ -130,9 +132,9 @@ class block : public executor {
   virtual void accumulate(std::span<const std::int8_t> weights) = 0;
 
   /// Adds to the gradients under node perturbation.
-  virtual void credit(const layer_credit& /*given*/) {
-    throw error("estimator nodes runs only on a CPU");
-  }
+  virtual void credit(const layer_credit& given) = 0;
+  /// One that works in the device's own memory, or null. The block must outlive it.
+  [[nodiscard]] virtual std::unique_ptr<draw_scorer> make_scorer() { return nullptr; }
 
   member_origin origin;
 

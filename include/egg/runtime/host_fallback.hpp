@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <memory>
+#include <span>
 #include <variant>
 #include <vector>
 
@@ -66,6 +67,19 @@ inline void run_on_host(const parameter_store& store, block& members, operation 
   });
   mirror->run(op, at);
   copy(members, result, *mirror, output_of(op));
+}
+
+/// Runs the first few operations as one kernel, or else the first alone, and returns how many.
+inline std::size_t run_leading(const parameter_store& store, block& members,
+                               std::span<const operation> ops, position_range at,
+                               bool is_supported) {
+  if (const std::size_t count = members.run_fused(ops, at); count > 0) return count;
+  if (is_supported) {
+    members.run(ops.front(), at);
+  } else {
+    run_on_host(store, members, ops.front(), at);
+  }
+  return 1;
 }
 
 }  // namespace egg::detail::inline EGG_TARGET

@@ -42,8 +42,8 @@ class parameter_store {
     assign(id, slot::weights, std::as_bytes(weights));
   }
 
-  /// Those that run on its weights in the host's memory. Null on a GPU.
-  [[nodiscard]] virtual const kernel_table* host_kernels() const { return nullptr; }
+  /// For work on arrays in the host's memory.
+  [[nodiscard]] virtual const kernel_table* host_kernels() const = 0;
 
   /// Blocks that can usefully run at once.
   [[nodiscard]] virtual int threads() const = 0;

@@ -20,8 +20,9 @@ struct dataflow {
   std::vector<operation> ops;  ///< the last is the linear layer that gives the logits
   std::size_t values = 0;
   token_rows inputs;
-  std::vector<token_rows> ngram_inputs;  ///< the rows of each n-gram table, which the host writes
-  std::vector<activations> states;       ///< what members carry from position to position
+  std::vector<token_rows>
+      ngram_inputs;  ///< the rows of each n-gram table, which are loaded with the text
+  std::vector<activations> states;  ///< what members carry from position to position
   std::size_t classes = 0;
   /// Names for the outputs of some operations, by their place in `ops`.
   std::map<std::size_t, std::string> labels;

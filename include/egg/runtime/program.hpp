@@ -114,15 +114,9 @@ class program {
 
   void run_ops(std::size_t begin, std::size_t end, position_range at, const value_watcher& watch) {
     while (begin < end) {
-      std::size_t count = members_->run_fused(std::span(ops_).subspan(begin, end - begin), at);
-      if (count == 0) {
-        count = 1;
-        if (is_supported_[begin] != 0) {
-          members_->run(ops_[begin], at);
-        } else {
-          run_on_host(*store_, *members_, ops_[begin], at);
-        }
-      }
+      const std::size_t count =
+          run_leading(*store_, *members_, std::span(ops_).subspan(begin, end - begin), at,
+                      is_supported_[begin] != 0);
       for (std::size_t i = begin; watch && i < begin + count; ++i) {
         if (plan_->labels.contains(i)) watch(plan_->labels.at(i), {output_of(ops_[i])}, at.first);
       }

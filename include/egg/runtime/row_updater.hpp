@@ -28,9 +28,7 @@ class row_updater {
     for (table_reads& each : tables_) each.clear();
     for (const std::span<const std::uint32_t> some : records) {
       for_each_record(some, [&](std::size_t table, auto rows, const word_rows& credits) {
-        require(table < tensors.size() && has_slot(tensors[table].info, slot::row_state) &&
-                    credits.cols() == tensors[table].info.cols,
-                "a record of credits is for no table of this model");
+        require_table(tensors, table, credits.cols());
         tables_[table].push_back({rows, credits});
       });
     }

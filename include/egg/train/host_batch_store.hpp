@@ -8,6 +8,7 @@
 #include <numeric>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "egg/es/shaping.hpp"
 #include "egg/train/member_text.hpp"
@@ -18,17 +19,16 @@ namespace egg::detail::inline EGG_TARGET {
 /// The batch store of a CPU, and of a GPU whose memory is too small for one of its own.
 class host_batch_store final : public batch_store {
  public:
-  host_batch_store(batch_plan plan, std::size_t population)
+  explicit host_batch_store(batch_plan plan)
       : plan_(std::move(plan)),
-        population_(population),
         shard_{0, plan_.members},
         states_(plan_.members * plan_.state_size),
-        scores_(std::make_unique_for_overwrite<std::int64_t[]>(population)) {}
+        scores_(std::make_unique_for_overwrite<std::int64_t[]>(plan_.population)) {}
 
   state_buffer& states() override { return states_; }
   void set_shard(member_range shard) override { shard_ = shard; }
 
-  void begin_step(const data_order& order, int128 last_scale) override {
+  void begin_step(const data_order& order, int128 last_scale, std::size_t /*queued*/) override {
     order_ = order;
     last_scale_ = last_scale;
     shaper_ = {plan_.shaping.rule, last_scale};
@@ -92,17 +92,14 @@ class host_batch_store final : public batch_store {
     return {shaped_.weights, shaped_.first_pair};
   }
 
-  step_totals totals() override { return shaped_.totals; }
+  std::vector<step_totals> totals() override { return {shaped_.totals}; }
 
  private:
-  /// `back` tokens before where a member starts this step. Members that are not in pairs are evenly
-  /// spaced, so that they read each token once before they read any again.
+  /// `back` tokens before where a member starts this step.
   [[nodiscard]] std::uint64_t position_of(std::size_t member, std::size_t back) const {
-    const std::uint64_t size = plan_.text_size;
-    std::uint64_t position = order_.position(plan_.group == 1 ? 0 : member / plan_.group);
-    if (plan_.group == 1)
-      position += size / population_ * member + size % population_ * member / population_;
-    return plan_.group != 1 && back == 0 ? position : (position + size - back % size) % size;
+    return order_.before(plan_.group == 1 ? order_.spaced_position(member, plan_.population)
+                                          : order_.position(member / plan_.group),
+                         back);
   }
 
   /// Both members of a pair take the mean of their states, in which their perturbations cancel.
@@ -128,7 +125,6 @@ class host_batch_store final : public batch_store {
   }
 
   batch_plan plan_;
-  std::size_t population_;
   member_range shard_;
   state_buffer states_;
   std::unique_ptr<std::int64_t[]>

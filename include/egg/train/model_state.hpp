@@ -15,10 +15,10 @@ namespace egg::detail::inline EGG_TARGET {
 struct model_state {
   /// The model's parameters get their initial values.
   model_state(const train_options& chosen, vocabulary tokens, compiled_model compiled,
-              const backend& place)
+              backend place)
       : options(chosen),
         vocab(std::move(tokens)),
-        where(backend_for(chosen.optimizer.estimator, place)),
+        where(std::move(place)),
         model(std::move(compiled)),
         search(chosen.optimizer, where) {
     for (parameter& spec : model.parameters) {

@@ -16,38 +16,20 @@
 
 namespace egg::detail::inline EGG_TARGET {
 
-struct node_site {
-  struct matrix_use {
-    std::size_t parameter;
-    activations input;
-  };
-
-  std::size_t features = 0;
-  // The uses of parameters that add straight to it, and so share its credits.
-  std::vector<matrix_use> matrices{};
-  std::vector<std::size_t> biases{};
-  std::vector<std::size_t> tables{};
-  std::vector<token_rows> table_rows{};
-
-  std::vector<operation> start{};  ///< gives a draw the states that the clean pass started with
-  std::vector<operation> ops{};    ///< of one draw at one position
-  std::size_t perturbation = 0;    ///< the place of the `perturb_output_op` among them
-  activations head_input{};
-  bool reaches_later = false;  ///< a state, or keys and values, carry it to later positions
-  std::size_t draws = 1;
-};
-
 class node_plan {
  public:
-  /// `draws` is for a site at the head's input. One whose pass costs more gets fewer.
-  node_plan(const dataflow& flow, std::size_t positions, std::size_t draws)
-      : head(std::get<linear_op>(flow.ops.back())), positions_(positions) {
+  /// `draws` is for a site at the head's input. One whose pass costs more gets fewer. A GPU `tiles`
+  /// the positions, unless a state runs through them.
+  node_plan(const dataflow& flow, std::size_t positions, std::size_t draws, bool tiles = false)
+      : tile(tiles && flow.states.empty() ? tile_for(positions, flow.classes) : 1),
+        head(std::get<linear_op>(flow.ops.back())),
+        positions_(positions) {
     require(head.out.is_wide(),
             "estimator nodes needs int16 logits: give the last layer `keep_int16`");
     unroll(flow);
     const std::map<std::size_t, std::size_t> places = find_sites();
     for (std::size_t i = 0; i < steps_.size(); ++i) add_clean(i);
-    head.out = {fresh(head.out, 1)};
+    head.out = {fresh(head.out, tile)};
     clean.emplace_back(head);
     rivals = {fresh({buffer_kind::tokens, 0, rival_record_size}, positions)};
     clean.emplace_back(rivals_op{rivals, head.out, targets, flow.classes});
@@ -66,6 +48,7 @@ class node_plan {
     return total;
   }
 
+  std::size_t tile;  ///< the positions that an operation takes at once
   /// A buffer's index is its place here.
   std::vector<buffer> buffers;
   token_rows inputs;
@@ -74,12 +57,19 @@ class node_plan {
   std::vector<activations> states;
 
   std::vector<operation> start;  ///< keeps the states that the members start with
-  std::vector<operation> clean;  ///< at one position. The last is the `rivals_op`
+  std::vector<operation> clean;  ///< at one tile. The last is the `rivals_op`
   linear_op head;
   token_rows rivals;
   std::vector<node_site> sites;
 
  private:
+  /// The largest divisor of the positions whose logits take a member at most 16 KiB, or else 1.
+  static std::size_t tile_for(std::size_t positions, std::size_t classes) {
+    std::size_t size = std::clamp<std::size_t>(8192 / classes, 1, positions);
+    while (positions % size != 0) --size;
+    return size;
+  }
+
   buffer fresh(buffer shape, std::size_t positions) {
     shape.index = buffers.size();
     if (shape.kind != buffer_kind::cache) shape.positions = positions;
@@ -227,7 +217,7 @@ class node_plan {
   /// Where draws keep their own version of a value. All passes share it.
   buffer shadow_of(const buffer& value) {
     const auto [found, is_new] = shadows_.try_emplace(value.index);
-    if (is_new) found->second = fresh(value, 1);
+    if (is_new) found->second = fresh(value, tile);
     return found->second;
   }
 
@@ -273,7 +263,7 @@ class node_plan {
     return std::clamp<std::size_t>(integer_sqrt(square), 1, max_draws);
   }
 
-  /// A clean value that no pass and no gradient reads needs only one position.
+  /// A clean value that no pass and no gradient reads needs only one tile.
   void drop_unread_positions() {
     std::vector<std::uint8_t> is_read(buffers.size());
     is_read[head.in.index] = 1;
@@ -284,7 +274,7 @@ class node_plan {
     }
     for (operation& op : clean) {
       for_each_operand<activations>(op, [&](buffer& each) {
-        if (is_read[each.index] == 0) buffers[each.index].positions = each.positions = 1;
+        if (is_read[each.index] == 0) buffers[each.index].positions = each.positions = tile;
       });
     }
   }

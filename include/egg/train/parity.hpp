@@ -85,16 +85,14 @@ inline std::string check_parity(const backend& tested, const parity_observer& ob
   self_test_device(backend_access::open(tested), observer);
   digest all;
   for (const train_options& options : parity_cases()) {
-    const backend where =
-        backend_access::runs(tested, options.optimizer.estimator) ? tested : reference_backend();
-    trainer run(options, text, backend_access::shadowed(where, observer));
+    trainer run(options, text, backend_access::shadowed(tested, observer));
     for (int step = 0; step < 3; ++step) run.step();
     static_cast<void>(run.evaluate(text.slice(0, 8)));
     const std::string hash = run.weights_hash();
     // Beside the reference, a GPU takes one operation at a time, with text and fitness from the
     // host.
-    trainer alone(options, text, where);
-    for (int step = 0; step < 3; ++step) alone.step();
+    trainer alone(options, text, tested);
+    alone.run_steps(3);
     require(alone.weights_hash() == hash,
             "every operation matches the reference, but whole steps do not: the fault lies in the "
             "text, the states, the fitness or the graph");

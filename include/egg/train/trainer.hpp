@@ -1,9 +1,11 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "egg/train/training_run.hpp"
 
@@ -42,9 +44,11 @@ class trainer {
   }
 
   /// Every member reads its tokens; its fitness is minus its loss; the optimiser does the rest.
-  EGG_PER_TARGET step_statistics step() {
-    detail::reducer alone(model().options().optimizer.population);
-    return run_->step(alone);
+  EGG_PER_TARGET step_statistics step() { return run_steps(1).front(); }
+
+  /// The same as that many calls of `step`. A GPU takes up to 64 before the host waits for it.
+  EGG_PER_TARGET std::vector<step_statistics> run_steps(std::size_t count) {
+    return run_->run_steps(count);
   }
 
   [[nodiscard]] EGG_PER_TARGET evaluation evaluate(const corpus& text,

@@ -39,43 +39,23 @@ class training_run {
                std::size_t members)
       : training_run(new_model(options, text, where), text, members) {}
 
-  /// The step of a CPU, of a GPU and of a team of ranks. A member's fitness is minus its loss.
   step_statistics step(reducer& ranks) {
-    const train_options& options = state_->options;
-    // A checkpoint could hold any number as the scale.
-    store_->begin_step({options.optimizer.seed, options.tokens, search_->steps, text_.size()},
-                       std::clamp<int128>(search_->scale, 0, int128{1} << 96));
-    const auto score_all = [&](auto& runners, std::span<const noise_spec> noise,
-                               const auto& score) {
-      ranks.for_each_part([&](member_range part) {
-        runners.cover(part, [&](auto& runner, member_range some) {
-          const batch members = runner.batch_of(some);
-          runner.members().begin(noise, some.first / 2);
-          store_->load(members);
-          score(runner, some);
-          store_->save(members);
-          store_->accumulate(members);
-        });
-      });
-    };
-    if (nodes_) {
-      const draw_options draws{options.optimizer.seed, search_->steps,
-                               whole_sigma(options.optimizer.sigma),
-                               static_cast<std::int32_t>(to_q16(options.discount))};
-      score_all(nodes_->runners, {},
-                [&](node_runner& runner, member_range some) { runner.score(some, draws); });
-    } else {
-      score_all(runners_, search_->noise(), [&](model_runner& runner, member_range /*some*/) {
-        runner.forward().score({0, options.tokens});
-      });
-    }
-    search_->apply(store_->shape(ranks), ranks);
+    queue_step(ranks, 0);
+    std::vector<step_statistics> one;
+    await_steps(one);
+    return one.back();
+  }
 
-    const step_totals totals = store_->totals();
-    search_->keep_scale(mean_in_q32(totals.differences, ranks.population() / 2));
-    const reading_totals read{totals.loss, totals.bytes};
-    return {has_known_length_ ? read.bits_per(max<std::uint64_t>(read.bytes, 1)) : unknown_score,
-            read.bits_per(ranks.population() * options.tokens)};
+  /// For a process that has all members. A GPU takes several steps before the host waits for it.
+  std::vector<step_statistics> run_steps(std::size_t count) {
+    reducer alone(state_->options.optimizer.population);
+    std::vector<step_statistics> all;
+    while (all.size() < count) {
+      const std::size_t together = min(count - all.size(), store_->most_queued());
+      for (std::size_t i = 0; i < together; ++i) queue_step(alone, i);
+      await_steps(all);
+    }
+    return all;
   }
 
   [[nodiscard]] const language_model& model() const { return model_; }
@@ -86,6 +66,7 @@ class training_run {
   state_buffer& states() { return store_->states(); }
   void set_shard(member_range shard) {
     runners_.resize(shard.count);
+    if (nodes_) nodes_->runners.resize(shard.count);
     store_->set_shard(shard);
   }
 
@@ -122,9 +103,14 @@ class training_run {
 
  private:
   struct node_passes {
-    node_passes(const model_state& state, const parameter_store& store)
-        : passes(state.model.flow, state.options.tokens, state.options.draws),
-          runners(passes, store, {.positions = state.options.tokens}) {}
+    node_passes(const model_state& state, const parameter_store& store, std::size_t members)
+        : passes(state.model.flow, state.options.tokens, state.options.draws,
+                 store.blocks().fits_request),
+          // Gains and credits take up to as much again as the passes.
+          runners(passes, store,
+                  {.members = members,
+                   .positions = state.options.tokens,
+                   .member_bytes = 2 * passes.bytes()}) {}
 
     node_plan passes;
     runner_pool<node_runner, node_plan> runners;
@@ -141,7 +127,53 @@ class training_run {
         runners_(
             state_->model, *search_->store,
             request_for(state_->model, {members, state_->options.tokens}, search_->options.rank)) {
-    if (!search_->has_pairs()) nodes_ = std::make_unique<node_passes>(*state_, *search_->store);
+    if (!search_->has_pairs())
+      nodes_ = std::make_unique<node_passes>(*state_, *search_->store, members);
+  }
+
+  /// The step of a CPU, of a GPU and of a team of ranks. A member's fitness is minus its loss.
+  void queue_step(reducer& ranks, std::size_t queued) {
+    const train_options& options = state_->options;
+    // A checkpoint could hold any number as the scale.
+    store_->begin_step({options.optimizer.seed, options.tokens, search_->steps, text_.size()},
+                       std::clamp<int128>(search_->scale, 0, int128{1} << 96), queued);
+    const auto score_all = [&](auto& runners, std::span<const noise_spec> noise,
+                               const auto& score) {
+      ranks.for_each_part([&](member_range part) {
+        runners.cover(part, [&](auto& runner, member_range some) {
+          const batch members = runner.batch_of(some);
+          runner.members().begin(noise, some.first / 2);
+          store_->load(members);
+          score(runner, some);
+          store_->save(members);
+          store_->accumulate(members);
+        });
+      });
+    };
+    if (nodes_) {
+      const draw_options draws{options.optimizer.seed, search_->steps,
+                               whole_sigma(options.optimizer.sigma),
+                               static_cast<std::int32_t>(to_q16(options.discount))};
+      score_all(nodes_->runners, {},
+                [&](node_runner& runner, member_range some) { runner.score(some, draws); });
+    } else {
+      score_all(runners_, search_->noise(), [&](model_runner& runner, member_range /*some*/) {
+        runner.forward().score({0, options.tokens});
+      });
+    }
+    search_->apply(store_->shape(ranks), ranks);
+  }
+
+  /// Appends the statistics of the steps that are queued.
+  void await_steps(std::vector<step_statistics>& all) {
+    const std::size_t population = state_->options.optimizer.population;
+    for (const step_totals& totals : store_->totals()) {
+      search_->keep_scale(mean_in_q32(totals.differences, population / 2));
+      const reading_totals read{totals.loss, totals.bytes};
+      all.push_back(
+          {has_known_length_ ? read.bits_per(max<std::uint64_t>(read.bytes, 1)) : unknown_score,
+           read.bits_per(population * state_->options.tokens)});
+    }
   }
 
   static std::unique_ptr<model_state> new_model(const train_options& given, const corpus& text,
@@ -159,6 +191,7 @@ class training_run {
     const train_options& options = state_->options;
     const vocabulary& vocab = text_.vocab();
     batch_plan wanted{
+        .population = options.optimizer.population,
         .members = members,
         .group = search_->has_pairs() ? options.group : 1,
         .state_size = state_->model.state_size(),
@@ -171,11 +204,8 @@ class training_run {
     for (std::uint32_t id = 0; id < wanted.token_lengths.size(); ++id) {
       wanted.token_lengths[id] = static_cast<std::uint32_t>(vocab.text(id).size());
     }
-    // Only the host hashes n-grams.
-    if (wanted.ngrams.rows.empty()) {
-      if (auto on_device = search_->store->make_batch_store(wanted)) return on_device;
-    }
-    return std::make_unique<host_batch_store>(std::move(wanted), options.optimizer.population);
+    if (auto on_device = search_->store->make_batch_store(wanted)) return on_device;
+    return std::make_unique<host_batch_store>(std::move(wanted));
   }
 
   corpus text_;

@@ -89,7 +89,7 @@ class executor::stream final : public gpu::runtime {
   }
 
   void run(std::span<const gpu::launch> launches) override {
-    execute(launches, owner_->counters_.single_launches, launches.size());
+    execute(launches, owner_->counters_.single_launches);
   }
 
   [[nodiscard]] std::unique_ptr<gpu::graph> capture(
@@ -98,7 +98,9 @@ class executor::stream final : public gpu::runtime {
     ++owner_->counters_.captures;
     return std::make_unique<recording>(
         [this, kept = std::vector(launches.begin(), launches.end())] {
-          execute(kept, owner_->counters_.replays, 1);
+          const std::scoped_lock replaying(turn);
+          ++owner_->counters_.replays;
+          execute(kept, owner_->counters_.replayed_launches);
         });
   }
 
@@ -113,10 +115,9 @@ class executor::stream final : public gpu::runtime {
   }
 
   /// Groups run last to first, and their threads either way, since no kernel may rely on an order.
-  void execute(std::span<const gpu::launch> launches, std::size_t& counter,
-               std::size_t count) const {
+  void execute(std::span<const gpu::launch> launches, std::size_t& counter) const {
     const std::scoped_lock guard(turn);
-    counter += count;
+    counter += launches.size();
     const card& model = owner_->model_;
     for (const gpu::launch& each : launches) {
       const auto [shared_bytes, atom] = gpu::needs_of(gpu::all_tasks{}, each.kernel);

@@ -29,6 +29,7 @@ class executor final : public detail::gpu::platform {
     std::size_t single_launches = 0;
     std::size_t captures = 0;
     std::size_t replays = 0;
+    std::size_t replayed_launches = 0;
   };
 
   explicit executor(const card& model) : model_(model) {}

@@ -1,4 +1,4 @@
-// Models of the GPU's instructions, from the layouts in NVIDIA's PTX ISA and AMD's CDNA2 ISA. They
+// Models of the GPU's instructions, from the layouts in NVIDIA's PTX ISA and AMD's CDNA3 ISA. They
 // share no formula with gpu/kernels/atoms.hpp. Whatever is asynchronous spoils its destination at
 // once, and takes effect only at the last moment that the documents allow.
 
@@ -338,22 +338,22 @@ void await_mbarrier(const std::uint64_t* mbarrier, std::uint32_t parity) {
   ++state.phase;
 }
 
-/// A[i][k] is byte k mod 4 of lane i + 16 · (k / 4), and B[k][j] the same with j. D[i][j] is
+/// A[i][k] is byte k mod 8 of lane i + 16 · (k / 8), and B[k][j] the same with j. D[i][j] is
 /// register i mod 4 of lane j + 16 · (i / 4).
-void mfma_16x16x16(int* sums, std::uint32_t a, std::uint32_t b) {
-  fragments operands{sums, {a}, {b}};
+void mfma_16x16x32(int* sums, const std::uint32_t* a, const std::uint32_t* b) {
+  fragments operands{sums, {a[0], a[1]}, {b[0], b[1]}};
   as_wave<[](const auto& lane) {
-    std::int8_t rows[16][16];
-    std::int8_t cols[16][16];
+    std::int8_t rows[16][32];
+    std::int8_t cols[16][32];
     for (std::size_t i = 0; i < 16; ++i) {
-      for (std::size_t k = 0; k < 16; k += 4) {
-        std::memcpy(&rows[i][k], lane(i + 4 * k).a.data(), 4);
-        std::memcpy(&cols[i][k], lane(i + 4 * k).b.data(), 4);
+      for (std::size_t k = 0; k < 32; k += 8) {
+        std::memcpy(&rows[i][k], lane(i + 2 * k).a.data(), 8);
+        std::memcpy(&cols[i][k], lane(i + 2 * k).b.data(), 8);
       }
     }
     for (std::size_t i = 0; i < 16; ++i) {
       for (std::size_t j = 0; j < 16; ++j)
-        lane(j + i / 4 * 16).sums[i % 4] += dot<16>(rows[i], cols[j]);
+        lane(j + i / 4 * 16).sums[i % 4] += dot<32>(rows[i], cols[j]);
     }
     lane(5).sums[1] += group.fault;
   }>(64, operands);

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "tests/gpu/executor/fibres.hpp"
+#include "tests/gpu/executor/groups.hpp"
 #include "tests/gpu/executor/half_instructions.hpp"
 
 #define EGG_DEVICE inline
@@ -20,19 +21,15 @@
 
 namespace egg::detail::gpu {
 
-/// Before each group. With `is_faulty`, every matrix instruction gets one sum wrong.
-void prepare_group(std::uint32_t index, std::uint32_t wave_size, std::size_t shared_bytes,
-                   bool is_faulty);
-
-/// After each group. Throws if it left a copy or a matmul running.
-void finish_group();
-
 inline std::uint32_t thread_index() { return test::fibres::thread(); }
 std::uint32_t group_index();
 void barrier();
 std::int8_t* shared_memory();
 int shuffle_xor(int value, std::uint32_t mask);
 inline void atomic_add(std::int64_t* sum, std::int64_t term) { *sum += term; }
+inline std::uint32_t atomic_add(std::uint32_t* sum, std::uint32_t term) {
+  return std::exchange(*sum, *sum + term);
+}
 
 /// A read, so that AddressSanitizer checks the address.
 inline void prefetch(const void* line) {
@@ -82,7 +79,7 @@ void init_mbarrier(const std::uint64_t* mbarrier);
 void copy_bulk(void* to, const void* from, std::uint32_t bytes, const std::uint64_t* mbarrier);
 void await_mbarrier(const std::uint64_t* mbarrier, std::uint32_t parity);
 
-void mfma_16x16x16(int* sums, std::uint32_t a, std::uint32_t b);
+void mfma_16x16x32(int* sums, const std::uint32_t* a, const std::uint32_t* b);
 
 }  // namespace egg::detail::gpu
 

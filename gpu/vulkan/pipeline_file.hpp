@@ -23,7 +23,7 @@ inline std::string digest_of(std::string_view text) {
 }
 
 /// In the user's cache folder, or empty if there is none. `key` names the device and its driver.
-inline std::filesystem::path pipeline_path(const std::string& backend, const std::string& key) {
+inline std::filesystem::path pipeline_path(const std::string& key) {
 #ifdef __APPLE__
   constexpr const char* under_home = "Library/Caches";
 #else
@@ -38,7 +38,7 @@ inline std::filesystem::path pipeline_path(const std::string& backend, const std
   if (!folder.is_absolute()) return {};
   std::error_code ignored;
   std::filesystem::create_directories(folder / "egg", ignored);
-  return folder / "egg" / (backend + "-" + digest_of(EGG_VERSION + key));
+  return folder / "egg" / ("vulkan-" + digest_of(EGG_VERSION + key));
 }
 
 /// Empty unless the file is whole: a driver may crash on a damaged cache.
