@@ -61,7 +61,10 @@ endif()
 
 egg_find(zstd egg::train egg_builds_programs)
 egg_find(nlohmann_json egg::train egg_builds_programs)
-if(EGG_BUILD_PYTHON)
+if(EXISTS "${egg_pcre2_archive}")
+  # python/requirements.cmake has found pip's, so the system's packages are not searched.
+  include(${CMAKE_CURRENT_LIST_DIR}/Findpcre2.cmake)
+elseif(EGG_BUILD_PYTHON)
   egg_find(pcre2 EGG_BUILD_PYTHON TRUE)
 else()
   egg_find(pcre2 egg::llm egg_builds_programs)
