@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ def pytest_configure():
             os.environ[variable] = str(Path(os.environ[variable]).resolve())
     os.environ.update(OPENBLAS_NUM_THREADS="1", UCX_MEM_EVENTS="no", EGG_DISABLE_GPU="1")
     os.environ.pop("EGG_BACKEND", None)
+    # A shell's background job ignores Ctrl-C, which some tests press to end a run.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
