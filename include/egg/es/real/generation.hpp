@@ -16,6 +16,7 @@
 #include "egg/ops/low_rank.hpp"
 #include "egg/ops/noise.hpp"
 #include "egg/ops/scaled_gemm.hpp"
+#include "egg/runtime/executor.hpp"
 
 namespace egg::detail::inline EGG_TARGET {
 
