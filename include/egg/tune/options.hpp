@@ -12,6 +12,7 @@
 
 #include "egg/arch/float_formulas.hpp"
 #include "egg/core/error.hpp"
+#include "egg/core/fixed_point.hpp"
 
 namespace egg {
 
