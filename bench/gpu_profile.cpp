@@ -7,7 +7,6 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <chrono>
 #include <cstddef>
 #include <cstdio>
 #include <cstdlib>
@@ -81,46 +80,12 @@ std::string kernel_name(gpu::task_list<Tasks...> /*all*/, gpu::u32 kernel) {
   return name.substr(name.rfind(':', name.find('<')) + 1);
 }
 
-/// The median of at least three runs, and of as many as fit in `budget` seconds.
-double median_seconds(const std::function<void()>& work, double budget) {
-  std::vector<double> times;
-  double spent = 0;
-  while (times.size() < 3 || spent < budget) {
-    const auto start = std::chrono::steady_clock::now();
-    work();
-    times.push_back(
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-    spent += times.back();
-  }
-  std::ranges::sort(times);
-  return times[times.size() / 2];
-}
-
-/// Less the time of the download that waits for them.
-double seconds_of(gpu::runtime& stream, std::span<const gpu::launch> launches) {
-  const std::shared_ptr<void> word(stream.allocate(gpu::unit),
-                                   [&stream](void* memory) { stream.release(memory); });
-  detail::require(word != nullptr, "the GPU has no free memory");
-  const auto wait = [&] {
-    std::uint32_t value = 0;
-    stream.download(&value, word.get(), sizeof(value));
-  };
-  const std::unique_ptr<gpu::graph> replayed = stream.capture(launches);
-  const double total = median_seconds(
-      [&] {
-        replayed->replay();
-        wait();
-      },
-      0.02);
-  return std::max(total - median_seconds(wait, 0.002), 0.0);
-}
-
 void print_kernels(gpu::runtime& stream, std::span<const gpu::launch> step, double step_seconds) {
   std::map<gpu::u32, std::vector<gpu::launch>> by_kernel;
   for (const gpu::launch& each : step) by_kernel[each.kernel].push_back(each);
   std::multimap<double, gpu::u32, std::greater<>> by_time;
   for (const auto& [kernel, launches] : by_kernel) {
-    by_time.emplace(seconds_of(stream, launches), kernel);
+    by_time.emplace(stream.seconds_of(launches, 0.02), kernel);
   }
   std::printf("  %-32s %9s %10s %6s\n", "kernel", "launches", "ms", "share");
   for (const auto& [seconds, kernel] : by_time) {
@@ -139,31 +104,45 @@ const gpu::platform& platform_named(const std::string& name) {
                      detail::printable(name, false) + "'");
 }
 
-void profile(const gpu::platform& toolkit, const train_options& options, bool may_fuse) {
-  const gpu::atom_kind atom = gpu::tested_atom(toolkit, 0, std::cerr);
+/// In place of the device's own choices.
+struct overrides {
+  std::optional<gpu::atom_kind> atom;
+  std::optional<bool> fuses;
+};
+
+void profile(const gpu::platform& toolkit, const train_options& options, const overrides& wanted) {
+  gpu::kernel_choice chosen{};
+  const double start =
+      gpu::seconds_taken([&] { chosen = gpu::choose_kernels(toolkit, 0, std::cerr); });
+  if (wanted.atom) {
+    chosen.atom = *wanted.atom;
+    detail::require((toolkit.open(0)->atoms() & bit_of(chosen.atom)) != 0,
+                    "the device lacks that atom");
+  }
+  if (wanted.fuses) chosen.fused_widths = *wanted.fuses ? gpu::all_fused_widths : 0;
   std::vector<gpu::launch> seen;
   gpu::runtime* stream = nullptr;
   const backend where = detail::backend_access::made(toolkit.name(), [&](int /*threads*/) {
     auto recording = std::make_unique<recording_runtime>(toolkit.open(0), seen);
     stream = recording.get();
-    return gpu::make_device(std::move(recording), atom, {.may_fuse = may_fuse});
+    return gpu::make_device(std::move(recording), chosen.atom,
+                            {.fused_widths = chosen.fused_widths});
   });
   trainer run(options, letters(), where.with_threads(1));
   // These allocate the buffers and capture the graph.
   run.step();
   run.step();
   const std::string hash = run.weights_hash();
-  const double seconds = median_seconds(
-      [&] {
-        seen.clear();
-        run.step();
-      },
-      1);
+  const double seconds = gpu::median_seconds(1, [&] {
+    seen.clear();
+    run.step();
+  });
   const std::vector<gpu::launch> step = seen;
   const auto member_tokens = static_cast<double>(options.optimizer.population * options.tokens);
   std::printf("%s: %zu members, %zu tokens, weights_hash %s after two steps\n",
               stream->description().c_str(), options.optimizer.population, options.tokens,
               hash.c_str());
+  std::printf("  opening the device and choosing its kernels: %.2f s\n", start);
   std::printf("  a step: %zu launches, %.3f ms, %.2f million member-tokens a second\n", step.size(),
               1e3 * seconds, member_tokens / seconds / 1e6);
   print_kernels(*stream, step, seconds);
@@ -179,20 +158,26 @@ int main(int argc, char** argv) {
     std::optional<std::size_t> population;
     std::optional<std::size_t> width;
     std::optional<std::size_t> tokens;
-    bool unfused = false;
+    egg::bench::overrides wanted;
     CLI::App app("Time a training step on a GPU, and each of its kernels", "egg-gpu-profile");
     app.add_option("--backend", backend, "cuda, hip, vulkan or metal")->capture_default_str();
     app.add_option("--preset", preset, "As for egg train")->capture_default_str();
     app.add_option("--population", population, "Replaces the preset's");
     app.add_option("--width", width, "Replaces the preset's");
     app.add_option("--tokens", tokens, "Replaces the preset's");
-    app.add_flag("--unfused", unfused, "Run the separate operations in place of fused kernels");
+    std::map<std::string, egg::detail::gpu::atom_kind> atoms;
+    using enum egg::detail::gpu::atom_kind;
+    for (const auto each : {wgmma, mma, mfma, dot}) atoms[name_of(each)] = each;
+    std::optional<std::string> atom;
+    app.add_option("--atom", atom, "Replaces the device's choice")->check(CLI::IsMember(atoms));
+    app.add_flag("--fused,!--unfused", wanted.fuses, "Replaces the device's choice");
     CLI11_PARSE(app, argc, argv);
+    if (atom) wanted.atom = atoms.at(*atom);
     egg::train_options options = egg::preset(preset);
     options.optimizer.population = population.value_or(options.optimizer.population);
     options.model.width = width.value_or(options.model.width);
     options.tokens = tokens.value_or(options.tokens);
-    egg::bench::profile(egg::bench::platform_named(backend), options, !unfused);
+    egg::bench::profile(egg::bench::platform_named(backend), options, wanted);
     return 0;
   } catch (const std::exception& cause) {
     std::cerr << "egg-gpu-profile: " << cause.what() << '\n';

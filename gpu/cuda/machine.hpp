@@ -124,6 +124,62 @@ EGG_DEVICE void mma_16x8x32(int* sums, const std::uint32_t (&a)[4], std::uint32_
       : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high));
 }
+
+/// The compiler moves no use of these registers past this point. It would otherwise see no reason
+/// to keep one out of the time between a `wgmma` and the wait for it.
+template <class Word, std::size_t Count>
+EGG_DEVICE void pin_registers(Word (&words)[Count]) {
+  EGG_UNROLL
+  for (std::size_t i = 0; i < Count; ++i) asm volatile("" : "+r"(words[i]) : : "memory");
+}
+
+/// As `barrier`, for warps that reach it in different places of the code.
+EGG_DEVICE void barrier_from_anywhere() { asm volatile("barrier.sync 0;" : : : "memory"); }
+
+/// Tells the compiler that all lanes have the same value, so that loops on it keep a warp together.
+EGG_DEVICE std::uint32_t uniform_in_warp(std::uint32_t value) {
+  return __shfl_sync(UINT32_MAX, value, 0);
+}
+
+/// sum + the dot product of two signed halves with the low (0) or high (1) two of four bytes.
+EGG_DEVICE int dot_halves(std::uint32_t halves, std::uint32_t bytes, std::uint32_t which,
+                          int sum = 0) {
+  return which == 0 ? __dp2a_lo(static_cast<int>(halves), static_cast<int>(bytes), sum)
+                    : __dp2a_hi(static_cast<int>(halves), static_cast<int>(bytes), sum);
+}
+
+EGG_DEVICE std::uint32_t dot_unsigned_halves(std::uint32_t halves, std::uint32_t bytes,
+                                             std::uint32_t which, std::uint32_t sum) {
+  return which == 0 ? __dp2a_lo(halves, bytes, sum) : __dp2a_hi(halves, bytes, sum);
+}
+
+/// Each saturates to 16 bits.
+EGG_DEVICE std::uint32_t pack_halves(int low, int high) {
+  std::uint32_t word = 0;
+  asm("cvt.pack.sat.s16.s32 %0, %1, %2;" : "=r"(word) : "r"(high), "r"(low));
+  return word;
+}
+
+// These take two signed halves at once: in one instruction from Hopper on, and in several
+// before. Sums wrap.
+EGG_DEVICE std::uint32_t max_halves(std::uint32_t a, std::uint32_t b) { return __vmaxs2(a, b); }
+EGG_DEVICE std::uint32_t min_halves(std::uint32_t a, std::uint32_t b) { return __vmins2(a, b); }
+
+/// max(min(a, limit), 0).
+EGG_DEVICE std::uint32_t min_relu_halves(std::uint32_t a, std::uint32_t limit) {
+  return __vimin_s16x2_relu(a, limit);
+}
+
+/// min(a + b, limit).
+EGG_DEVICE std::uint32_t add_min_halves(std::uint32_t a, std::uint32_t b, std::uint32_t limit) {
+  return __viaddmin_s16x2(a, b, limit);
+}
+
+/// max(min(a + b, limit), 0).
+EGG_DEVICE std::uint32_t add_min_relu_halves(std::uint32_t a, std::uint32_t b,
+                                             std::uint32_t limit) {
+  return __viaddmin_s16x2_relu(a, b, limit);
+}
 #endif
 
 #ifdef EGG_HAS_WGMMA
@@ -134,14 +190,6 @@ EGG_DEVICE void mma_16x8x32(int* sums, const std::uint32_t (&a)[4], std::uint32_
 /// `wgmma` and bulk copies reach shared memory by another path, which sees a thread's writes only
 /// after this.
 EGG_DEVICE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" : : : "memory"); }
-
-/// The compiler moves no use of these registers past this point. It would otherwise see no reason
-/// to keep one out of the time between a `wgmma` and the wait for it.
-template <class Word, std::size_t Count>
-EGG_DEVICE void pin_registers(Word (&words)[Count]) {
-  EGG_UNROLL
-  for (std::size_t i = 0; i < Count; ++i) asm volatile("" : "+r"(words[i]) : : "memory");
-}
 
 EGG_DEVICE void fence_wgmma() { asm volatile("wgmma.fence.sync.aligned;" : : : "memory"); }
 
@@ -181,11 +229,6 @@ EGG_DEVICE void wgmma_64x64x32(int (&sums)[32], const std::uint32_t& a0, const s
 
 EGG_DEVICE void sync_warp() { __syncwarp(); }
 
-/// Tells the compiler that all lanes have the same value, so that loops on it keep a warp together.
-EGG_DEVICE std::uint32_t uniform_in_warp(std::uint32_t value) {
-  return __shfl_sync(UINT32_MAX, value, 0);
-}
-
 /// Adds one modulo `period`, and returns the value before.
 EGG_DEVICE std::uint32_t increment_shared(std::uint32_t* count, std::uint32_t period) {
   return atomicInc(count, period - 1);
@@ -220,45 +263,6 @@ EGG_DEVICE void await_mbarrier(const std::uint64_t* mbarrier, std::uint32_t pari
       :
       : "r"(shared_address(mbarrier)), "r"(parity)
       : "memory");
-}
-
-/// sum + the dot product of two signed halves with the low (0) or high (1) two of four bytes.
-EGG_DEVICE int dot_halves(std::uint32_t halves, std::uint32_t bytes, std::uint32_t which,
-                          int sum = 0) {
-  return which == 0 ? __dp2a_lo(static_cast<int>(halves), static_cast<int>(bytes), sum)
-                    : __dp2a_hi(static_cast<int>(halves), static_cast<int>(bytes), sum);
-}
-
-EGG_DEVICE std::uint32_t dot_unsigned_halves(std::uint32_t halves, std::uint32_t bytes,
-                                             std::uint32_t which, std::uint32_t sum) {
-  return which == 0 ? __dp2a_lo(halves, bytes, sum) : __dp2a_hi(halves, bytes, sum);
-}
-
-/// Each saturates to 16 bits.
-EGG_DEVICE std::uint32_t pack_halves(int low, int high) {
-  std::uint32_t word = 0;
-  asm("cvt.pack.sat.s16.s32 %0, %1, %2;" : "=r"(word) : "r"(high), "r"(low));
-  return word;
-}
-
-// These take two signed halves at once. Sums wrap.
-EGG_DEVICE std::uint32_t max_halves(std::uint32_t a, std::uint32_t b) { return __vmaxs2(a, b); }
-EGG_DEVICE std::uint32_t min_halves(std::uint32_t a, std::uint32_t b) { return __vmins2(a, b); }
-
-/// max(min(a, limit), 0).
-EGG_DEVICE std::uint32_t min_relu_halves(std::uint32_t a, std::uint32_t limit) {
-  return __vimin_s16x2_relu(a, limit);
-}
-
-/// min(a + b, limit).
-EGG_DEVICE std::uint32_t add_min_halves(std::uint32_t a, std::uint32_t b, std::uint32_t limit) {
-  return __viaddmin_s16x2(a, b, limit);
-}
-
-/// max(min(a + b, limit), 0).
-EGG_DEVICE std::uint32_t add_min_relu_halves(std::uint32_t a, std::uint32_t b,
-                                             std::uint32_t limit) {
-  return __viaddmin_s16x2_relu(a, b, limit);
 }
 #endif
 

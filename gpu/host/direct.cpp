@@ -17,12 +17,12 @@ namespace egg {
 namespace detail::gpu {
 namespace {
 
-atom_kind remembered_atom(const platform& toolkit, int device) {
+kernel_choice remembered_choice(const platform& toolkit, int device) {
   static std::mutex lock;
-  static std::map<std::pair<const platform*, int>, atom_kind> known;
+  static std::map<std::pair<const platform*, int>, kernel_choice> known;
   const std::scoped_lock guard(lock);
   const std::pair key(&toolkit, device);
-  if (!known.contains(key)) known.emplace(key, tested_atom(toolkit, device, std::cerr));
+  if (!known.contains(key)) known.emplace(key, choose_kernels(toolkit, device, std::cerr));
   return known.at(key);
 }
 
@@ -117,12 +117,13 @@ void multiply(const direct_stream& on, const matmul_task& task, const requantize
 }  // namespace
 
 backend verified_backend(const platform& toolkit, int device) {
-  return make_backend(toolkit, device, remembered_atom(toolkit, device));
+  const auto [atom, fused_widths] = remembered_choice(toolkit, device);
+  return make_backend(toolkit, device, atom, {.fused_widths = fused_widths});
 }
 
 gpu_stream verified_stream(const platform& toolkit, void* stream) {
   std::unique_ptr<runtime> borrowed = toolkit.borrow(stream);
-  const atom_kind atom = remembered_atom(toolkit, borrowed->device());
+  const atom_kind atom = remembered_choice(toolkit, borrowed->device()).atom;
   return gpu_stream(std::make_shared<direct_stream>(direct_stream{std::move(borrowed), atom}));
 }
 

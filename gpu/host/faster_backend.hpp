@@ -2,7 +2,6 @@
 // can cost a GPU more in launches than a CPU needs for all of it.
 #pragma once
 
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -14,6 +13,7 @@
 
 #include "egg/train/trainer.hpp"
 #include "gpu/host/choice.hpp"
+#include "gpu/host/timing.hpp"
 
 namespace egg::detail::gpu {
 
@@ -38,13 +38,6 @@ inline double estimated_seconds(std::size_t population, std::size_t tokens,
     fewer = members;
     before = seconds;
   }
-}
-
-template <class Work>
-double seconds_taken(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 inline corpus random_text(const vocabulary& vocab) {

@@ -35,6 +35,9 @@ class forwarding_runtime : public runtime {
   [[nodiscard]] std::unique_ptr<graph> capture(std::span<const launch> launches) override {
     return inner_->capture(launches);
   }
+  [[nodiscard]] double seconds_of(std::span<const launch> launches, double budget) override {
+    return inner_->seconds_of(launches, budget);
+  }
 
  private:
   std::unique_ptr<runtime> inner_;

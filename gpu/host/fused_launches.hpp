@@ -2,19 +2,18 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "gpu/host/fusion.hpp"
 #include "gpu/host/members.hpp"
 
 namespace egg::detail::gpu {
 
-inline constexpr std::array<std::size_t, 3> fused_widths = {64, 128, 256};
-
-constexpr bool is_fused_width(std::size_t width) {
-  return std::ranges::count(fused_widths, width) > 0;
+constexpr bool is_among(u32 widths, std::size_t width) {
+  return std::has_single_bit(width) && (widths & width) != 0;
 }
 
 /// The projected estimator reads a matmul's inputs, which a fused kernel never stores.
@@ -33,8 +32,8 @@ class fused_launches {
     [[nodiscard]] std::size_t width() const { return rows.stride; }
   };
 
-  fused_launches(parameters& shared, block_noise& noise, std::size_t members, bool may_fuse)
-      : shared_(&shared), noise_(&noise), members_(members), may_fuse_(may_fuse) {}
+  fused_launches(parameters& shared, block_noise& noise, std::size_t members, u32 widths)
+      : shared_(&shared), noise_(&noise), members_(members), widths_(widths) {}
 
   [[nodiscard]] bool add_gru(stream_run x, const gru_stage& gru, std::int8_t* state,
                              const u32* resets) {
@@ -92,8 +91,7 @@ class fused_launches {
                           std::size_t cols) const {
     const parameter_id id{layer.weights.parameter};
     const tensor& matrix = shared_->tensors[id.index];
-    if (!may_fuse_ || !is_fused_width(x.width()) || matrix.info.rows != rows ||
-        matrix.info.cols != cols) {
+    if (!is_among(widths_, x.width()) || matrix.info.rows != rows || matrix.info.cols != cols) {
       return false;
     }
     if (!noise_->is_on()) return true;
@@ -122,6 +120,7 @@ class fused_launches {
     return {x.rows.data,
             vector_of(gain),
             panels_.reserve(shared_->work, weights),
+            nullptr,
             noise_->source({gain.parameter}).first_pair,
             narrow(members_),
             narrow(x.positions)};
@@ -147,19 +146,27 @@ class fused_launches {
                       matrix.info.rows * matrix.info.cols / panel_size);
   }
 
-  template <template <u32> class Kernel, class Task>
+  template <template <atom_kind, u32> class Kernel, class Task>
   void add(std::size_t width, const Task& task, std::size_t groups) {
-    const u64 threads = groups * group_threads;
-    if (width == 64) shared_->work.add(Kernel<64>{task}, threads);
-    if (width == 128) shared_->work.add(Kernel<128>{task}, threads);
-    if (width == 256) shared_->work.add(Kernel<256>{task}, threads);
+    const auto add_one = [&]<class Chosen>(Chosen kernel) {
+      constexpr fused_layout layout = Chosen::layout;
+      if (layout.atom != shared_->work.atom() || layout.width != width) return;
+      if (!layout.holds_noise())
+        kernel.task.run.noise = noise_rooms_.reserve(shared_->work, groups * layout.noise_bytes);
+      shared_->work.add(kernel, groups * group_threads);
+    };
+    [&]<u32... Widths>(std::integer_sequence<u32, Widths...> /*all*/) {
+      (add_one(Kernel<atom_kind::wgmma, Widths>{task}), ...);
+      (add_one(Kernel<atom_kind::mma, Widths>{task}), ...);
+    }(std::integer_sequence<u32, 64, 128, 256>{});
   }
 
   parameters* shared_;
   block_noise* noise_;
   std::size_t members_;
-  bool may_fuse_;
+  u32 widths_;
   array<std::int8_t> panels_;  // of one part at a time
+  array<std::int8_t> noise_rooms_;
 };
 
 }  // namespace egg::detail::gpu

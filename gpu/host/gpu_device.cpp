@@ -18,7 +18,7 @@ class gpu_device final : public device {
       : shared_(std::make_shared<parameters>(std::move(stream), atom)),
         work_(&shared_->work),
         limits_(limits),
-        may_fuse_(limits.may_fuse && atom == atom_kind::wgmma) {}
+        fused_widths_(has_fused_kernels(atom) ? limits.fused_widths : 0) {}
 
   parameter_id add(const tensor_info& info) override {
     const auto guard = work_->lock();
@@ -120,13 +120,13 @@ class gpu_device final : public device {
     return ceil_div(total, ceil_div(total, max<std::size_t>(most, 1)));
   }
 
-  /// Only a GRU runs fused from its first layer to its last.
-  static bool blends_a_fused_width(const operation& op) {
-    return std::holds_alternative<gru_blend_op>(op) && is_fused_width(output_of(op).features);
-  }
-
   [[nodiscard]] block_shape shape_for(const block_request& request, std::size_t room) const {
-    const bool fuses = may_fuse_ && std::ranges::any_of(request.ops, blends_a_fused_width) &&
+    // Only a GRU runs fused from its first layer to its last.
+    const auto blends_a_fused_width = [this](const operation& op) {
+      return std::holds_alternative<gru_blend_op>(op) &&
+             is_among(fused_widths_, output_of(op).features);
+    };
+    const bool fuses = std::ranges::any_of(request.ops, blends_a_fused_width) &&
                        std::ranges::none_of(shared_->tensors, needs_its_inputs);
     // A fused kernel makes its noise once for a run, so long runs come before many members.
     const std::size_t fused =
@@ -144,7 +144,7 @@ class gpu_device final : public device {
     const std::size_t spare = room / members - min(room / members, member_bytes);
     const std::size_t together =
         even_share(request.positions, min(limits_.rows / members, spare / position_bytes));
-    return {members, {max(fused, together), together, together}, may_fuse_};
+    return {members, {max(fused, together), together, together}, fused_widths_};
   }
 
   /// Members times all their positions. Up to 256 threads take each, which then fit 32 bits.
@@ -155,7 +155,7 @@ class gpu_device final : public device {
   std::shared_ptr<parameters> shared_;
   queue* work_;
   block_limits limits_;
-  bool may_fuse_;
+  u32 fused_widths_;
   mutable std::deque<std::array<mirror, all_slots.size()>> mirrors_;
   array<std::int8_t> fitness_;
 };

@@ -15,7 +15,7 @@ namespace egg::detail::gpu {
 struct block_limits {
   std::size_t members = 32'768;
   std::size_t rows = 131'072;  ///< members times the positions that they take together
-  bool may_fuse = true;
+  u32 fused_widths = all_fused_widths;
   /// A fused kernel's groups each run for milliseconds, so its blocks are larger: then few
   /// multiprocessors stand idle while the last groups end.
   std::size_t fused_members = 262'144;
@@ -27,9 +27,15 @@ std::unique_ptr<device> make_device(std::unique_ptr<runtime> stream, atom_kind a
 
 const char* name_of(atom_kind atom);
 
-/// The best atom that passes the known-answer check. Each that fails gets a line of warning, and
-/// the last one's failure is thrown.
-atom_kind tested_atom(const platform& toolkit, int device, std::ostream& warnings);
+struct kernel_choice {
+  atom_kind atom;
+  u32 fused_widths;
+};
+
+/// The best atom that passes the known-answer check, and the widths at which its fused kernels are
+/// faster than separate operations. Each atom that fails gets a line of warning, and the last one's
+/// failure is thrown.
+kernel_choice choose_kernels(const platform& toolkit, int device, std::ostream& warnings);
 
 /// The platform must outlive it.
 backend make_backend(const platform& toolkit, int device, atom_kind atom, block_limits limits = {});

@@ -19,7 +19,7 @@ namespace egg::detail::gpu {
 struct block_shape {
   std::size_t members;
   tiling tiles;
-  bool may_fuse;
+  u32 fused_widths;
 };
 
 /// Thousands of members, whole tiles of them. An operation is one launch for all its positions, and
@@ -33,7 +33,7 @@ class gpu_executor final : public block {
         tiling_(size.tiles),
         factors_(*shared_, members_ / 2),
         observer_(*shared_, factors_, members_ / 2),
-        fused_(*shared_, factors_, members_, size.may_fuse),
+        fused_(*shared_, factors_, members_, size.fused_widths),
         credits_(*shared_),
         buffers_(members_),
         losses_(*work_, members_) {}

@@ -34,6 +34,7 @@ class queue {
   [[nodiscard]] std::size_t free_bytes() const { return runtime_->free_bytes(); }
   [[nodiscard]] std::size_t largest_allocation() const { return runtime_->largest_allocation(); }
 
+  [[nodiscard]] atom_kind atom() const { return atom_; }
   [[nodiscard]] u32 multiprocessors() const { return runtime_->multiprocessors(); }
 
   void add(const launch& next) {

@@ -2,6 +2,7 @@
 // of them and for the tests' executors.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -11,6 +12,7 @@
 #include <type_traits>
 
 #include "egg/core/error.hpp"
+#include "gpu/host/timing.hpp"
 #include "gpu/kernels/task_list.hpp"
 
 namespace egg::detail::gpu {
@@ -65,7 +67,25 @@ class runtime {
 
   virtual void run(std::span<const launch> launches) = 0;
   [[nodiscard]] virtual std::unique_ptr<graph> capture(std::span<const launch> launches) = 0;
+  /// The median time of some launches, which it runs at least three times, and for `budget`
+  /// seconds.
+  [[nodiscard]] virtual double seconds_of(std::span<const launch> launches, double budget);
 };
+
+inline double runtime::seconds_of(std::span<const launch> launches, double budget) {
+  const std::shared_ptr<void> word(allocate(unit), [this](void* memory) { release(memory); });
+  require(word != nullptr, "the GPU has no free memory");
+  const auto wait = [&] {
+    u32 value = 0;
+    download(&value, word.get(), sizeof(value));
+  };
+  const std::unique_ptr<graph> replayed = capture(launches);
+  const double total = median_seconds(budget, [&] {
+    replayed->replay();
+    wait();
+  });
+  return std::max(total - median_seconds(budget / 10, wait), 0.0);
+}
 
 /// A toolkit. Where a device cannot be opened, the error says why.
 class platform {

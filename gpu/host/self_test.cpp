@@ -9,12 +9,12 @@
 #include <utility>
 #include <vector>
 
-#include "egg/models/gru.hpp"
 #include "egg/train/host_batch_store.hpp"
 #include "egg/train/model_runner.hpp"
 #include "egg/train/node_runner.hpp"
-#include "gpu/host/fused_launches.hpp"
+#include "gpu/host/fusion_timing.hpp"
 #include "gpu/host/gpu_device.hpp"
+#include "gpu/host/trial_gru.hpp"
 
 namespace egg::detail::gpu {
 namespace {
@@ -47,29 +47,15 @@ struct gru_case {
   estimator_kind estimator = estimator_kind::plain;
 };
 
-/// Trains a one-layer GRU on three positions a step; in pairs, a single step moves no weight.
+/// Trains the trial GRU on three positions a step; in pairs, a single step moves no weight.
 /// Returns each step's loss, the states and the master weights. That takes the matmul's two GRU
-/// epilogues, or the fused kernels. Under `nodes` it has a table of pairs.
+/// epilogues, or the fused kernels.
 std::vector<std::int64_t> results_of_gru(device& owner, const gru_case& size) {
   constexpr std::size_t positions = 3;
   constexpr std::size_t text_size = 37;
   const bool has_pairs = size.estimator != estimator_kind::nodes;
-  model_options options{.width = size.width};
-  options.ngrams = has_pairs ? 0 : 2;
-  options.head_norm = has_pairs;
-  detail::graph recorded({.options = options, .optimizer = {.estimator = size.estimator}});
-  const compiled_model model = recorded.compile(gru_model::forward(recorded));
-  std::vector<parameter_update> updates;
-  std::vector<noise_spec> noise;
-  for (const parameter& spec : model.parameters) {
-    const bool is_vector = spec.kind == parameter_kind::vector;
-    const parameter_id id = owner.add({spec.name, spec.rows, spec.cols, is_vector, update_rule::sgd,
-                                       false, source_for(size.estimator, spec.kind)});
-    owner.assign_weights(id, scrambled_bytes(id.index, spec.rows * spec.cols, 2));
-    noise.push_back({mix(11, id.index), noise_kind::gaussian, 1, is_vector ? spec.cols : spec.rows,
-                     spec.cols, 1, 8});
-    updates.push_back({noise.back(), {update_rule::sgd, 0, 0, 1 << 24, 1 << 24}});
-  }
+  const trial_gru trial(owner, size.width, size.estimator);
+  const compiled_model& model = trial.model;
   const auto token = [](u64 position) {
     return static_cast<u32>(mix(8, position % text_size) % 16 * 17);
   };
@@ -98,12 +84,12 @@ std::vector<std::int64_t> results_of_gru(device& owner, const gru_case& size) {
     const batch all = runner.batch_of({0, size.members});
     for (std::uint64_t step = 0; step < size.steps; ++step) {
       store->begin_step({9, positions, step, text_size}, 0, 0);
-      runner.members().begin(std::span(noise).first(has_pairs ? noise.size() : 0), 0);
+      runner.members().begin(std::span(trial.noise).first(has_pairs ? trial.noise.size() : 0), 0);
       store->load(all);
       score(runner);
       store->save(all);
       const pair_weights weights = store->shape(alone);
-      if (size.steps > 1 || !has_pairs) owner.update(updates, weights, {});
+      if (size.steps > 1 || !has_pairs) owner.update(trial.updates, weights, {});
       results.push_back(static_cast<std::int64_t>(store->totals().back().loss));
     }
   };
@@ -134,14 +120,14 @@ void check_steps(device& tested, estimator_kind estimator) {
 
 /// Against the same device's other kernels, which have just been checked and are far quicker than
 /// the reference.
-void check_fused(const platform& toolkit, int device) {
-  for (const std::size_t width : fused_widths) {
-    const auto results = [&](bool may_fuse) {
+void check_fused(const platform& toolkit, int device, atom_kind atom) {
+  for (u32 width = panel_size; width < all_fused_widths; width *= 2) {
+    const auto results = [&](u32 fused_widths) {
       return results_of_gru(
-          *make_device(toolkit.open(device), atom_kind::wgmma, {.may_fuse = may_fuse}),
+          *make_device(toolkit.open(device), atom, {.fused_widths = fused_widths}),
           {width, tile_size, 1, true});
     };
-    require_same("a fused layer", results(true), results(false), width, {});
+    require_same("a fused layer", results(width), results(0), width, {});
   }
 }
 
@@ -151,7 +137,7 @@ const char* name_of(atom_kind atom) {
   return std::array{"wgmma", "mma", "mfma", "dot"}.at(static_cast<std::size_t>(atom));
 }
 
-atom_kind tested_atom(const platform& toolkit, int device, std::ostream& warnings) {
+kernel_choice choose_kernels(const platform& toolkit, int device, std::ostream& warnings) {
   const std::unique_ptr<runtime> probe = toolkit.open(device);
   for (u32 left = probe->atoms();;) {
     const auto atom = static_cast<atom_kind>(std::countr_zero(left));
@@ -162,9 +148,9 @@ atom_kind tested_atom(const platform& toolkit, int device, std::ostream& warning
         check_tiling(make_device(toolkit.open(device), atom));
         for (const estimator_kind estimator : {estimator_kind::plain, estimator_kind::nodes})
           check_steps(*make_device(toolkit.open(device), atom), estimator);
-        if (atom == atom_kind::wgmma) check_fused(toolkit, device);
+        if (has_fused_kernels(atom)) check_fused(toolkit, device, atom);
       });
-      return atom;
+      return {atom, widths_worth_fusing(toolkit, device, atom)};
     } catch (const error& refusal) {
       if (left == 0) throw;
       warnings << "egg: warning: " << refusal.what() << "; trying a slower instruction\n";

@@ -29,7 +29,7 @@ struct task_list {
 };
 
 /// The matmuls come first, in the order of `atom_kind`.
-using all_tasks =
+using unfused_tasks =
     task_list<matmul_with<atom_kind::wgmma>, matmul_with<atom_kind::mma>,
               matmul_with<atom_kind::mfma>, matmul_with<atom_kind::dot>, copy_task, noise_task,
               given_noise_task, look_up_task, vector_task, embed_task, normalize_task, rescale_task,
@@ -39,13 +39,22 @@ using all_tasks =
               input_mean_task, stage_task, vector_gradient_task, row_gradient_task, apply_task,
               load_task, total_task, mean_task, shape_task, sort_task, rank_task, perturb_task,
               rivals_task, logit_credit_task, gains_task, discount_task, site_credit_task,
-              outer_task, scatter_task, gather_task, row_sums_task, move_rows_task, pack_task,
-              fused_gru<64>, fused_gru<128>, fused_gru<256>, fused_mlp<64>, fused_mlp<128>,
-              fused_mlp<256>, fused_head<64>, fused_head<128>, fused_head<256>>;
+              outer_task, scatter_task, gather_task, row_sums_task, move_rows_task, pack_task>;
+
+template <class... First, class... Second>
+task_list<First..., Second...> operator+(task_list<First...>, task_list<Second...>);
+
+template <atom_kind Atom, u32... Widths>
+using fused_tasks =
+    task_list<fused_gru<Atom, Widths>..., fused_mlp<Atom, Widths>..., fused_head<Atom, Widths>...>;
+
+using all_tasks = decltype(unfused_tasks{} + fused_tasks<atom_kind::wgmma, 64, 128, 256>{} +
+                           fused_tasks<atom_kind::mma, 64, 128, 256>{});
 
 struct kernel_needs {
   u32 shared_bytes = 0;
   u32 atom = 0;  ///< its `bit_of`, or 0 for none
+  u32 fused_width = 0;
 };
 
 template <class Task>
@@ -57,10 +66,10 @@ inline constexpr kernel_needs needs_of_task<matmul_with<Atom>>{stages_of(Atom) *
                                                                bit_of(Atom)};
 // NOLINTEND(modernize-avoid-c-style-cast)
 
-template <template <u32> class Fused, u32 Width>
-  requires requires { Fused<Width>::layout; }
-inline constexpr kernel_needs needs_of_task<Fused<Width>>{Fused<Width>::layout.bytes(),
-                                                          bit_of(atom_kind::wgmma)};
+template <template <atom_kind, u32> class Fused, atom_kind Atom, u32 Width>
+  requires requires { Fused<Atom, Width>::layout; }
+inline constexpr kernel_needs needs_of_task<Fused<Atom, Width>>{Fused<Atom, Width>::layout.bytes(),
+                                                                bit_of(Atom), Width};
 
 template <class... Tasks>
 constexpr kernel_needs needs_of(task_list<Tasks...> /*all*/, u32 kernel) {

@@ -2,11 +2,13 @@
 
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <set>
 #include <span>
+#include <sstream>
 #include <utility>
 #include <vector>
 
@@ -39,7 +41,7 @@ class watched_runtime final : public gpu::forwarding_runtime {
  private:
   void note(std::span<const gpu::launch> launches) {
     for (const gpu::launch& each : launches) {
-      if (each.kernel > gpu::all_tasks::index_of<gpu::pack_task>()) seen_->insert(each.kernel);
+      if (gpu::needs_of(gpu::all_tasks{}, each.kernel).fused_width != 0) seen_->insert(each.kernel);
     }
   }
 
@@ -73,31 +75,43 @@ class counting_runtime final : public gpu::forwarding_runtime {
   alignas(64) std::byte nothing_[64]{};
 };
 
-template <class... Tasks>
-kernel_set kernels() {
-  return {gpu::all_tasks::index_of<Tasks>()...};
+/// The card's atoms that have fused kernels, and the executor's in place of those that it lacks.
+std::vector<gpu_case> fusing_gpus() {
+  static const executor emulated(hopper());
+  std::vector<gpu_case> found;
+  const std::vector<gpu_case> all = all_gpus();
+  for (const atom_kind atom : {atom_kind::wgmma, atom_kind::mma}) {
+    const auto real = std::ranges::find(all, atom, &gpu_case::atom);
+    found.push_back(real != all.end() ? *real : gpu_case{&emulated, atom, gpu::name_of(atom)});
+  }
+  return found;
+}
+
+template <std::uint32_t Width, template <atom_kind, std::uint32_t> class... Kernels>
+kernel_set kernels(const gpu_case& on) {
+  return {on.atom == atom_kind::wgmma
+              ? gpu::all_tasks::index_of<Kernels<atom_kind::wgmma, Width>>()
+              : gpu::all_tasks::index_of<Kernels<atom_kind::mma, Width>>()...};
 }
 
 template <std::uint32_t Width>
-kernel_set all_three() {
-  return kernels<gpu::fused_gru<Width>, gpu::fused_mlp<Width>, gpu::fused_head<Width>>();
+kernel_set all_three(const gpu_case& on) {
+  return kernels<Width, gpu::fused_gru, gpu::fused_mlp, gpu::fused_head>(on);
 }
 
-/// On the card here if it has `wgmma`, and otherwise in the executor.
-backend watched_hopper(kernel_set& seen, gpu::block_limits limits = {}) {
-  static const executor emulated(hopper());
-  const gpu_case best = all_gpus().front();
-  const gpu::platform* toolkit = best.atom == atom_kind::wgmma ? best.toolkit : &emulated;
+backend watched(const gpu_case& on, kernel_set& seen, gpu::block_limits limits = {}) {
   return detail::backend_access::made("cuda", [=, &seen](int /*threads*/) {
-    return gpu::make_device(std::make_unique<watched_runtime>(toolkit->open(0), seen),
-                            atom_kind::wgmma, limits);
+    return gpu::make_device(std::make_unique<watched_runtime>(on.toolkit->open(0), seen), on.atom,
+                            limits);
   });
 }
 
 /// Checks one step against the CPU, and returns the fused kernels that it used.
-kernel_set fused_in_step(const train_options& options, gpu::block_limits limits = {}) {
+kernel_set fused_in_step(const gpu_case& on, const train_options& options,
+                         gpu::block_limits limits = {}) {
+  INFO(on.name);
   kernel_set seen;
-  trainer tested(options, documents(), watched_hopper(seen, limits));
+  trainer tested(options, documents(), watched(on, seen, limits));
   trainer expected(options, documents(), best_backend());
   check_steps(tested, expected, 1);
   return seen;
@@ -115,19 +129,23 @@ train_options paper_layer(std::size_t width, std::size_t population, std::size_t
 TEST_SUITE_BEGIN("gpu");
 
 TEST_CASE("fused kernels give the CPU's weights at each of their widths") {
-  CHECK(fused_in_step(paper_layer(64, 38, 9)) == all_three<64>());
-  CHECK(fused_in_step(paper_layer(128, 38, 3)) == all_three<128>());
-  CHECK(fused_in_step(paper_layer(256, 38, 3)) == all_three<256>());
+  for (const gpu_case& on : fusing_gpus()) {
+    CHECK(fused_in_step(on, paper_layer(64, 38, 9)) == all_three<64>(on));
+    CHECK(fused_in_step(on, paper_layer(128, 38, 3)) == all_three<128>(on));
+    CHECK(fused_in_step(on, paper_layer(256, 38, 3)) == all_three<256>(on));
+  }
 }
 
 TEST_CASE("fused kernels carry states across runs, blocks and steps, and score held-out text") {
   train_options options = paper_layer(64, 262, 3);
   options.model = {.width = 64, .layers = 2, .forget_bias = 60};
   options.optimizer = {.population = 262, .sigma = 3, .estimator = estimator_kind::rows};
-  kernel_set seen;
-  check_run(options, documents(), watched_hopper(seen, {.fused_members = 256}));
-  CHECK(seen == all_three<64>());
-  CHECK(fused_in_step(paper_layer(64, 4, 131)) == all_three<64>());
+  for (const gpu_case& on : fusing_gpus()) {
+    kernel_set seen;
+    check_run(options, documents(), watched(on, seen, {.fused_members = 256}));
+    CHECK(seen == all_three<64>(on));
+    CHECK(fused_in_step(on, paper_layer(64, 4, 131)) == all_three<64>(on));
+  }
 }
 
 TEST_CASE("fused kernels are exact where weights and activations saturate") {
@@ -139,34 +157,43 @@ TEST_CASE("fused kernels are exact where weights and activations saturate") {
     options.model.state_deviation = options.model.head_deviation = 127;
     options.model.embedding_scale = options.model.vector_scale = 8;
     options.optimizer.sigma = 7;
-    CHECK(fused_in_step(options).size() == 3);
+    for (const gpu_case& on : fusing_gpus()) CHECK(fused_in_step(on, options).size() == 3);
   }
 }
 
 TEST_CASE("what a fused kernel cannot do exactly is left to the other kernels") {
+  const gpu_case on = fusing_gpus().front();
   const train_options base = paper_layer(64, 6, 2);
   train_options options = base;
   options.optimizer.rank = 2;
-  CHECK(fused_in_step(options).empty());
+  CHECK(fused_in_step(on, options).empty());
 
   options = base;
   options.optimizer = {.population = 6, .estimator = estimator_kind::projected};
-  CHECK(fused_in_step(options).empty());
+  CHECK(fused_in_step(on, options).empty());
 
   options = base;
   options.model.mlp_activation = activation::gelu;
-  CHECK(fused_in_step(options) == kernels<gpu::fused_gru<64>, gpu::fused_head<64>>());
+  CHECK(fused_in_step(on, options) == kernels<64, gpu::fused_gru, gpu::fused_head>(on));
 
   // A multiplier of 33 could overflow 32 bits over the 256 terms of `down`, but not over 64.
   options = base;
   options.optimizer.sigma = 33.0 / 16;
-  CHECK(fused_in_step(options) == kernels<gpu::fused_gru<64>, gpu::fused_head<64>>());
+  CHECK(fused_in_step(on, options) == kernels<64, gpu::fused_gru, gpu::fused_head>(on));
 
   // Here a divided product could pass 16 bits.
   options.optimizer.sigma = 48;
-  CHECK(fused_in_step(options).empty());
+  CHECK(fused_in_step(on, options).empty());
 
-  CHECK(fused_in_step(base, {.may_fuse = false}).empty());
+  CHECK(fused_in_step(on, base, {.fused_widths = 128 + 256}).empty());
+}
+
+TEST_CASE("a device fuses at the widths where that is faster") {
+  executor::card model = hopper();
+  model.slow_fused_widths = 128;
+  const executor card(model);
+  std::ostringstream warnings;
+  CHECK(gpu::choose_kernels(card, 0, warnings).fused_widths == 64 + 256);
 }
 
 TEST_CASE("a step of paper with 262,144 members takes at most 400 launches") {

@@ -219,7 +219,7 @@ TEST_CASE("an atom that fails its check is passed over, and at last the GPU is")
   executor::card faulty = hopper();
   faulty.faulty_atoms = bit_of(atom_kind::wgmma);
   std::ostringstream warnings;
-  CHECK(detail::gpu::tested_atom(executor(faulty), 0, warnings) == atom_kind::mma);
+  CHECK(detail::gpu::choose_kernels(executor(faulty), 0, warnings).atom == atom_kind::mma);
   CHECK(mentions(warnings.str(), "with wgmma failed its known-answer check"));
 
   faulty = instinct();
@@ -257,18 +257,19 @@ TEST_CASE("auto takes a GPU where there is one, and a refusal gives its cause") 
 }
 
 TEST_CASE("auto takes the faster of a GPU and the CPU, unless a device is named") {
-  const executor slow({.name = "hip", .atoms = bit_of(atom_kind::dot)});
-  const detail::gpu::backend_choice choice{{&slow}, false};
-  const auto chosen = [&](const detail::gpu::backend_wish& wish, std::ostream& warnings) {
-    return faster_backend(choice, wish,
-                          detail::gpu::training_timer(brief_run(model_kind::gru, 4), {}), warnings)
-        .name();
-  };
+  const executor card({.name = "hip", .atoms = bit_of(atom_kind::dot)});
+  const detail::gpu::backend_choice choice{{&card}, false};
   std::ostringstream warnings;
-  CHECK(chosen({.device = 0}, warnings) == "hip");
+  const auto chosen = [&](const detail::gpu::backend_wish& wish, double on_gpu) {
+    const auto seconds_on = [=](const backend& where) {
+      return where.name() == "hip" ? on_gpu : 1;
+    };
+    return faster_backend(choice, wish, seconds_on, warnings).name();
+  };
+  CHECK(chosen({}, 0.9) == "hip");
+  CHECK(chosen({.device = 0}, 1.1) == "hip");
   CHECK(warnings.str().empty());
-  // The executor is hundreds of times slower.
-  CHECK(chosen({.threads = 1}, warnings) == best_backend().name());
+  CHECK(chosen({.threads = 1}, 1.1) == best_backend().name());
   CHECK(mentions(warnings.str(), " is faster than hip"));
 }
 

@@ -2,10 +2,11 @@
 #pragma once
 
 #include "gpu/kernels/fused/pair.hpp"
+#include "gpu/kernels/fused/ring.hpp"
 
 namespace egg::detail::gpu {
 
-#ifdef EGG_HAS_WGMMA
+#ifdef EGG_HAS_MMA
 /// The clipped outputs of a matmul, raised, two to a word.
 struct raised_fragment {
   u32 members[2][unit / 2];
@@ -88,7 +89,7 @@ EGG_DEVICE void blend(pair_fragment& h, pair_fragment& x, const raised_fragment&
   });
 }
 
-template <u32 Width>
+template <atom_kind Atom, u32 Width>
 class gru_thread {
  public:
   EGG_MEMBER explicit gru_thread(const gru_task& task)
@@ -113,13 +114,15 @@ class gru_thread {
   }
 
  private:
+  using kernel = fused_gru<Atom, Width>;
   static constexpr u32 count = Width / panel_size;
+  using parked = shared_fragments<kernel, group_threads>;
+  static constexpr bool parks_gate = kernel::layout.fragment_bytes > 0;
   using matrix_noise = pair_noise<group_threads, Width, Width>;
-  static constexpr u32 noise_offset = fused_gru<Width>::layout.noise_offset();
-  static_assert(4 * matrix_noise::bytes == fused_gru<Width>::layout.noise_bytes);
+  static_assert(4 * matrix_noise::bytes == kernel::layout.noise_bytes);
 
   [[nodiscard]] EGG_MEMBER matrix_noise noise(u32 matrix) const {
-    return {noise_offset + matrix * matrix_noise::bytes, task_.matrices[matrix]};
+    return {noise_room<kernel>(task_.run) + matrix * matrix_noise::bytes, task_.matrices[matrix]};
   }
 
   /// The forget gate's fragments, and then the candidate's. Each is a matmul of the input and one
@@ -134,8 +137,12 @@ class gru_thread {
     });
     const projection along_input[] = {noise(0).project(normed), noise(2).project(normed)};
     pair_sums of_input;
-    noise(0).start_sums(of_input, along_input[0], 0, raising_term<Width>);
-    start_matmul(of_input, normed, ring_.take());
+    const auto start_input = [&](u32 index) {
+      noise(index / count * 2)
+          .start_sums(of_input, along_input[index / count], index % count, raising_term<Width>);
+      start_matmul(ring_, of_input, normed);
+    };
+    start_input(0);
 
     unrolled<2>([&](u32 half) {
       const pair_fragment(&state)[count] = half == 0 ? h_ : gated;
@@ -145,23 +152,23 @@ class gru_thread {
       unrolled<count>([&](u32 s) {
         pair_sums of_state;
         noise(2 * half + 1).start_sums(of_state, along_state, s, raising_term<Width>);
-        start_matmul(of_state, state, ring_.take());
+        start_matmul(ring_, of_state, state);
         const pair_fragment bias = biases.read(s);
         pair_fragment residual = half == 1 ? x.read(s) : pair_fragment{};
         finish_matmul<1>(ring_, of_input);
         const raised_fragment input_part = raised<Width>(of_input);
         if (const u32 next = half * count + s + 1; next < 2 * count) {
-          noise(next / count * 2)
-              .start_sums(of_input, along_input[next / count], next % count, raising_term<Width>);
-          start_matmul(of_input, normed, ring_.take());
+          start_input(next);
           finish_matmul<1>(ring_, of_state);
         } else {
           finish_matmul<0>(ring_, of_state);
         }
         if (half == 0) {
           open_gate(gate[s], gated[s], input_part, raised<Width>(of_state), bias, h_[s]);
+          if (parks_gate) parked::write(s, gate[s]);
         } else {
-          blend(h_[s], residual, input_part, raised<Width>(of_state), bias, gate[s]);
+          blend(h_[s], residual, input_part, raised<Width>(of_state), bias,
+                parks_gate ? parked::read(s) : gate[s]);
           x.write(s, residual);
         }
       });
@@ -170,15 +177,15 @@ class gru_thread {
 
   const gru_task& task_;
   u32 member_;
-  weight_ring<fused_gru<Width>> ring_;
+  weight_ring<kernel> ring_;
   pair_fragment h_[count];
 };
 #endif
 
-template <u32 Width>
-EGG_DEVICE void run([[maybe_unused]] const fused_gru<Width>& given) {
-#ifdef EGG_HAS_WGMMA
-  gru_thread<Width>(given.task).run();
+template <atom_kind Atom, u32 Width>
+EGG_DEVICE void run([[maybe_unused]] const fused_gru<Atom, Width>& given) {
+#ifdef EGG_HAS_MMA
+  if constexpr ((compiled_atoms & bit_of(Atom)) != 0) gru_thread<Atom, Width>(given.task).run();
 #endif
 }
 

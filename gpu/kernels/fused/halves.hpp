@@ -7,7 +7,7 @@
 #include "egg/reference/gemm.hpp"
 #include "gpu/kernels/fused/panels.hpp"
 
-#ifdef EGG_HAS_WGMMA
+#ifdef EGG_HAS_MMA
 namespace egg::detail::gpu {
 
 EGG_DEVICE u32 in_both_halves(int value) { return (static_cast<u32>(value) & 0xffff) * 0x10001U; }

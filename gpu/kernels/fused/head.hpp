@@ -4,18 +4,19 @@
 
 #include "egg/reference/loss.hpp"
 #include "gpu/kernels/fused/pair.hpp"
+#include "gpu/kernels/fused/ring.hpp"
 
 namespace egg::detail::gpu {
 
-#ifdef EGG_HAS_WGMMA
-template <u32 Width>
+#ifdef EGG_HAS_MMA
+template <atom_kind Atom, u32 Width>
 class head_thread {
  public:
   EGG_MEMBER explicit head_thread(const logits_task& task)
       : task_(task),
         own_(task.run, task.share),
         ring_(task.run.panels, class_count, own_.rounds()),
-        noise_(noise_offset, task.weights) {}
+        noise_(noise_room<kernel>(task.run), task.weights) {}
 
   EGG_MEMBER void run() {
     gains::fill(task_.run.gain, own_.member);
@@ -36,12 +37,12 @@ class head_thread {
   }
 
  private:
+  using kernel = fused_head<Atom, Width>;
   static constexpr u32 class_count = fused_classes / panel_size;
   using matrix_noise = pair_noise<warpgroup_threads, fused_classes, Width>;
-  using gains = shared_gains<fused_head<Width>>;
-  static constexpr u32 noise_offset = fused_head<Width>::layout.noise_offset();
-  static constexpr u32 table_offset = fused_head<Width>::layout.table_offset();
-  static_assert(matrix_noise::bytes == fused_head<Width>::layout.noise_bytes);
+  using gains = shared_gains<kernel>;
+  static constexpr u32 table_offset = kernel::layout.table_offset();
+  static_assert(matrix_noise::bytes == kernel::layout.noise_bytes);
 
   /// One member's logits in this thread, two to a word.
   using logit_pairs = u32[class_count * unit / 2];
@@ -90,7 +91,7 @@ class head_thread {
     unrolled<class_count>([&](u32 s) {
       pair_sums sums;
       noise_.start_sums(sums, along, s);
-      start_matmul(sums, normed, ring_.take());
+      start_matmul(ring_, sums, normed);
       const pair_fragment bias = task_.bias != nullptr
                                      ? rows_of<fused_classes>(task_.bias, own_.member).read(s)
                                      : pair_fragment{};
@@ -110,15 +111,15 @@ class head_thread {
 
   const logits_task& task_;
   position_range own_;
-  weight_ring<fused_head<Width>> ring_;
+  weight_ring<kernel> ring_;
   matrix_noise noise_;
 };
 #endif
 
-template <u32 Width>
-EGG_DEVICE void run([[maybe_unused]] const fused_head<Width>& given) {
-#ifdef EGG_HAS_WGMMA
-  head_thread<Width>(given.task).run();
+template <atom_kind Atom, u32 Width>
+EGG_DEVICE void run([[maybe_unused]] const fused_head<Atom, Width>& given) {
+#ifdef EGG_HAS_MMA
+  if constexpr ((compiled_atoms & bit_of(Atom)) != 0) head_thread<Atom, Width>(given.task).run();
 #endif
 }
 

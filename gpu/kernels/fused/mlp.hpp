@@ -3,19 +3,20 @@
 #pragma once
 
 #include "gpu/kernels/fused/pair.hpp"
+#include "gpu/kernels/fused/ring.hpp"
 
 namespace egg::detail::gpu {
 
-#ifdef EGG_HAS_WGMMA
-template <u32 Width>
+#ifdef EGG_HAS_MMA
+template <atom_kind Atom, u32 Width>
 class mlp_thread {
  public:
   EGG_MEMBER explicit mlp_thread(const mlp_task& task)
       : task_(task),
         own_(task.run, task.share),
         ring_(task.run.panels, 2 * hidden_count, own_.rounds()),
-        up_(noise_offset, task.up),
-        down_(noise_offset + up_noise::bytes, task.down) {}
+        up_(noise_room<kernel>(task.run), task.up),
+        down_(noise_room<kernel>(task.run) + up_noise::bytes, task.down) {}
 
   EGG_MEMBER void run() {
     gains::fill(task_.run.gain, own_.member);
@@ -31,23 +32,24 @@ class mlp_thread {
   }
 
  private:
+  using cores = panel_atom<Atom>;
+  using kernel = fused_mlp<Atom, Width>;
   static constexpr u32 count = Width / panel_size;
   static constexpr u32 hidden_count = 4 * count;
   using up_noise = pair_noise<warpgroup_threads, 4 * Width, Width>;
   using down_noise = pair_noise<warpgroup_threads, Width, 4 * Width>;
-  using gains = shared_gains<fused_mlp<Width>>;
-  static constexpr u32 noise_offset = fused_mlp<Width>::layout.noise_offset();
-  static_assert(up_noise::bytes + down_noise::bytes == fused_mlp<Width>::layout.noise_bytes);
+  using gains = shared_gains<kernel>;
+  static_assert(up_noise::bytes + down_noise::bytes == kernel::layout.noise_bytes);
 
   /// Starts out += hidden · stageᵀ: all outputs, over one fragment of terms.
   static EGG_MEMBER void start_down(pair_sums (&out)[count], const pair_fragment& hidden,
-                                    u64 stage) {
-    unrolled<count>([&](u32 s) { multiply_panel(out[s], hidden, stage + s * panel_bytes / unit); });
-    commit_wgmma();
+                                    typename cores::stage stage) {
+    unrolled<count>([&](u32 s) { cores::multiply(out[s], hidden, stage, s); });
+    cores::commit();
   }
 
   EGG_MEMBER void finish_down(pair_sums (&out)[count]) {
-    await_wgmma<0>();
+    cores::template await<0>();
     unrolled<count>([&](u32 s) { pin_registers(out[s].values); });
     ring_.give_back();
   }
@@ -71,7 +73,7 @@ class mlp_thread {
     projection along_hidden;
     pair_sums up;
     up_.start_sums(up, along_input, 0);
-    start_matmul(up, normed, ring_.take());
+    start_matmul(ring_, up, normed);
     finish_matmul<0>(ring_, up);
     pair_fragment even = activate(up, 0, along_hidden);
     pair_fragment odd;
@@ -79,10 +81,10 @@ class mlp_thread {
     pair_sums out[count] = {};
     unrolled<count>([&](u32 s) { pin_registers(out[s].values); });
     const auto advance = [&](const pair_fragment& before, pair_fragment& hidden, u32 s) {
-      const u64 down_stage = ring_.take();
-      start_matmul(up, normed, ring_.take());
+      const auto down_stage = ring_.take();
+      start_matmul(ring_, up, normed);
       start_down(out, before, down_stage);
-      await_wgmma<1>();
+      cores::template await<1>();
       pin_registers(up.values);
       hidden = activate(up, s, along_hidden);
       up_.start_sums(up, along_input, (s + 1) % hidden_count);
@@ -96,8 +98,8 @@ class mlp_thread {
       advance(odd, even, s + 1);
     }
     advance(even, odd, hidden_count - 1);
-    const u64 last_stage = ring_.take();
-    fence_wgmma();
+    const auto last_stage = ring_.take();
+    cores::begin();
     start_down(out, odd, last_stage);
     pair_fragment residual[count];
     unrolled<count>([&](u32 s) { residual[s] = x.read(s); });
@@ -118,16 +120,16 @@ class mlp_thread {
 
   const mlp_task& task_;
   position_range own_;
-  weight_ring<fused_mlp<Width>> ring_;
+  weight_ring<kernel> ring_;
   up_noise up_;
   down_noise down_;
 };
 #endif
 
-template <u32 Width>
-EGG_DEVICE void run([[maybe_unused]] const fused_mlp<Width>& given) {
-#ifdef EGG_HAS_WGMMA
-  mlp_thread<Width>(given.task).run();
+template <atom_kind Atom, u32 Width>
+EGG_DEVICE void run([[maybe_unused]] const fused_mlp<Atom, Width>& given) {
+#ifdef EGG_HAS_MMA
+  if constexpr ((compiled_atoms & bit_of(Atom)) != 0) mlp_thread<Atom, Width>(given.task).run();
 #endif
 }
 

@@ -5,7 +5,7 @@
 #include "gpu/kernels/fused/halves.hpp"
 #include "gpu/kernels/noise.hpp"
 
-#ifdef EGG_HAS_WGMMA
+#ifdef EGG_HAS_MMA
 namespace egg::detail::gpu {
 
 EGG_DEVICE u32 warpgroup() { return thread_index() / warpgroup_threads; }
@@ -51,28 +51,35 @@ EGG_DEVICE pair_rows<Width, std::int8_t> stream_at(const fused_run& run, u32 pos
   return rows_of<Width>(run.x + u64{position} * run.members * Width, member);
 }
 
-/// The gains of a kernel whose two warpgroups have the same members, in shared memory. They lie as
-/// `pair_noise` does.
+/// A row for each member, in shared memory. They lie as `pair_noise` does.
+template <class Kernel, u32 Owners>
+struct shared_fragments {
+  static constexpr u32 offset = Kernel::layout.fragment_offset();
+
+  [[nodiscard]] static EGG_MEMBER pair_fragment read(u32 fragment) {
+    return {{load(at(0, fragment)), load(at(1, fragment))}};
+  }
+  static EGG_MEMBER void write(u32 fragment, const pair_fragment& values) {
+    unrolled<2>([&](u32 m) { store(at(m, fragment), values.members[m]); });
+  }
+
+  static EGG_MEMBER std::int8_t* at(u32 member, u32 fragment) {
+    return shared_memory() + offset +
+           ((2 * fragment + member) * Owners + thread_index() % Owners) * unit;
+  }
+};
+
+/// The gains of a kernel whose two warpgroups have the same members.
 template <class Kernel>
-struct shared_gains {
+struct shared_gains : shared_fragments<Kernel, warpgroup_threads> {
   static constexpr u32 width = Kernel::layout.width;
-  static constexpr u32 offset = Kernel::layout.gain_offset();
 
   /// The group must meet at a barrier before it reads them.
   static EGG_MEMBER void fill(const std::int8_t* gains, u32 member) {
     const auto rows = rows_of<width>(gains, member);
     const u32 m = warpgroup();
-    unrolled<width / panel_size>([&](u32 s) { store(at(m, s), load(rows.at(m, s))); });
-  }
-
-  [[nodiscard]] static EGG_MEMBER pair_fragment read(u32 fragment) {
-    return {{load(at(0, fragment)), load(at(1, fragment))}};
-  }
-
-  static EGG_MEMBER std::int8_t* at(u32 member, u32 fragment) {
-    return shared_memory() + offset +
-           ((2 * fragment + member) * warpgroup_threads + thread_index() % warpgroup_threads) *
-               unit;
+    unrolled<width / panel_size>(
+        [&](u32 s) { store(shared_gains::at(m, s), load(rows.at(m, s))); });
   }
 };
 
@@ -116,15 +123,23 @@ struct projection {
   }
 };
 
-/// A pair's a and b for one matrix, in shared memory. Each of `Owners` threads has a unit of its
+/// Where a group keeps its noise.
+template <class Kernel>
+EGG_DEVICE std::int8_t* noise_room(const fused_run& run) {
+  constexpr fused_layout layout = Kernel::layout;
+  return layout.holds_noise() ? shared_memory() + layout.noise_offset()
+                              : run.noise + u64{group_index()} * layout.noise_bytes;
+}
+
+/// A pair's a and b for one matrix, in that room. Each of `Owners` threads has a unit of its
 /// own for each fragment, beside those of the others, so that no two meet in a bank.
 template <u32 Owners, u32 Rows, u32 Cols>
 class pair_noise {
  public:
   static constexpr u32 bytes = Owners * (Rows + Cols) / 4;
 
-  EGG_MEMBER pair_noise(u32 offset, const fused_noise& given)
-      : own_(shared_memory() + offset + thread_index() % Owners * unit), given_(given) {}
+  EGG_MEMBER pair_noise(std::int8_t* room, const fused_noise& given)
+      : own_(room + thread_index() % Owners * unit), given_(given) {}
 
   /// Threads that have the same pair share the work, and must then meet at a barrier.
   EGG_MEMBER void make(u64 pair) const {

@@ -2,7 +2,8 @@
 //
 // A fused kernel takes some members through half a layer at every position of a run. Only the
 // residual stream touches global memory: the other activations stay in registers, the noise is made
-// once into shared memory, and the weights stream through the rest of it from the L2 cache.
+// once into shared memory, and the weights stream through the rest of it from the L2 cache. Cards
+// that have only `mma` have too little shared memory for the noise, and keep it in global memory.
 #pragma once
 
 #include <cstdint>
@@ -15,8 +16,12 @@ namespace egg::detail::gpu {
 inline constexpr u32 panel_size = 64;
 inline constexpr u32 panel_bytes = panel_size * panel_size;
 inline constexpr u32 warpgroup_threads = 128;
+/// The widths that have fused kernels. They are powers of two, so a set of them is their sum.
+inline constexpr u32 all_fused_widths = 64 + 128 + 256;
 /// The vocabulary that the fused head takes: bytes.
 inline constexpr u32 fused_classes = 256;
+
+constexpr bool has_fused_kernels(atom_kind atom) { return atom <= atom_kind::mma; }
 
 /// What a matmul over the width may come to once it is divided. That leaves room in 16 bits for a
 /// bias or an offset.
@@ -45,6 +50,7 @@ struct fused_run {
   std::int8_t* x;             ///< the residual stream: positions × members × width
   const std::int8_t* gain;    ///< of the norm, a row for each member
   const std::int8_t* panels;  ///< in the order in which one position uses them
+  std::int8_t* noise;         ///< `noise_bytes` for each group, unless shared memory holds them
   u64 first_pair;
   u32 members;
   u32 positions;
@@ -80,37 +86,50 @@ struct logits_task {
   std::int32_t limit;  ///< of a logit's magnitude
 };
 
-/// Shared memory: a ring of stages, the noise, any gains, and then the ring's barriers and a table.
-/// A stage is a row or a column of a matrix's panels, `width` × 64 bytes.
+/// Shared memory: a ring of stages, the noise, any gains or gates, and then the ring's barriers and
+/// a table. A stage is a row or a column of a matrix's panels, `width` × 64 bytes.
 struct fused_layout {
+  atom_kind atom;
   u32 width;
   u32 slots;
   u32 noise_bytes;
-  u32 gain_bytes = 0;
+  u32 fragment_bytes = 0;
 
+  [[nodiscard]] constexpr bool holds_noise() const { return atom == atom_kind::wgmma; }
   [[nodiscard]] constexpr u32 slot_bytes() const { return width * panel_size; }
   [[nodiscard]] constexpr u32 noise_offset() const { return slots * slot_bytes(); }
-  [[nodiscard]] constexpr u32 gain_offset() const { return noise_offset() + noise_bytes; }
-  [[nodiscard]] constexpr u32 ring_offset() const { return gain_offset() + gain_bytes; }
+  [[nodiscard]] constexpr u32 fragment_offset() const {
+    return noise_offset() + (holds_noise() ? noise_bytes : 0);
+  }
+  [[nodiscard]] constexpr u32 ring_offset() const { return fragment_offset() + fragment_bytes; }
   [[nodiscard]] constexpr u32 table_offset() const { return ring_offset() + 128; }
   [[nodiscard]] constexpr u32 bytes() const { return table_offset() + 64; }
 };
 
-template <u32 Width>
+/// With `mma`, no more than fit the 99 KiB of sm_86.
+constexpr u32 ring_slots(atom_kind atom, u32 with_wgmma) {
+  return atom == atom_kind::wgmma ? with_wgmma : 4;
+}
+
+/// `mma` needs registers for the weights, so there the gate waits in shared memory.
+template <atom_kind Atom, u32 Width>
 struct fused_gru {
-  static constexpr fused_layout layout{Width, 6, 64 * 8 * Width};
+  static constexpr fused_layout layout{Atom, Width, ring_slots(Atom, 6), 64 * 8 * Width,
+                                       Atom == atom_kind::mma ? tile_size * Width : 0};
   gru_task task;
 };
 
-template <u32 Width>
+template <atom_kind Atom, u32 Width>
 struct fused_mlp {
-  static constexpr fused_layout layout{Width, 8, 32 * 10 * Width, panel_size * Width};
+  static constexpr fused_layout layout{Atom, Width, ring_slots(Atom, 8), 32 * 10 * Width,
+                                       panel_size * Width};
   mlp_task task;
 };
 
-template <u32 Width>
+template <atom_kind Atom, u32 Width>
 struct fused_head {
-  static constexpr fused_layout layout{Width, 8, 32 * (Width + fused_classes), panel_size * Width};
+  static constexpr fused_layout layout{Atom, Width, ring_slots(Atom, 8),
+                                       32 * (Width + fused_classes), panel_size * Width};
   logits_task task;
 };
 

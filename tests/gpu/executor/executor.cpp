@@ -104,6 +104,17 @@ class executor::stream final : public gpu::runtime {
         });
   }
 
+  /// No clock would say anything of a card. A launch takes a second, and a slow one a thousand.
+  [[nodiscard]] double seconds_of(std::span<const gpu::launch> launches,
+                                  double /*budget*/) override {
+    double seconds = 0;
+    for (const gpu::launch& each : launches) {
+      const std::uint32_t width = gpu::needs_of(gpu::all_tasks{}, each.kernel).fused_width;
+      seconds += (width & owner_->model_.slow_fused_widths) != 0 ? 1000 : 1;
+    }
+    return seconds;
+  }
+
  private:
   void require_on_device(const void* memory, std::size_t bytes) const {
     const auto after = owner_->allocations_.upper_bound(const_cast<void*>(memory));
@@ -120,7 +131,7 @@ class executor::stream final : public gpu::runtime {
     counter += launches.size();
     const card& model = owner_->model_;
     for (const gpu::launch& each : launches) {
-      const auto [shared_bytes, atom] = gpu::needs_of(gpu::all_tasks{}, each.kernel);
+      const auto [shared_bytes, atom, fused_width] = gpu::needs_of(gpu::all_tasks{}, each.kernel);
       detail::require(each.groups > 0 && (atom & ~model.atoms) == 0,
                       "executor: a launch is empty, or needs an instruction that the card lacks");
       const std::function<void()> body = [&each, run = thread_of(gpu::all_tasks{}, each.kernel)] {

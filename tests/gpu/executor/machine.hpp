@@ -24,6 +24,7 @@ namespace egg::detail::gpu {
 inline std::uint32_t thread_index() { return test::fibres::thread(); }
 std::uint32_t group_index();
 void barrier();
+inline void barrier_from_anywhere() { barrier(); }
 std::int8_t* shared_memory();
 int shuffle_xor(int value, std::uint32_t mask);
 inline void atomic_add(std::int64_t* sum, std::int64_t term) { *sum += term; }
