@@ -118,6 +118,8 @@ class gru_thread {
   static constexpr u32 count = Width / panel_size;
   using parked = shared_fragments<kernel, group_threads>;
   static constexpr bool parks_gate = kernel::layout.fragment_bytes > 0;
+  /// With `mma`, to start a matmul early would only cost registers.
+  static constexpr bool overlaps = Atom == atom_kind::wgmma;
   using matrix_noise = pair_noise<group_threads, Width, Width>;
   static_assert(4 * matrix_noise::bytes == kernel::layout.noise_bytes);
 
@@ -157,7 +159,8 @@ class gru_thread {
         pair_fragment residual = half == 1 ? x.read(s) : pair_fragment{};
         finish_matmul<1>(ring_, of_input);
         const raised_fragment input_part = raised<Width>(of_input);
-        if (const u32 next = half * count + s + 1; next < 2 * count) {
+        const u32 next = half * count + s + 1;
+        if (overlaps && next < 2 * count) {
           start_input(next);
           finish_matmul<1>(ring_, of_state);
         } else {
@@ -171,6 +174,7 @@ class gru_thread {
                 parks_gate ? parked::read(s) : gate[s]);
           x.write(s, residual);
         }
+        if (!overlaps && next < 2 * count) start_input(next);
       });
     });
   }
