@@ -67,11 +67,6 @@ backend traced(const backend& where) {
 
 }  // namespace
 
-backend backend_request::open() const {
-  const backend found = detail::gpu::backend_choice().find(name, device, std::cerr);
-  return traced(threads ? found.with_threads(*threads) : found);
-}
-
 backend backend_request::open(const detail::gpu::backend_timer& seconds_on, int local_rank,
                               std::optional<int> most_threads) const {
   const detail::gpu::backend_wish wish{name, device, threads, local_rank,

@@ -27,10 +27,9 @@ struct backend_request {
   std::optional<int> threads;
   std::optional<int> device;
 
-  /// Under EGG_PARITY_TRACE, the reference runs beside it. `auto` prefers a GPU.
-  [[nodiscard]] backend open() const;
-  /// The same, where `auto` takes the one on which some work takes fewer seconds.
-  [[nodiscard]] backend open(const std::function<double(const backend&)>& seconds_on,
+  /// `auto` takes the back end on which some work takes fewer seconds, and with none prefers a GPU.
+  /// Under EGG_PARITY_TRACE, the reference runs beside it.
+  [[nodiscard]] backend open(const std::function<double(const backend&)>& seconds_on = {},
                              int local_rank = 0, std::optional<int> most_threads = {}) const;
 };
 

@@ -91,14 +91,15 @@ struct backend_wish {
   int most_threads = max_threads;  ///< unless they are given
 };
 
-/// As `backend_choice::find`. Where that leaves the choice to egg, a GPU must beat the CPU.
+/// As `backend_choice::find`. Where that leaves the choice to egg, and there is a timer, a
+/// GPU must beat the CPU.
 inline backend faster_backend(const backend_choice& choice, const backend_wish& wish,
                               const backend_timer& seconds_on, std::ostream& warnings) {
   const auto with_threads = [&](const backend& where) {
     return where.with_threads(wish.threads.value_or(min(where.threads(), wish.most_threads)));
   };
   backend found = with_threads(choice.find(wish.name, wish.device, warnings, wish.local_rank));
-  if (wish.name != "auto" || wish.device || !names_a_gpu(found.name())) return found;
+  if (!seconds_on || wish.name != "auto" || wish.device || !names_a_gpu(found.name())) return found;
 
   // What no back end takes is refused here.
   backend cpu = with_threads(find_backend("auto"));

@@ -120,6 +120,8 @@ class counting_runtime final : public gpu::runtime {
         samples_ &&
         (given.groups > 64 || given.kernel != gpu::all_tasks::index_of<gpu::copy_task>());
     const work done = is_sampled ? sample_of(given) : run_groups(given, 0, given.groups);
+    detail::require(done.bytes > 0 || given.kernel != gpu::all_tasks::index_of<gpu::apply_task>(),
+                    "only GCC's instrumentation counts the bytes: build with g++");
     const std::uint64_t times = is_sampled ? given.groups : 1;
     nlohmann::json& kernel = (*kernels_)[mangled_name(gpu::all_tasks{}, given.kernel)];
     const auto add = [](nlohmann::json& sum, std::uint64_t term) {
