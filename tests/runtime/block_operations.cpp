@@ -371,7 +371,7 @@ TEST_CASE(
 }
 
 TEST_CASE("the known-answer check notices any kernel of the list that does nothing") {
-  const kernel_table& sound = find_kernels("auto");
+  const kernel_table sound = find_kernels("auto");
   all_ops::for_each([&]<class Op>(std::type_identity<Op> /*op*/) {
     const std::string name = Op::name;
     CAPTURE(name);
