@@ -15,6 +15,12 @@
 #if defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
 #define EGG_HAS_MFMA
 #endif
+// Cards before Vega 20, the APUs of that family, and the first RDNA.
+#if defined(__gfx801__) || defined(__gfx802__) || defined(__gfx803__) || defined(__gfx900__) || \
+    defined(__gfx902__) || defined(__gfx904__) || defined(__gfx909__) || defined(__gfx90c__) || \
+    defined(__gfx1010__) || defined(__gfx1013__)
+#define EGG_LACKS_DOT4
+#endif
 
 namespace egg::detail::gpu {
 
@@ -49,6 +55,11 @@ EGG_DEVICE int dot_bytes(std::uint32_t first, std::uint32_t second, int sum) {
 #if defined(__GFX11__) || defined(__GFX12__)
   return __builtin_amdgcn_sudot4(true, static_cast<int>(first), true, static_cast<int>(second), sum,
                                  false);
+#elif defined(EGG_LACKS_DOT4)
+  EGG_UNROLL
+  for (int i = 0; i < 32; i += 8)
+    sum += static_cast<std::int8_t>(first >> i) * static_cast<std::int8_t>(second >> i);
+  return sum;
 #else
   return __builtin_amdgcn_sdot4(static_cast<int>(first), static_cast<int>(second), sum, false);
 #endif
