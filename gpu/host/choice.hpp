@@ -64,7 +64,7 @@ struct backend_choice {
 #ifndef EGG_WITHOUT_GPU_HOST
     for (const platform* each : platforms) {
       if (is_disabled || (name != each->name() && name != "auto")) continue;
-      if (name == "auto") warn_of_old_driver(*each, warnings);
+      warn_of_unusable_card(*each, name == "auto", warnings);
       if ((name == "auto" ? each->hardware_count() : each->device_count()) == 0) continue;
       const int number = device.value_or(local_rank % std::max(each->hardware_count(), 1));
       require_in_range("device", number, 0, each->device_count() - 1);
@@ -93,10 +93,13 @@ struct backend_choice {
   }
 
  private:
-  static void warn_of_old_driver(const platform& toolkit, std::ostream& warnings) {
-    if (!toolkit.has_old_driver()) return;
+  /// Where a CPU or a software device is about to run in its place.
+  static void warn_of_unusable_card(const platform& toolkit, bool is_auto, std::ostream& warnings) {
+    const bool has_only_software = toolkit.hardware_count() == 0 && toolkit.device_count() > 0;
+    if (is_auto ? !toolkit.has_old_driver() : !has_only_software || toolkit.why_no_device().empty())
+      return;
     warnings << "egg: warning: " << toolkit.name()
-             << " cannot run here: " << toolkit.why_no_device() << '\n';
+             << " cannot use a GPU here: " << toolkit.why_no_device() << '\n';
   }
 
   [[nodiscard]] std::string why_not(const std::string& name) const {

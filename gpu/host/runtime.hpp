@@ -98,6 +98,7 @@ class platform {
   [[nodiscard]] virtual int device_count() const = 0;
   /// The first so many are GPUs. The rest are software, which is slower than the CPU back end.
   [[nodiscard]] virtual int hardware_count() const { return device_count(); }
+  /// Why there is no GPU. Beside a software device it is empty, unless a card is unusable.
   [[nodiscard]] virtual std::string why_no_device() const = 0;
   /// Whether that is a card's driver which is too old.
   [[nodiscard]] virtual bool has_old_driver() const { return false; }

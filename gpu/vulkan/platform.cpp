@@ -40,9 +40,11 @@ class device_list final : public shader_platform {
            static_cast<int>(std::ranges::count_if(usable(), &adapter::is_software));
   }
   [[nodiscard]] std::string why_no_device() const override {
-    return usable().empty() ? why_none_ : "";
+    return hardware_count() == 0 ? why_none_ : "";
   }
-  [[nodiscard]] bool has_old_driver() const override { return usable().empty() && has_old_driver_; }
+  [[nodiscard]] bool has_old_driver() const override {
+    return hardware_count() == 0 && has_old_driver_;
+  }
 
  protected:
   [[nodiscard]] std::unique_ptr<shader_device> open_device(int device) const override {

@@ -112,6 +112,17 @@ TEST_CASE("auto says when a card's driver is too old") {
   CHECK(mentions(warnings.str(), "driver is too old"));
 }
 
+TEST_CASE("a software device does not hide a card whose driver is too old") {
+  skip_without_vulkan();
+  const auto vulkan = watched_vulkan::open({.has_old_card_too = true});
+  for (const std::string name : {"auto", "vulkan"}) {
+    std::ostringstream warnings;
+    CHECK(backend_choice{{vulkan.get()}, false}.find(name, {}, warnings).name() ==
+          (name == "auto" ? best_backend().name() : name));
+    CHECK(mentions(warnings.str(), "driver is too old"));
+  }
+}
+
 TEST_CASE("a lost device ends a run with its cause, and before one auto goes on") {
   skip_without_vulkan();
   const auto vulkan = watched_vulkan::open({.is_software = false});

@@ -9,6 +9,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "gpu/vulkan/platform.hpp"
 
@@ -25,6 +26,7 @@ struct behaviour {
   bool has_packed_dot = true;
   bool is_software = true;  ///< or claims to be a discrete GPU
   bool is_lost = false;
+  bool has_old_card_too = false;  ///< which is listed first
   std::uint32_t version = UINT32_MAX;
   std::uint64_t largest_allocation = UINT64_MAX;
   std::uint64_t largest_buffer = UINT64_MAX;
@@ -84,7 +86,10 @@ inline void keep_instance(VkInstance /*instance*/, const VkAllocationCallbacks* 
 
 inline VkResult list_devices(VkInstance instance, std::uint32_t* count, VkPhysicalDevice* devices) {
   if (!now.has_devices) return VK_ERROR_INITIALIZATION_FAILED;
-  return EGG_REAL(vkEnumeratePhysicalDevices)(instance, count, devices);
+  const VkResult result = EGG_REAL(vkEnumeratePhysicalDevices)(instance, count, devices);
+  if (now.has_old_card_too && devices != nullptr) devices[*count] = devices[0];
+  *count += now.has_old_card_too ? 1 : 0;
+  return result;
 }
 
 inline void get_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties* found) {
@@ -92,6 +97,10 @@ inline void get_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties* 
   found->deviceType =
       now.is_software ? VK_PHYSICAL_DEVICE_TYPE_CPU : VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
   found->apiVersion = std::min(found->apiVersion, now.version);
+  if (std::exchange(now.has_old_card_too, false)) {
+    found->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+    found->apiVersion = VK_API_VERSION_1_1;
+  }
   VkPhysicalDeviceLimits& limits = found->limits;
   limits.maxComputeSharedMemorySize = std::min(limits.maxComputeSharedMemorySize, now.shared_bytes);
   limits.maxComputeWorkGroupCount[0] =
