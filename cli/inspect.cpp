@@ -78,18 +78,19 @@ int run(const eval_request& request) {
   if (named_inputs(request).empty()) {
     throw option_error("PATH is required, or --tokens-file: see `egg eval --help`");
   }
-  const language_model model = [&] {
-    const detail::checkpoint file(request.checkpoint);
-    return language_model(
-        detail::loaded_state(file, request.backend.open(detail::gpu::evaluation_timer(file))));
-  }();
-  const vocabulary vocab = resolve_vocabulary(request, model.vocab());
+  std::optional<detail::checkpoint> file(std::in_place, request.checkpoint);
+  const vocabulary vocab = resolve_vocabulary(request, file->vocab());
   const auto files = std::make_shared<const detail::loaded_files>(
       named_inputs(request),
       detail::file_selection{.is_text = vocab.is_bytes(), .reserved = {vocab.stored()}},
       detail::loading_limits{.maps_in_place = request.max_tokens != whole_text});
-  const evaluation score = model.evaluate(corpus::from_loaded(files, vocab), request.max_tokens,
-                                          progress_display(team()).scoring());
+  const corpus text = corpus::from_loaded(files, vocab);
+  const std::uint64_t tokens = detail::evaluation_chunks(text.size(), request.max_tokens).tokens();
+  const language_model model(detail::loaded_state(
+      *file, request.backend.open(detail::gpu::evaluation_timer(*file, tokens))));
+  file.reset();
+  const evaluation score =
+      model.evaluate(text, request.max_tokens, progress_display(team()).scoring());
   if (request.json) {
     const nlohmann::json result = {{"bits_per_byte", score.bits_per_byte},
                                    {"bytes", json_bytes(score)},

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <ostream>
 #include <string>
@@ -20,12 +21,13 @@ namespace egg::detail::gpu {
 /// The seconds of a step that has that many members and tokens.
 using step_timer = std::function<double(std::size_t members, std::size_t tokens)>;
 
-/// A step's seconds, from steps of up to 8 tokens. Their population grows until it is the real one,
-/// or until the members take most of a twentieth of a second. Further members are taken to cost as
-/// the last did. The whole is then scaled by the tokens, since a GPU may launch for each.
+/// A step's seconds, from steps of up to `trial_tokens`. Their population grows until it is the
+/// real one, or until the members take most of a twentieth of a second. Further members are taken
+/// to cost as the last did. The whole is then scaled by the tokens, since a GPU may launch for
+/// each.
 inline double estimated_seconds(std::size_t population, std::size_t tokens,
-                                const step_timer& seconds_of) {
-  const auto few_tokens = min<std::size_t>(tokens, 8);
+                                std::size_t trial_tokens, const step_timer& seconds_of) {
+  const std::size_t few_tokens = min(tokens, trial_tokens);
   std::size_t fewer = 0;
   double before = 0;
   for (auto members = min<std::size_t>(population, 64);; members = min(4 * members, population)) {
@@ -40,8 +42,8 @@ inline double estimated_seconds(std::size_t population, std::size_t tokens,
   }
 }
 
-inline corpus random_text(const vocabulary& vocab) {
-  std::vector<std::uint32_t> ids(1 << 14);
+inline corpus random_text(const vocabulary& vocab, std::size_t size) {
+  std::vector<std::uint32_t> ids(size);
   for (std::size_t i = 0; i < ids.size(); ++i)
     ids[i] = static_cast<std::uint32_t>(mix(0, i) % vocab.size());
   return corpus::from_tokens(ids, vocab);
@@ -53,7 +55,7 @@ using backend_timer = std::function<double(const backend&)>;
 /// Of a step. Each trial is the fastest of up to five steps after the first, which allocates.
 inline backend_timer training_timer(const train_options& options, const vocabulary& vocab) {
   return [=](const backend& where) {
-    const corpus text = random_text(vocab);
+    const corpus text = random_text(vocab, 1 << 14);
     // The tables of so short a text would fit a CPU's caches.
     train_options trial = sized_for(options, 1 << 20);
     const auto trial_seconds = [&](std::size_t members, std::size_t tokens) {
@@ -69,16 +71,24 @@ inline backend_timer training_timer(const train_options& options, const vocabula
       }
       return fastest;
     };
-    return estimated_seconds(options.optimizer.population, options.tokens, trial_seconds);
+    return estimated_seconds(options.optimizer.population, options.tokens, 8, trial_seconds);
   };
 }
 
-/// Of scoring a short text. The file must outlive it.
-inline backend_timer evaluation_timer(const checkpoint& file) {
-  return [&file](const backend& where) {
-    const language_model model(loaded_state(file, where));
-    const corpus text = random_text(model.vocab());
-    return seconds_taken([&] { static_cast<void>(model.evaluate(text)); });
+/// Of scoring so many tokens, whose chunks are the members. The file must outlive it.
+inline backend_timer evaluation_timer(const checkpoint& file, std::uint64_t total) {
+  return [&file, total](const backend& where) {
+    const std::unique_ptr<model_state> state = loaded_state(file, where);
+    const auto trial_seconds = [&](std::size_t members, std::size_t tokens) {
+      const corpus text = random_text(file.vocab(), members * tokens);
+      const evaluation_chunks chunks(text.size(), whole_text, tokens);
+      return seconds_taken(
+          [&] { static_cast<void>(state->score(text, chunks, {0, members}, {})); });
+    };
+    // A GPU loads each kernel at its first launch.
+    trial_seconds(1, 1);
+    const evaluation_chunks all(max<std::uint64_t>(total, 1), whole_text);
+    return estimated_seconds(all.count(), all.length(0), evaluated_together, trial_seconds);
   };
 }
 

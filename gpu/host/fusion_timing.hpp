@@ -52,7 +52,7 @@ inline double forward_seconds(std::unique_ptr<runtime> stream, kernel_choice ker
 
 inline u32 widths_worth_fusing(const platform& toolkit, int device, atom_kind atom) {
   u32 widths = 0;
-  for (u32 width = panel_size; has_fused_kernels(atom) && width < all_fused_widths; width *= 2) {
+  for (u32 width = panel_size; width < all_fused_widths; width *= 2) {
     const double fused = forward_seconds(toolkit.open(device), {atom, width}, width);
     if (fused < forward_seconds(toolkit.open(device), {atom, 0}, width)) widths += width;
   }

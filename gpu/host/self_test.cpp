@@ -143,14 +143,23 @@ kernel_choice choose_kernels(const platform& toolkit, int device, std::ostream& 
     const auto atom = static_cast<atom_kind>(std::countr_zero(left));
     left -= bit_of(atom);
     try {
-      refuse_if_wrong((probe->description() + " with " + name_of(atom)).c_str(), [&] {
+      const std::string name = probe->description() + " with " + name_of(atom);
+      refuse_if_wrong(name.c_str(), [&] {
         self_test_device(make_device(toolkit.open(device), atom));
         check_tiling(make_device(toolkit.open(device), atom));
         for (const estimator_kind estimator : {estimator_kind::plain, estimator_kind::nodes})
           check_steps(*make_device(toolkit.open(device), atom), estimator);
-        if (has_fused_kernels(atom)) check_fused(toolkit, device, atom);
       });
-      return {atom, widths_worth_fusing(toolkit, device, atom)};
+      if (!has_fused_kernels(atom)) return {atom, 0};
+      try {
+        refuse_if_wrong(name.c_str(), [&] { check_fused(toolkit, device, atom); });
+        return {atom, widths_worth_fusing(toolkit, device, atom)};
+      } catch (const error& refusal) {
+        warnings << "egg: warning: " << refusal.what() << "; leaving out the fused kernels\n";
+        // This throws if their fault has ended the device's context.
+        static_cast<void>(probe->atoms());
+        return {atom, 0};
+      }
     } catch (const error& refusal) {
       if (left == 0) throw;
       warnings << "egg: warning: " << refusal.what() << "; trying a slower instruction\n";

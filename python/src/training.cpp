@@ -123,8 +123,9 @@ model_holder* resume_run(const path& file, const corpus& text, const placement& 
 model_holder* load_model(const path& file, const placement& where) {
   const nb::gil_scoped_release others_may_run;
   const detail::checkpoint stored(file);
-  return new model_holder(language_model(
-      detail::loaded_state(stored, where.open(detail::gpu::evaluation_timer(stored)))));
+  // The text to score is not known yet, and this size is timed in one trial.
+  const backend opened = where.open(detail::gpu::evaluation_timer(stored, 1 << 17));
+  return new model_holder(language_model(detail::loaded_state(stored, opened)));
 }
 
 nb::bytes sample(model_holder& self, const nb::bytes& prompt, std::size_t length,

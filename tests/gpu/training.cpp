@@ -232,6 +232,16 @@ TEST_CASE("an atom that fails its check is passed over, and at last the GPU is")
                  "known-answer"));
 }
 
+TEST_CASE("fused kernels that fail their check leave the atom's other kernels in use") {
+  executor::card faulty = hopper();
+  faulty.faulty_fused_widths = 64;
+  std::ostringstream warnings;
+  const auto [atom, fused_widths] = detail::gpu::choose_kernels(executor(faulty), 0, warnings);
+  CHECK(atom == atom_kind::wgmma);
+  CHECK(fused_widths == 0);
+  CHECK(mentions(warnings.str(), "leaving out the fused kernels"));
+}
+
 TEST_CASE("auto takes a GPU where there is one, and a refusal gives its cause") {
   executor::card model = instinct();
   model.devices = 2;
@@ -282,7 +292,7 @@ TEST_CASE("a large step's time is estimated from small ones") {
       spent += seconds;
       return seconds;
     };
-    const double estimate = detail::gpu::estimated_seconds(262'144, 100, exact);
+    const double estimate = detail::gpu::estimated_seconds(262'144, 100, 8, exact);
     CHECK(spent < 3);
     CHECK(estimate == doctest::Approx(exact(262'144, 100)));
   }

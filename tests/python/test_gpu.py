@@ -39,6 +39,8 @@ def test_a_run_moves_from_a_gpu_to_the_cpu(train, monkeypatch):
     assert_refused(USAGE, "device is 1", train, "--backend hip --device 1")
     assert report(train, "--steps 1 --out moved --device 0")["backend"] in {"cuda", "hip"}
     assert "is faster than hip" in run(train, "--steps 1 --out timed").stderr.decode()
+    Path("line").write_text("A text of one short chunk.\n")
+    assert report("eval moved line") == report("eval moved line --backend reference")
     monkeypatch.setenv("EGG_DISABLE_GPU", "1")
     moved = report(train, "--steps 2 --resume moved")
     assert moved["backend"] not in {"cuda", "hip"}

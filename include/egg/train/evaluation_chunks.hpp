@@ -20,28 +20,31 @@ class evaluation_chunks {
  public:
   static constexpr std::size_t full_length = 2048;
 
-  evaluation_chunks(std::uint64_t text_size, std::uint64_t max_tokens)
+  /// Only a timing asks for shorter chunks.
+  evaluation_chunks(std::uint64_t text_size, std::uint64_t max_tokens,
+                    std::size_t chunk = full_length)
       : text_size_(text_size),
-        total_(ceil_div(text_size, full_length)),
-        count_(max_tokens >= text_size ? total_
-                                       : std::max<std::uint64_t>(max_tokens / full_length, 1)) {}
+        chunk_(chunk),
+        total_(ceil_div(text_size, chunk)),
+        count_(max_tokens >= text_size ? total_ : std::max<std::uint64_t>(max_tokens / chunk, 1)) {}
 
   [[nodiscard]] std::size_t count() const { return count_; }
 
   [[nodiscard]] std::uint64_t start(std::size_t index) const {
-    return static_cast<std::uint64_t>(int128{index} * total_ / count_) * full_length;
+    return static_cast<std::uint64_t>(int128{index} * total_ / count_) * chunk_;
   }
 
   [[nodiscard]] std::size_t length(std::size_t index) const {
-    return std::min<std::uint64_t>(full_length, text_size_ - start(index));
+    return std::min<std::uint64_t>(chunk_, text_size_ - start(index));
   }
 
   [[nodiscard]] std::uint64_t tokens() const {
-    return count_ == 0 ? 0 : (count_ - 1) * full_length + length(count_ - 1);
+    return count_ == 0 ? 0 : (count_ - 1) * chunk_ + length(count_ - 1);
   }
 
  private:
   std::uint64_t text_size_;
+  std::size_t chunk_;
   std::uint64_t total_;
   std::uint64_t count_;
 };

@@ -137,8 +137,10 @@ class executor::stream final : public gpu::runtime {
       const std::function<void()> body = [&each, run = thread_of(gpu::all_tasks{}, each.kernel)] {
         run(each.task);
       };
+      const bool is_faulty =
+          (atom & faulty_atoms_) != 0 || (fused_width & model.faulty_fused_widths) != 0;
       for (std::uint32_t group = each.groups; group-- > 0;) {
-        gpu::prepare_group(group, model.wave_size, shared_bytes, (atom & faulty_atoms_) != 0);
+        gpu::prepare_group(group, model.wave_size, shared_bytes, is_faulty);
         fibres::run_group(body, group % 2 == 1);
         gpu::finish_group();
       }

@@ -22,6 +22,7 @@ class executor final : public detail::gpu::platform {
     std::size_t memory = std::size_t{1} << 32;
     int devices = 1;
     std::uint32_t slow_fused_widths = 0;  ///< at which it says that fused kernels are the slower
+    std::uint32_t faulty_fused_widths = 0;
   };
 
   struct counters {
