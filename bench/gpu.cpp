@@ -193,6 +193,8 @@ void add_gpu_groups(const settings& chosen, std::vector<group>& groups) {
     }
     groups.push_back(gpu_step_group(chosen, *toolkit, "pairs", chosen.quick ? 256 : 16'384));
     if (chosen.quick) continue;
+    groups.push_back(
+        gpu_step_group(chosen, *toolkit, "small", preset("small").optimizer.population));
     groups.push_back(gpu_step_group(chosen, *toolkit, "paper", 65'536));
     groups.push_back(gpu_step_group(chosen, *toolkit, "paper", 262'144));
     groups.push_back(gpu_step_group(chosen, *toolkit, "d-eggs", 1024));

@@ -81,7 +81,8 @@ std::string kernel_name(gpu::task_list<Tasks...> /*all*/, gpu::u32 kernel) {
 }
 
 void print_kernels(gpu::runtime& stream, std::span<const gpu::launch> step, double step_seconds) {
-  std::map<gpu::u32, std::vector<gpu::launch>> by_kernel;
+  // Last first: once `row_sums_task` has been repeated, `move_rows_task` finds no row to move.
+  std::map<gpu::u32, std::vector<gpu::launch>, std::greater<>> by_kernel;
   for (const gpu::launch& each : step) by_kernel[each.kernel].push_back(each);
   std::multimap<double, gpu::u32, std::greater<>> by_time;
   for (const auto& [kernel, launches] : by_kernel) {

@@ -44,7 +44,7 @@ stop_row() {
 } 2>/dev/null
 
 # print_row NAME SECONDS RESULT
-print_row() { printf '%-22s %4d s  %s\n' "$@" | show; }
+print_row() { printf '%-26s %4d s  %s\n' "$@" | show; }
 
 # Ends a row's command as skipped, for the given reason.
 skip() {

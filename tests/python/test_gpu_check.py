@@ -24,7 +24,7 @@ PROGRAMS = {
     "made/egg": EGG,
     "made/egg-tests": "echo '[doctest] test cases: 9 | 9 passed'",
     "made/egg-bench": 'echo gpu-gemm/cublaslt/ >"${2#*=}"',
-    "made/egg-gpu-profile": 'echo "times of $4 at $6"',
+    "made/egg-gpu-profile": 'echo "times of $4 at $6, weights_hash 1a"',
     "bin/cmake": "",
     "bin/ninja": "",
     "bin/nvcc": "",
@@ -77,7 +77,7 @@ def test_bad_arguments_are_refused_before_anything_runs(arguments):
 def test_every_stage_runs_in_order_and_leaves_one_archive():
     output = check("--out out")
     names = "device parity tests small paper d-eggs pairs benchmark report cublaslt"
-    names += " kernels-paper kernels-small kernels-pairs kernels-d-eggs"
+    names += " kernels-paper kernels-paper-unfused same-hash kernels-small kernels-pairs kernels-d-eggs"
     names += " memcheck memcheck-fused racecheck racecheck-fused"
     assert list(rows(output)) == ["build", *(f"cuda-{name}" for name in names.split())]
     assert set(rows(output).values()) == {"passed"}
@@ -95,7 +95,8 @@ def test_every_stage_runs_in_order_and_leaves_one_archive():
 def test_chosen_stages_keep_their_order_and_do_not_build():
     output = check("--stages=sanitizers,kernels vulkan cuda")
     stages = [name.split("-")[1] for name in rows(output)]
-    assert stages == ["device"] * 2 + ["kernels"] * 8 + ["memcheck"] * 2 + ["racecheck"] * 2
+    kernels = ["kernels"] * 6 + ["same"] + ["kernels"] * 3
+    assert stages == ["device"] * 2 + kernels + ["memcheck"] * 2 + ["racecheck"] * 2
     assert "--backend vulkan --preset paper --population 16384" in calls()
     assert "cmake" not in calls()
 
@@ -148,12 +149,24 @@ def test_a_missing_peer_is_skipped_and_a_failing_one_fails():
     assert rows(check("--stages timings"))["cuda-cublaslt"].startswith("skipped")
 
 
+def test_fused_kernels_with_another_hash_fail():
+    mock("made/egg-gpu-profile", 'echo "weights_hash 1a$7"')
+    assert rows(check("--stages kernels", FAILURE))["cuda-same-hash"].startswith("FAILED")
+
+
+def test_a_sanitiser_that_cannot_run_is_skipped_and_a_finding_fails():
+    mock("bin/compute-sanitizer", "echo '========= Error: Device not supported.'; exit 1")
+    assert rows(check("--stages sanitizers"))["cuda-memcheck"].startswith("skipped")
+    mock("bin/compute-sanitizer", "echo '========= Invalid __global__ read'; exit 1")
+    assert rows(check("--stages sanitizers", FAILURE))["cuda-memcheck"].startswith("FAILED")
+
+
 def test_the_deadline_stops_a_row_and_starts_no_other():
     mock("made/egg-gpu-profile", "echo started; sleep 200")
     start = time.monotonic()
     output = check("--stages kernels --seconds 3", FAILURE)
     assert time.monotonic() - start < 50
-    assert list(rows(output).values())[1:] == ["OUT OF TIME", *["NOT RUN: no time is left"] * 3]
+    assert list(rows(output).values())[1:] == ["OUT OF TIME", *["NOT RUN: no time is left"] * 5]
     assert "    started" in output
 
 
