@@ -17,8 +17,7 @@ double seconds_taken(const Work& work) {
 template <class Work>
 double median_seconds(double budget, const Work& work) {
   std::vector<double> times;
-  for (double spent = 0; times.size() < 3 || spent < budget; spent += times.back())
-    times.push_back(seconds_taken(work));
+  while (times.size() < 3 || budget > 0) budget -= times.emplace_back(seconds_taken(work));
   std::sort(times.begin(), times.end());  // NOLINT(modernize-use-ranges): hipcc reads this
   return times[times.size() / 2];
 }

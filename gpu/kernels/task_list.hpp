@@ -64,12 +64,12 @@ inline constexpr kernel_needs needs_of_task{};
 template <atom_kind Atom>
 inline constexpr kernel_needs needs_of_task<matmul_with<Atom>>{stages_of(Atom) * stage_bytes,
                                                                bit_of(Atom)};
-// NOLINTEND(modernize-avoid-c-style-cast)
 
 template <template <atom_kind, u32> class Fused, atom_kind Atom, u32 Width>
   requires requires { Fused<Atom, Width>::layout; }
 inline constexpr kernel_needs needs_of_task<Fused<Atom, Width>>{Fused<Atom, Width>::layout.bytes(),
                                                                 bit_of(Atom), Width};
+// NOLINTEND(modernize-avoid-c-style-cast)
 
 template <class... Tasks>
 constexpr kernel_needs needs_of(task_list<Tasks...> /*all*/, u32 kernel) {

@@ -127,6 +127,20 @@ class gru_thread {
     return {noise_room<kernel>(task_.run) + matrix * matrix_noise::bytes, task_.matrices[matrix]};
   }
 
+  EGG_MEMBER void reset_where_zero(const packed<2>& tokens) {
+    unrolled<2>([&](u32 m) {
+      if (tokens.words[m] == 0) unrolled<count>([&](u32 s) { h_[s].members[m] = {}; });
+    });
+  }
+
+  /// A fragment of the gate is in shared memory, or else in `held`.
+  static EGG_MEMBER void keep_gate(u32 fragment, const pair_fragment& held) {
+    if (parks_gate) parked::write(fragment, held);
+  }
+  static EGG_MEMBER pair_fragment kept_gate(u32 fragment, const pair_fragment& held) {
+    return parks_gate ? parked::read(fragment) : held;
+  }
+
   /// The forget gate's fragments, and then the candidate's. Each is a matmul of the input and one
   /// of the state, and the tensor cores run each matmul while the one before it is being finished.
   EGG_MEMBER void step(pair_rows<Width, std::int8_t> x, const packed<2>& tokens) {
@@ -134,9 +148,7 @@ class gru_thread {
     pair_fragment gate[count];
     pair_fragment gated[count];
     normalize<Width>(normed, x, rows_of<Width>(task_.run.gain, member_));
-    unrolled<2>([&](u32 m) {
-      if (tokens.words[m] == 0) unrolled<count>([&](u32 s) { h_[s].members[m] = {}; });
-    });
+    reset_where_zero(tokens);
     const projection along_input[] = {noise(0).project(normed), noise(2).project(normed)};
     pair_sums of_input;
     const auto start_input = [&](u32 index) {
@@ -168,10 +180,9 @@ class gru_thread {
         }
         if (half == 0) {
           open_gate(gate[s], gated[s], input_part, raised<Width>(of_state), bias, h_[s]);
-          if (parks_gate) parked::write(s, gate[s]);
+          keep_gate(s, gate[s]);
         } else {
-          blend(h_[s], residual, input_part, raised<Width>(of_state), bias,
-                parks_gate ? parked::read(s) : gate[s]);
+          blend(h_[s], residual, input_part, raised<Width>(of_state), bias, kept_gate(s, gate[s]));
           x.write(s, residual);
         }
         if (!overlaps && next < 2 * count) start_input(next);
