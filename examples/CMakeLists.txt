@@ -1,4 +1,6 @@
 file(GLOB examples CONFIGURE_DEPENDS *.cpp)
+# They are built last, and train.cpp takes the longest, so it must not start at the very end.
+list(REVERSE examples)
 foreach(source IN LISTS examples)
   cmake_path(GET source STEM name)
   if(name STREQUAL "portable")

@@ -8,7 +8,7 @@ venv_install() {
   need python3-venv
   if [[ ! -x $venv/bin/pip ]]; then python3 -m venv --system-site-packages "$venv" || return; fi
   say "providing $* in ${venv#"$root"/}"
-  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@"
+  "$venv/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check "$@"
 }
 
 # venv_has MODULE...

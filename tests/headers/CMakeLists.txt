@@ -15,11 +15,10 @@ file(CONFIGURE OUTPUT all.cpp CONTENT "${include_all}")
 file(CONFIGURE OUTPUT all_with_main.cpp
   CONTENT "#include <tests/headers/foreign_macros.hpp>\n${include_all}int main() {}\n")
 
-# A definition that lacks `inline` stops this program from linking.
+# A definition that lacks `inline` stops this program from linking. scripts/check-all asks for it.
 egg_add_program(egg-headers-twice NATIVE LIBRARIES egg::llm $<TARGET_NAME_IF_EXISTS:egg::mpi>
   SOURCES ${CMAKE_CURRENT_BINARY_DIR}/all.cpp ${CMAKE_CURRENT_BINARY_DIR}/all_with_main.cpp)
-set_target_properties(egg-headers-twice PROPERTIES UNITY_BUILD OFF)
-add_dependencies(egg-test-programs egg-headers-twice)
+set_target_properties(egg-headers-twice PROPERTIES UNITY_BUILD OFF EXCLUDE_FROM_ALL ON)
 
 # A program of its own, or the linker could take its inline functions from a file without the flag.
 egg_add_program(egg-fast-math NATIVE BRIEF SOURCES fast_math.cpp LIBRARIES egg_test_main egg::egg)

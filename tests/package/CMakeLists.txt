@@ -14,3 +14,5 @@ foreach(file IN LISTS files)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${variables}"
     SKIP_REGULAR_EXPRESSION "No module named pytest;\n=+ [0-9]+ skipped in ")
 endforeach()
+# It starts early, or it would end alone.
+set_tests_properties(package.tuning PROPERTIES COST 1)
