@@ -77,7 +77,8 @@ def test_bad_arguments_are_refused_before_anything_runs(arguments):
 def test_every_stage_runs_in_order_and_leaves_one_archive():
     output = check("--out out")
     names = "device parity tests small paper d-eggs pairs benchmark report cublaslt"
-    names += " kernels-paper kernels-paper-unfused same-hash kernels-small kernels-pairs kernels-d-eggs"
+    names += " kernels-paper kernels-paper-unfused same-hash"
+    names += " kernels-small kernels-pairs kernels-d-eggs"
     names += " memcheck memcheck-fused racecheck racecheck-fused"
     assert list(rows(output)) == ["build", *(f"cuda-{name}" for name in names.split())]
     assert set(rows(output).values()) == {"passed"}
