@@ -297,7 +297,7 @@ class tuner {
       const std::span<const float> weights = search_.weights({i});
       detail::aligned_buffer<float>& mean = state_.average[i];
       for (std::size_t k = 0; k < mean.size(); ++k)
-        mean[k] = ((ordered{weights[k]} - mean[k]) * share + mean[k]).value;
+        mean[k] = ((ordered<float>{weights[k]} - mean[k]) * share + mean[k]).value;
     }
   }
 
