@@ -81,7 +81,8 @@ EGG_INLINE void for_each_conversion(const conversion_task<Real, Byte>& task, Con
   conversion_step<Arch> steps[strip / size];
   for (std::size_t first = 0; first < cols; first += strip) {
     const std::size_t count = min(cols - first, strip);
-    for (std::size_t k = 0; k < count || k % size != 0; ++k) {
+    // Clang 22 overruns `steps` if this bound is written as k < count || k % size != 0.
+    for (std::size_t k = 0; k < round_up(count, size); ++k) {
       const std::size_t col = first + min(k, count - 1);
       const std::size_t half = k % size / float_lanes<Arch>;
       steps[k / size].scale[half][k % float_lanes<Arch>] = (*task.scale)[col];
