@@ -5,6 +5,8 @@
 
 #include <pthread.h>
 
+#include <type_traits>
+
 #include "egg/core/config.hpp"
 #include "egg/core/error.hpp"
 
@@ -63,7 +65,7 @@ inline thread_local fork_state own_fork_state;
 /// Registered as the program starts, since the parent's own regions leave a pool too. It runs even
 /// where the processor lacks this file's instructions, so its stores may not become a vector's. A
 /// template, so that a file that starts no thread, such as a portable variant, runs nothing then.
-template <class = void>
+template <class>
 inline const int fork_handler_status = ::pthread_atfork(nullptr, nullptr, [] {
   volatile fork_state& state = own_fork_state;
   state.has_forked = true;
@@ -73,7 +75,8 @@ inline const int fork_handler_status = ::pthread_atfork(nullptr, nullptr, [] {
 /// Calls `region`, which may not throw, on a thread that can start a parallel region.
 template <class Region>
 void run_fork_safely(const Region& region) {
-  static_cast<void>(&fork_handler_status<>);
+  // The argument is void, but depends on `Region`, or Clang would instantiate it in every file.
+  static_cast<void>(&fork_handler_status<std::conditional_t<true, void, Region>>);
   fork_state& state = own_fork_state;
   if (!state.has_forked) {
     region();

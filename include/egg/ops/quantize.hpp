@@ -44,7 +44,7 @@ struct conversion_step {
 /// a copy.
 template <class Arch, std::size_t Width, class Real, class Byte, class Convert>
 EGG_INLINE void for_each_conversion(const conversion_task<Real, Byte>& task, Convert convert) {
-  constexpr std::size_t size = conversion_step<Arch>::size;
+  constexpr std::size_t unit = conversion_step<Arch>::size;
   constexpr std::size_t strip = 512;
   const std::size_t cols = extent<Width>(task.cols).size();
   const auto zero_at = [&](std::size_t index) EGG_INLINE_LAMBDA {
@@ -54,10 +54,10 @@ EGG_INLINE void for_each_conversion(const conversion_task<Real, Byte>& task, Con
                                const conversion_step<Arch>* steps,
                                std::size_t advance) EGG_INLINE_LAMBDA {
     std::size_t k = 0;
-    for (; k + size <= count; k += size, steps += advance) convert(reals + k, bytes + k, *steps);
+    for (; k + unit <= count; k += unit, steps += advance) convert(reals + k, bytes + k, *steps);
     if (k == count) return;
-    float last_reals[size] = {};
-    std::int8_t last_bytes[size] = {};
+    float last_reals[unit] = {};
+    std::int8_t last_bytes[unit] = {};
     if constexpr (std::is_const_v<Real>) {
       __builtin_memcpy(last_reals, reals + k, (count - k) * sizeof(float));
       convert(last_reals, last_bytes, *steps);
@@ -78,15 +78,15 @@ EGG_INLINE void for_each_conversion(const conversion_task<Real, Byte>& task, Con
     }
     return;
   }
-  conversion_step<Arch> steps[strip / size];
+  conversion_step<Arch> steps[strip / unit];
   for (std::size_t first = 0; first < cols; first += strip) {
     const std::size_t count = min(cols - first, strip);
-    // Clang 22 overruns `steps` if this bound is written as k < count || k % size != 0.
-    for (std::size_t k = 0; k < round_up(count, size); ++k) {
+    // Clang 22 overruns `steps` if this bound is written as k < count || k % unit != 0.
+    for (std::size_t k = 0; k < round_up(count, unit); ++k) {
       const std::size_t col = first + min(k, count - 1);
-      const std::size_t half = k % size / float_lanes<Arch>;
-      steps[k / size].scale[half][k % float_lanes<Arch>] = (*task.scale)[col];
-      steps[k / size].zero_point[half][k % float_lanes<Arch>] = zero_at(col);
+      const std::size_t half = k % unit / float_lanes<Arch>;
+      steps[k / unit].scale[half][k % float_lanes<Arch>] = (*task.scale)[col];
+      steps[k / unit].zero_point[half][k % float_lanes<Arch>] = zero_at(col);
     }
     for (std::size_t row = 0; row < task.rows; ++row)
       convert_row(task.reals.row(row) + first, task.bytes.row(row) + first, count, steps, 1);

@@ -33,8 +33,8 @@ inline std::int32_t cross_entropy(const std::int16_t* logits, std::size_t classe
 /// The same from slices of `class_slice` classes, which lie `stride` apart. Each slice's total,
 /// at most 2³⁵, is scaled by the term of its own largest logit, so the table's error counts twice.
 /// One slice gives exactly `cross_entropy`.
-constexpr std::int32_t loss_from_slices(const slice_terms* slices, std::size_t count,
-                                        std::size_t stride, std::uint32_t target) {
+EGG_INLINE constexpr std::int32_t loss_from_slices(const slice_terms* slices, std::size_t count,
+                                                   std::size_t stride, std::uint32_t target) {
   const int logit = slices[target / class_slice * stride].target;
   if (count == 1) return loss_from_terms(slices->total, slices->top - logit);
   int top = INT16_MIN;
