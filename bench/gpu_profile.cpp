@@ -114,7 +114,7 @@ struct overrides {
 void profile(const gpu::platform& toolkit, const train_options& options, const overrides& wanted) {
   gpu::kernel_choice chosen{};
   const double start =
-      gpu::seconds_taken([&] { chosen = gpu::choose_kernels(toolkit, 0, std::cerr); });
+      detail::seconds_taken([&] { chosen = gpu::choose_kernels(toolkit, 0, std::cerr); });
   if (wanted.atom) {
     chosen.atom = *wanted.atom;
     detail::require((toolkit.open(0)->atoms() & bit_of(chosen.atom)) != 0,

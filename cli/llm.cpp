@@ -5,7 +5,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <filesystem>
@@ -22,6 +21,7 @@
 #include "cli/streamed_text.hpp"
 #include "egg/io/atomic_file.hpp"
 #include "egg/io/loaded_files.hpp"
+#include "egg/io/stopwatch.hpp"
 #include "gpu/host/choice.hpp"
 
 namespace egg::cli {
@@ -101,11 +101,10 @@ int run(const perplexity_request& request) {
   detail::require_in_range<std::size_t>("max-tokens", limit, 2, SIZE_MAX);
   pretrained_model model = request.load();
   const std::vector<std::uint32_t> ids = tokens_of(request.paths, model.tokenizer(), limit);
-  auto last_shown = std::chrono::steady_clock::now();
+  detail::stopwatch since_shown;
   const perplexity_score score = model.perplexity(ids, [&](std::size_t done) {
-    const auto now = std::chrono::steady_clock::now();
-    if (now - last_shown < std::chrono::seconds(10)) return;
-    last_shown = now;
+    if (since_shown.seconds() < 10) return;
+    since_shown = {};
     std::fputs(fmt::format("{} of {} tokens\n", done, ids.size()).c_str(), stderr);
   });
   detail::require(std::isfinite(score.perplexity),

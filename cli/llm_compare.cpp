@@ -16,6 +16,7 @@
 #include "cli/output_files.hpp"
 #include "cli/population_speed.hpp"
 #include "egg/io/atomic_file.hpp"
+#include "egg/io/stopwatch.hpp"
 #include "egg/llm.hpp"
 #include "report/benchmark_run.hpp"
 #include "report/processor_name.hpp"
@@ -70,8 +71,8 @@ variant_times time_variant(const compare_request& request, std::span<const std::
   for (std::size_t round = 0; round < request.runs; ++round) {
     model.rewind();
     std::span<const float> logits;
-    times.prompt_seconds.push_back(seconds_of([&] { logits = model.read(prompt); }));
-    times.decoding_seconds.push_back(seconds_of([&] {
+    times.prompt_seconds.push_back(detail::seconds_taken([&] { logits = model.read(prompt); }));
+    times.decoding_seconds.push_back(detail::seconds_taken([&] {
       for (std::size_t i = 0; i < request.length; ++i) {
         const std::uint32_t token =
             detail::likeliest(detail::pretrained_access::network(model), logits);

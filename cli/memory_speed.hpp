@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -11,15 +10,9 @@
 #include "egg/core/aligned_buffer.hpp"
 #include "egg/core/parallel.hpp"
 #include "egg/io/large_buffer.hpp"
+#include "egg/io/stopwatch.hpp"
 
 namespace egg::cli {
-
-template <class Work>
-double seconds_of(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
 
 /// Loads one word of each cache line, from `streams` places in turn.
 inline void touch_lines(const std::byte* bytes, std::size_t size, std::size_t streams) {
@@ -52,7 +45,7 @@ class memory_reader {
     const auto read_part = [&](std::size_t part, std::size_t /*worker*/) {
       touch_lines(memory_.data() + part * (size_ / parts), size_ / parts, streams_);
     };
-    const double seconds = seconds_of([&] {
+    const double seconds = detail::seconds_taken([&] {
       for (std::size_t pass = 0; pass < passes; ++pass)
         detail::parallel_for(threads_, parts, read_part);
     });

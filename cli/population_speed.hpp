@@ -9,6 +9,7 @@
 
 #include "cli/llm_requests.hpp"
 #include "cli/memory_speed.hpp"
+#include "egg/io/stopwatch.hpp"
 #include "egg/llm.hpp"
 
 namespace egg::cli {
@@ -44,7 +45,7 @@ inline double decoding_seconds(const detail::decoding_setup& setup,
   for (std::size_t m = 0; m < next.size(); ++m)
     next[m] = static_cast<std::uint32_t>(m % network.config().vocabulary);
   live.read(0);
-  return seconds_of([&] {
+  return detail::seconds_taken([&] {
     for (std::size_t step = 1; step <= length; ++step) {
       live.extend(next);
       detail::for_each_logit_row(

@@ -14,9 +14,9 @@
 #include <string_view>
 #include <utility>
 
-#include "cli/stopwatch.hpp"
 #include "egg/distributed/team.hpp"
 #include "egg/io/printable.hpp"
+#include "egg/io/stopwatch.hpp"
 
 namespace egg::cli {
 
@@ -88,7 +88,7 @@ class progress_display {
   /// A callback for the share of some text that is scored. Work that is over within a second shows
   /// nothing.
   [[nodiscard]] auto scoring() const {
-    return [this, clock = stopwatch(), next = 1.0](double share) mutable {
+    return [this, clock = detail::stopwatch(), next = 1.0](double share) mutable {
       const double seconds = clock.seconds();
       if (seconds < next) return;
       next = seconds + interval(seconds);

@@ -22,12 +22,12 @@
 #include "cli/progress.hpp"
 #include "cli/ranks.hpp"
 #include "cli/requests.hpp"
-#include "cli/stopwatch.hpp"
 #include "cli/texts.hpp"
 #include "cli/train_setup.hpp"
 #include "cli/training_log.hpp"
 #include "egg/distributed/team_trainer.hpp"
 #include "egg/io/printable.hpp"
+#include "egg/io/stopwatch.hpp"
 #include "egg/train/baselines.hpp"
 
 namespace egg::cli {
@@ -312,7 +312,7 @@ class session {
   void step() {
     if (request_->stats) last_weights_ = copy_weights(run_.model().optimizer());
     std::uint64_t number = run_.steps();
-    const stopwatch timer;
+    const detail::stopwatch timer;
     const std::vector<step_statistics> done = run_.run_steps(steps_together());
     last_check_.reset();
     step_seconds_ += timer.seconds();
@@ -357,7 +357,7 @@ class session {
   void set_step_aside() {
     const std::uint64_t done = run_.steps() - first_step_;
     if (run_.steps() > 0 && (!monitor_.is_at_low() || done < next_aside_)) return;
-    const stopwatch timer;
+    const detail::stopwatch timer;
     best_.set_aside(run_);
     next_aside_ = done + done / 2;
     // The time comes out of the checks' share.
@@ -365,7 +365,7 @@ class session {
   }
 
   void check() {
-    const stopwatch timer;
+    const detail::stopwatch timer;
     score_check(false);
     if (row_) row_->held_out_bits = held_out_bits_;
     if (ranks_.leads()) inspect(false);
@@ -424,7 +424,7 @@ class session {
   }
 
   void save() {
-    const stopwatch timer;
+    const detail::stopwatch timer;
     out_->save(run_, display_);
     next_save_ = clock_.seconds() + std::max(60.0, work_per_pause * timer.seconds());
   }
@@ -450,7 +450,7 @@ class session {
   int signal_ = 0;
 
   std::uint64_t first_step_;
-  stopwatch clock_;
+  detail::stopwatch clock_;
   double step_seconds_ = 0;
   double recent_bits_ = 0;
   int recent_steps_ = 0;

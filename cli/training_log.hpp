@@ -22,7 +22,6 @@
 #include "cli/output_files.hpp"
 #include "cli/progress.hpp"
 #include "cli/requests.hpp"
-#include "cli/stopwatch.hpp"
 #include "cli/texts.hpp"
 #include "cli/train_setup.hpp"
 #include "egg/core/digest.hpp"
@@ -30,6 +29,7 @@
 #include "egg/distributed/team_trainer.hpp"
 #include "egg/io/atomic_file.hpp"
 #include "egg/io/output_lock.hpp"
+#include "egg/io/stopwatch.hpp"
 #include "egg/train/options_json.hpp"
 #include "report/log_format.hpp"
 
@@ -266,7 +266,7 @@ class training_log {
   std::optional<log_writer> file_;
   const progress_display* display_ = nullptr;
   std::optional<std::uintmax_t> replacement_size_;
-  stopwatch replacement_age_;
+  detail::stopwatch replacement_age_;
   bool is_finished_ = false;
   std::optional<log_row> previous_;
   std::vector<log_row> known_;  // rows that this run is known to have

@@ -4,7 +4,6 @@
 #include <cuda_runtime_api.h>
 
 #include <array>
-#include <chrono>
 #include <limits>
 #include <memory>
 #include <span>
@@ -12,6 +11,7 @@
 #include <type_traits>
 
 #include "bench/peers/peers.hpp"
+#include "egg/io/stopwatch.hpp"
 
 namespace egg::bench {
 namespace {
@@ -43,10 +43,10 @@ auto layout_of(matrix_view<T> rows, cudaDataType type) {
 double seconds_of(const std::function<void()>& start) {
   start();
   check_status(cudaStreamSynchronize(nullptr), "cudaStreamSynchronize");
-  const auto before = std::chrono::steady_clock::now();
+  const detail::stopwatch clock;
   for (int i = 0; i < 20; ++i) start();
   check_status(cudaStreamSynchronize(nullptr), "cudaStreamSynchronize");
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - before).count();
+  return clock.seconds();
 }
 
 /// yᵀ = w xᵀ, with the first operand transposed, which is the form that tensor cores take.

@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <limits>
 #include <memory>
 #include <optional>
 #include <ostream>
@@ -52,7 +51,7 @@ inline corpus random_text(const vocabulary& vocab, std::size_t size) {
 /// The seconds that some work takes on a back end.
 using backend_timer = std::function<double(const backend&)>;
 
-/// Of a step. Each trial is the fastest of up to five steps after the first, which allocates.
+/// Of a step. A trial leaves out its first step, which allocates.
 inline backend_timer training_timer(const train_options& options, const vocabulary& vocab) {
   return [=](const backend& where) {
     const corpus text = random_text(vocab, 1 << 14);
@@ -63,13 +62,7 @@ inline backend_timer training_timer(const train_options& options, const vocabula
       trial.tokens = tokens;
       trainer run(trial, text, where);
       run.step();
-      double fastest = std::numeric_limits<double>::max();
-      for (double spent = 0; run.steps() < 3 || (run.steps() < 6 && spent < 0.1);) {
-        const double seconds = seconds_taken([&] { run.step(); });
-        fastest = min(fastest, seconds);
-        spent += seconds;
-      }
-      return fastest;
+      return median_seconds(0.01, [&] { run.step(); });
     };
     return estimated_seconds(options.optimizer.population, options.tokens, 8, trial_seconds);
   };

@@ -1,17 +1,11 @@
 #pragma once
 
 #include <algorithm>
-#include <chrono>
 #include <vector>
 
-namespace egg::detail::gpu {
+#include "egg/io/stopwatch.hpp"
 
-template <class Work>
-double seconds_taken(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
+namespace egg::detail::gpu {
 
 /// The median of at least three runs, and of as many as fit in `budget` seconds.
 template <class Work>

@@ -2,7 +2,9 @@
 
 #include <chrono>
 
-namespace egg::cli {
+#include "egg/core/config.hpp"
+
+namespace egg::detail::inline EGG_TARGET {
 
 class stopwatch {
  public:
@@ -14,4 +16,11 @@ class stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-}  // namespace egg::cli
+template <class Work>
+double seconds_taken(const Work& work) {
+  const stopwatch clock;
+  work();
+  return clock.seconds();
+}
+
+}  // namespace egg::detail::inline EGG_TARGET
