@@ -22,6 +22,7 @@
 #include <vector>
 
 #include "bench/letters.hpp"
+#include "egg/io/stopwatch.hpp"
 #include "egg/train/trainer.hpp"
 #include "gpu/host/choice.hpp"
 #include "gpu/host/forwarding_runtime.hpp"
@@ -112,22 +113,18 @@ struct overrides {
 };
 
 void profile(const gpu::platform& toolkit, const train_options& options, const overrides& wanted) {
-  gpu::kernel_choice chosen{};
-  const double start =
-      detail::seconds_taken([&] { chosen = gpu::choose_kernels(toolkit, 0, std::cerr); });
-  if (wanted.atom) {
-    chosen.atom = *wanted.atom;
-    detail::require((toolkit.open(0)->atoms() & bit_of(chosen.atom)) != 0,
-                    "the device lacks that atom");
-  }
-  if (wanted.fuses) chosen.fused_widths = *wanted.fuses ? gpu::all_fused_widths : 0;
+  const detail::stopwatch clock;
+  const gpu::atom_kind atom = wanted.atom.value_or(gpu::choose_atom(toolkit, 0, std::cerr));
+  detail::require((toolkit.open(0)->atoms() & bit_of(atom)) != 0, "the device lacks that atom");
+  gpu::u32 fused_widths = gpu::choose_fused_widths(toolkit, 0, atom, std::cerr);
+  const double start = clock.seconds();
+  if (wanted.fuses) fused_widths = *wanted.fuses ? gpu::all_fused_widths : 0;
   std::vector<gpu::launch> seen;
   gpu::runtime* stream = nullptr;
   const backend where = detail::backend_access::made(toolkit.name(), [&](int /*threads*/) {
     auto recording = std::make_unique<recording_runtime>(toolkit.open(0), seen);
     stream = recording.get();
-    return gpu::make_device(std::move(recording), chosen.atom,
-                            {.fused_widths = chosen.fused_widths});
+    return gpu::make_device(std::move(recording), atom, {.fused_widths = fused_widths});
   });
   trainer run(options, letters(), where.with_threads(1));
   // These allocate the buffers and capture the graph.

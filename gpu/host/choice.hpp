@@ -70,7 +70,8 @@ struct backend_choice {
       require_in_range("device", number, 0, each->device_count() - 1);
       try {
         each->select(number);
-        const auto [atom, fused_widths] = choose_kernels(*each, number, warnings);
+        const atom_kind atom = choose_atom(*each, number, warnings);
+        const u32 fused_widths = choose_fused_widths(*each, number, atom, warnings);
         return make_backend(*each, number, atom, {.fused_widths = fused_widths});
       } catch (const error& refusal) {
         if (name != "auto" || device) throw;

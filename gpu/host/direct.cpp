@@ -17,13 +17,19 @@ namespace egg {
 namespace detail::gpu {
 namespace {
 
-kernel_choice remembered_choice(const platform& toolkit, int device) {
+/// Calls `choose` once for each device. Each caller's lambda has its own type, and so its own map.
+template <class Choose>
+auto once_for(const platform& toolkit, int device, const Choose& choose) {
   static std::mutex lock;
-  static std::map<std::pair<const platform*, int>, kernel_choice> known;
+  static std::map<std::pair<const platform*, int>, decltype(choose())> known;
   const std::scoped_lock guard(lock);
   const std::pair key(&toolkit, device);
-  if (!known.contains(key)) known.emplace(key, choose_kernels(toolkit, device, std::cerr));
+  if (!known.contains(key)) known.emplace(key, choose());
   return known.at(key);
+}
+
+atom_kind remembered_atom(const platform& toolkit, int device) {
+  return once_for(toolkit, device, [&] { return choose_atom(toolkit, device, std::cerr); });
 }
 
 template <class T>
@@ -117,13 +123,15 @@ void multiply(const direct_stream& on, const matmul_task& task, const requantize
 }  // namespace
 
 backend verified_backend(const platform& toolkit, int device) {
-  const auto [atom, fused_widths] = remembered_choice(toolkit, device);
+  const atom_kind atom = remembered_atom(toolkit, device);
+  const u32 fused_widths = once_for(
+      toolkit, device, [&] { return choose_fused_widths(toolkit, device, atom, std::cerr); });
   return make_backend(toolkit, device, atom, {.fused_widths = fused_widths});
 }
 
 gpu_stream verified_stream(const platform& toolkit, void* stream) {
   std::unique_ptr<runtime> borrowed = toolkit.borrow(stream);
-  const atom_kind atom = remembered_choice(toolkit, borrowed->device()).atom;
+  const atom_kind atom = remembered_atom(toolkit, borrowed->device());
   return gpu_stream(std::make_shared<direct_stream>(direct_stream{std::move(borrowed), atom}));
 }
 

@@ -5,7 +5,6 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <utility>
 
 #include "gpu/host/fusion.hpp"
 #include "gpu/host/members.hpp"
@@ -155,10 +154,10 @@ class fused_launches {
         kernel.task.run.noise = noise_rooms_.reserve(shared_->work, groups * layout.noise_bytes);
       shared_->work.add(kernel, groups * group_threads);
     };
-    [&]<u32... Widths>(std::integer_sequence<u32, Widths...> /*all*/) {
+    [&]<u32... Widths>(width_list<Widths...> /*all*/) {
       (add_one(Kernel<atom_kind::wgmma, Widths>{task}), ...);
       (add_one(Kernel<atom_kind::mma, Widths>{task}), ...);
-    }(std::integer_sequence<u32, 64, 128, 256>{});
+    }(fused_width_list{});
   }
 
   parameters* shared_;

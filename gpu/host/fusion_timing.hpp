@@ -32,14 +32,14 @@ class timing_runtime final : public forwarding_runtime {
 };
 
 /// Of the trial GRU's forward pass, with 128 members for each multiprocessor, over 16 positions.
-inline double forward_seconds(std::unique_ptr<runtime> stream, kernel_choice kernels,
+inline double forward_seconds(std::unique_ptr<runtime> stream, atom_kind atom, u32 fused_widths,
                               std::size_t width) {
   constexpr std::size_t positions = 16;
   const std::size_t members = std::size_t{tile_size} * stream->multiprocessors();
   auto timed = std::make_unique<timing_runtime>(std::move(stream));
   timing_runtime& clock = *timed;
   const std::unique_ptr<device> owner =
-      make_device(std::move(timed), kernels.atom, {.fused_widths = kernels.fused_widths});
+      make_device(std::move(timed), atom, {.fused_widths = fused_widths});
   const trial_gru trial(*owner, width, estimator_kind::plain);
   model_runner runner(trial.model, *owner, request_for(trial.model, {members, positions}));
   clock.is_timing = true;
@@ -52,9 +52,9 @@ inline double forward_seconds(std::unique_ptr<runtime> stream, kernel_choice ker
 
 inline u32 widths_worth_fusing(const platform& toolkit, int device, atom_kind atom) {
   u32 widths = 0;
-  for (u32 width = panel_size; width < all_fused_widths; width *= 2) {
-    const double fused = forward_seconds(toolkit.open(device), {atom, width}, width);
-    if (fused < forward_seconds(toolkit.open(device), {atom, 0}, width)) widths += width;
+  for (const u32 width : fused_width_list::each) {
+    const double fused = forward_seconds(toolkit.open(device), atom, width, width);
+    if (fused < forward_seconds(toolkit.open(device), atom, 0, width)) widths += width;
   }
   return widths;
 }

@@ -27,15 +27,14 @@ std::unique_ptr<device> make_device(std::unique_ptr<runtime> stream, atom_kind a
 
 const char* name_of(atom_kind atom);
 
-struct kernel_choice {
-  atom_kind atom;
-  u32 fused_widths;
-};
+/// The best atom that passes the known-answer check. Each that fails gets a line of warning, and
+/// the last one's failure is thrown.
+atom_kind choose_atom(const platform& toolkit, int device, std::ostream& warnings);
 
-/// The best atom that passes the known-answer check, and the widths at which its fused kernels are
-/// faster than separate operations. Each atom that fails gets a line of warning, and the last one's
-/// failure is thrown.
-kernel_choice choose_kernels(const platform& toolkit, int device, std::ostream& warnings);
+/// The widths at which the atom's fused kernels are faster than separate operations. If they fail
+/// their own check there are none, with a warning.
+u32 choose_fused_widths(const platform& toolkit, int device, atom_kind atom,
+                        std::ostream& warnings);
 
 /// The platform must outlive it.
 backend make_backend(const platform& toolkit, int device, atom_kind atom, block_limits limits = {});

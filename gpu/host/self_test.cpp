@@ -121,7 +121,7 @@ void check_steps(device& tested, estimator_kind estimator) {
 /// Against the same device's other kernels, which have just been checked and are far quicker than
 /// the reference.
 void check_fused(const platform& toolkit, int device, atom_kind atom) {
-  for (u32 width = panel_size; width < all_fused_widths; width *= 2) {
+  for (const u32 width : fused_width_list::each) {
     const auto results = [&](u32 fused_widths) {
       return results_of_gru(
           *make_device(toolkit.open(device), atom, {.fused_widths = fused_widths}),
@@ -131,39 +131,48 @@ void check_fused(const platform& toolkit, int device, atom_kind atom) {
   }
 }
 
+std::string name_on(const runtime& card, atom_kind atom) {
+  return card.description() + " with " + name_of(atom);
+}
+
 }  // namespace
 
 const char* name_of(atom_kind atom) {
   return std::array{"wgmma", "mma", "mfma", "dot"}.at(static_cast<std::size_t>(atom));
 }
 
-kernel_choice choose_kernels(const platform& toolkit, int device, std::ostream& warnings) {
+atom_kind choose_atom(const platform& toolkit, int device, std::ostream& warnings) {
   const std::unique_ptr<runtime> probe = toolkit.open(device);
   for (u32 left = probe->atoms();;) {
     const auto atom = static_cast<atom_kind>(std::countr_zero(left));
     left -= bit_of(atom);
     try {
-      const std::string name = probe->description() + " with " + name_of(atom);
-      refuse_if_wrong(name.c_str(), [&] {
+      refuse_if_wrong(name_on(*probe, atom).c_str(), [&] {
         self_test_device(make_device(toolkit.open(device), atom));
         check_tiling(make_device(toolkit.open(device), atom));
         for (const estimator_kind estimator : {estimator_kind::plain, estimator_kind::nodes})
           check_steps(*make_device(toolkit.open(device), atom), estimator);
       });
-      if (!has_fused_kernels(atom)) return {atom, 0};
-      try {
-        refuse_if_wrong(name.c_str(), [&] { check_fused(toolkit, device, atom); });
-        return {atom, widths_worth_fusing(toolkit, device, atom)};
-      } catch (const error& refusal) {
-        warnings << "egg: warning: " << refusal.what() << "; leaving out the fused kernels\n";
-        // This throws if their fault has ended the device's context.
-        static_cast<void>(probe->atoms());
-        return {atom, 0};
-      }
+      return atom;
     } catch (const error& refusal) {
       if (left == 0) throw;
       warnings << "egg: warning: " << refusal.what() << "; trying a slower instruction\n";
     }
+  }
+}
+
+u32 choose_fused_widths(const platform& toolkit, int device, atom_kind atom,
+                        std::ostream& warnings) {
+  if (!has_fused_kernels(atom)) return 0;
+  const std::unique_ptr<runtime> probe = toolkit.open(device);
+  try {
+    refuse_if_wrong(name_on(*probe, atom).c_str(), [&] { check_fused(toolkit, device, atom); });
+    return widths_worth_fusing(toolkit, device, atom);
+  } catch (const error& refusal) {
+    warnings << "egg: warning: " << refusal.what() << "; leaving out the fused kernels\n";
+    // This throws if their fault has ended the device's context.
+    static_cast<void>(probe->atoms());
+    return 0;
   }
 }
 

@@ -45,11 +45,11 @@ template <class... First, class... Second>
 task_list<First..., Second...> operator+(task_list<First...>, task_list<Second...>);
 
 template <atom_kind Atom, u32... Widths>
-using fused_tasks =
-    task_list<fused_gru<Atom, Widths>..., fused_mlp<Atom, Widths>..., fused_head<Atom, Widths>...>;
+task_list<fused_gru<Atom, Widths>..., fused_mlp<Atom, Widths>..., fused_head<Atom, Widths>...>
+    fused_tasks(width_list<Widths...>);
 
-using all_tasks = decltype(unfused_tasks{} + fused_tasks<atom_kind::wgmma, 64, 128, 256>{} +
-                           fused_tasks<atom_kind::mma, 64, 128, 256>{});
+using all_tasks = decltype(unfused_tasks{} + fused_tasks<atom_kind::wgmma>(fused_width_list{}) +
+                           fused_tasks<atom_kind::mma>(fused_width_list{}));
 
 struct kernel_needs {
   u32 shared_bytes = 0;

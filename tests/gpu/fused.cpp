@@ -193,7 +193,7 @@ TEST_CASE("a device fuses at the widths where that is faster") {
   model.slow_fused_widths = 128;
   const executor card(model);
   std::ostringstream warnings;
-  CHECK(gpu::choose_kernels(card, 0, warnings).fused_widths == 64 + 256);
+  CHECK(gpu::choose_fused_widths(card, 0, atom_kind::wgmma, warnings) == 64 + 256);
 }
 
 TEST_CASE("a step of paper with 262,144 members takes at most 400 launches") {

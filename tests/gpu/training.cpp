@@ -219,7 +219,7 @@ TEST_CASE("an atom that fails its check is passed over, and at last the GPU is")
   executor::card faulty = hopper();
   faulty.faulty_atoms = bit_of(atom_kind::wgmma);
   std::ostringstream warnings;
-  CHECK(detail::gpu::choose_kernels(executor(faulty), 0, warnings).atom == atom_kind::mma);
+  CHECK(detail::gpu::choose_atom(executor(faulty), 0, warnings) == atom_kind::mma);
   CHECK(mentions(warnings.str(), "with wgmma failed its known-answer check"));
 
   faulty = instinct();
@@ -236,9 +236,11 @@ TEST_CASE("fused kernels that fail their check leave the atom's other kernels in
   executor::card faulty = hopper();
   faulty.faulty_fused_widths = 64;
   std::ostringstream warnings;
-  const auto [atom, fused_widths] = detail::gpu::choose_kernels(executor(faulty), 0, warnings);
-  CHECK(atom == atom_kind::wgmma);
-  CHECK(fused_widths == 0);
+  const executor card(faulty);
+  CHECK(detail::gpu::choose_atom(card, 0, warnings) == atom_kind::wgmma);
+  // A user's own stream takes only the atom, and should not wait for the fused kernels' check.
+  CHECK(warnings.str().empty());
+  CHECK(detail::gpu::choose_fused_widths(card, 0, atom_kind::wgmma, warnings) == 0);
   CHECK(mentions(warnings.str(), "leaving out the fused kernels"));
 }
 

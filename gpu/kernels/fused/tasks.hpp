@@ -6,6 +6,7 @@
 // that have only `mma` have too little shared memory for the noise, and keep it in global memory.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "gpu/kernels/tasks.hpp"
@@ -16,8 +17,17 @@ namespace egg::detail::gpu {
 inline constexpr u32 panel_size = 64;
 inline constexpr u32 panel_bytes = panel_size * panel_size;
 inline constexpr u32 warpgroup_threads = 128;
-/// The widths that have fused kernels. They are powers of two, so a set of them is their sum.
-inline constexpr u32 all_fused_widths = 64 + 128 + 256;
+
+/// Widths are powers of two, so a set of them is their sum.
+template <u32... Widths>
+struct width_list {
+  static constexpr u32 set = (Widths + ...);
+  static constexpr std::array<u32, sizeof...(Widths)> each{Widths...};
+};
+/// The widths that have fused kernels.
+using fused_width_list = width_list<64, 128, 256>;
+inline constexpr u32 all_fused_widths = fused_width_list::set;
+
 /// The vocabulary that the fused head takes: bytes.
 inline constexpr u32 fused_classes = 256;
 
