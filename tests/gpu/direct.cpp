@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "support/backends.hpp"
@@ -104,6 +105,31 @@ void check_gemm(bench_top& on, std::size_t m, std::size_t n, std::size_t k) {
   CHECK(out.agrees());
 }
 
+/// One row of noise serves both members of an antithetic pair.
+void check_paired_gemm(bench_top& on, std::size_t m, std::size_t n, std::size_t k) {
+  const auto x = on.matrix(m, k, 1);
+  const auto w = on.matrix(n, k);
+  const auto a = on.matrix(detail::ceil_div(m, 2), n, 1);
+  const auto b = on.matrix(detail::ceil_div(m, 2), k);
+  std::vector<std::int8_t> own_a(m * n);
+  std::vector<std::int8_t> own_b(m * k);
+  for (std::size_t i = 0; i < m * n; ++i)
+    own_a[i] = static_cast<std::int8_t>(a.host(i / n / 2, i % n) * (i / n % 2 == 0 ? 1 : -1));
+  for (std::size_t i = 0; i < m * k; ++i) own_b[i] = b.host(i / k / 2, i % k);
+  const packed_weights<dynamic, dynamic, scalar> packed(w.host);
+  // The second multiplier makes some rows' terms too large for 32 bits.
+  for (const auto& [multiplier, shift] : {std::pair(1, 8), std::pair(1024, 18)}) {
+    const auto out = on.matrix(m, n);
+    requantize rule{out.host, 10, {}, on.random.one_of({activation::clip, activation::relu})};
+    gemm(x.host,
+         perturbed(packed, {{own_a.data(), m, n}, {own_b.data(), m, k}, 1, multiplier, shift}),
+         rule);
+    rule.out = out.device;
+    on.stream.gemm(x.device, w.device, {{a.device, b.device, 1, multiplier, shift}, true}, rule);
+    CHECK(out.agrees());
+  }
+}
+
 TEST_SUITE_BEGIN("gpu");
 
 TEST_CASE("gemm on device memory is exact at every edge of a tile") {
@@ -114,6 +140,7 @@ TEST_CASE("gemm on device memory is exact at every edge of a tile") {
     check_gemm(on, 1, 16, 16);
     check_gemm(on, 131, 144, 48);
     check_gemm(on, 37, 80, 528);
+    check_paired_gemm(on, 131, 80, 48);
   }
 }
 
