@@ -1,5 +1,6 @@
 """Runs the egg program and the probe, and makes text for them."""
 
+import csv
 import json
 import os
 import random
@@ -123,3 +124,12 @@ class Checkpoint:
 def trained(out, *arguments):
     output("train --threads 1", *arguments, "--out", out)
     return Checkpoint.read(out)
+
+
+def weights_hash(*arguments, **how):
+    return report("train", *arguments, "--out scratch --force", **how)["weights_hash"]
+
+
+def log_rows():
+    with Path("log.csv").open(newline="") as file:
+        return list(csv.DictReader(file))

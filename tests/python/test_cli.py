@@ -1,16 +1,12 @@
 """The egg program, used as intended."""
 
-import csv
 import json
 import os
 import random
 import re
-import select
 import shutil
-import signal
 import struct
 import subprocess
-import time
 import unicodedata
 from pathlib import Path
 
@@ -27,21 +23,13 @@ from support import (
     report,
     run,
     trained,
+    weights_hash,
     write,
     zstd,
 )
 
 # Several blocks of members for each thread count, and a last block that is partly empty.
 WIDE = "--preset tiny --population 250 --group 6"
-
-
-def weights_hash(*arguments, **how):
-    return report("train", *arguments, "--out scratch --force", **how)["weights_hash"]
-
-
-def log_rows():
-    with Path("log.csv").open(newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def control_characters(shown):
@@ -221,32 +209,6 @@ def test_eval_repeats_the_figure_of_train():
     assert apart["weights_hash"] == result["weights_hash"]
 
 
-def test_the_log_has_a_row_for_each_step_and_continues_on_resume(text):
-    result = report("train", text, TINY, "--steps 6 --out whole --log log.csv")
-    whole = log_rows()
-    counts = [(int(row["step"]), int(row["member_tokens"])) for row in whole]
-    assert counts == [(step, step * 4 * 8) for step in range(1, 7)]
-    last = float(whole[-1]["validation_bits_per_byte"])
-    assert last == pytest.approx(result["validation_bits_per_byte"], abs=1e-5)
-
-    output("train", text, TINY, "--steps 2 --out parts --log log.csv --force")
-    output("train", text, TINY, "--steps 6 --resume parts --log log.csv")
-    for key in ("step", "member_tokens", "train_bits_per_byte"):
-        assert [row[key] for row in log_rows()] == [row[key] for row in whole]
-
-
-def test_a_resumed_log_continues_the_clock(text):
-    output("train", text, TINY, "--steps 1 --out saved")
-    output("train", text, TINY, "--steps 2 --out lost --log log.csv")
-    header = Path("log.csv").read_text().splitlines()[0]
-    one, two = [row["train_bits_per_byte"] for row in log_rows()]
-    write("log.csv", f"{header}\n1,5000.5,32,9,{one},\n2,9000,64,9,{two},\n".encode())
-    output("train", text, TINY, "--steps 3 --resume saved --log log.csv")
-    first, *later = [float(row["seconds"]) for row in log_rows()]
-    assert first == 5000.5
-    assert first <= later[0] <= later[1] < 9000
-
-
 def test_paths_on_both_sides_of_valid_are_refused(text):
     held = [write(name, prose(300, seed=1)) for name in ("first", "second")]
     assert_refused(USAGE, "repeat --valid", "train", TINY, "--steps 1", text, "--valid", held)
@@ -258,50 +220,6 @@ def test_a_rate_that_rounds_to_zero_is_warned_of(text):
     for rate, is_lost in (("0.000001", True), ("0.0001", False), ("0", False)):
         errors = run("train", text, TINY, "--steps 0 --lr", rate).stderr
         assert (b"rounds to 0" in errors) == is_lost
-
-
-def test_the_log_repeats_no_step_after_resuming_from_an_earlier_save(text):
-    """A crash leaves a log that is ahead of the checkpoint."""
-    output("train", text, TINY, "--steps 2 --out saved --log log.csv")
-    output("train", text, TINY, "--steps 4 --resume saved --out lost --log log.csv")
-    output("train", text, TINY, "--steps 5 --resume saved --log log.csv")
-    assert [int(row["step"]) for row in log_rows()] == [1, 2, 3, 4, 5]
-
-
-CONFIG = b"""seed = 7
-# A comment.
-preset = "tiny"
-sigma = 1.25
-activation = "clip"
-head-bias = false
-int8-logits = true
-steps = 3
-"""
-CONFIG_FLAGS = "--seed 7 --preset tiny --sigma 1.25 --activation clip --no-head-bias --int8-logits"
-
-
-@pytest.mark.parametrize(
-    "content",
-    [CONFIG, CONFIG.replace(b"\n", b"\r\n"), b"\xef\xbb\xbf" + CONFIG],
-    ids=["LF", "CRLF", "BOM"],
-)
-def test_a_config_file_is_the_same_as_flags(text, content):
-    from_file = trained("from-file", text, "--config", write("run.toml", content))
-    assert from_file.metadata == trained("from-flags", text, CONFIG_FLAGS, "--steps 3").metadata
-
-
-def test_a_config_file_is_read_as_toml(text):
-    write("b#.txt", b"more text " * 50)
-    lines = [
-        f"PATH = [\n  '{text}',  # first\n  \"b\\u0023.txt\",\n]",
-        'out = "sweep#2 [a, b]"  # a comment',
-        "preset = 'tiny'\nsteps = 0x2\nsigma = 125e-2\nexclude = []",
-        f'seed = "{2**64 - 1}"',
-    ]
-    result = report("train --config", write("run.toml", "\n".join(lines).encode()))
-    flags = f"b#.txt --preset tiny --steps 2 --sigma 1.25 --seed {2**64 - 1}"
-    assert result["weights_hash"] == weights_hash(text, flags)
-    assert Path("sweep#2 [a, b]").exists()
 
 
 def test_an_empty_value_does_not_take_the_next_flag(text):
@@ -327,79 +245,6 @@ def test_the_help_has_each_models_true_defaults_and_an_example(text, kind):
             assert default == ("on" if value else "off"), name
         else:
             assert type(value)(default) == value, name
-
-
-def test_flags_override_a_config_file(text):
-    config = write("run.toml", CONFIG)
-    model = trained("model", text, "--seed 8 --head-bias --config", config, "--steps 1")
-    assert [model.options[key] for key in ("seed", "head-bias", "sigma")] == [8, True, 1.25]
-    assert model.step == 1
-
-
-def assert_resumes_exactly(text, step):
-    flags = [text, TINY, "--steps", step + 3]
-    assert report("train", *flags, "--resume model")["weights_hash"] == weights_hash(*flags)
-
-
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_a_signal_saves_a_checkpoint(text, start, number, status):
-    # Rows reach the log only once signals are watched, and no periodic save is ever due.
-    flags = "--out model --log log.csv --save-every 1000000000 --json"
-    process = start("train", text, TINY, flags, until="log.csv")
-    while not log_rows():
-        assert process.poll() is None
-        time.sleep(0.002)
-    process.send_signal(number)
-    printed, _ = process.communicate(timeout=PATIENCE)
-    assert process.returncode == status
-    step = Checkpoint.read("model").step
-    assert step == json.loads(printed)["steps"] == int(log_rows()[-1]["step"]) > 0
-    assert_resumes_exactly(text, step)
-
-
-@pytest.mark.parametrize("delay", [0, 0.003, 0.007, 0.013, 0.029, 0.061])
-def test_a_kill_leaves_a_whole_checkpoint(text, start, delay):
-    """A tiny step is much shorter than a save, so most kills land inside one."""
-    process = start("train", text, TINY, "--out model --save-every 1", until="model")
-    time.sleep(delay)
-    process.kill()
-    assert process.wait(PATIENCE) == -signal.SIGKILL
-    assert_resumes_exactly(text, report("info model")["steps"])
-
-
-@pytest.mark.parametrize("columns", [120, 30])
-def test_the_live_line_on_a_terminal(text, start, columns):
-    fcntl, termios = pytest.importorskip("fcntl"), pytest.importorskip("termios")
-    ours, theirs = os.openpty()
-    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
-    flags = "--seconds 1000 --out model --log log.csv"
-    environment = os.environ | {"TERM": "xterm"}
-    start("train", text, TINY, flags, until="log.csv", stderr=theirs, env=environment)
-    os.close(theirs)
-    # Each is erased by the next, with no newline between them.
-    shown, live = b"", re.compile(rb"\x1b\[K(step \d+  [^\r\n]*)(?=\r\x1b\[K)")
-    with os.fdopen(ours, "rb", buffering=0) as terminal:
-        while len(lines := live.findall(shown)) < 2:
-            assert len(shown) < 3000
-            assert select.select([terminal], [], [], PATIENCE)[0]
-            shown += terminal.read(4096)
-    assert max(map(len, lines)) < columns
-    fields = rb"train [\d.]+ +held-out \S+ bits/byte +\S+ tok/s +[\d:]+ left \[[#.]+\]"
-    assert bool(re.search(fields, lines[-1])) == (columns == 120)
-
-
-def test_long_scoring_shows_its_progress(text, start):
-    trained("model", text, "--population 2 --steps 0 --valid", write("short", b"held out"))
-    long = write("long", prose(1 << 16) * 64)
-    slow = "--backend reference --threads 1"
-    for process in (
-        start("eval model", long, slow, until="model"),
-        start("train", text, "--resume model --steps 0 --valid", long, slow, until="model"),
-    ):
-        line = next(line for line in process.stderr if line.startswith(b"scored"))
-        assert re.fullmatch(rb"scored \d\d?%  [\d:]+ left\n", line)
-        process.kill()
-    assert run("eval model short").stderr == b""
 
 
 def test_samples_are_seeded(text):
