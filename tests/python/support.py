@@ -130,6 +130,6 @@ def weights_hash(*arguments, **how):
     return report("train", *arguments, "--out scratch --force", **how)["weights_hash"]
 
 
-def log_rows():
-    with Path("log.csv").open(newline="") as file:
+def log_rows(name="log.csv"):
+    with Path(name).open(newline="") as file:
         return list(csv.DictReader(file))

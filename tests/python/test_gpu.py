@@ -1,6 +1,5 @@
 """The programs with no GPU, and with the executor standing in for one."""
 
-import csv
 import os
 import re
 import subprocess
@@ -8,7 +7,18 @@ from pathlib import Path
 
 import pytest
 from report_support import Page
-from support import PATIENCE, TINY, USAGE, assert_refused, output, program, report, run, write
+from support import (
+    PATIENCE,
+    TINY,
+    USAGE,
+    assert_refused,
+    log_rows,
+    output,
+    program,
+    report,
+    run,
+    write,
+)
 
 
 @pytest.fixture
@@ -113,7 +123,6 @@ def test_queued_steps_keep_their_log_rows_and_their_limit(text, monkeypatch):
     assert (result["backend"], result["steps"], result["weights_hash"]) == ("vulkan", 45, expected)
 
     def losses(log):
-        rows = csv.DictReader(Path(log).read_text().splitlines())
-        return [(row["step"], row["train_bits_per_byte"]) for row in rows]
+        return [(row["step"], row["train_bits_per_byte"]) for row in log_rows(log)]
 
     assert losses("gpu.csv") == losses("cpu.csv")

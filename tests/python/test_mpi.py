@@ -1,7 +1,6 @@
 """`egg train` under mpiexec, on this machine alone. EGG_SLOW_TESTS=1 kills more ranks."""
 
 import contextlib
-import csv
 import functools
 import json
 import math
@@ -21,6 +20,7 @@ from support import (
     Checkpoint,
     assert_refused,
     command,
+    log_rows,
     program,
     report,
     run,
@@ -166,8 +166,7 @@ def test_a_run_saved_on_three_ranks_resumes_on_two_over_tcp(train):
     resume = "--population 70 --steps 6 --resume model --log log"
     resumed = job_report((2, train, resume), network="loopback")
     assert resumed["weights_hash"] == alone(train, "--population 70 --steps 6")["weights_hash"]
-    with Path("log").open() as rows:
-        assert [int(row["step"]) for row in csv.DictReader(rows)] == [1, 2, 3, 4, 5, 6]
+    assert [int(row["step"]) for row in log_rows("log")] == [1, 2, 3, 4, 5, 6]
 
 
 def test_gpu_and_cpu_ranks_mix(train, monkeypatch):
@@ -229,8 +228,7 @@ def test_the_same_weights_after_a_kill(train, start_job, seed):
     assert json.loads(output)["ranks_lost"] == 1
     alone(train, flags)
     assert Path("model").read_bytes() == Path("alone").read_bytes()
-    with Path("log").open() as rows:
-        steps = [int(row["step"]) for row in csv.DictReader(rows)]
+    steps = [int(row["step"]) for row in log_rows("log")]
     assert steps == list(range(1, 301))
 
 

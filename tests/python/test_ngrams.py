@@ -1,12 +1,22 @@
 """The default run: n-gram tables, the presets that flags lead to, --init, and the 5-gram."""
 
-import csv
 import random
 import re
 from pathlib import Path
 
 import pytest
-from support import FAILURE, USAGE, assert_refused, output, prose, report, run, trained, write
+from support import (
+    FAILURE,
+    USAGE,
+    assert_refused,
+    log_rows,
+    output,
+    prose,
+    report,
+    run,
+    trained,
+    write,
+)
 
 BRIEF = "--population 64"
 
@@ -117,8 +127,7 @@ def test_the_five_gram_is_in_the_introduction_the_log_and_the_chart(text):
     scores = re.search(rb"bigram ([\d.]+), Kneser-Ney 5-gram ([\d.]+) bits", result.stderr)
     bigram, five_gram = map(float, scores.groups())
     assert five_gram < bigram
-    with Path("log.csv").open() as log:
-        logged = [float(row["five_gram"]) for row in csv.DictReader(log)]
+    logged = [float(row["five_gram"]) for row in log_rows()]
     assert logged == pytest.approx([five_gram] * 3, abs=1e-3)
     output("report --log log.csv --html page.html")
     assert Path("page.html").read_text().count("Kneser-Ney 5-gram") == 2
