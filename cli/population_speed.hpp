@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "cli/llm_requests.hpp"
-#include "cli/memory_speed.hpp"
 #include "egg/io/stopwatch.hpp"
 #include "egg/llm.hpp"
 
